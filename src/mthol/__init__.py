@@ -1,0 +1,45 @@
+"""Bayesian multi-task learning with a high-order matrix prior.
+
+Names load on first use, so that importing the package does not import JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from mthol import baselines, datasets, distributions, models, plots
+    from mthol.distributions import HighOrderMatrixNormal, HighOrderMatrixT
+    from mthol.estimators import MultiTaskClassifier, MultiTaskRegressor
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "HighOrderMatrixNormal",
+    "HighOrderMatrixT",
+    "MultiTaskClassifier",
+    "MultiTaskRegressor",
+    "baselines",
+    "datasets",
+    "distributions",
+    "models",
+    "plots",
+]
+
+_HOMES = {
+    "HighOrderMatrixNormal": "distributions",
+    "HighOrderMatrixT": "distributions",
+    "MultiTaskClassifier": "estimators",
+    "MultiTaskRegressor": "estimators",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"mthol.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"mthol.{name}")
+    raise AttributeError(f"module 'mthol' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,5 @@
+"""Estimators in the style of scikit-learn, and the one place where input is checked."""
+
+from mthol.estimators.linear import MultiTaskClassifier, MultiTaskRegressor
+
+__all__ = ["MultiTaskClassifier", "MultiTaskRegressor"]

@@ -1,0 +1,200 @@
+"""Check single columns, and turn them into numbers."""
+
+import difflib
+import warnings
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from numpy.typing import NDArray
+from pandas.api import types
+
+from mthol.inference.gaussian import Floats
+
+_MOST_INDICATOR_CELLS = 500_000_000
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as Python's own, which reads better in a message."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def listing(values: Sequence[Any] | NDArray[Any], most: int = 12) -> str:
+    """The first few values, for a message."""
+    shown = ", ".join(str(plain(value)) for value in values[:most])
+    return shown + (f" and {len(values) - most} more" if len(values) > most else "")
+
+
+def place(column: pd.Series, bad: Any) -> str:
+    """Name the first bad row, counting from 0, and say how many others there are."""
+    rows = np.flatnonzero(bad)
+    label = plain(column.index[rows[0]])
+    index = "" if str(label) == str(rows[0]) else f" (index {label!r})"
+    return f"row {rows[0]}{index}" + (f" and {len(rows) - 1} more" if len(rows) > 1 else "")
+
+
+def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueError:
+    """The error for a column that is not in X."""
+    spelled = {str(known).strip().lower(): plain(known) for known in names}
+    close = difflib.get_close_matches(str(name).strip().lower(), spelled, 1)
+    hint = f" Did you mean {spelled[close[0]]!r}?" if close else ""
+    return ValueError(f"{what} {plain(name)!r} is not in X.{hint} Columns: {listing(names)}.")
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """Check that X is a table with rows and columns."""
+    if scipy.sparse.issparse(X):
+        raise TypeError("X is sparse, and this estimator needs dense input. Pass X.toarray().")
+    if not isinstance(X, pd.DataFrame):
+        if hasattr(X, "columns") and hasattr(X, "to_numpy"):
+            X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
+        else:
+            array = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
+            if array.ndim != 2:
+                raise ValueError(
+                    f"X must be a table with rows of equal length, but its shape is {array.shape}. "
+                    "Reshape your data: X.reshape(-1, 1) makes one input a column."
+                )
+            X = pd.DataFrame(unmasked(X) if np.ma.isMaskedArray(X) else array, copy=False)
+    for size, unit in zip(X.shape, ("sample", "feature"), strict=True):
+        if not size:
+            raise ValueError(
+                f"X has 0 {unit}(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+    if X.columns.has_duplicates:
+        repeated = X.columns[X.columns.duplicated()].unique()
+        raise ValueError(f"X has more than one column named {listing(repeated)}. Rename them.")
+    return X
+
+
+def unmasked(array: Any) -> NDArray[Any]:
+    """A masked array with NaN in the masked places."""
+    return np.where(np.ma.getmaskarray(array), np.nan, array.data.astype(object))
+
+
+def numbers(column: pd.Series, where: str, *, allow_missing: bool = False) -> Floats:
+    """A column as finite floats. ``where`` names it in errors."""
+    if types.is_complex_dtype(column):
+        raise ValueError(f"Complex data not supported: {where} is complex. Split it into two.")
+    if column.dtype.kind in "mM":
+        raise ValueError(
+            f"{where} holds dates or durations. Convert it to a number, such as days since a start."
+        )
+    if not types.is_numeric_dtype(column):
+        parsed = pd.to_numeric(column.astype(object), errors="coerce")
+        if (bad := parsed.isna() & column.notna()).any():
+            raise ValueError(
+                f"{where} must hold numbers, but has {column[bad].iloc[0]!r} in "
+                f"{place(column, bad)}. Correct it, or leave those rows out."
+            )
+        column = parsed
+    values = column.to_numpy(float, na_value=np.nan)
+    if (bad := np.isinf(values) if allow_missing else ~np.isfinite(values)).any():
+        found = "NaN (a missing value)" if np.isnan(values[bad][0]) else "infinity"
+        raise ValueError(
+            f"{where} has {found} in {place(column, bad)}. Replace it, or leave those rows out."
+        )
+    return values
+
+
+def labels(column: pd.Series, where: str) -> pd.Series:
+    """Check that every row of a column of labels has one."""
+    missing = column.isna()
+    if types.is_float_dtype(column):
+        missing |= np.isinf(column.to_numpy(float, na_value=np.nan))
+    if missing.any():
+        raise ValueError(
+            f"{where} has no label (NaN or infinity) in {place(column, missing)}. Give it one, "
+            "such as 'unknown', or leave those rows out."
+        )
+    return column
+
+
+def distinct(column: pd.Series) -> NDArray[Any]:
+    """The distinct labels, in order."""
+    values = np.asarray(column.unique())
+    try:
+        return np.sort(values)
+    except TypeError:
+        return values[np.argsort([str(value) for value in values], kind="stable")]
+
+
+def _spelling(label: Any) -> str:
+    return str(plain(label)).strip().removesuffix(".0")
+
+
+def positions(column: pd.Series, known: NDArray[Any], where: str) -> NDArray[np.intp]:
+    """Each label's position in ``known``, or -1. The number 7 is not mistaken for a new ``"7"``."""
+    codes, found = pd.factorize(column)
+    lookup = {label: i for i, label in enumerate(pd.Series(known))}
+    spelled = {_spelling(label): plain(label) for label in known}
+    for label in found:
+        twin = None if label in lookup else spelled.get(_spelling(label))
+        if twin is not None and isinstance(twin, str) != isinstance(label, str):
+            raise ValueError(
+                f"{where} has {plain(label)!r} where the training data had {twin!r}. "
+                "Give the column the same type in both."
+            )
+    return np.array([lookup.get(label, -1) for label in found], np.intp)[codes]
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column of X: a number, or one indicator for each of its ``levels``."""
+
+    name: Hashable
+    levels: NDArray[Any] | None = None
+    shares: Floats | None = None
+
+    @classmethod
+    def learn(cls, column: pd.Series) -> Self:
+        """Text is categorical unless it spells numbers; a mix that is mostly numbers is refused."""
+        name, where = plain(column.name), f"Column {plain(column.name)!r} of X"
+        if types.is_numeric_dtype(column) or column.dtype.kind in "mM":
+            return cls(name)
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            if (bad := ~column.map(types.is_hashable).astype(bool)).any():
+                raise TypeError(
+                    f"{where} has a {type(column[bad].iloc[0]).__name__} in {place(column, bad)}: "
+                    "each argument must be a string or a real number."
+                )
+            words = pd.to_numeric(column.astype(object), errors="coerce").isna() & column.notna()
+            if not words.any():
+                return cls(name)
+            if words.sum() < column.count() / 2:
+                raise ValueError(
+                    f"{where} is mostly numbers, but has {column[words].iloc[0]!r} in "
+                    f"{place(column, words)}. Correct it, or use astype('category') for categories."
+                )
+        levels = distinct(labels(column, where))
+        if len(levels) * len(column) > _MOST_INDICATOR_CELLS:
+            raise ValueError(
+                f"{where} has {len(levels):,} categories in {len(column):,} rows, too many to "
+                "encode. If it is an identifier, leave it out."
+            )
+        return cls(name, levels, np.bincount(positions(column, levels, where)) / len(column))
+
+    @property
+    def names(self) -> list[str]:
+        if self.levels is None:
+            return [str(self.name)]
+        return [f"{self.name}={plain(level)}" for level in self.levels]
+
+    def encode(self, column: pd.Series) -> Floats:
+        """An ``(n, len(names))`` block. A new category counts as the training average."""
+        where = f"Column {self.name!r} of X"
+        if self.levels is None:
+            return numbers(column, where)[:, None]
+        codes = positions(labels(column, where), self.levels, where)
+        block = (codes[:, None] == np.arange(len(self.levels))).astype(float)
+        if (new := codes < 0).any():
+            block[new] = self.shares
+            warnings.warn(
+                f"{where} has categories not seen in training ({listing(distinct(column[new]))}), "
+                f"in {place(column, new)}. They are treated as the average category.",
+                stacklevel=2,
+            )
+        return block

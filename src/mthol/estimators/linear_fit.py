@@ -1,0 +1,81 @@
+"""From checked rows to a posterior of the linear model, and back to the user's units."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from mthol.estimators.base import Fitted
+from mthol.estimators.scaling import Scaling, target_scaling
+from mthol.estimators.schema import Rows
+from mthol.estimators.settings import Degree
+from mthol.inference.calibration import calibrate
+from mthol.inference.degree import cross_validate
+from mthol.inference.evidence import fit_evidence
+from mthol.inference.gaussian import Floats
+from mthol.inference.linear_map import fit_mode
+from mthol.inference.posterior import ModeApproximation
+from mthol.inference.problem import Problem
+from mthol.models.likelihoods import rows_by_task
+
+
+class Units(NamedTuple):
+    """How the inputs and the target were standardised."""
+
+    inputs: Scaling
+    y_mean: float
+    y_scale: float
+
+    def effects(self, standardized: Floats) -> tuple[Floats, Floats]:
+        """Coefficients and intercepts in the user's units, from ``(..., p + 1)`` effects."""
+        coef = self.y_scale * self.inputs.slopes(standardized[..., :-1])
+        return coef, self.y_mean + self.y_scale * standardized[..., -1] - coef @ self.inputs.mean
+
+
+def standardize(
+    rows: Rows, num_tasks: int, shared: NDArray[np.bool_], binary: bool
+) -> tuple[Problem, Units]:
+    """Centre and scale. An input that is constant within every task gets a shared coefficient."""
+    y_mean, y_scale = (0.0, 1.0) if binary else target_scaling(rows.y, rows.weight)
+    scaling = Scaling.learn(rows.X, rows.weight)
+    X = scaling.apply(rows.X)
+    ranges = [np.ptp(X[group], axis=0) for group in rows_by_task(rows.task, num_tasks)]
+    problem = Problem(
+        X=X,
+        task=rows.task,
+        y=(rows.y - y_mean) / y_scale,
+        weight=rows.weight,
+        row_noise=None if rows.row_noise is None else rows.row_noise / y_scale**2,
+        num_tasks=num_tasks,
+        varying=(np.max(ranges, axis=0) > 1e-12) & ~shared[scaling.kept],
+        binary=binary,
+    )
+    return problem, Units(scaling, y_mean, y_scale)
+
+
+def fit_map(problem: Problem, degree: Degree, max_steps: int, rng: np.random.Generator) -> Fitted:
+    """Find the mode, at the best of the degrees if there are several."""
+    attributes: dict[str, Any] = {}
+    troubles = []
+    if isinstance(degree, tuple):
+        scores, converged = cross_validate(problem, degree, max_steps, rng)
+        attributes["degree_scores_"] = pd.Series(scores - scores.max(), degree)
+        degree = degree[scores.argmax()]
+        if not converged:
+            troubles.append("A fit made to choose the degree did not converge. Raise max_steps.")
+    evidence = calibrate(problem, fit_evidence(problem))
+    found = fit_mode(problem, evidence, float(degree), max_steps)
+    if not evidence.converged:
+        troubles.append(
+            f"The scales were still moving after {evidence.steps} steps. The data may be nearly "
+            "free of noise, or have far more inputs than they can inform: remove some inputs."
+        )
+    if not found.converged:
+        remedy = "Raise max_steps" if found.mode.steps >= max_steps else "Try a lower degree"
+        troubles.append(
+            f"The search for the mode stopped after {found.mode.steps} steps, about "
+            f"{found.mode.gradient:.1g} standard deviations short of it. {remedy}."
+        )
+    attributes.update(_posterior=ModeApproximation.around(found, evidence), degree_=degree)
+    return Fitted(attributes, " ".join(troubles) or None)

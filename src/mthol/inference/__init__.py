@@ -1,0 +1,1 @@
+"""Fitting: the evidence, MAP and NUTS."""

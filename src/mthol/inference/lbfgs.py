@@ -1,0 +1,80 @@
+"""L-BFGS as an optimiser for ``SVI``.
+
+``numpyro.optim.Minimize`` can diverge without a word on these models, and ``optax.lbfgs`` needs the
+loss function for its line search, which ``SVI`` does not pass on. Here the line search runs across
+updates, one evaluation each, so the model is also compiled only once.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from numpyro.optim import _NumPyroOptim
+
+
+class State(NamedTuple):
+    """The best point so far, and the trial point ``position + length * direction``."""
+
+    origin: Any
+    position: Array
+    loss: Array
+    gradient: Array
+    direction: Array
+    length: Array
+    memory: Any
+
+    @property
+    def trial(self) -> Array:
+        return self.position + self.length * self.direction
+
+
+class LBFGS(_NumPyroOptim):
+    """L-BFGS with a backtracking line search over ``z``, where ``params = start + offsets(z)``.
+
+    ``offsets`` is linear. The nearer it is to a square root of the posterior covariance, the fewer
+    the steps, and the nearer the gradient is to a distance in standard deviations.
+    """
+
+    def __init__(self, offsets: Callable[[Array], Any], size: int) -> None:
+        self._offsets, self._size = offsets, size
+        self._curvature = optax.scale_by_lbfgs(memory_size=10)
+
+    def _at(self, origin: Any, z: Array) -> Any:
+        return optax.apply_updates(origin, self._offsets(z))
+
+    def init(self, params: Any) -> State:
+        zero, far = jnp.zeros(self._size), jnp.full((), jnp.inf)
+        return State(params, zero, far, zero + far, zero, jnp.ones(()), self._curvature.init(zero))
+
+    def get_params(self, state: State) -> Any:
+        return self._at(state.origin, state.position)
+
+    def eval_and_update(
+        self, fn: Callable[[Any], Any], state: State, **_: Any
+    ) -> tuple[tuple[Array, None], State]:
+        loss, gradient = jax.value_and_grad(lambda z: fn(self._at(state.origin, z))[0])(state.trial)
+        first = jnp.isinf(state.loss)
+        before, after = state.gradient @ state.direction, gradient @ state.direction
+        lower = loss <= state.loss + 1e-4 * state.length * before
+        # Near the mode the loss is flat to rounding, but the slope still tells better from worse.
+        flat = jnp.abs(loss - state.loss) <= 1e-10 * (1 + jnp.abs(loss))
+        better = jnp.where(flat, after <= -0.9 * before, lower | first)
+        better &= jnp.isfinite(loss) & jnp.isfinite(after)
+
+        def accept() -> State:
+            step, memory = self._curvature.update(gradient, state.memory, state.trial)
+            # Where the loss is concave, keep the old curvature and go further along the line.
+            convex = first | ((after > before) & (step @ gradient > 0))
+            onward = jnp.where(after < 0, 2.0, -0.5) * state.length * state.direction
+            memory = optax.tree.where(convex, memory, state.memory)
+            direction = jnp.where(convex, -step, onward)
+            return State(state.origin, state.trial, loss, gradient, direction, jnp.ones(()), memory)
+
+        def retreat() -> State:
+            secant = jnp.nan_to_num(before / (before - after))
+            return state._replace(length=state.length * jnp.clip(secant, 0.1, 0.5))
+
+        return (loss, None), jax.lax.cond(better, accept, retreat)

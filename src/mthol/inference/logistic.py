@@ -1,0 +1,57 @@
+"""Gaussian integrals of the logistic function, and expectation propagation with them."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import log_ndtr, logsumexp
+from scipy.stats import kstwobign
+
+from mthol.inference.gaussian import Floats
+
+# A logistic variable is a normal one scaled by twice a Kolmogorov variable. A quadrature over that
+# scale makes the logistic function a mixture of probits, whose Gaussian integrals are closed.
+_SCALES = np.geomspace(0.6, 7.0, 12)
+_LOG_WEIGHTS = np.log(kstwobign.pdf(_SCALES / 2) * _SCALES)
+_LOG_WEIGHTS -= logsumexp(_LOG_WEIGHTS)
+
+
+def _components(mean: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
+    width = np.sqrt(variance[..., None] + _SCALES**2)
+    z = mean[..., None] / width
+    return z, width, _LOG_WEIGHTS + log_ndtr(z)
+
+
+def expected_log_odds(mean: Floats, variance: Floats) -> Floats:
+    """The logit of ``E[sigmoid(f)]``, for a normal ``f``."""
+    above, below = (logsumexp(_components(f, variance)[2], axis=-1) for f in (mean, -mean))
+    return above - below
+
+
+class Sites(NamedTuple):
+    """Each row's likelihood, replaced by ``exp(shift f - precision f² / 2)``."""
+
+    precision: Floats
+    shift: Floats
+
+    @classmethod
+    def start(cls, y: Floats) -> Self:
+        """The expansion at ``f = 0``."""
+        return cls(np.full(len(y), 0.25), y - 0.5)
+
+    def cavity(self, weight: Floats, mean: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """Each row's marginal without its own site: a leave-one-out prediction."""
+        own = np.minimum(weight, 1.0)
+        rest = np.maximum(1 - own * self.precision * variance, 1e-12)
+        return (mean - own * self.shift * variance) / rest, variance / rest
+
+    def step(self, y: Floats, mean: Floats, variance: Floats) -> Self:
+        """Move every site part of the way to matching its row's moments, given its `cavity`."""
+        sign = 2 * y - 1
+        z, width, terms = _components(sign * mean, variance)
+        log_mass = logsumexp(terms, axis=-1, keepdims=True)
+        density = np.exp(_LOG_WEIGHTS - z**2 / 2 - log_mass) / (np.sqrt(2 * np.pi) * width)
+        slope = sign * density.sum(-1)
+        curvature = np.maximum(slope**2 + (density * z / width).sum(-1), 1e-12)
+        kept = np.maximum(1 - curvature * variance, 1e-12)
+        target = curvature / kept, (slope + curvature * mean) / kept
+        return type(self)(*(old + 0.6 * (new - old) for old, new in zip(self, target, strict=True)))

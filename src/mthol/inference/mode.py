@@ -1,0 +1,91 @@
+"""The posterior mode of a NumPyro model, by ``SVI`` with ``AutoDelta``."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro.infer import SVI, Trace_ELBO, init_to_value
+from numpyro.infer.autoguide import AutoDelta
+
+from mthol.inference.lbfgs import LBFGS
+from mthol.inference.static import Arguments
+
+# Steps in a row without a new low in the loss or in the gradient: rounding has taken over.
+_PATIENCE = 50
+
+
+class Mode(NamedTuple):
+    """Where the search stopped: the sites' values, the gradient's largest entry and the steps."""
+
+    values: dict[str, Any]
+    gradient: float
+    steps: int
+
+
+class _Search(NamedTuple):
+    state: Any
+    steps: Array
+    idle: Array
+    lowest: Array
+    gradient: Array
+
+
+def _as_params(sites: dict[str, Array]) -> dict[str, Array]:
+    return {f"{name}_auto_loc": value for name, value in sites.items()}
+
+
+@partial(jax.jit, static_argnames=("model", "size"))
+def _search(
+    model: Callable[..., None],
+    arguments: Arguments,
+    start: dict[str, Array],
+    offsets: Callable[[Array], dict[str, Array]],
+    size: int,
+    tolerance: float,
+    max_steps: int,
+) -> tuple[dict[str, Array], Array, Array]:
+    args = arguments.unpack()
+    guide = AutoDelta(model, init_loc_fn=init_to_value(values=start))
+    optimizer = LBFGS(lambda z: _as_params(offsets(z)), size)
+    svi = SVI(model, guide, optimizer, Trace_ELBO())
+
+    def unfinished(search: _Search) -> Array:
+        return (
+            (search.gradient > tolerance) & (search.steps < max_steps) & (search.idle < _PATIENCE)
+        )
+
+    def advance(search: _Search) -> _Search:
+        state, _ = svi.update(search.state, *args)
+        best = state.optim_state
+        now = jnp.stack([best.loss, jnp.abs(best.gradient).max()])
+        idle = jnp.where((now < search.lowest).any(), 0, search.idle + 1)
+        return _Search(state, search.steps + 1, idle, jnp.minimum(now, search.lowest), now[1])
+
+    zero, far = jnp.array(0), jnp.full(2, jnp.inf)
+    first = _Search(
+        svi.init(jax.random.key(0), *args, init_params=_as_params(start)), zero, zero, far, far[0]
+    )
+    last = jax.lax.while_loop(unfinished, advance, first)
+    return guide.median(svi.get_params(last.state)), last.gradient, last.steps
+
+
+def find_mode(
+    model: Callable[..., None],
+    args: tuple[Any, ...],
+    start: dict[str, Any],
+    offsets: jax.tree_util.Partial,
+    size: int,
+    *,
+    tolerance: float,
+    max_steps: int,
+) -> Mode:
+    """Run `LBFGS` from ``start`` until no entry of the gradient exceeds ``tolerance``.
+
+    ``offsets`` takes a vector of ``size`` entries to a change in each site's unconstrained value.
+    """
+    found = _search(model, Arguments.of(args), start, offsets, size, tolerance, max_steps)
+    values, gradient, steps = jax.device_get(found)
+    return Mode(values, float(gradient), int(steps))

@@ -1,0 +1,29 @@
+"""Pass a model's arguments through ``jit``, so that data of the same shape compile once."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Arguments:
+    """A pytree whose arrays and floats are traced, and whose other leaves (sizes) are static."""
+
+    traced: list[Any]
+    fixed: tuple[Any, ...] = field(metadata={"static": True})
+    structure: Any = field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, args: Any) -> Self:
+        leaves, structure = jax.tree.flatten(args)
+        numeric = [isinstance(x, jax.Array | np.ndarray | float) for x in leaves]
+        pairs = list(zip(leaves, numeric, strict=True))
+        traced = [jax.device_put(np.asarray(x)) if keep else None for x, keep in pairs]
+        return cls(traced, tuple(None if keep else x for x, keep in pairs), structure)
+
+    def unpack(self) -> Any:
+        pairs = zip(self.traced, self.fixed, strict=True)
+        return self.structure.unflatten([b if a is None else a for a, b in pairs])

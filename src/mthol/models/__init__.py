@@ -1,0 +1,6 @@
+"""Plain NumPyro model functions, for use with any NumPyro inference."""
+
+from mthol.models.likelihoods import BernoulliRows, GaussianRows, GaussianStatistics
+from mthol.models.linear import LinearPrior, linear_model
+
+__all__ = ["BernoulliRows", "GaussianRows", "GaussianStatistics", "LinearPrior", "linear_model"]

@@ -1,0 +1,119 @@
+"""Observations for the linear model, each kind with its own likelihood.
+
+Every class is a pytree, so a compiled model takes new data of the same shape without compiling
+again. A row's weight counts copies of it: 2 is the row twice, and 0 leaves it out.
+"""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.typing import ArrayLike
+from numpy.typing import NDArray
+
+
+def _row_means(X: ArrayLike, task: ArrayLike, coef: Array, intercept: Array) -> Array:
+    return (X * jnp.asarray(coef).T[task]).sum(-1) + jnp.asarray(intercept)[task]
+
+
+def _observe(distribution: dist.Distribution, y: ArrayLike | None, weight: Any) -> None:
+    with numpyro.plate("row", distribution.batch_shape[0]):
+        if weight is None:
+            numpyro.sample("y", distribution, obs=y)
+            return
+        kept = weight > 0
+        with numpyro.handlers.scale(scale=jnp.where(kept, weight, 1.0)):
+            numpyro.sample("y", distribution.mask(kept), obs=y)
+
+
+class GaussianRows(NamedTuple):
+    """Real targets, one a row. Leave ``y`` as None to draw them.
+
+    ``X`` is ``(n, p)``; ``task`` holds integers from 0; ``row_noise`` adds known variances.
+    """
+
+    X: ArrayLike
+    task: ArrayLike
+    y: ArrayLike | None = None
+    weight: ArrayLike | None = None
+    row_noise: ArrayLike | None = None
+
+    @property
+    def num_inputs(self) -> int:
+        return jnp.shape(self.X)[1]
+
+    def observe(self, coef: Array, intercept: Array, noise: Array) -> None:
+        """Add the site ``y``, given ``(p, m)`` coefficients and ``(m,)`` intercepts and noise."""
+        scale = noise[self.task]
+        if self.row_noise is not None:
+            scale = jnp.sqrt(scale**2 + self.row_noise)
+        mean = _row_means(self.X, self.task, coef, intercept)
+        _observe(dist.Normal(mean, scale), self.y, self.weight)
+
+
+class BernoulliRows(NamedTuple):
+    """Targets of 0 and 1 with a logistic link; otherwise as `GaussianRows`."""
+
+    X: ArrayLike
+    task: ArrayLike
+    y: ArrayLike | None = None
+    weight: ArrayLike | None = None
+
+    @property
+    def num_inputs(self) -> int:
+        return jnp.shape(self.X)[1]
+
+    def observe(self, coef: Array, intercept: Array) -> None:
+        """Add the site ``y``, given ``(p, m)`` coefficients and ``(m,)`` intercepts."""
+        logits = _row_means(self.X, self.task, coef, intercept)
+        _observe(dist.Bernoulli(logits=logits), self.y, self.weight)
+
+
+def rows_by_task(task: ArrayLike, num_tasks: int) -> list[NDArray[np.intp]]:
+    """The positions of each task's rows."""
+    order = np.argsort(task, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(task, minlength=num_tasks))[:-1])
+
+
+class GaussianStatistics(NamedTuple):
+    """Sufficient statistics of real targets: the likelihood's cost does not grow with the rows.
+
+    ``root[i]`` is a square root of task ``i``'s cross-products of ``[X, 1, y]``. Unlike the
+    cross-products themselves, it gives residual sums of squares without cancellation.
+    """
+
+    root: Any
+    count: Any
+
+    @property
+    def num_inputs(self) -> int:
+        return self.root.shape[-1] - 2
+
+    @classmethod
+    def from_rows(
+        cls, X: Any, task: Any, y: Any, num_tasks: int, weight: Any = None
+    ) -> "GaussianStatistics":
+        """Summarise concrete (not traced) rows."""
+        X, y = np.asarray(X), np.asarray(y)
+        weight = np.ones(len(y)) if weight is None else np.asarray(weight)
+        groups = rows_by_task(task, num_tasks)
+        width = X.shape[1] + 2
+        root = np.zeros((num_tasks, min(width, max(map(len, groups))), width))
+        for target, rows in zip(root, groups, strict=True):
+            block = np.column_stack([X[rows], np.ones(len(rows)), y[rows]])
+            block *= np.sqrt(weight[rows])[:, None]
+            target[: len(rows)] = np.linalg.qr(block, mode="r") if len(rows) > width else block
+        return cls(root, np.bincount(task, weight, num_tasks))
+
+    def observe(self, coef: Array, intercept: Array, noise: Array) -> None:
+        """Add the log likelihood of all the rows as the factor ``y``."""
+        augmented = jnp.column_stack([coef.T, intercept, -jnp.ones_like(intercept)])
+        residual = (self.root * augmented[:, None, :]).sum(-1)
+        squares = jnp.square(residual).sum(-1) / noise**2
+        numpyro.factor("y", -(squares + self.count * jnp.log(2 * np.pi * noise**2)).sum() / 2)
+
+
+Observations = GaussianRows | BernoulliRows | GaussianStatistics

@@ -1,0 +1,18 @@
+import numpy as np
+import pytest
+from protocol import SETTINGS
+
+from mthol import MultiTaskRegressor
+
+pytestmark = pytest.mark.usefixtures("real_data")
+
+
+def test_school_is_predicted_well_with_honest_intervals():
+    errors, covered = [], []
+    for seed in range(10):
+        train, test = SETTINGS["school-20"].split(seed)
+        mean, std = MultiTaskRegressor("school").fit(train.X, train.y).predict(test.X, True)
+        errors.append(np.mean((mean - test.y) ** 2) / np.var(test.y))
+        covered.append(np.mean(np.abs(mean - test.y) < 1.645 * std))
+    assert np.mean(errors) <= 0.638
+    assert 0.87 <= np.mean(covered) <= 0.93

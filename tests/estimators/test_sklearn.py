@@ -1,0 +1,36 @@
+import jax
+import numpy as np
+import simulate
+from sklearn.compose import make_column_transformer
+from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from mthol import MultiTaskClassifier, MultiTaskRegressor
+
+
+@parametrize_with_checks([MultiTaskRegressor(), MultiTaskClassifier()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_a_grid_search_over_a_pipeline():
+    X, y = simulate.small()
+    scale = make_column_transformer(
+        (StandardScaler(), ["x0"]), remainder="passthrough", verbose_feature_names_out=False
+    )
+    pipeline = make_pipeline(scale.set_output(transform="pandas"), MultiTaskRegressor("task"))
+    grid = {"multitaskregressor__degree": [1, 3]}
+    search = GridSearchCV(pipeline, grid, cv=KFold(3, shuffle=True, random_state=0)).fit(X, y)
+    assert search.best_score_ > 0.85
+    assert len(set(search.cv_results_["mean_test_score"])) == 2
+
+
+def test_results_are_float64_numpy_whatever_the_jax_setting():
+    X, y = simulate.small()
+    single = MultiTaskRegressor("task").fit(X, y).predict(X)
+    assert not jax.config.jax_enable_x64
+    assert type(single) is np.ndarray
+    with jax.enable_x64(True):
+        np.testing.assert_array_equal(MultiTaskRegressor("task").fit(X, y).predict(X), single)
