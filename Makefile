@@ -8,7 +8,7 @@ demo: $(VENV)/.ready
 	$(BIN)/mthol demo
 
 test: $(VENV)/.ready
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist loadgroup
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .

@@ -29,6 +29,21 @@ def auc_per_task(model: Any, test: Dataset) -> float:
     return float(np.mean([roc_auc_score(test.y[rows], odds[rows]) for rows in groups]))
 
 
+def covered(model: Any, test: Dataset) -> float:
+    """The share of test targets inside their 90% intervals."""
+    lower, upper = model.predict_interval(test.X, level=0.9)
+    return float(np.mean((lower <= test.y) & (test.y <= upper)))
+
+
+def full_rank_columns(data: Dataset) -> list[str]:
+    """The inputs that are not a combination of a constant and the inputs before them."""
+    X, kept = data.X.drop(columns=data.task_column), []
+    for name in X:
+        if np.linalg.matrix_rank(X[[*kept, name]].assign(constant=1.0)) == len(kept) + 2:
+            kept.append(name)
+    return kept
+
+
 @dataclass(frozen=True)
 class Setting:
     load: Callable[[int], Dataset]

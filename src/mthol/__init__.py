@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mthol import baselines, datasets, distributions, models, plots
-    from mthol.distributions import HighOrderMatrixNormal, HighOrderMatrixT
-    from mthol.estimators import MultiTaskClassifier, MultiTaskRegressor
+    from mthol.distributions import HighOrderMatrixNormal, HighOrderMatrixT, reparameterize
+    from mthol.estimators import MultiTaskClassifier, MultiTaskRegressor, compare
 
 __version__ = "0.1.0"
 
@@ -19,10 +19,12 @@ __all__ = [
     "MultiTaskClassifier",
     "MultiTaskRegressor",
     "baselines",
+    "compare",
     "datasets",
     "distributions",
     "models",
     "plots",
+    "reparameterize",
 ]
 
 _HOMES = {
@@ -30,6 +32,8 @@ _HOMES = {
     "HighOrderMatrixT": "distributions",
     "MultiTaskClassifier": "estimators",
     "MultiTaskRegressor": "estimators",
+    "compare": "estimators",
+    "reparameterize": "distributions",
 }
 
 

@@ -28,7 +28,7 @@ def covariance(m):
 
 
 def log_prob(distribution, W):
-    return jax.jit(lambda d, W: d.log_prob(W))(distribution, W)
+    return float(jax.jit(lambda d, W: d.log_prob(W))(distribution, W))
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -115,7 +115,7 @@ def test_gradients_are_right_where_singular_values_meet(d, m, kind):
         in_W, in_t = gradient(W, 2.3)
         expected = differences(lambda A: value(A, 2.3), W).reshape(d, m)
         np.testing.assert_allclose(in_W, expected, rtol=1e-6, atol=1e-6)
-        assert in_t == pytest.approx((value(W, 2.30001) - value(W, 2.29999)) / 2e-5, 1e-6)
+        assert in_t == pytest.approx(float(value(W, 2.30001) - value(W, 2.29999)) / 2e-5, 1e-6)
 
 
 def test_a_singular_matrix_has_no_density_above_degree_one():

@@ -53,7 +53,7 @@ def test_t_samples_match_mixing_over_an_inverse_wishart(x64, d, m):
 @both
 def test_the_gradient_of_a_draw_matches_finite_differences(x64, make):
     size = jax.jit(lambda t: jnp.sin(make(t).rsample(KEY)).sum())
-    assert jax.grad(size)(1.8) == pytest.approx((size(1.80001) - size(1.79999)) / 2e-5, 1e-5)
+    assert jax.grad(size)(1.8) == pytest.approx(float(size(1.80001) - size(1.79999)) / 2e-5, 1e-5)
 
 
 @both
@@ -117,5 +117,7 @@ def test_the_transform_turns_a_matrix_normal_into_the_prior(x64):
     W = np.random.default_rng(0).normal(size=(5, 3))
     moved = jax.jit(lambda t: dist.TransformedDistribution(base, t).log_prob(W))
     transform = SpectralPowerTransform(1 / 2.5)
-    assert moved(transform) == pytest.approx(HighOrderMatrixNormal(5, 2.5, OMEGA).log_prob(W))
+    assert moved(transform) == pytest.approx(
+        float(HighOrderMatrixNormal(5, 2.5, OMEGA).log_prob(W))
+    )
     np.testing.assert_allclose(transform.inv(transform(W)), W)

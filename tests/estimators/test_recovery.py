@@ -101,3 +101,11 @@ def test_cross_validation_picks_the_best_scoring_degree():
     assert model.degree_scores_.nunique() == 3
     again = MultiTaskRegressor("task", degree=model.degree_scores_.idxmax()).fit(X, y)
     np.testing.assert_array_equal(model.coef_, again.coef_)
+
+
+def test_tasks_linked_through_a_third_show_up_at_order_two():
+    coef = np.array([[1.0, 1, 0, 0], [1, 1, 1, 1], [0, 0, 1, 1]])
+    model = MultiTaskRegressor("task").fit(*simulate.table(coef, 300, noise=0.5))
+    for order, truth in ((1, 0.0), (2, 0.5)):
+        lower, upper = (m.loc[0, 2] for m in model.task_correlation_interval(order, level=0.99))
+        assert truth - 0.2 < lower < truth < upper < truth + 0.2

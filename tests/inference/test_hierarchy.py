@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
-from mthol.inference import gaussian
+from mthol.inference import gaussian, pooling
 from mthol.inference.evidence import fit_evidence
 from mthol.inference.logistic import Sites, expected_log_odds
 from mthol.inference.problem import Problem
@@ -37,7 +37,9 @@ def test_the_two_level_posterior_matches_a_dense_one(m, rows, r, q, seed):
 
 
 @pytest.mark.parametrize("known", [0.0, 0.2])
-def test_the_variances_maximise_the_dense_evidence(known):
+def test_the_variances_maximise_the_dense_evidence(known, monkeypatch):
+    # The dense model below gives all the tasks the same variances.
+    monkeypatch.setattr(pooling, "_SPREAD", 1e-3)
     rng = np.random.default_rng(0)
     task, x = np.repeat(np.arange(30), 8), rng.normal(size=240)
     row_noise = known * rng.random(240)

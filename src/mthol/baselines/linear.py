@@ -41,10 +41,11 @@ class _Baseline(TableEstimator):
         return Fitted(attributes | {"_coef": coef, "_intercept": intercept, "_noise": noise})
 
     def _log_odds(self, X: Floats, task: Tasks) -> Floats:
+        task = np.maximum(task, -1)
         return (X * self._coef[task]).sum(-1) + self._intercept[task]
 
     def _moments(self, X: Floats, task: Tasks) -> tuple[Floats, Floats, Floats]:
-        return self._log_odds(X, task), np.zeros(len(X)), self._noise[task] ** 2
+        return self._log_odds(X, task), np.zeros(len(X)), self._noise[np.maximum(task, -1)] ** 2
 
 
 class _Separate(_Baseline):

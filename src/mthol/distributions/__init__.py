@@ -2,6 +2,7 @@
 
 from mthol.distributions.matrix_normal import HighOrderMatrixNormal, printed_unnormalized_log_prob
 from mthol.distributions.matrix_t import HighOrderMatrixT
+from mthol.distributions.reparam import reparameterize
 from mthol.distributions.transforms import SpectralPowerTransform
 
 __all__ = [
@@ -9,4 +10,5 @@ __all__ = [
     "HighOrderMatrixT",
     "SpectralPowerTransform",
     "printed_unnormalized_log_prob",
+    "reparameterize",
 ]

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import gammaln
+from jax.scipy.special import digamma, gammaln
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, InverseWishart, constraints
 from numpyro.distributions.util import validate_sample
@@ -92,6 +92,13 @@ class HighOrderMatrixT(Distribution):
         wide = solve_triangular(bartlett, normal, lower=True, trans="T")
         wide = wide * jnp.sqrt(self._psi)[..., None, None]
         return wide if wide.shape[-2:] == self.event_shape else wide.mT
+
+    @property
+    def _mean_log_spectrum(self) -> Array:
+        """The expected mean of ``log s²`` over the singular values of ``Z``."""
+        k, longer = sorted(self.event_shape)
+        gaps = digamma((longer - jnp.arange(k)) / 2) - digamma(self._bartlett_df / 2)
+        return jnp.log(self._psi) + gaps.mean(-1)
 
     @property
     def mean(self) -> Array:

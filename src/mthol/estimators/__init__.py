@@ -1,5 +1,6 @@
 """Estimators in the style of scikit-learn, and the one place where input is checked."""
 
+from mthol.estimators.comparison import compare
 from mthol.estimators.linear import MultiTaskClassifier, MultiTaskRegressor
 
-__all__ = ["MultiTaskClassifier", "MultiTaskRegressor"]
+__all__ = ["MultiTaskClassifier", "MultiTaskRegressor", "compare"]

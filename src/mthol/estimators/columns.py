@@ -127,7 +127,7 @@ def _spelling(label: Any) -> str:
 
 
 def positions(column: pd.Series, known: NDArray[Any], where: str) -> NDArray[np.intp]:
-    """Each label's position in ``known``, or -1. The number 7 is not mistaken for a new ``"7"``."""
+    """Each label's position in ``known``, or a negative number of its own if it is new."""
     codes, found = pd.factorize(column)
     lookup = {label: i for i, label in enumerate(pd.Series(known))}
     spelled = {_spelling(label): plain(label) for label in known}
@@ -138,7 +138,7 @@ def positions(column: pd.Series, known: NDArray[Any], where: str) -> NDArray[np.
                 f"{where} has {plain(label)!r} where the training data had {twin!r}. "
                 "Give the column the same type in both."
             )
-    return np.array([lookup.get(label, -1) for label in found], np.intp)[codes]
+    return np.array([lookup.get(label, -1 - j) for j, label in enumerate(found)], np.intp)[codes]
 
 
 @dataclass(frozen=True)

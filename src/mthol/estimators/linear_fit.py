@@ -9,15 +9,18 @@ from numpy.typing import NDArray
 from mthol.estimators.base import Fitted
 from mthol.estimators.scaling import Scaling, target_scaling
 from mthol.estimators.schema import Rows
-from mthol.estimators.settings import Degree
 from mthol.inference.calibration import calibrate
-from mthol.inference.degree import cross_validate
+from mthol.inference.degree import Degree, cross_validate
+from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.evidence import fit_evidence
 from mthol.inference.gaussian import Floats
 from mthol.inference.linear_map import fit_mode
+from mthol.inference.linear_nuts import SCALARS, as_draws, default_prior, pinned_down, sample_linear
+from mthol.inference.nuts import Chains, Sampler
 from mthol.inference.posterior import ModeApproximation
 from mthol.inference.problem import Problem
 from mthol.models.likelihoods import rows_by_task
+from mthol.models.linear import LinearPrior
 
 
 class Units(NamedTuple):
@@ -27,10 +30,22 @@ class Units(NamedTuple):
     y_mean: float
     y_scale: float
 
+    def target(self, standardized: Floats) -> Floats:
+        return self.y_mean + self.y_scale * standardized
+
     def effects(self, standardized: Floats) -> tuple[Floats, Floats]:
         """Coefficients and intercepts in the user's units, from ``(..., p + 1)`` effects."""
         coef = self.y_scale * self.inputs.slopes(standardized[..., :-1])
-        return coef, self.y_mean + self.y_scale * standardized[..., -1] - coef @ self.inputs.mean
+        return coef, self.target(standardized[..., -1]) - coef @ self.inputs.mean
+
+
+class Run(NamedTuple):
+    """How a fit was made. MAP has no chains and no diagnostics."""
+
+    chains: Chains | None
+    prior: LinearPrior
+    degree: Degree
+    diagnostics: Diagnostics | None
 
 
 def standardize(
@@ -77,5 +92,42 @@ def fit_map(problem: Problem, degree: Degree, max_steps: int, rng: np.random.Gen
             f"The search for the mode stopped after {found.mode.steps} steps, about "
             f"{found.mode.gradient:.1g} standard deviations short of it. {remedy}."
         )
-    attributes.update(_posterior=ModeApproximation.around(found, evidence), degree_=degree)
+    attributes.update(
+        _posterior=ModeApproximation.around(found, evidence),
+        degree_=degree,
+        _run=Run(None, found.prior, degree, None),
+    )
     return Fitted(attributes, " ".join(troubles) or None)
+
+
+def fit_nuts(
+    problem: Problem,
+    degree: Degree,
+    parameterization: str,
+    sampler: Sampler,
+    rng: np.random.Generator,
+) -> Fitted:
+    """Sample the posterior, and judge the run."""
+    evidence = fit_evidence(problem)
+    prior = default_prior(problem, evidence, degree)
+    centered = parameterization == "centered"
+    if parameterization == "auto":
+        centered = pinned_down(evidence)
+    degrees = degree if isinstance(degree, tuple) else None
+    chains = sample_linear(problem, evidence, prior, degrees, centered, sampler, rng)
+    posterior = as_draws(chains, problem, evidence, prior)
+
+    effects = posterior.all_effects.reshape(sampler.num_chains, -1, *posterior.effects.shape)
+    # A discrete degree is summed out of the chains, and the draws of a rare value upset R-hat.
+    watched = [name for name in (*SCALARS, "noise") if not (degrees and name == "degree")]
+    quantities = {name: chains.draws[name] for name in watched if name in chains.draws}
+    quantities |= {"a coefficient": effects[..., :-1], "an intercept": effects[..., -1]}
+    diagnostics = Diagnostics.of(quantities, chains.statistics["diverging"])
+    other = "noncentered" if centered else "centered"
+    attributes = {
+        "_posterior": posterior,
+        "_run": Run(chains, prior, degree, diagnostics),
+        "degree_": float(np.mean(chains.draws.get("degree", degree))),
+    }
+    last_resort = f"try parameterization={other!r} or a fixed degree of at least 2"
+    return Fitted(attributes, diagnostics.trouble(sampler.target_accept, last_resort))

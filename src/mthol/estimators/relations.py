@@ -24,3 +24,14 @@ def mean_correlation(factors: Floats) -> Floats:
     correlation = np.clip(stacked @ stacked.T / len(factors), -1.0, 1.0)
     np.fill_diagonal(correlation, 1.0)
     return correlation
+
+
+def correlation_quantiles(factors: Floats, tails: Floats) -> Floats:
+    """Quantiles of each entry over the draws, one task at a time to save memory."""
+    rows = [
+        np.quantile((factors @ own[..., None])[..., 0], tails, axis=0)
+        for own in factors.swapaxes(0, 1)
+    ]
+    bounds = np.clip(np.stack(rows, axis=1), -1.0, 1.0)
+    bounds[:, *np.diag_indices(len(rows))] = 1.0
+    return bounds

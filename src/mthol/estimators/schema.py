@@ -71,7 +71,7 @@ class Schema:
         return out
 
     def read(self, X: Any, owner: str) -> tuple[Floats, NDArray[np.intp], tuple[int, ...]]:
-        """Inputs and tasks (-1 if new) for each prediction, and the shape to give the results."""
+        """Each prediction's inputs and task (negative if new), and the shape of the results."""
         frame = as_frame(X)
         if any(list(names) == list(range(len(names))) for names in (frame.columns, self.columns)):
             if frame.shape[1] != len(self.columns):

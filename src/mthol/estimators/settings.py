@@ -3,20 +3,33 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
-Degree = float | Literal["auto"] | tuple[float, ...]
+from mthol.inference.degree import Degree
+from mthol.inference.gaussian import Floats
+from mthol.inference.nuts import Sampler
 
 
 def positive(name: str, value: Any) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise ValueError(f"{name} must be a number above 0, not {value!r}.")
     return float(value)
+
+
+def fraction(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise ValueError(f"{name} must be between 0 and 1, such as 0.9, not {value!r}.")
+    return float(value)
+
+
+def tails(level: Any) -> Floats:
+    """The probabilities below the two ends of a central interval."""
+    return 0.5 + np.array([-0.5, 0.5]) * fraction("level", level)
 
 
 def count(name: str, value: Any, least: int = 1) -> int:
@@ -50,6 +63,16 @@ def degree(value: Any, inference: str) -> Degree:
             f"{degrees[0]:g}. Choose a degree of at least 1, or inference='nuts'."
         )
     return tuple(degrees) if len(degrees) > 1 else degrees[0]
+
+
+def sampler(estimator: Any) -> Sampler:
+    return Sampler(
+        count("num_chains", estimator.num_chains),
+        count("num_warmup", estimator.num_warmup),
+        count("num_samples", estimator.num_samples, least=8),
+        fraction("target_accept", estimator.target_accept),
+        bool(estimator.progress),
+    )
 
 
 def generator(random_state: Any) -> np.random.Generator:

@@ -1,8 +1,8 @@
 """Correct a two-class hierarchy by its leave-one-out predictions.
 
 Where the classes form separate clusters, the logistic model is too timid, and its evidence then
-prefers more sharing than predicts best. Expectation propagation gives leave-one-out predictions
-for nothing, so both faults can be measured on the training rows. A model that fits is left alone.
+prefers more sharing and less shrinkage than predict best. Expectation propagation gives
+leave-one-out predictions for nothing, so these faults can be measured on the training rows.
 """
 
 from dataclasses import replace
@@ -10,11 +10,12 @@ from dataclasses import replace
 import numpy as np
 import scipy.optimize
 
-from mthol.inference.evidence import Evidence, cavities, iterate
+from mthol.inference.evidence import Evidence, Variances, cavities, iterate
 from mthol.inference.logistic import expected_log_odds
 from mthol.inference.problem import Problem
 
-_SHARED_SHARES = (0.4, 0.15, 0.05)
+_STRIDE = 0.4  # the factor by which a move lowers a variance
+_MOST_MOVES = 3
 _LEAST_GAIN = 1.0  # nats
 
 
@@ -32,22 +33,31 @@ def _sharpened(problem: Problem, evidence: Evidence) -> tuple[float, Evidence]:
     return best.fun, evidence._replace(sharpness=float(np.exp(best.x)))
 
 
+def _share_less(variances: Variances, problem: Problem) -> Variances:
+    """Move variance from the shared coefficients to the tasks' own."""
+    shared, inputs = variances.shared, variances.inputs
+    offsets = shared.offsets + problem.varying * np.log(_STRIDE)
+    if problem.varying.any():
+        moved = shared.log[problem.varying].mean() + np.log1p(-_STRIDE)
+        inputs = replace(inputs, level=np.logaddexp(inputs.level, moved))
+    return variances._replace(shared=replace(shared, offsets=offsets), inputs=inputs)
+
+
+def _shrink_more(variances: Variances, _: Problem) -> Variances:
+    shared, inputs = (replace(v, level=v.level + np.log(_STRIDE)) for v in variances[:2])
+    return variances._replace(shared=shared, inputs=inputs)
+
+
 def calibrate(problem: Problem, evidence: Evidence) -> Evidence:
-    """Set the sharpness, and move variance from the shared coefficients to the tasks if it pays."""
+    """Set the sharpness, then share less and shrink more for as long as each pays."""
     if evidence.sites is None:
         return evidence
     lowest, best = _sharpened(problem, evidence)
-    if not problem.varying.any():
-        return best
-    shared, inputs = evidence.variances.shared, evidence.variances.inputs
-    for share in _SHARED_SHARES:
-        offsets = shared.offsets + problem.varying * np.log(share)
-        level = np.logaddexp(inputs.level, shared.level + np.log1p(-share))
-        variances = evidence.variances._replace(
-            shared=replace(shared, offsets=offsets), inputs=replace(inputs, level=level)
-        )
-        loss, trial = _sharpened(problem, iterate(problem, variances, best.sites, learn=False))
-        if not trial.converged or loss > lowest - _LEAST_GAIN:
-            break
-        lowest, best = loss, trial._replace(converged=evidence.converged, steps=evidence.steps)
-    return best
+    for move in (_share_less, _shrink_more):
+        for _ in range(_MOST_MOVES):
+            trial = iterate(problem, move(best.variances, problem), best.sites, learn=False)
+            loss, trial = _sharpened(problem, trial)
+            if not trial.converged or loss > lowest - _LEAST_GAIN:
+                break
+            lowest, best = loss, trial
+    return best._replace(converged=evidence.converged, steps=evidence.steps)

@@ -38,10 +38,11 @@ class Coordinates(NamedTuple):
         """The model's sites, from the hierarchy's standardised effects."""
         common = self.hierarchy.shared_scale * shared
         values = {
-            "mu": common[:-1],
             "grand_intercept": common[-1],
             "intercept": common[-1] + self.hierarchy.local_scale[:, -1] * local[:, -1],
         }
+        if len(common) > 1:
+            values["mu"] = common[:-1]
         if self.left.size:
             W = (local[:, :-1] @ self.left).T
             values["W"] = W if self.right is None else W @ self.right

@@ -1,8 +1,10 @@
-"""Choose the degree of a MAP fit by cross-validation."""
+"""The degree: its prior, and its choice by cross-validation for a MAP fit."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
+import numpyro.distributions as dist
 from numpy.typing import NDArray
 
 from mthol.inference.calibration import calibrate
@@ -11,6 +13,13 @@ from mthol.inference.gaussian import Floats
 from mthol.inference.linear_map import fit_mode
 from mthol.inference.posterior import ModeApproximation
 from mthol.inference.problem import Problem
+
+Degree = float | Literal["auto"] | tuple[float, ...]
+
+
+def degree_prior() -> dist.LogNormal:
+    """The prior of a continuous degree."""
+    return dist.LogNormal(np.log(2.0), 0.5)
 
 
 def folds_within_tasks(

@@ -58,14 +58,18 @@ class Hierarchy(NamedTuple):
             task, design * self.shared_scale, design * self.local_scale[task]
         )
 
-    def new_task_variance(self, design: Floats) -> Floats:
-        """The same for a task outside the data, which deviates as the others do on average."""
+    def between_tasks(self) -> Floats:
+        """The posterior mean, over the tasks, of the outer product of a task's deviation."""
         deviations = self.local_scale * self.local_mean
         scaled = self.spread.local.basis * self.local_scale[:, None, :]
         resolved = self.spread.resolution() @ scaled
         second = deviations.T @ deviations - np.vstack(scaled).T @ np.vstack(resolved)
         second += np.diag((self.local_scale**2).sum(0))
-        between = np.maximum((design @ second * design).sum(-1) / len(deviations), 0.0)
+        return second / len(deviations)
+
+    def new_task_variance(self, design: Floats) -> Floats:
+        """As `variance` for a task outside the data, which deviates as the others do."""
+        between = np.maximum((design @ self.between_tasks() * design).sum(-1), 0.0)
         return between + (self.spread.shared.apply(design * self.shared_scale) ** 2).sum(-1)
 
 
@@ -112,7 +116,7 @@ def _row_variances(problem: Problem, fit: Hierarchy) -> Floats:
     return out
 
 
-def _quadratic(problem: Problem, variances: Variances, sites: Sites | None) -> Floats:
+def quadratic(problem: Problem, variances: Variances, sites: Sites | None) -> Floats:
     """The likelihood as least squares with unit noise."""
     if sites is not None:
         working = sites.shift / sites.precision
@@ -170,7 +174,7 @@ def iterate(problem: Problem, variances: Variances, sites: Sites | None, learn: 
     """Update the posterior, the sites and (if ``learn``) the variances until none of them moves."""
     state: Floats | float = np.inf
     for step in range(1, _MAX_STEPS + 1):
-        root = _quadratic(problem, variances, sites)
+        root = quadratic(problem, variances, sites)
         fit = Hierarchy.given(root, *_scales(problem, variances))
         moments = [v.log for v in variances] + [fit.shared_mean, fit.local_mean.ravel()]
         previous, state = state, np.concatenate(moments)

@@ -12,6 +12,12 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 
 
+def square_root(covariance: Floats) -> Floats:
+    """``L`` with ``L Lᵀ = covariance``, which may be singular."""
+    values, vectors = np.linalg.eigh(covariance)
+    return vectors * np.sqrt(np.maximum(values, 0.0))
+
+
 class Shrinker(NamedTuple):
     """The matrix ``(I + V diag(s²) Vᵀ)^(-1/2)``, held as the orthonormal rows of ``Vᵀ`` and ``s``.
 

@@ -41,7 +41,7 @@ class LinearMode(NamedTuple):
 def _lifted_svd(W: Floats) -> tuple[Floats, Floats, Floats]:
     """An SVD with the small singular values raised: the density is 0 at a singular ``W``."""
     u, s, vt = np.linalg.svd(W, full_matrices=False)
-    return u, np.maximum(s, max(0.05 * s[0], 1e-4)), vt
+    return u, np.maximum(s, max(0.025 * s[0], 1e-4)), vt
 
 
 def _follow_spectrum(
@@ -130,7 +130,7 @@ def fit_mode(problem: Problem, evidence: Evidence, degree: float, max_steps: int
         start = found.values
 
     mode = solve(prior, start, _FINAL_TOLERANCE)
-    coef = np.tile(mode.values["mu"], (problem.num_tasks, 1))
+    coef = np.tile(mode.values.get("mu", []), (problem.num_tasks, 1))
     if plain.left.size:
         coef += prior.deviations(mode.values["W"]).T
     return LinearMode(np.column_stack([coef, mode.values["intercept"]]), prior, mode, contraction)

@@ -3,7 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import log_ndtr, logsumexp
+from scipy.special import log_expit, log_ndtr, logsumexp
 from scipy.stats import kstwobign
 
 from mthol.inference.gaussian import Floats
@@ -25,6 +25,12 @@ def expected_log_odds(mean: Floats, variance: Floats) -> Floats:
     """The logit of ``E[sigmoid(f)]``, for a normal ``f``."""
     above, below = (logsumexp(_components(f, variance)[2], axis=-1) for f in (mean, -mean))
     return above - below
+
+
+def mixture_log_odds(means: Floats, variance: Floats) -> Floats:
+    """The same for a mixture over the first axis of ``means``."""
+    odds = expected_log_odds(means, variance) if variance.max() > 1e-8 else means
+    return logsumexp(log_expit(odds), axis=0) - logsumexp(log_expit(-odds), axis=0)
 
 
 class Sites(NamedTuple):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.special import exprel
 
 from mthol.inference.gaussian import Floats
 
@@ -29,7 +30,7 @@ class PooledVariances:
 
     @property
     def log(self) -> Floats:
-        return np.maximum(self.level + self.offsets, _LOG_FLOOR)
+        return self.level + self.offsets
 
     @property
     def scales(self) -> Floats:
@@ -45,10 +46,11 @@ class PooledVariances:
         """
         if not len(self.offsets):
             return self
-        live = (self.log > _LOG_FLOOR) | (squares > explained)
-        score = live * (squares - explained) / 2
-        # This curvature is at least the score, so no member moves by more than a factor of e.
-        curvature = np.maximum(squares, explained) / 2
+        squares = squares + explained * np.exp(_LOG_FLOOR - self.log)
+        score = (squares - explained) / 2
+        # With this curvature, a member on its own takes MacKay's step, log(squares / explained).
+        a, b = np.maximum([squares, explained], 1e-100)
+        curvature = b * exprel(np.log(a / b)) / 2
         tie = self.spread**-2
         pull = score - tie * self.offsets
         share = curvature / (curvature + tie)

@@ -92,19 +92,18 @@ def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None =
     prior = LinearPrior() if prior is None else prior
     p = data.num_inputs
     mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale) * prior.mu_factors
-    mu = numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))
-    coef = jnp.broadcast_to(mu[:, None], (p, num_tasks))
-
-    d = p if prior.loadings is None else prior.loadings.shape[1]
     degree = fixed_or_sampled("degree", prior.degree)
     scale = fixed_or_sampled("scale", prior.scale)
-    if d:
+    coef = jnp.zeros((p, num_tasks))
+    if d := (p if prior.loadings is None else prior.loadings.shape[1]):
         W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, scale=scale))
         coef += prior.deviations(W)
+    if p:
+        coef += numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))[:, None]
     numpyro.deterministic("coef", coef)
 
-    grand = numpyro.sample("grand_intercept", dist.Normal(0.0, GRAND_INTERCEPT_SCALE))
     between = fixed_or_sampled("intercept_scale", prior.intercept_scale)
+    grand = numpyro.sample("grand_intercept", dist.Normal(0.0, GRAND_INTERCEPT_SCALE))
     intercept = numpyro.sample(
         "intercept", dist.Normal(jnp.full(num_tasks, grand), between).to_event(1)
     )

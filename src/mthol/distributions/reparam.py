@@ -1,0 +1,160 @@
+"""A parameterisation of the high-order prior in which NUTS can move the degree and the scale."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from mthol.distributions.matrix_normal import HighOrderMatrixNormal
+from mthol.distributions.matrix_t import HighOrderMatrixT
+from mthol.distributions.spectral import power_and_spectrum, spectral_power
+
+Prior = HighOrderMatrixT | HighOrderMatrixNormal
+
+
+def sample_times(name: str, fn: dist.Distribution, factor: Array) -> Array:
+    """Draw from ``fn`` through a site that holds the draw times ``factor``."""
+    stretch = dist.transforms.AffineTransform(0.0, factor, domain=fn.support)
+    return numpyro.sample(name, dist.TransformedDistribution(fn, stretch)) / factor
+
+
+def _unwrap(name: str, fn: dist.Distribution) -> Prior:
+    while isinstance(fn, dist.ExpandedDistribution):
+        fn = fn.base_dist
+    if not isinstance(fn, Prior):
+        raise TypeError(
+            f"Site {name!r} is a {type(fn).__name__}. Name a site that is a HighOrderMatrixT or a "
+            "HighOrderMatrixNormal, and use a plate for several of them."
+        )
+    return fn
+
+
+def _degree_one(name: str, prior: Prior, batch: tuple[int, ...]) -> Array:
+    """Sample ``Z``, whose singular values are those of ``W`` to the power ``t``, from its parts."""
+
+    def normal(part: str, *shape: int) -> Array:
+        unit = dist.Normal().expand((*batch, *shape)).to_event(len(shape))
+        return numpyro.sample(f"{name}_{part}", unit)
+
+    if isinstance(prior, HighOrderMatrixNormal):
+        return normal("normal", *prior.event_shape) @ prior.scale_tril.mT
+    k, longer = sorted(prior.event_shape)
+    df = jnp.broadcast_to(prior._bartlett_df, (*batch, k))
+    ratio = numpyro.sample(f"{name}_diagonal", dist.Gamma(df / 2, df / 2).to_event(1))
+    bartlett = jnp.sqrt(df * ratio)[..., None] * jnp.eye(k)
+    if k > 1:
+        below = normal("below", k * (k - 1) // 2)
+        bartlett = bartlett.at[(..., *np.tril_indices(k, -1))].set(below)
+    return prior._matrix_t(normal("normal", k, longer), bartlett)
+
+
+class _Reached(Exception):
+    pass
+
+
+class _StopAt(Messenger):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] == "sample" and msg["name"] == self.name:
+            raise _Reached(msg["fn"])
+
+
+class _NonCentered(Messenger):
+    def __init__(self, run: Callable[[], Any], site: str, scale: str | None) -> None:
+        super().__init__()
+        self.run, self.site, self.scale = run, site, scale
+        self.seen: dict[str, Any] = {}
+        self.z: Array | None = None
+
+    def _look_ahead(self) -> dist.Distribution | None:
+        """The distribution that the model is about to give the matrix."""
+        try:
+            with handlers.block(), handlers.seed(rng_seed=0), _StopAt(self.site):
+                handlers.substitute(self.run, self.seen)()
+        except _Reached as reached:
+            return reached.args[0]
+        return None
+
+    def _scale(self, fn: dist.Distribution) -> Array | None:
+        # Sampling the size of W in place of its scale stops a move in the degree from rescaling it.
+        ahead = self._look_ahead()
+        if self.z is not None or not isinstance(ahead, HighOrderMatrixT):
+            return None
+        if ahead.batch_shape or fn.shape():
+            return None
+        self.z = _degree_one(self.site, ahead, ())
+        _, spectrum = power_and_spectrum(self.z, 1 / ahead.degree)
+        size = jnp.sqrt(jnp.exp(spectrum / ahead.degree).mean())
+        return sample_times(f"{self.site}_size", fn, size)
+
+    def _matrix(self, fn: dist.Distribution) -> Array:
+        prior = _unwrap(self.site, fn)
+        if self.z is None:
+            self.z = _degree_one(self.site, prior, fn.batch_shape)
+        unit = prior._unit[..., None, None] if isinstance(prior, HighOrderMatrixT) else 1.0
+        return prior.loc + unit * spectral_power(self.z, 1 / prior.degree)
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] != "sample" or msg["is_observed"] or msg["value"] is not None:
+            return
+        rule = {self.scale: self._scale, self.site: self._matrix}.get(msg["name"])
+        if rule is not None and (value := rule(msg["fn"])) is not None:
+            for key in set(msg) - {"name", "cond_indep_stack"}:
+                del msg[key]
+            msg.update(type="deterministic", value=value)
+
+    def postprocess_message(self, msg: dict[str, Any]) -> None:
+        if msg["type"] in ("sample", "param", "deterministic"):
+            self.seen[msg["name"]] = msg["value"]
+
+
+def reparameterize(
+    model: Callable[..., Any], site: str = "W", scale: str | None = "scale"
+) -> Callable[..., Any]:
+    """Return the same model, in coordinates that suit NUTS when each task has little data.
+
+    The matrix becomes a deterministic site, made by the spectral map from a standard normal and a
+    Bartlett factor of ``Ω``. If the scale is sampled too, NUTS moves the size of the matrix in its
+    place; for that to help, sample the degree before the scale. The joint distribution of the
+    original sites is unchanged.
+
+    Parameters
+    ----------
+    model : callable
+    site : str, default "W"
+        The site that is a `HighOrderMatrixT` or a `HighOrderMatrixNormal`.
+    scale : str or None, default "scale"
+        The site that holds its scale, if the model has one.
+
+    Examples
+    --------
+    >>> def model():
+    ...     degree = numpyro.sample("degree", dist.LogNormal(0.7, 0.5))
+    ...     scale = numpyro.sample("scale", dist.HalfNormal())
+    ...     numpyro.sample("W", HighOrderMatrixT(3, 8, degree, scale=scale))
+    >>> kernel = numpyro.infer.NUTS(reparameterize(model))
+    """
+
+    @wraps(model)
+    def reparameterized(*args: Any, **kwargs: Any) -> Any:
+        run = partial(model, *args, **kwargs)
+        handler = _NonCentered(run, site, scale)
+        with handler:
+            result = run()
+        if handler.z is None:
+            raise ValueError(
+                f"The model samples no site named {site!r}. Its sites: {', '.join(handler.seen)}."
+            )
+        return result
+
+    return reparameterized

@@ -1,0 +1,182 @@
+"""Compare models by their predictions of rows that they did not see."""
+
+import inspect
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import Pipeline
+from sklearn.utils import _safe_indexing
+
+from mthol.estimators import settings
+from mthol.estimators.columns import as_frame
+from mthol.estimators.schema import as_table, locate
+from mthol.inference.arviz import leave_one_out
+from mthol.inference.degree import folds_within_tasks
+from mthol.inference.gaussian import Floats
+
+Scored = tuple[Floats, dict[str, Any], list[str]]
+_UNCONVERGED = "a fit did not converge"
+
+
+def _draws(name: str, fit: Any) -> tuple[Floats, Floats]:
+    """The targets and the log likelihood of one of our estimators, or of ArviZ data."""
+    found = fit._log_likelihood() if hasattr(fit, "_log_likelihood") else None
+    if hasattr(fit, "log_likelihood") and hasattr(fit, "observed_data"):
+        variables = list(fit["log_likelihood"].data_vars)
+        if len(variables) == 1 and fit["log_likelihood"].sizes["draw"] > 1:
+            values = np.asarray(fit["log_likelihood"][variables[0]].transpose("chain", "draw", ...))
+            found = (
+                np.ravel(fit["observed_data"][variables[0]]),
+                values.reshape(*values.shape[:2], -1),
+            )
+    if found is None:
+        raise ValueError(
+            f"PSIS-LOO needs posterior draws of one log likelihood, which {name!r} does not have. "
+            "Fit it with inference='nuts', or pass X and y to compare by K-fold."
+        )
+    return found
+
+
+def _by_loo(fits: Mapping[str, Any]) -> dict[str, Scored]:
+    scored: dict[str, Scored] = {}
+    first = None
+    for name, fit in fits.items():
+        y, log_likelihood = _draws(name, fit)
+        first = y if first is None else first
+        if y.shape != first.shape or not np.allclose(y, first, 1e-12, 1e-6 * first.std()):
+            raise ValueError(
+                f"{name!r} and {next(iter(fits))!r} were fitted to different targets, so their "
+                "scores cannot be compared. Fit both to the same rows, in the same order."
+            )
+        loo = leave_one_out(log_likelihood)
+        high = int((~(loo.pareto_k <= loo.good_k)).sum())
+        notes = [f"Pareto k exceeds {loo.good_k:.2f} in {high} rows; use K-fold"] * bool(high)
+        converged = getattr(fit, "converged_", getattr(fit, "attrs", {}).get("converged", True))
+        notes += [_UNCONVERGED] * (not converged)
+        scored[name] = loo.pointwise, {"p_loo": loo.parameters, "high_k": high}, notes
+    return scored
+
+
+def _gives_std(model: Any) -> bool:
+    final = model[-1] if isinstance(model, Pipeline) else model
+    return "return_std" in inspect.signature(final.predict).parameters
+
+
+def _held_out(model: Any, X: Any, truth: pd.DataFrame) -> tuple[Floats, Floats]:
+    """The log density (NaN if the model has none) and the loss of each observed entry."""
+    seen, y = truth.notna().to_numpy(), truth.to_numpy()
+    density = np.full(seen.sum(), np.nan)
+    if is_classifier(model):
+        wrong = np.reshape(model.predict(X), y.shape)[seen] != y[seen]
+        if hasattr(model, "predict_proba"):
+            proba = np.asarray(model.predict_proba(X))
+            if y.shape[1] == 1 and proba.shape[1] > 1:
+                chance = (proba * (y == model.classes_)).sum(1)
+            else:
+                chance = np.where(y[seen] == model.classes_[1], proba[seen], 1 - proba[seen])
+            density = np.log(np.maximum(chance, np.finfo(float).eps))
+        return density, 1.0 * wrong
+    mean, std = model.predict(X, return_std=True) if _gives_std(model) else (model.predict(X), None)
+    squares = (np.reshape(mean, y.shape)[seen] - y[seen].astype(float)) ** 2
+    if std is not None:
+        variance = np.reshape(std, y.shape)[seen] ** 2
+        density = -(squares / variance + np.log(2 * np.pi * variance)) / 2
+    return density, squares
+
+
+def _folds(models: Mapping[str, Any], X: Any, folds: int, rng: np.random.Generator) -> Any:
+    frame = as_frame(X)
+    if folds > len(frame):
+        raise ValueError(f"There are {len(frame)} rows, too few for {folds} folds. Use fewer.")
+    task = np.zeros(len(frame), np.intp)
+    for model in models.values():
+        column = getattr(model[-1] if isinstance(model, Pipeline) else model, "task_column", None)
+        if column is not None:
+            task = pd.factorize(frame[locate("task_column", column, list(frame.columns))])[0]
+    return folds_within_tasks(task, folds, rng)
+
+
+def _by_folds(models: Mapping[str, Any], X: Any, y: Any, fold: Any) -> dict[str, Scored]:
+    truth, _ = as_table(y, "y", len(fold))
+    if len({is_classifier(model) for model in models.values()}) > 1:
+        raise ValueError("The models mix classifiers and regressors. Compare one kind at a time.")
+    scored: dict[str, Scored] = {}
+    for name, model in models.items():
+        parts, converged = [], True
+        for number in np.unique(fold):
+            train, test = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+            fitted = clone(model)
+            with warnings.catch_warnings():
+                if hasattr(fitted, "_log_likelihood"):
+                    warnings.simplefilter("ignore", ConvergenceWarning)
+                fitted.fit(_safe_indexing(X, train), _safe_indexing(y, train))
+            converged &= getattr(fitted, "converged_", True)
+            parts.append(_held_out(fitted, _safe_indexing(X, test), truth.iloc[test]))
+        density, loss = np.concatenate(parts, axis=1)
+        error = {"error": loss.mean()} if is_classifier(model) else {"rmse": np.sqrt(loss.mean())}
+        notes = ["it gives no predictive distribution"] * bool(np.isnan(density).any())
+        scored[name] = density, error, notes + [_UNCONVERGED] * (not converged)
+    return scored
+
+
+def compare(
+    models: Mapping[str, Any],
+    X: Any = None,
+    y: Any = None,
+    *,
+    folds: int = 5,
+    random_state: Any = 0,
+) -> pd.DataFrame:
+    """Rank models by their expected log predictive density (elpd), best first.
+
+    Without data, the models are NUTS fits (or ArviZ data), scored by PSIS-LOO. With ``X`` and
+    ``y``, they are any scikit-learn style estimators, cloned and scored by K-fold; each task's rows
+    are spread over the folds, and a regressor's density is the normal of its ``return_std``.
+
+    Parameters
+    ----------
+    models : dict of name to model
+    X, y : optional
+    folds : int, default 5
+    random_state : int, Generator, RandomState or None, default 0
+
+    Returns
+    -------
+    DataFrame
+        ``elpd`` and its ``se``; ``elpd_diff``, which is 0 for the best model and negative for the
+        others, and its ``se_diff``; ``p_loo`` and ``high_k`` (PSIS-LOO), or ``rmse`` or ``error``
+        (K-fold); and a ``warning``, empty if there is none. Warnings are raised too.
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise ValueError("Give the models as a dict of names, such as {'first': a, 'second': b}.")
+    if (X is None) != (y is None):
+        raise ValueError("Pass both X and y for K-fold, or neither for PSIS-LOO.")
+    if X is None:
+        scored = _by_loo(models)
+    else:
+        fold = _folds(
+            models, X, settings.count("folds", folds, 2), settings.generator(random_state)
+        )
+        scored = _by_folds(models, X, y, fold)
+
+    densities = [density for density, _, _ in scored.values()]
+    best = max(densities, key=lambda density: np.nan_to_num(density.sum(), nan=-np.inf))
+    root, rows = np.sqrt(len(best)), {}
+    for name, (density, extra, notes) in scored.items():
+        rows[name] = {
+            "elpd": density.sum(),
+            "se": root * density.std(),
+            "elpd_diff": (density - best).sum(),
+            "se_diff": root * (density - best).std(),
+            **extra,
+            "warning": "; ".join(notes),
+        }
+    if troubled := [f"{name}: {row['warning']}." for name, row in rows.items() if row["warning"]]:
+        warnings.warn(" ".join(troubled), stacklevel=2)
+    table = pd.DataFrame.from_dict(rows, orient="index")
+    return table.sort_values(["elpd", table.columns[4]], ascending=[False, True])

@@ -1,0 +1,236 @@
+"""What the linear regressor and classifier share: fitting, and describing the fit."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from mthol.estimators import linear_export, relations, settings, summary
+from mthol.estimators.base import Fitted, TableEstimator
+from mthol.estimators.linear_fit import Run, Units, fit_map, fit_nuts, standardize
+from mthol.estimators.schema import Rows, Schema
+from mthol.inference import arviz, omega
+from mthol.inference.gaussian import Floats
+from mthol.inference.mixtures import spaced
+from mthol.inference.posterior import Posterior
+from mthol.inference.problem import Problem
+
+_INTERVAL_DRAWS = 4000
+_MATRIX_DRAWS = 1000
+
+
+class LinearEstimator(TableEstimator):
+    _binary: ClassVar[bool]
+    _problem: Problem
+    _units: Units
+    _posterior: Posterior
+    _run: Run
+    coef_: Floats
+    intercept_: Floats
+    degree_: float
+
+    def __init__(
+        self,
+        task_column: Any = None,
+        *,
+        degree: Any = 2,
+        inference: str = "map",
+        shared_columns: Any = None,
+        max_steps: int = 20_000,
+        num_chains: int = 4,
+        num_warmup: int = 500,
+        num_samples: int = 1000,
+        target_accept: float = 0.9,
+        parameterization: str = "auto",
+        progress: bool = True,
+        random_state: Any = 0,
+    ) -> None:
+        self.task_column = task_column
+        self.degree = degree
+        self.inference = inference
+        self.shared_columns = shared_columns
+        self.max_steps = max_steps
+        self.num_chains = num_chains
+        self.num_warmup = num_warmup
+        self.num_samples = num_samples
+        self.target_accept = target_accept
+        self.parameterization = parameterization
+        self.progress = progress
+        self.random_state = random_state
+
+    def _fit(self, schema: Schema, rows: Rows) -> Fitted:
+        inference = settings.choice("inference", self.inference, ["map", "nuts"])
+        degree, sampler = settings.degree(self.degree, inference), settings.sampler(self)
+        max_steps = settings.count("max_steps", self.max_steps)
+        forms = ["auto", "centered", "noncentered"]
+        form = settings.choice("parameterization", self.parameterization, forms)
+        rng = settings.generator(self.random_state)
+        shared = schema.mask("shared_columns", self.shared_columns)
+        problem, units = standardize(rows, len(schema.tasks), shared, self._binary)
+        with settings.numerics(problem.X.shape[1]):
+            if inference == "map":
+                fitted = fit_map(problem, degree, max_steps, rng)
+            else:
+                fitted = fit_nuts(problem, degree, form, sampler, rng)
+        posterior = fitted.attributes["_posterior"]
+        coef, intercept = units.effects(posterior.effects[:-1])
+        fitted.attributes.update(_problem=problem, _units=units, coef_=coef, intercept_=intercept)
+        if not self._binary:
+            fitted.attributes["noise_"] = units.y_scale * posterior.noise[:-1]
+        return fitted
+
+    def _effect_draws(self, most: int) -> Floats:
+        check_is_fitted(self)
+        affordable = max(200, 20_000_000 // self._posterior.effects.size)
+        return self._posterior.draws(min(most, affordable)).all_effects
+
+    def coef_interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The lower and upper ends of central intervals for ``coef_``, each of its shape."""
+        effects = self._effect_draws(_INTERVAL_DRAWS)[:, :-1]
+        bounds = np.quantile(effects, settings.tails(level), axis=0)
+        lower, upper = self._units.effects(bounds)[0]
+        return lower, upper
+
+    def _factors(self, effects: Floats, order: float, deviations: bool) -> Floats:
+        slopes = effects[:, :-1, :-1] - deviations * effects[:, -1:, :-1]
+        scaling = self._units.inputs
+        coef = scaling.slopes(slopes) * scaling.std
+        return relations.correlation_factor(coef, settings.positive("order", order))
+
+    def _by_task(self, matrix: Floats) -> pd.DataFrame:
+        return pd.DataFrame(matrix, self.tasks_, self.tasks_)
+
+    def task_correlation(self, order: float = 1, *, deviations: bool = False) -> pd.DataFrame:
+        """How alike the tasks' coefficients are, on standardised inputs.
+
+        With the coefficients as the columns of ``C``, this is ``(CᵀC)^order`` scaled to a unit
+        diagonal. Order 1 is the cosine between two tasks; order 2 adds links through a third.
+        It is taken at the mode after MAP, and is the posterior mean after NUTS.
+
+        Parameters
+        ----------
+        order : float, default 1
+            Any number above 0.
+        deviations : bool, default False
+            Use the tasks' deviations from the shared coefficients. These sum to about 0, so a few
+            tasks will look opposed even when they are much alike.
+
+        Returns
+        -------
+        DataFrame labelled by task
+        """
+        check_is_fitted(self)
+        sampled = self._run.chains is not None
+        effects = self._effect_draws(_MATRIX_DRAWS) if sampled else self._posterior.effects[None]
+        return self._by_task(relations.mean_correlation(self._factors(effects, order, deviations)))
+
+    def task_correlation_interval(
+        self, order: float = 1, level: float = 0.9, *, deviations: bool = False
+    ) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The lower and upper ends of central intervals for `task_correlation`."""
+        factors = self._factors(self._effect_draws(_MATRIX_DRAWS), order, deviations)
+        lower, upper = relations.correlation_quantiles(factors, settings.tails(level))
+        return self._by_task(lower), self._by_task(upper)
+
+    def _prior_draws(self, count: int, repeat: bool) -> dict[str, Floats]:
+        """Posterior draws of what ``Ω`` depends on."""
+        check_is_fitted(self)
+        if self._run.chains is None:
+            raise ValueError("Ω needs posterior draws of W. Fit with inference='nuts'.")
+        draws = self._run.chains.draws
+        if "W" not in draws:
+            raise ValueError("No coefficient differs between the tasks, so this model has no Ω.")
+        draws = {"degree": np.full_like(draws["scale"], self.degree_), **draws}
+        picked = spaced(draws["scale"].size, count, repeat)
+        return {name: np.concatenate(draws[name])[picked] for name in ("W", "degree", "scale")}
+
+    def task_covariance(self) -> pd.DataFrame:
+        """The posterior mean of the prior's ``Ω``, which has no units. Needs NUTS.
+
+        ``Ω`` describes the tasks' deviations from the shared coefficients, at the order of the
+        degree. To see how alike the tasks are, use `task_correlation`.
+        """
+        draws = self._prior_draws(_MATRIX_DRAWS, repeat=False)
+        with settings.numerics(len(self.tasks_)):
+            return self._by_task(omega.mean_covariance(draws))
+
+    def sample_task_covariance(self, num_draws: int = 1000, *, random_state: Any = 0) -> Floats:
+        """Posterior draws of ``Ω``, of shape (num_draws, tasks, tasks). Needs NUTS."""
+        draws = self._prior_draws(settings.count("num_draws", num_draws), repeat=True)
+        with settings.numerics(len(self.tasks_)):
+            return omega.sample_covariance(draws, settings.generator(random_state))
+
+    def to_arviz(self, *, pointwise: bool = True) -> Any:
+        """Export to ArviZ: an ``InferenceData`` under 0.23, and a ``DataTree`` under 1.x.
+
+        The posterior and the prior hold ``W`` (the deviations from ``mu``), ``coef``, ``mu``,
+        ``intercept`` and ``noise`` in the user's units, and whichever of the degree and the scales
+        were inferred. A MAP fit has one draw, and its attribute ``point_estimate`` is 1.
+
+        Parameters
+        ----------
+        pointwise : bool, default True
+            Include the log likelihood and the predictive draws, which grow with the rows.
+        """
+        check_is_fitted(self)
+        with settings.numerics(self._problem.X.shape[1]):
+            groups = linear_export.groups(
+                self._problem, self._units, self._posterior, self._run, pointwise
+            )
+        point = self._run.chains is None
+        attrs: dict[str, Any] = {
+            "inference": "map" if point else "nuts",
+            "point_estimate": int(point),
+            "converged": int(self.converged_),
+        }
+        coords = {"task": self.tasks_, "input": self.input_names_}
+        return arviz.from_groups(groups, coords, linear_export.DIMS, attrs)
+
+    def _log_likelihood(self) -> tuple[Floats, Floats] | None:
+        """The targets, and their ``(chains, draws, rows)`` log likelihood; None after MAP."""
+        check_is_fitted(self)
+        if self._run.chains is None:
+            return None
+        sites = linear_export.posterior_sites(self._posterior, self._run, self._binary)
+        pointwise = linear_export.log_likelihood(self._problem, self._units, sites)
+        return self._units.target(self._problem.y), pointwise
+
+    def summary(self, max_rows: int = 30) -> str:
+        """Describe the fit in the user's units, with at most ``max_rows`` rows in each table."""
+        effects = self._effect_draws(_MATRIX_DRAWS)[:, -1]
+        problem, kept, run = self._problem, self._units.inputs.kept, self._run
+        kind = np.full(len(kept), "constant", object)
+        kind[kept] = np.where(problem.varying, "per task", "shared")
+        lower, upper = self._units.effects(np.quantile(effects, [0.05, 0.95], axis=0))[0]
+        inputs = {
+            "population": self._units.effects(self._posterior.effects[-1])[0],
+            "5%": lower,
+            "95%": upper,
+            "lowest task": self.coef_.min(0),
+            "highest task": self.coef_.max(0),
+            "kind": kind,
+        }
+        tasks = {"rows": np.bincount(problem.task), "intercept": self.intercept_}
+        if hasattr(self, "noise_"):
+            tasks["noise"] = self.noise_
+        learned = run.chains is not None and "degree" in run.chains.draws
+        method = "MAP" if run.chains is None else "NUTS"
+        method += " with a learned degree" if learned else f" at degree {self.degree_:g}"
+        parts = [
+            f"{type(self).__name__}: {len(self.tasks_):,} tasks, {len(problem.y):,} rows, "
+            f"{len(kept):,} inputs\n{method}: "
+            + ("converged" if self.converged_ else "DID NOT CONVERGE")
+            + (f"\n{run.diagnostics}" if run.diagnostics else "")
+        ]
+        if learned and run.chains is not None:
+            parts.append(summary.degree_report(run.degree, run.chains.draws["degree"]))
+        if hasattr(self, "degree_scores_"):
+            scores = self.degree_scores_.to_frame("log density a row, less the best")
+            parts.append(summary.table("Degrees, by cross-validation", scores, max_rows))
+        parts += [
+            summary.table("Coefficients", pd.DataFrame(inputs, self.input_names_), max_rows),
+            summary.table("Tasks", pd.DataFrame(tasks, self.tasks_), max_rows),
+            summary.extreme_pairs(self.task_correlation()),
+        ]
+        return summary.Summary("\n\n".join(filter(None, parts)))

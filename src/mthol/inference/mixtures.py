@@ -1,0 +1,36 @@
+"""Equally weighted mixtures of normals, one component for each posterior draw."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import ndtr, ndtri
+
+from mthol.inference.gaussian import Floats
+
+
+def spaced(available: int, wanted: int, repeat: bool = False) -> NDArray[np.intp]:
+    """Evenly spaced positions among the draws; more than there are only if ``repeat``."""
+    count = wanted if repeat else min(wanted, available)
+    return np.arange(count) * available // count
+
+
+def mixture_quantile(means: Floats, scales: Floats, probability: float) -> Floats:
+    """A quantile for each column of ``(draws, n)`` means, by Newton steps inside a bracket."""
+    # A slight blur gives draws without noise a distribution function that can be inverted.
+    scales = np.broadcast_to(np.maximum(scales, 0.02 * means.std(0) + 1e-100), means.shape)
+    each = means + ndtri(probability) * scales
+    low, high = each.min(0), each.max(0)
+    width = np.sqrt((scales**2).mean(0) + means.var(0))
+    x = np.clip(means.mean(0) + ndtri(probability) * width, low, high)
+    for _ in range(100):
+        z = (x - means) / scales
+        excess = ndtr(z).mean(0) - probability
+        moving = (np.abs(excess) > 1e-7) & (high - low > 1e-12 * np.abs(x))
+        if not moving.any():
+            break
+        low, high = np.where(excess < 0, x, low), np.where(excess < 0, high, x)
+        density = (np.exp(-(z**2) / 2) / scales).mean(0) / np.sqrt(2 * np.pi)
+        newton = x - excess / np.maximum(density, 1e-300)
+        x = np.where(
+            moving, np.where((low < newton) & (newton < high), newton, (low + high) / 2), x
+        )
+    return x

@@ -1,0 +1,192 @@
+import warnings
+
+import arviz as az
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+import simulate
+from scipy import special, stats
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+import mthol
+from mthol import MultiTaskClassifier, MultiTaskRegressor
+
+pytestmark = pytest.mark.xdist_group("nuts")
+X, Y = simulate.small()
+X, Y = X.assign(task="shop " + X.task.astype(str)), 10 * Y + 100
+NEW = X[:3].assign(task=["new", "new", "other"], x0=0.1, x1=0.2, x2=0.3)
+
+
+def nuts(estimator=MultiTaskRegressor, **options):
+    return estimator("task", inference="nuts", **{"num_chains": 2, "progress": False, **options})
+
+
+@pytest.fixture(scope="module")
+def model():
+    return nuts(degree="auto", target_accept=0.95).fit(X, Y)
+
+
+@pytest.fixture(scope="module")
+def data(model):
+    return model.to_arviz()
+
+
+def test_it_converges_near_the_mode_and_the_truth(model):
+    assert model.converged_
+    lower, upper = model.coef_interval(0.999)
+    assert ((lower < 10 * simulate.related()) & (10 * simulate.related() < upper)).all()
+    mode = MultiTaskRegressor("task").fit(X, Y)
+    np.testing.assert_allclose(model.coef_, mode.coef_, atol=0.5)
+    np.testing.assert_allclose(model.predict(X, True)[1], mode.predict(X, True)[1], rtol=0.25)
+
+
+def test_the_export_is_in_the_users_names_and_units(model, data):
+    posterior = data["posterior"]
+    assert list(posterior["W"].coords["task"].values) == list(model.tasks_)
+    assert list(posterior["W"].coords["input"].values) == ["x0", "x1", "x2"]
+    np.testing.assert_allclose(
+        (posterior["W"] + posterior["mu"]).mean(["chain", "draw"]).T, model.coef_
+    )
+    np.testing.assert_allclose(data["observed_data"]["y"], Y)
+    draw = posterior.isel(chain=1, draw=5).sel(task=X.task.to_numpy())
+    mean = (draw["coef"].values * X.iloc[:, :3]).sum(axis=1) + draw["intercept"].values
+    expected = stats.norm(mean, draw["noise"]).logpdf(Y)
+    np.testing.assert_allclose(data["log_likelihood"]["y"][1, 5], expected)
+    replicated = data["posterior_predictive"]["y"].values
+    np.testing.assert_allclose(replicated.std((0, 1)), model.predict(X, True)[1], rtol=0.1)
+    prior = np.log(data["prior"]["degree"].values.ravel())
+    assert stats.kstest(prior, stats.norm(np.log(2), 0.5).cdf).pvalue > 0.001
+
+
+def test_arviz_takes_the_export_as_it_is(model, data, tmp_path):
+    assert float(az.summary(data)["r_hat"].astype(float).max()) <= 1.01
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Estimated shape")
+        table, ours = az.compare({"a": data, "b": data}), mthol.compare({"a": model, "b": data})
+        loo = az.loo(data)
+    assert len(table) == 2
+    np.testing.assert_allclose(ours.elpd, getattr(loo, "elpd", None) or loo.elpd_loo, atol=0.1)
+    az.plot_trace(data, var_names=["degree", "noise"])
+    (az.plot_ppc if hasattr(az, "plot_ppc") else az.plot_ppc_dist)(data)
+    plt.close("all")
+    data.to_netcdf(str(tmp_path / "fit.nc"))
+    again = az.from_netcdf(str(tmp_path / "fit.nc"))
+    assert again["posterior"]["W"].equals(data["posterior"]["W"])
+    assert again["sample_stats"]["diverging"].equals(data["sample_stats"]["diverging"])
+
+
+def test_a_map_fit_exports_as_a_point_estimate(data, tmp_path):
+    mode = MultiTaskRegressor("task").fit(X, Y)
+    point = mode.to_arviz()
+    point.to_netcdf(str(tmp_path / "mode.nc"))
+    assert (point.attrs["point_estimate"], data.attrs["point_estimate"]) == (1, 0)
+    np.testing.assert_allclose(point["posterior"]["coef"], mode.coef_[None, None])
+    with pytest.raises(ValueError, match="inference='nuts'"):
+        mthol.compare({"mode": point})
+    with pytest.raises(ValueError, match="inference='nuts'"):
+        mode.task_covariance()
+
+
+@pytest.mark.parametrize("include_noise", [True, False])
+@pytest.mark.parametrize("inference", ["map", "nuts"])
+def test_draws_intervals_and_moments_agree(model, inference, include_noise):
+    model = model if inference == "nuts" else MultiTaskRegressor("task").fit(X, Y)
+    for rows in (X[::20], NEW):
+        draws = model.sample_predictive(rows, 20_000, include_noise=include_noise)
+        mean, std = model.predict(rows, True, include_noise=include_noise)
+        np.testing.assert_allclose((draws.mean(0) - mean) / std, 0, atol=0.03)
+        np.testing.assert_allclose(draws.std(0), std, rtol=0.03)
+        lower, upper = model.predict_interval(rows, 0.8, include_noise=include_noise)
+        np.testing.assert_allclose(((lower < draws) & (draws < upper)).mean(0), 0.8, atol=0.03)
+
+
+def test_rows_of_one_new_task_share_their_coefficients(model):
+    draws = model.sample_predictive(NEW, include_noise=False)
+    np.testing.assert_allclose(draws[:, 0], draws[:, 1])
+    assert np.corrcoef(draws[:, 0], draws[:, 2])[0, 1] < 0.8
+
+
+def test_correlation_intervals_are_quantiles_over_the_draws(model, data):
+    coef = np.concatenate(data["posterior"]["coef"].values) * X.iloc[:, :3].std().to_numpy()
+    squared = np.linalg.matrix_power(coef @ coef.mT, 2)
+    draws = squared[:, 0, 1] / np.sqrt(squared[:, 0, 0] * squared[:, 1, 1])
+    bounds = [matrix.iloc[0, 1] for matrix in model.task_correlation_interval(order=2)]
+    np.testing.assert_allclose(bounds, np.quantile(draws, [0.05, 0.95]), atol=0.25 * draws.std())
+    assert model.task_correlation(2).iloc[0, 1] == pytest.approx(
+        draws.mean(), abs=0.1 * draws.std()
+    )
+
+
+def test_omega_is_positive_definite_and_follows_the_deviations(model):
+    draws = model.sample_task_covariance(50)
+    assert draws.shape == (50, 4, 4)
+    assert np.linalg.eigvalsh(draws).min() > 0
+    pairs = np.triu_indices(4, 1)
+    mean, deviations = model.task_covariance(), model.task_correlation(deviations=True)
+    assert np.corrcoef(mean.to_numpy()[pairs], deviations.to_numpy()[pairs])[0, 1] > 0.5
+
+
+def test_the_summary_says_that_small_data_tell_little_about_the_degree(model):
+    text = model.summary()
+    for expected in ("0 divergent", "\nprior ", "\nposterior ", "tell little about the degree"):
+        assert expected in text
+
+
+def test_psis_loo_agrees_with_real_refits(model):
+    rows, exact = np.arange(0, 80, 8), []
+    for row in rows:
+        refit = clone(model).set_params(num_samples=500)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            refit.fit(X.drop(index=row), np.delete(Y, row))
+        draw = refit.to_arviz(pointwise=False)["posterior"].sel(task=X.task[row])
+        mean = draw["coef"].values @ X.iloc[row, :3].to_numpy(float) + draw["intercept"].values
+        exact.append(np.log(stats.norm(mean, draw["noise"]).pdf(Y[row]).mean()))
+    approximate = mthol.inference.arviz.leave_one_out(model._log_likelihood()[1]).pointwise[rows]
+    assert np.abs(approximate - exact).mean() < 0.05
+    assert approximate.sum() == pytest.approx(sum(exact), abs=0.5)
+
+
+def test_a_short_run_warns_once_shows_progress_and_repeats_exactly(model, capsys):
+    short = clone(model).set_params(num_samples=20, progress=True)
+    with pytest.warns(ConvergenceWarning, match="bulk ESS.*num_samples=") as caught:
+        short.fit(X, Y)
+    assert len(caught) == 1
+    assert not short.converged_
+    assert "1040/1040" in capsys.readouterr().err
+    with pytest.warns(ConvergenceWarning):
+        np.testing.assert_array_equal(clone(short).fit(X, Y).coef_, short.coef_)
+    with pytest.warns(UserWarning, match="short: .*did not converge"):
+        mthol.compare({"short": short, "long": model})
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_discrete_degree_is_found_in_a_large_matrix():
+    from degree_recovery import posterior_mode
+
+    options = {"num_chains": 1, "num_warmup": 150, "num_samples": 100}
+    assert [posterior_mode(t, seed=t, **options)[0] for t in (1, 2, 3)] == [1, 2, 3]
+
+
+def test_a_classifier_with_a_discrete_degree():
+    table, f = simulate.table(simulate.related(8, 2), 15, noise=0.0)
+    y = np.where(np.random.default_rng(0).random(len(f)) < special.expit(2 * f), "yes", "no")
+    sampled = nuts(MultiTaskClassifier, degree=(1, 2, 3), target_accept=0.98).fit(table, y)
+    assert "P(3)" in sampled.summary()
+    export = sampled.to_arviz()
+    assert set(np.unique(export["posterior"]["degree"])) == {1, 2, 3}
+    observed = sampled.predict_proba(table)[np.arange(len(y)), 1 * (y == "yes")]
+    np.testing.assert_allclose(
+        np.exp(export["log_likelihood"]["y"]).mean(["chain", "draw"]), observed, atol=0.02
+    )
+    baseline = mthol.baselines.SeparateClassifier("task").fit(table, y)
+    table.loc[:5, "task"] = 99
+    separate, truth = baseline.predict_proba(table)[:, 1], special.expit(2 * f)
+    for model in (sampled, MultiTaskClassifier("task").fit(table[6:], y[6:])):
+        probability = model.predict_proba(table)[:, 1]
+        assert np.mean((probability - truth) ** 2) < np.mean((separate - truth) ** 2)
+        shares = (model.sample_predictive(table, 8000) == "yes").mean(0)
+        np.testing.assert_allclose(shares, probability, atol=0.03)
+        lower, upper = model.predict_interval(table, 0.98)
+        assert ((lower < probability) & (probability < upper)).all()
