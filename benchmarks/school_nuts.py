@@ -1,7 +1,8 @@
 """NUTS on School with a learned degree and default settings, alone or beside Bambi.
 
 The peer has a varying intercept, and a varying slope on each full-rank input that varies within a
-school. Both get standardised inputs, 4 chains of 1,000 draws, every core, and a cold start.
+school. Both get standardised inputs, every core, a cold start, and 4 chains of 2,500 steps, of
+which the first 500 (ours) or 1,000 (the peer's default) are warm-up.
 """
 
 import argparse
@@ -21,7 +22,7 @@ def figures(coef, intercept, noise, test, X):
     import arviz as az
 
     effects = np.concatenate([coef, intercept[..., None]], axis=-1)
-    ess = az.ess(az.convert_to_dataset(effects)).to_array().min()
+    ess = az.ess(az.convert_to_dataset(effects))["x"].min()
     effects, noise = np.concatenate(effects)[::4], np.concatenate(noise)[::4]
     total = 0.0
     for i, school in enumerate(np.unique(test.task)):
@@ -64,7 +65,12 @@ def peer(seed):
     formula = f"score ~ {' + '.join(X)} + (1 + {' + '.join(varying)} | school)"
     table = X.assign(school=pd.Categorical(train.task), score=train.y)
     fit = bambi.Model(formula, table).fit(
-        inference_method="numpyro", chains=4, cores=os.cpu_count(), random_seed=0, progressbar=False
+        inference_method="numpyro",
+        draws=1500,
+        chains=4,
+        cores=os.cpu_count(),
+        random_seed=0,
+        progressbar=False,
     )
     seconds = time.perf_counter() - start
     draws = fit["posterior"]
@@ -87,14 +93,15 @@ def quality(seed):
     train, test = SETTINGS["school-20"].split(seed)
     model = mthol.MultiTaskRegressor("school", degree="auto", inference="nuts", progress=False)
     data = model.fit(train.X, train.y).to_arviz(pointwise=False)
-    print(f"split {seed}: {model.summary().splitlines()[2]}", flush=True)
-    return {
+    row = {
         "converged": float(model.converged_),
         "degree": model.degree_,
         "degree_ess": float(az.ess(data, var_names=["degree"])["degree"]),
         "nmse": nmse(model, test),
         "covered": covered(model, test),
     }
+    print(f"split {seed}: {model.summary().splitlines()[2]}\n  {row}", flush=True)
+    return row
 
 
 if __name__ == "__main__":

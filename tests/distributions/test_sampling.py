@@ -105,6 +105,13 @@ def test_bad_arguments_are_refused(make):
         make(2).log_prob(np.ones((3, 4)))
 
 
+def test_float32_stays_float32_when_float64_is_enabled(x64):
+    eye = np.eye(3, dtype="float32")
+    for prior in (HighOrderMatrixNormal(3, 2, eye), HighOrderMatrixT(3, 3, 2, scale=eye[0, 0])):
+        assert jax.eval_shape(prior.sample, KEY).dtype == "float32"
+        assert jax.eval_shape(prior.log_prob, eye).dtype == "float32"
+
+
 def test_the_covariance_is_given_once_and_is_positive_definite():
     with pytest.raises(ValueError, match="exactly one"):
         HighOrderMatrixNormal(3, 2)

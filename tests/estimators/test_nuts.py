@@ -19,12 +19,16 @@ NEW = X[:3].assign(task=["new", "new", "other"], x0=0.1, x1=0.2, x2=0.3)
 
 
 def nuts(estimator=MultiTaskRegressor, **options):
-    return estimator("task", inference="nuts", **{"num_chains": 2, "progress": False, **options})
+    return estimator(
+        "task",
+        inference="nuts",
+        **{"num_chains": 2, "num_samples": 1000, "progress": False, **options},
+    )
 
 
 @pytest.fixture(scope="module")
 def model():
-    return nuts(degree="auto", target_accept=0.95).fit(X, Y)
+    return nuts(degree="auto").fit(X, Y)
 
 
 @pytest.fixture(scope="module")
@@ -190,3 +194,24 @@ def test_a_classifier_with_a_discrete_degree():
         np.testing.assert_allclose(shares, probability, atol=0.03)
         lower, upper = model.predict_interval(table, 0.98)
         assert ((lower < probability) & (probability < upper)).all()
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_one_task_with_more_inputs_than_rows_and_known_noise():
+    coef = simulate.related(1, 20) / 4
+    table, y = simulate.table(coef, 10, noise=0.2)
+    model = nuts(num_warmup=200, num_samples=200).fit(table, y, row_noise=0.01)
+    table, y = simulate.table(coef, 500, noise=0.2, seed=1)
+    lower, upper = model.predict_interval(table, row_noise=0.01)
+    assert 0.75 < np.mean((lower < y) & (y < upper)) < 0.99
+    assert model.to_arviz()["posterior"]["W"].shape == (2, 200, 20, 1)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_no_inputs_but_the_task():
+    model = nuts(num_warmup=200, num_samples=200).fit(X[["task"]], Y)
+    means = Y.reshape(4, 20).mean(1)
+    assert np.corrcoef(model.intercept_, means)[0, 1] > 0.95
+    assert np.ptp(model.intercept_) < np.ptp(means)
+    assert "shop 3" in model.summary()
+    assert "W" not in model.to_arviz()["posterior"]

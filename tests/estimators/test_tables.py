@@ -1,5 +1,7 @@
 """Forms of input that must agree, and awkward data that must fit."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -205,3 +207,16 @@ def test_the_summary_names_the_inputs_and_the_tasks():
     text = repr(model.summary())
     for expected in ("4 tasks, 80 rows", "\nx2 ", "\nshop 3 ", f"{model.noise_[0]:.4g}"):
         assert expected in text
+
+
+def test_weights_that_add_up_to_one_get_a_warning():
+    with pytest.warns(UserWarning, match="80 rows count as 1"):
+        fit(sample_weight=np.full(80, 1 / 80))
+
+
+def test_fits_in_several_threads_do_not_disturb_each_other():
+    tables = [simulate.table(simulate.related(m), 20) for m in (5, 6)]
+    with ThreadPoolExecutor(2) as pool:
+        together = list(pool.map(lambda table: fit(*table).coef_, tables))
+    for table, coef in zip(tables, together, strict=True):
+        np.testing.assert_array_equal(fit(*table).coef_, coef)

@@ -89,8 +89,10 @@ class HighOrderMatrixT(Distribution):
         The matrix t has the same form in its rows as in its columns, so the factor is always taken
         on the shorter side.
         """
-        wide = solve_triangular(bartlett, normal, lower=True, trans="T")
-        wide = wide * jnp.sqrt(self._psi)[..., None, None]
+        # Inverting the small factor is quicker than solving for every column.
+        eye = jnp.broadcast_to(jnp.eye(bartlett.shape[-1], dtype=bartlett.dtype), bartlett.shape)
+        inverse = solve_triangular(bartlett, eye, lower=True)
+        wide = (inverse.mT * jnp.sqrt(self._psi)[..., None, None]) @ normal
         return wide if wide.shape[-2:] == self.event_shape else wide.mT
 
     @property
@@ -129,7 +131,8 @@ class HighOrderMatrixT(Distribution):
         powered = self.degree[..., None] * (spectrum - 2 * log_unit[..., None])
         kernel = jax.nn.softplus(powered - log_psi[..., None]).sum(-1)
         jacobian = log_jacobian(spectrum, self.degree, (d, m)) - d * m * self.degree * log_unit
-        return normalizer - (self.df + d + m - 1) / 2 * kernel + jacobian
+        rest = jacobian - (self.df + d + m - 1) / 2 * kernel
+        return normalizer.astype(rest.dtype) + rest
 
     def covariance_given(self, value: ArrayLike) -> InverseWishart:
         """The distribution of the task covariance ``Ω`` given ``W``: Eq. (9) in its proper form.

@@ -11,9 +11,9 @@ from jax.typing import ArrayLike
 
 
 def as_float(value: ArrayLike) -> Array:
-    """Convert to an array, promoting integers and keeping a floating type as it is."""
+    """Convert to an array, promoting integers. A Python number does not raise float32 to 64."""
     array = jnp.asarray(value)
-    return array.astype(jnp.result_type(array, float))
+    return array if jnp.issubdtype(array.dtype, jnp.floating) else array * 1.0
 
 
 def _log_squared(singular_values: Array) -> Array:

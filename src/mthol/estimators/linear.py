@@ -27,10 +27,11 @@ class MultiTaskRegressor(LinearEstimator, TableRegressor):
         Inputs whose coefficient is the same in every task.
     max_steps : int, default 20000
         The most gradients that one search for the mode may take.
-    num_chains, num_warmup, num_samples : int, default 4, 500 and 1000
+    num_chains, num_warmup, num_samples : int, default 4, 500 and 2000
         For NUTS; the last two are per chain.
-    target_accept : float, default 0.9
-        For NUTS. Nearer 1 is slower, with fewer divergences.
+    target_accept : float, optional
+        For NUTS. Nearer 1 is slower, with fewer divergences. The default is 0.95, or 0.85 when
+        the tasks have over 1,000 coefficients of their own.
     parameterization : {"auto", "centered", "noncentered"}, default "auto"
         For NUTS. Centred suits tasks whose data pin their coefficients down.
     progress : bool, default True

@@ -40,8 +40,8 @@ class LinearEstimator(TableEstimator):
         max_steps: int = 20_000,
         num_chains: int = 4,
         num_warmup: int = 500,
-        num_samples: int = 1000,
-        target_accept: float = 0.9,
+        num_samples: int = 2000,
+        target_accept: float | None = None,
         parameterization: str = "auto",
         progress: bool = True,
         random_state: Any = 0,
@@ -61,13 +61,14 @@ class LinearEstimator(TableEstimator):
 
     def _fit(self, schema: Schema, rows: Rows) -> Fitted:
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
-        degree, sampler = settings.degree(self.degree, inference), settings.sampler(self)
+        degree = settings.degree(self.degree, inference)
         max_steps = settings.count("max_steps", self.max_steps)
         forms = ["auto", "centered", "noncentered"]
         form = settings.choice("parameterization", self.parameterization, forms)
         rng = settings.generator(self.random_state)
         shared = schema.mask("shared_columns", self.shared_columns)
         problem, units = standardize(rows, len(schema.tasks), shared, self._binary)
+        sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()))
         with settings.numerics(problem.X.shape[1]):
             if inference == "map":
                 fitted = fit_map(problem, degree, max_steps, rng)

@@ -123,7 +123,7 @@ def groups(
     """Every group of the export."""
     rng = np.random.default_rng(0)
     after, before = posterior_sites(posterior, run, problem.binary), prior_sites(problem, run, rng)
-    out = {
+    out: dict[str, dict[str, Any]] = {
         "posterior": parameters(units, after),
         "prior": parameters(units, before),
         "observed_data": {

@@ -163,6 +163,12 @@ def learn(
     if not len(row):
         raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
 
+    if weight.sum() < 0.05 * len(row):
+        warnings.warn(
+            f"sample_weight counts copies of a row, so these {len(row):,} rows count as "
+            f"{weight.sum():.3g}. For relative weights, divide them by their mean.",
+            stacklevel=3,
+        )
     outputs = np.asarray(table.columns) if wide else None
     if task_column is None:
         present, task = np.unique(column, return_inverse=True)

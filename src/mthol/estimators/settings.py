@@ -1,5 +1,6 @@
 """Check an estimator's arguments."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -13,6 +14,9 @@ from threadpoolctl import threadpool_limits
 from mthol.inference.degree import Degree
 from mthol.inference.gaussian import Floats
 from mthol.inference.nuts import Sampler
+
+# NumPyro's handler stack and the BLAS thread limit are global, so threads must take turns.
+_TURN = threading.RLock()
 
 
 def positive(name: str, value: Any) -> float:
@@ -65,12 +69,16 @@ def degree(value: Any, inference: str) -> Degree:
     return tuple(degrees) if len(degrees) > 1 else degrees[0]
 
 
-def sampler(estimator: Any) -> Sampler:
+def sampler(estimator: Any, dimension: int) -> Sampler:
+    target_accept = estimator.target_accept
+    if target_accept is None:
+        # In many dimensions the steps are short anyway; in few, careful ones cost little.
+        target_accept = 0.85 if dimension > 1000 else 0.95
     return Sampler(
         count("num_chains", estimator.num_chains),
         count("num_warmup", estimator.num_warmup),
         count("num_samples", estimator.num_samples, least=8),
-        fraction("target_accept", estimator.target_accept),
+        fraction("target_accept", target_accept),
         bool(estimator.progress),
     )
 
@@ -84,5 +92,6 @@ def generator(random_state: Any) -> np.random.Generator:
 @contextmanager
 def numerics(matrix_size: int) -> Iterator[None]:
     """Float64 whatever the user's JAX settings, and one BLAS thread where more only contend."""
-    with jax.enable_x64(True), threadpool_limits(1 if matrix_size < 300 else None, "blas"):
+    threads = 1 if matrix_size < 300 else None
+    with _TURN, jax.enable_x64(True), threadpool_limits(threads, "blas"):
         yield

@@ -1,5 +1,6 @@
 """Judge a NUTS run, by the rank-normalised R-hat and bulk ESS of Vehtari et al. (2021)."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
 from mthol.inference.gaussian import Floats
+from mthol.inference.nuts import cores
 
 _HIGHEST_R_HAT = 1.01
 _LEAST_ESS_PER_CHAIN = 100
@@ -25,21 +27,24 @@ def _rank_normalize(draws: Floats) -> Floats:
     return flat.T.reshape(draws.shape)
 
 
-def r_hat_and_ess(draws: Floats) -> tuple[Floats, Floats]:
-    """Both figures for ``(chains, draws, k)`` quantities; NaN for one that never changes."""
+def _figures(draws: Floats) -> Floats:
     half = draws.shape[1] // 2
     split = np.concatenate([draws[:, :half], draws[:, -half:]])
-    r_hat, ess = np.empty((2, draws.shape[-1]))
-    for begin in range(0, draws.shape[-1], 256):
-        block = split[..., begin : begin + 256]
-        folded = _rank_normalize(np.abs(block - np.median(block, axis=(0, 1))))
-        bulk = _rank_normalize(block)
-        with np.errstate(invalid="ignore", divide="ignore"):
-            r_hat[begin : begin + 256] = np.fmax(gelman_rubin(bulk), gelman_rubin(folded))
-            ess[begin : begin + 256] = effective_sample_size(bulk)
+    bulk = _rank_normalize(split)
+    folded = _rank_normalize(np.abs(split - np.median(split, axis=(0, 1))))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        r_hat, ess = np.fmax(gelman_rubin(bulk), gelman_rubin(folded)), effective_sample_size(bulk)
     # Strongly alternating draws can give a negative or an enormous estimate.
     most = split[..., 0].size * np.log10(split[..., 0].size)
-    return r_hat, np.where((ess < 0) | (ess > most), most, ess)
+    return np.array([r_hat, np.where((ess < 0) | (ess > most), most, ess)])
+
+
+def r_hat_and_ess(draws: Floats) -> tuple[Floats, Floats]:
+    """Both figures for ``(chains, draws, k)`` quantities; NaN for one that never changes."""
+    blocks = np.array_split(draws, 1 + draws.shape[-1] // 64, axis=-1)
+    with ThreadPoolExecutor(cores()) as pool:
+        r_hat, ess = np.hstack(list(pool.map(_figures, blocks)))
+    return r_hat, ess
 
 
 class Diagnostics(NamedTuple):

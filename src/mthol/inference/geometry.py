@@ -90,7 +90,7 @@ def _free(name: str, shape: tuple[int, ...]) -> Array:
     return numpyro.sample(f"{name}_free", dist.Normal().expand(shape).to_event().mask(False))
 
 
-def _normal(name: str, precision: Array, shift: Array) -> Array:
+def _normal(name: str, precision: Any, shift: Any) -> Array:
     numpyro.factor(f"{name}_jacobian", -jnp.log(precision).sum() / 2)
     return shift / precision + _free(name, jnp.shape(precision)) / jnp.sqrt(precision)
 
@@ -121,6 +121,7 @@ class _Rules:
     def W(self, fn: HighOrderMatrixT) -> Array:
         spread, size = self.geometry.W_spread, self._value("scale") * self._typical()
         assert spread is not None
+        assert self.geometry.W_line is not None
         m, _, d = spread.basis.shape
         shift = -self.geometry.W_line @ jnp.append(self._mu, -1.0)
         mean = (shift / (spread.values**2 + size**-2))[:, None] @ spread.basis

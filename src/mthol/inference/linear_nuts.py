@@ -58,11 +58,21 @@ def sample_linear(
         "noise_level": variances.noise.level / 2,
         "noise_spread": np.log(max(variances.noise.spread / 2, 0.1)),
     }
+    widths = dict.fromkeys((*SCALARS, "W_size", "W_diagonal"), 0.3)
+    widths["noise_level"] = min(0.3, 2 / np.sqrt(problem.weight.sum()))
     geometry = measure(problem, evidence, prior, centered and prior.loadings.size > 0)
     args = problem.observations(), problem.num_tasks, prior, geometry
     dense = (*_DENSE, "mu_free") if centered and problem.X.shape[1] <= 50 else _DENSE
     return run_nuts(
-        whitened_model, args, sampler, rng, keep=_KEPT, start=start, dense=dense, degrees=degrees
+        whitened_model,
+        args,
+        sampler,
+        rng,
+        keep=_KEPT,
+        start=start,
+        widths=widths,
+        dense=dense,
+        degrees=degrees,
     )
 
 
@@ -82,7 +92,9 @@ def as_draws(chains: Chains, problem: Problem, evidence: Evidence, prior: Linear
     """Arrange the chains for prediction."""
     sites = {name: np.concatenate(value) for name, value in chains.draws.items()}
     effects, width = effects_of(sites, prior), problem.X.shape[1] + 1
-    between = sum((d := draw[:-1] - draw[-1]).T @ d for draw in effects)
+    between = np.zeros((width, width))
+    for draw in effects:
+        between += (draw[:-1] - draw[-1]).T @ (draw[:-1] - draw[-1])
     unseen_root, unseen_scale = np.zeros((width, 0)), np.zeros(problem.num_tasks + 1)
     if "W" in sites:
         scales = evidence.variances.inputs.scales[:, None]

@@ -3,6 +3,7 @@
 Chains run in threads, so they use every core without a change to JAX's settings.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers
@@ -23,7 +25,7 @@ from tqdm import tqdm
 from mthol.inference.static import Arguments
 
 Model = Callable[..., None]
-MAX_TREE_DEPTH = 10
+_MAX_TREE_DEPTH = 10
 # A potential so high that the first move is always taken. That move then finds the true potential
 # and gradient, which saves compiling the model a second time.
 _UNKNOWN = 1e300
@@ -34,8 +36,8 @@ class Sampler(NamedTuple):
 
     num_chains: int = 4
     num_warmup: int = 500
-    num_samples: int = 1000
-    target_accept: float = 0.9
+    num_samples: int = 2000
+    target_accept: float = 0.95
     progress: bool = False
 
 
@@ -46,51 +48,80 @@ class Chains(NamedTuple):
     statistics: dict[str, Any]
 
 
-def _potentials(model: Model, arguments: Arguments, z: dict[str, Array]) -> Array:
+class _Layout(NamedTuple):
+    """The latent sites, packed into one vector with a dense mass matrix and one with a diagonal.
+
+    A leapfrog step over two arrays costs far less than one over a dozen.
+    """
+
+    dense: tuple[tuple[str, tuple[int, ...]], ...]
+    diagonal: tuple[tuple[str, tuple[int, ...]], ...]
+
+    def unpack(self, z: dict[str, Array]) -> dict[str, Array]:
+        sites = {}
+        for block, members in self._asdict().items():
+            ends = np.cumsum([0, *(math.prod(shape) for _, shape in members)])
+            for (name, shape), begin, end in zip(members, ends, ends[1:], strict=False):
+                sites[name] = z[block][begin:end].reshape(shape)
+        return sites
+
+    def pack(self, values: dict[str, Any], default: float) -> dict[str, Any]:
+        return {
+            block: np.concatenate([np.full(s, values.get(k, default)).ravel() for k, s in members])
+            for block, members in self._asdict().items()
+            if members
+        }
+
+
+def _potentials(model: Model, arguments: Arguments, sites: dict[str, Array]) -> Array:
     degrees, args = arguments.unpack()
     if degrees is None:
-        return potential_energy(model, (None, *args), {}, z)[None]
-    return jax.vmap(lambda t: potential_energy(model, (t, *args), {}, z))(degrees)
+        return potential_energy(model, (None, *args), {}, sites)[None]
+    return jax.vmap(lambda t: potential_energy(model, (t, *args), {}, sites))(degrees)
 
 
 @lru_cache(maxsize=16)
 def _programs(
-    model: Model,
-    keep: tuple[str, ...],
-    dense: tuple[str, ...],
-    num_warmup: int,
-    target_accept: float,
+    model: Model, keep: tuple[str, ...], layout: _Layout, num_warmup: int, target_accept: float
 ) -> Any:
     """Jitted functions that begin a chain, advance it and record a draw."""
 
     def potential(arguments: Arguments) -> Callable[[dict[str, Array]], Array]:
-        return lambda z: -jax.nn.logsumexp(-_potentials(model, arguments, z))
+        return lambda z: -jax.nn.logsumexp(-_potentials(model, arguments, layout.unpack(z)))
 
     init_kernel, sample_kernel = hmc(potential_fn_gen=potential)
 
-    def begin(z: dict[str, Array], key: Array, arguments: Arguments) -> Any:
-        present = tuple(name for name in dense if name in z)
+    def begin(
+        z: dict[str, Array], widths: dict[str, Array], key: Array, arguments: Arguments
+    ) -> Any:
+        variances = {(k,): jnp.diag(w**2) if k == "dense" else w**2 for k, w in widths.items()}
         state = init_kernel(
-            ParamInfo(z, jax.numpy.array(_UNKNOWN), jax.tree.map(jax.numpy.zeros_like, z)),
+            ParamInfo(z, jnp.array(_UNKNOWN), jax.tree.map(jnp.zeros_like, z)),
             num_warmup,
             step_size=0.01,
-            dense_mass=[present] if present else False,
+            inverse_mass_matrix=variances,
+            dense_mass=[("dense",)] if layout.dense else [],
             target_accept_prob=target_accept,
             trajectory_length=None,
-            max_tree_depth=(MAX_TREE_DEPTH - 2, MAX_TREE_DEPTH),
+            max_tree_depth=(_MAX_TREE_DEPTH - 2, _MAX_TREE_DEPTH),
             model_args=(arguments,),
             rng_key=key,
         )
+        # Dropping weak types lets every later step reuse one compiled program.
         return jax.tree.map(lambda x: jax.lax.convert_element_type(x, x.dtype), state)
+
+    def advance(state: Any, arguments: Arguments) -> Any:
+        return sample_kernel(state, (arguments,))
 
     def record(state: Any, arguments: Arguments) -> tuple[dict[str, Array], dict[str, Array]]:
         degrees, args = arguments.unpack()
-        chosen = {}
+        z, chosen = layout.unpack(state.z), {}
         if degrees is not None:
             key = jax.random.fold_in(state.rng_key, 7)
-            odds = -_potentials(model, arguments, state.z)
-            chosen["degree"] = degrees[jax.random.categorical(key, odds)]
-        sites = constrain_fn(model, (chosen.get("degree"), *args), {}, state.z, True) | chosen
+            chosen["degree"] = degrees[
+                jax.random.categorical(key, -_potentials(model, arguments, z))
+            ]
+        sites = constrain_fn(model, (chosen.get("degree"), *args), {}, z, True) | chosen
         statistics = {
             "diverging": state.diverging,
             "energy": state.energy,
@@ -101,11 +132,7 @@ def _programs(
         }
         return {name: sites[name] for name in keep if name in sites}, statistics
 
-    return (
-        jax.jit(begin),
-        jax.jit(lambda state, arguments: sample_kernel(state, (arguments,))),
-        jax.jit(record),
-    )
+    return jax.jit(begin), jax.jit(advance), jax.jit(record)
 
 
 def _latent_shapes(model: Model, arguments: Arguments) -> dict[str, tuple[int, ...]]:
@@ -130,6 +157,7 @@ def run_nuts(
     *,
     keep: tuple[str, ...],
     start: dict[str, Any],
+    widths: dict[str, Any],
     dense: tuple[str, ...] = (),
     degrees: tuple[float, ...] | None = None,
 ) -> Chains:
@@ -137,18 +165,22 @@ def run_nuts(
 
     With ``degrees``, the degree is uniform on them: it is summed out, then drawn for each sample.
     Otherwise the model gets None. Chains start scattered about the unconstrained values in
-    ``start``, or about 0. The sites in ``dense`` share a dense block of the mass matrix.
+    ``start``, or about 0. ``widths`` are first guesses at their posterior spreads, otherwise 1. The
+    sites in ``dense`` share a dense block of the mass matrix.
     """
     arguments = Arguments.of((None if degrees is None else np.array(degrees, float), args))
-    begin, advance, record = _programs(
-        model, keep, dense, sampler.num_warmup, sampler.target_accept
+    shapes = _latent_shapes(model, arguments).items()
+    layout = _Layout(
+        *(tuple(x for x in shapes if (x[0] in dense) == flag) for flag in (True, False))
     )
-    shapes = _latent_shapes(model, arguments)
+    begin, advance, record = _programs(
+        model, keep, layout, sampler.num_warmup, sampler.target_accept
+    )
+    center, width = layout.pack(start, 0.0), layout.pack(widths, 1.0)
     states = []
     for _ in range(sampler.num_chains):
-        z = {k: start.get(k, 0.0) + rng.uniform(-1, 1, shape) for k, shape in shapes.items()}
-        key = jax.random.key(rng.integers(2**31))
-        state = begin(z, key, arguments)
+        z = {block: x + rng.uniform(-1, 1, x.shape) for block, x in center.items()}
+        state = begin(z, width, jax.random.key(rng.integers(2**31)), arguments)
         moved = advance(state, arguments)
         states.append(moved._replace(i=state.i, adapt_state=state.adapt_state))
         if not moved.potential_energy < _UNKNOWN:
@@ -156,6 +188,8 @@ def run_nuts(
                 "The density is not finite where NUTS starts. Try a lower degree, or MAP."
             )
 
+    # NumPyro's handlers are not thread-safe, so the threads get programs that are already compiled.
+    advance, record = (f.lower(states[0], arguments).compile() for f in (advance, record))
     length = sampler.num_warmup + sampler.num_samples
     stop = threading.Event()
 
@@ -171,7 +205,7 @@ def run_nuts(
                 bar.update()
         return _stack(*kept)
 
-    workers = min(len(states), _cores())
+    workers = min(len(states), cores())
     bar = tqdm(total=len(states) * length, desc="NUTS", disable=not sampler.progress, mininterval=1)
     with bar, ThreadPoolExecutor(workers) as pool:
         try:
@@ -184,5 +218,6 @@ def _stack(*trees: Any) -> Any:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
-def _cores() -> int:
+def cores() -> int:
+    """The number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -11,7 +11,8 @@ from mthol.inference.gaussian import Floats
 
 
 def _conditional(draw: dict[str, Array]) -> Any:
-    prior = HighOrderMatrixT(*draw["W"].shape, draw["degree"], scale=draw["scale"])
+    d, m = draw["W"].shape
+    prior = HighOrderMatrixT(d, m, draw["degree"], scale=draw["scale"])
     return prior.covariance_given(draw["W"])
 
 
