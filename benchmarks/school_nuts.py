@@ -106,7 +106,7 @@ def quality(seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--splits", type=int, default=10)
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(10))
     parser.add_argument("--bambi", action="store_true", help="time one split beside Bambi")
     args = parser.parse_args()
     if args.bambi:
@@ -114,5 +114,5 @@ if __name__ == "__main__":
         rate = table.loc["min_ess"] / table.loc["fit_seconds"]
         print(f"{table}\nratio of effective draws a second: {rate['ours'] / rate['peer']:.2f}")
     else:
-        table = pd.DataFrame([quality(seed) for seed in range(args.splits)])
+        table = pd.DataFrame([quality(seed) for seed in args.seeds])
         print(pd.concat([table, table.agg(["mean", "min"])]).round(4))

@@ -80,6 +80,13 @@ def test_arviz_takes_the_export_as_it_is(model, data, tmp_path):
     assert again["sample_stats"]["diverging"].equals(data["sample_stats"]["diverging"])
 
 
+def test_the_export_says_which_rows_were_used():
+    weight = np.arange(80) % 4
+    rows = MultiTaskRegressor("task").fit(X, Y, weight).to_arviz()["constant_data"]
+    np.testing.assert_array_equal(rows["row_position"], np.flatnonzero(weight))
+    np.testing.assert_array_equal(rows["row_task"], np.repeat(np.arange(4), 15))
+
+
 def test_a_map_fit_exports_as_a_point_estimate(data, tmp_path):
     mode = MultiTaskRegressor("task").fit(X, Y)
     point = mode.to_arviz()
@@ -158,7 +165,7 @@ def test_a_short_run_warns_once_shows_progress_and_repeats_exactly(model, capsys
         short.fit(X, Y)
     assert len(caught) == 1
     assert not short.converged_
-    assert "1040/1040" in capsys.readouterr().err
+    assert "NUTS: 100%" in capsys.readouterr().err
     with pytest.warns(ConvergenceWarning):
         np.testing.assert_array_equal(clone(short).fit(X, Y).coef_, short.coef_)
     with pytest.warns(UserWarning, match="short: .*did not converge"):

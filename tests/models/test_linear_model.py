@@ -39,6 +39,13 @@ def test_the_bernoulli_likelihood_is_logistic(x64):
     assert log_likelihood(BernoulliRows(X, TASK, 1.0 * (Y > 0), WEIGHT)) == pytest.approx(expected)
 
 
+def test_bad_rows_are_refused():
+    with pytest.raises(ValueError, match="integers from 0 to 2"):
+        log_likelihood(GaussianRows(X, TASK + 1, Y))
+    with pytest.raises(ValueError, match="NaN or infinity.* in task 1"):
+        GaussianStatistics.from_rows(X, TASK, np.where(TASK == 1, np.nan, Y), 3)
+
+
 def test_a_distribution_in_the_prior_becomes_a_site():
     def sites(prior):
         model = handlers.seed(linear_model, 0)

@@ -13,7 +13,7 @@ from mthol.estimators.schema import Rows, Schema
 from mthol.inference import arviz, omega
 from mthol.inference.gaussian import Floats
 from mthol.inference.mixtures import spaced
-from mthol.inference.posterior import Posterior
+from mthol.inference.posterior import Posterior, Tasks
 from mthol.inference.problem import Problem
 
 _INTERVAL_DRAWS = 4000
@@ -26,6 +26,7 @@ class LinearEstimator(TableEstimator):
     _units: Units
     _posterior: Posterior
     _run: Run
+    _positions: Tasks
     coef_: Floats
     intercept_: Floats
     degree_: float
@@ -77,6 +78,7 @@ class LinearEstimator(TableEstimator):
         posterior = fitted.attributes["_posterior"]
         coef, intercept = units.effects(posterior.effects[:-1])
         fitted.attributes.update(_problem=problem, _units=units, coef_=coef, intercept_=intercept)
+        fitted.attributes["_positions"] = rows.position
         if not self._binary:
             fitted.attributes["noise_"] = units.y_scale * posterior.noise[:-1]
         return fitted
@@ -179,6 +181,7 @@ class LinearEstimator(TableEstimator):
             groups = linear_export.groups(
                 self._problem, self._units, self._posterior, self._run, pointwise
             )
+        groups["constant_data"]["row_position"] = self._positions
         point = self._run.chains is None
         attrs: dict[str, Any] = {
             "inference": "map" if point else "nuts",

@@ -26,6 +26,7 @@ DIMS = {
     "noise": ["task"],
     "y": ["row"],
     "row_task": ["row"],
+    "row_position": ["row"],
 }
 _PRIOR_DRAWS = 500
 _MOST_POINTWISE = 300_000_000

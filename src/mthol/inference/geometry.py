@@ -110,7 +110,7 @@ class _Rules:
         if geometry.mu_coupling is not None and "W" in self.sites:
             shift -= geometry.mu_coupling @ self.prior.deviations(self._value("W")).T.ravel()
         precision = geometry.mu_precision + self._value("mu_scale") ** -2.0
-        return geometry.mu_basis @ _normal("mu", precision, shift)
+        return jnp.dot(geometry.mu_basis, _normal("mu", precision, shift))
 
     def _typical(self) -> Array:
         """The size of an entry of ``W`` at scale 1, from its singular values' geometric mean."""
@@ -131,7 +131,7 @@ class _Rules:
 
     @cached_property
     def _intercept_shift(self) -> Array:
-        line = self.geometry.intercept_line
+        line = jnp.asarray(self.geometry.intercept_line)
         return line[:, -1] - (line[:, :-1] * self._value("coef").T).sum(-1)
 
     def grand_intercept(self, _: dist.Normal) -> Array:

@@ -7,7 +7,7 @@ import math
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -194,15 +194,26 @@ def run_nuts(
     stop = threading.Event()
 
     def chain(state: Any) -> Any:
-        kept = []
+        def step(state: Any) -> Any:
+            if stop.is_set():
+                raise CancelledError
+            bar.update()
+            return jax.block_until_ready(advance(state, arguments))
+
+        kept: list[Any] = []
+        halved = False
         with jax.enable_x64(True):
-            for step in range(length):
-                if stop.is_set():
-                    return None
-                state = jax.block_until_ready(advance(state, arguments))
-                if step >= sampler.num_warmup:
-                    kept.append(jax.device_get(record(state, arguments)))
-                bar.update()
+            for _ in range(sampler.num_warmup):
+                state = step(state)
+            while len(kept) < sampler.num_samples:
+                state = step(state)
+                kept.append(jax.device_get(record(state, arguments)))
+                if state.diverging and not halved:
+                    # The remedy that a user would be told to try. It is applied only once, so that
+                    # a posterior which steps this short cannot follow still shows divergences.
+                    shorter = state.adapt_state._replace(step_size=state.adapt_state.step_size / 2)
+                    bar.total += len(kept)
+                    state, kept, halved = state._replace(adapt_state=shorter), [], True
         return _stack(*kept)
 
     workers = min(len(states), cores())

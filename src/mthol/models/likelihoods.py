@@ -6,6 +6,7 @@ again. A row's weight counts copies of it: 2 is the row twice, and 0 leaves it o
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -15,8 +16,20 @@ from jax.typing import ArrayLike
 from numpy.typing import NDArray
 
 
+def _check_tasks(task: ArrayLike, num_tasks: int) -> None:
+    # JAX clamps an index that is out of range, which would silently merge two tasks.
+    if not isinstance(task, jax.core.Tracer):
+        task = np.asarray(task)
+        if task.dtype.kind not in "iu" or ((task < 0) | (task >= num_tasks)).any():
+            raise ValueError(
+                f"task must hold integers from 0 to {num_tasks - 1}. To number other labels, use "
+                "np.unique(labels, return_inverse=True)."
+            )
+
+
 def _row_means(X: ArrayLike, task: ArrayLike, coef: Array, intercept: Array) -> Array:
-    return (X * jnp.asarray(coef).T[task]).sum(-1) + jnp.asarray(intercept)[task]
+    _check_tasks(task, len(intercept))
+    return jnp.sum(X * jnp.asarray(coef).T[task], axis=-1) + jnp.asarray(intercept)[task]
 
 
 def _observe(distribution: dist.Distribution, y: ArrayLike | None, weight: Any) -> None:
@@ -47,10 +60,10 @@ class GaussianRows(NamedTuple):
 
     def observe(self, coef: Array, intercept: Array, noise: Array) -> None:
         """Add the site ``y``, given ``(p, m)`` coefficients and ``(m,)`` intercepts and noise."""
+        mean = _row_means(self.X, self.task, coef, intercept)
         scale = noise[self.task]
         if self.row_noise is not None:
             scale = jnp.sqrt(scale**2 + self.row_noise)
-        mean = _row_means(self.X, self.task, coef, intercept)
         _observe(dist.Normal(mean, scale), self.y, self.weight)
 
 
@@ -72,7 +85,7 @@ class BernoulliRows(NamedTuple):
         _observe(dist.Bernoulli(logits=logits), self.y, self.weight)
 
 
-def rows_by_task(task: ArrayLike, num_tasks: int) -> list[NDArray[np.intp]]:
+def rows_by_task(task: Any, num_tasks: int) -> list[NDArray[np.intp]]:
     """The positions of each task's rows."""
     order = np.argsort(task, kind="stable")
     return np.split(order, np.cumsum(np.bincount(task, minlength=num_tasks))[:-1])
@@ -99,6 +112,7 @@ class GaussianStatistics(NamedTuple):
         """Summarise concrete (not traced) rows."""
         X, y = np.asarray(X), np.asarray(y)
         weight = np.ones(len(y)) if weight is None else np.asarray(weight)
+        _check_tasks(task, num_tasks)
         groups = rows_by_task(task, num_tasks)
         width = X.shape[1] + 2
         root = np.zeros((num_tasks, min(width, max(map(len, groups))), width))
@@ -106,6 +120,11 @@ class GaussianStatistics(NamedTuple):
             block = np.column_stack([X[rows], np.ones(len(rows)), y[rows]])
             block *= np.sqrt(weight[rows])[:, None]
             target[: len(rows)] = np.linalg.qr(block, mode="r") if len(rows) > width else block
+        if not np.isfinite(root).all():
+            raise ValueError(
+                "X, y or weight has NaN or infinity, or a weight is negative, in task "
+                f"{np.argwhere(~np.isfinite(root))[0, 0]}. Correct it, or leave those rows out."
+            )
         return cls(root, np.bincount(task, weight, num_tasks))
 
     def observe(self, coef: Array, intercept: Array, noise: Array) -> None:
