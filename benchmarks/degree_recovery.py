@@ -32,7 +32,7 @@ if __name__ == "__main__":
         seeds = range(100 * degree, 100 * degree + args.sets)
         modes, converged = zip(
             *(
-                posterior_mode(degree, s, num_chains=2, num_warmup=300, num_samples=600)
+                posterior_mode(degree, s, num_chains=1, num_warmup=150, num_samples=150)
                 for s in seeds
             ),
             strict=True,

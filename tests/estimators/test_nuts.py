@@ -208,9 +208,13 @@ def test_one_task_with_more_inputs_than_rows_and_known_noise():
     coef = simulate.related(1, 20) / 4
     table, y = simulate.table(coef, 10, noise=0.2)
     model = nuts(num_warmup=200, num_samples=200).fit(table, y, row_noise=0.01)
+    mode = MultiTaskRegressor("task").fit(table, y, row_noise=0.01)
     table, y = simulate.table(coef, 500, noise=0.2, seed=1)
     lower, upper = model.predict_interval(table, row_noise=0.01)
-    assert 0.75 < np.mean((lower < y) & (y < upper)) < 0.99
+    assert np.mean((lower < y) & (y < upper)) > 0.8
+    # The Gaussian hierarchy treats the directions that no row has exactly.
+    gaussian = np.diff(mode.predict_interval(table, row_noise=0.01), axis=0)
+    assert np.mean(upper - lower) == pytest.approx(gaussian.mean(), rel=0.3)
     assert model.to_arviz()["posterior"]["W"].shape == (2, 200, 20, 1)
 
 

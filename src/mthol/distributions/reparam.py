@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
+from numpyro.distributions import constraints
 from numpyro.primitives import Messenger
 
 from mthol.distributions.matrix_normal import HighOrderMatrixNormal
@@ -20,8 +21,10 @@ Prior = HighOrderMatrixT | HighOrderMatrixNormal
 
 
 def sample_times(name: str, fn: dist.Distribution, factor: Array) -> Array:
-    """Draw from ``fn`` through a site that holds the draw times ``factor``."""
-    stretch = dist.transforms.AffineTransform(0.0, factor, domain=fn.support)
+    """Draw from a positive ``fn`` through a site that holds the draw times ``factor``."""
+    # A shift in the logarithm leaves the support a constant, which Gibbs samplers require.
+    exp = dist.transforms.ExpTransform
+    stretch = [exp().inv, dist.transforms.AffineTransform(jnp.log(factor), 1.0), exp()]
     return numpyro.sample(name, dist.TransformedDistribution(fn, stretch)) / factor
 
 
@@ -90,7 +93,8 @@ class _NonCentered(Messenger):
         ahead = self._look_ahead()
         if self.z is not None or not isinstance(ahead, HighOrderMatrixT):
             return None
-        if ahead.batch_shape or fn.shape():
+        positive = any(fn.support is c for c in (constraints.positive, constraints.nonnegative))
+        if ahead.batch_shape or fn.shape() or not positive:
             return None
         self.z = _degree_one(self.site, ahead, ())
         _, spectrum = power_and_spectrum(self.z, 1 / ahead.degree)
@@ -124,9 +128,9 @@ def reparameterize(
     """Return the same model, in coordinates that suit NUTS when each task has little data.
 
     The matrix becomes a deterministic site, made by the spectral map from a standard normal and a
-    Bartlett factor of ``Ω``. If the scale is sampled too, NUTS moves the size of the matrix in its
-    place; for that to help, sample the degree before the scale. The joint distribution of the
-    original sites is unchanged.
+    Bartlett factor of ``Ω``. If the scale has a prior on the positive numbers, NUTS moves the
+    size of the matrix in its place; for that to help, sample the degree before the scale. The
+    joint distribution of the original sites is unchanged.
 
     Parameters
     ----------

@@ -41,7 +41,7 @@ class LinearMode(NamedTuple):
 def _lifted_svd(W: Floats) -> tuple[Floats, Floats, Floats]:
     """An SVD with the small singular values raised: the density is 0 at a singular ``W``."""
     u, s, vt = np.linalg.svd(W, full_matrices=False)
-    return u, np.maximum(s, max(0.025 * s[0], 1e-4)), vt
+    return u, np.maximum(s, max(0.025 * s[0], 0.01)), vt
 
 
 def _follow_spectrum(

@@ -101,7 +101,8 @@ def as_draws(chains: Chains, problem: Problem, evidence: Evidence, prior: Linear
         unseen = scales * scipy.linalg.null_space((prior.loadings[problem.varying] / scales).T)
         unseen_root = np.zeros((width, unseen.shape[1]))
         unseen_root[np.flatnonzero(problem.varying)] = unseen
-        squares = np.mean(sites["W"] ** 2, axis=(0, 1)) * prior.task_loadings**2
+        # The median, because a few draws from the prior's heavy tail would swamp the mean.
+        squares = np.median(np.mean(sites["W"] ** 2, axis=1), axis=0) * prior.task_loadings**2
         unseen_scale = np.sqrt(np.append(squares, squares.mean()))
     noise = with_new_task_noise(sites.get("noise", np.ones_like(sites["intercept"])))
     new_root = square_root(between / sites["intercept"].size)
