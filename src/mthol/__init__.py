@@ -7,9 +7,26 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mthol import baselines, datasets, distributions, models, plots
+    from mthol import (
+        baselines,
+        datasets,
+        distributions,
+        kernels,
+        linalg,
+        models,
+        plots,
+        preconditioners,
+        solvers,
+    )
     from mthol.distributions import HighOrderMatrixNormal, HighOrderMatrixT, reparameterize
-    from mthol.estimators import MultiTaskClassifier, MultiTaskRegressor, compare
+    from mthol.estimators import (
+        MultiTaskClassifier,
+        MultiTaskGPClassifier,
+        MultiTaskGPRegressor,
+        MultiTaskRegressor,
+        compare,
+    )
+    from mthol.gp.distribution import MultiTaskGP
 
 __version__ = "0.1.0"
 
@@ -17,20 +34,30 @@ __all__ = [
     "HighOrderMatrixNormal",
     "HighOrderMatrixT",
     "MultiTaskClassifier",
+    "MultiTaskGP",
+    "MultiTaskGPClassifier",
+    "MultiTaskGPRegressor",
     "MultiTaskRegressor",
     "baselines",
     "compare",
     "datasets",
     "distributions",
+    "kernels",
+    "linalg",
     "models",
     "plots",
+    "preconditioners",
     "reparameterize",
+    "solvers",
 ]
 
 _HOMES = {
     "HighOrderMatrixNormal": "distributions",
     "HighOrderMatrixT": "distributions",
     "MultiTaskClassifier": "estimators",
+    "MultiTaskGP": "gp.distribution",
+    "MultiTaskGPClassifier": "estimators",
+    "MultiTaskGPRegressor": "estimators",
     "MultiTaskRegressor": "estimators",
     "compare": "estimators",
     "reparameterize": "distributions",

@@ -16,7 +16,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from mthol.estimators import columns
-from mthol.estimators.schema import Rows, Schema, as_table, learn, per_observation
+from mthol.estimators.schema import Rows, Schema, as_table, extend, in_order, learn, per_observation
 from mthol.inference.gaussian import Floats
 from mthol.inference.posterior import Tasks
 
@@ -32,9 +32,17 @@ def _target_name(column: pd.Series, wide: bool) -> str:
     return f"Column {columns.plain(column.name)!r} of y" if wide else "y"
 
 
+def real_targets(table: pd.DataFrame, wide: bool) -> Floats:
+    parts = (column for _, column in table.items())
+    return np.column_stack(
+        [columns.numbers(c, _target_name(c, wide), allow_missing=wide) for c in parts]
+    )
+
+
 class TableEstimator(BaseEstimator, ABC):
     """An estimator of long tables with a task column, and of wide ones with a column per task."""
 
+    _takes_sparse = False
     task_column: Any
     tasks_: NDArray[Any]
     input_names_: NDArray[Any]
@@ -44,6 +52,15 @@ class TableEstimator(BaseEstimator, ABC):
     @abstractmethod
     def _fit(self, schema: Schema, rows: Rows) -> Fitted:
         """Fit to checked rows, without changing ``self``."""
+
+    def _learn(self, X: Any, y: Any, *reading: Any) -> tuple[Schema, Rows]:
+        return learn(
+            X if self._takes_sparse else columns.as_frame(X), y, self.task_column, *reading
+        )
+
+    def _read_more(self, X: Any, y: Any, *reading: Any) -> tuple[Schema, Rows]:
+        check_is_fitted(self)
+        return extend(self._schema, type(self).__name__, X, y, *reading)
 
     def _adopt(self, schema: Schema, rows: Rows, **extra: Any) -> Self:
         """Fit, and only then replace the earlier fit, so that a failure loses nothing."""
@@ -71,16 +88,9 @@ class TableEstimator(BaseEstimator, ABC):
         """Average a metric over the columns of y, each on the rows where it is observed."""
         predicted = np.asarray(self.predict(X))
         predicted = predicted.reshape(len(predicted), -1)
-        truth, _ = as_table(y, "y", len(predicted))
-        outputs = self._schema.outputs
-        if truth.shape[1] != predicted.shape[1]:
-            raise ValueError(
-                f"y has {truth.shape[1]} columns, but the model predicts {predicted.shape[1]}."
-            )
-        if outputs is None:
+        truth = in_order(as_table(y, "y", len(predicted))[0], self._schema.outputs)
+        if self._schema.outputs is None:
             columns.labels(truth.iloc[:, 0], "y")
-        elif set(truth.columns) == set(outputs):
-            truth = truth[list(outputs)]
         seen = truth.notna().to_numpy()
         weight = per_observation(
             1.0 if sample_weight is None else sample_weight, "sample_weight", seen
@@ -118,14 +128,7 @@ class TableRegressor(RegressorMixin, TableEstimator):
         row_noise : array of shape (n,) or that of y, optional
             Known variances, in the squared units of y, added to the noise that is learned.
         """
-
-        def read_targets(table: pd.DataFrame, wide: bool) -> Floats:
-            parts = (column for _, column in table.items())
-            return np.column_stack(
-                [columns.numbers(c, _target_name(c, wide), allow_missing=wide) for c in parts]
-            )
-
-        return self._adopt(*learn(X, y, self.task_column, read_targets, sample_weight, row_noise))
+        return self._adopt(*self._learn(X, y, real_targets, sample_weight, row_noise))
 
     def predict(
         self, X: Any, return_std: bool = False, *, include_noise: bool = True, row_noise: Any = None
@@ -183,6 +186,23 @@ def _two_classes(values: pd.Series) -> NDArray[Any]:
     return classes
 
 
+def _observed_labels(table: pd.DataFrame, wide: bool) -> tuple[pd.Series, NDArray[np.bool_]]:
+    values = pd.Series(table.to_numpy().ravel()) if wide else table.iloc[:, 0]
+    seen = values.notna().to_numpy() if wide else np.ones(len(values), bool)
+    return values[seen], seen
+
+
+def _class_numbers(table: pd.DataFrame, wide: bool, classes: NDArray[Any]) -> Floats:
+    (values, seen), targets = _observed_labels(table, wide), np.full(table.size, np.nan)
+    targets[seen] = found = columns.positions(columns.labels(values, "y"), classes, "y")
+    if (found < 0).any():
+        raise ValueError(
+            f"y has the label {columns.plain(values[found < 0].iloc[0])!r}, but the classes are "
+            f"{columns.listing(classes)}. Correct it, or fit again."
+        )
+    return targets.reshape(table.shape)
+
+
 class TableClassifier(ClassifierMixin, TableEstimator):
     """Two classes, with the same labels in every task."""
 
@@ -207,15 +227,14 @@ class TableClassifier(ClassifierMixin, TableEstimator):
         found = {}
 
         def read_targets(table: pd.DataFrame, wide: bool) -> Floats:
-            values = pd.Series(table.to_numpy().ravel()) if wide else table.iloc[:, 0]
-            seen = values.notna().to_numpy() if wide else np.ones(len(values), bool)
-            found["classes_"] = classes = _two_classes(values[seen])
-            targets = np.full(len(values), np.nan)
-            targets[seen] = columns.positions(values[seen], classes, "y")
-            return targets.reshape(table.shape)
+            found["classes_"] = _two_classes(_observed_labels(table, wide)[0])
+            return _class_numbers(table, wide, found["classes_"])
 
-        schema, rows = learn(X, y, self.task_column, read_targets, sample_weight)
+        schema, rows = self._learn(X, y, read_targets, sample_weight)
         return self._adopt(schema, rows, **found)
+
+    def _known_classes(self, table: pd.DataFrame, wide: bool) -> Floats:
+        return _class_numbers(table, wide, self.classes_)
 
     def decision_function(self, X: Any) -> Floats:
         """The log odds of ``classes_[1]``: shape (n,), or (n, tasks) after a wide fit."""

@@ -15,6 +15,7 @@ from pandas.api import types
 from mthol.inference.gaussian import Floats
 
 _MOST_INDICATOR_CELLS = 500_000_000
+_NEEDS_DENSE = "X is sparse, and this model needs dense input. Pass X.toarray()."
 
 
 def plain(value: Any) -> Any:
@@ -47,7 +48,7 @@ def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueErro
 def as_frame(X: Any) -> pd.DataFrame:
     """Check that X is a table with rows and columns."""
     if scipy.sparse.issparse(X):
-        raise TypeError("X is sparse, and this estimator needs dense input. Pass X.toarray().")
+        raise TypeError(_NEEDS_DENSE)
     if not isinstance(X, pd.DataFrame):
         if hasattr(X, "columns") and hasattr(X, "to_numpy"):
             X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
@@ -67,6 +68,21 @@ def as_frame(X: Any) -> pd.DataFrame:
     if X.columns.has_duplicates:
         repeated = X.columns[X.columns.duplicated()].unique()
         raise ValueError(f"X has more than one column named {listing(repeated)}. Rename them.")
+    return X
+
+
+def as_sparse(X: Any) -> Any:
+    """Check a sparse X, and give it as CSR with floats."""
+    if X.ndim != 2 or not all(X.shape) or X.dtype.kind == "c":
+        raise ValueError(
+            f"X must be a real table with rows and columns, but is {X.dtype} {X.shape}."
+        )
+    X = scipy.sparse.csr_array(X, dtype=float)
+    if len(bad := np.flatnonzero(~np.isfinite(X.data))):
+        raise ValueError(
+            f"Column {X.indices[bad[0]]} of X has NaN or infinity in row "
+            f"{np.searchsorted(X.indptr, bad[0], 'right') - 1}. Replace it, or leave those rows out."
+        )
     return X
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
@@ -14,10 +15,10 @@ from sklearn.utils import _safe_indexing
 
 from mthol.estimators import settings
 from mthol.estimators.columns import as_frame
-from mthol.estimators.schema import as_table, locate
+from mthol.estimators.schema import as_table, locate, split_table
 from mthol.inference.arviz import leave_one_out
 from mthol.inference.degree import folds_within_tasks
-from mthol.inference.gaussian import Floats
+from mthol.inference.gaussian import Floats, normal_log_density
 
 Scored = tuple[Floats, dict[str, Any], list[str]]
 _UNCONVERGED = "a fit did not converge"
@@ -85,19 +86,21 @@ def _held_out(model: Any, X: Any, truth: pd.DataFrame) -> tuple[Floats, Floats]:
     squares = (np.reshape(mean, y.shape)[seen] - y[seen].astype(float)) ** 2
     if std is not None:
         variance = np.reshape(std, y.shape)[seen] ** 2
-        density = -(squares / variance + np.log(2 * np.pi * variance)) / 2
+        density = normal_log_density(np.sqrt(squares), 0.0, variance)
     return density, squares
 
 
 def _folds(models: Mapping[str, Any], X: Any, folds: int, rng: np.random.Generator) -> Any:
-    frame = as_frame(X)
-    if folds > len(frame):
-        raise ValueError(f"There are {len(frame)} rows, too few for {folds} folds. Use fewer.")
-    task = np.zeros(len(frame), np.intp)
+    frame = X if scipy.sparse.issparse(X) else as_frame(X)
+    size = frame.shape[0]
+    if folds > size:
+        raise ValueError(f"There are {size} rows, too few for {folds} folds. Use fewer.")
+    task = np.zeros(size, np.intp)
     for model in models.values():
         column = getattr(model[-1] if isinstance(model, Pipeline) else model, "task_column", None)
         if column is not None:
-            task = pd.factorize(frame[locate("task_column", column, list(frame.columns))])[0]
+            labels, names, _ = split_table(frame, column)
+            task = pd.factorize(labels[locate("task_column", column, names)])[0]
     return folds_within_tasks(task, folds, rng)
 
 

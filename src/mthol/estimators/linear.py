@@ -36,6 +36,8 @@ class MultiTaskRegressor(LinearEstimator, TableRegressor):
         For NUTS. Centred suits tasks whose data pin their coefficients down.
     progress : bool, default True
         Show the progress of NUTS on standard error.
+    checkpoint : path of a folder, optional
+        For NUTS: keep the chains there. The same call then resumes where it was stopped.
     random_state : int, Generator, RandomState or None, default 0
 
     Attributes

@@ -7,10 +7,11 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mthol.estimators import linear_export, relations, settings, summary
-from mthol.estimators.base import Fitted, TableEstimator
+from mthol.estimators.base import Fitted
+from mthol.estimators.bayesian import BayesianEstimator
 from mthol.estimators.linear_fit import Run, Units, fit_map, fit_nuts, standardize
 from mthol.estimators.schema import Rows, Schema
-from mthol.inference import arviz, omega
+from mthol.inference import omega
 from mthol.inference.gaussian import Floats
 from mthol.inference.mixtures import spaced
 from mthol.inference.posterior import Posterior, Tasks
@@ -20,7 +21,7 @@ _INTERVAL_DRAWS = 4000
 _MATRIX_DRAWS = 1000
 
 
-class LinearEstimator(TableEstimator):
+class LinearEstimator(BayesianEstimator):
     _binary: ClassVar[bool]
     _problem: Problem
     _units: Units
@@ -29,7 +30,6 @@ class LinearEstimator(TableEstimator):
     _positions: Tasks
     coef_: Floats
     intercept_: Floats
-    degree_: float
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class LinearEstimator(TableEstimator):
         target_accept: float | None = None,
         parameterization: str = "auto",
         progress: bool = True,
+        checkpoint: Any = None,
         random_state: Any = 0,
     ) -> None:
         self.task_column = task_column
@@ -58,6 +59,7 @@ class LinearEstimator(TableEstimator):
         self.target_accept = target_accept
         self.parameterization = parameterization
         self.progress = progress
+        self.checkpoint = checkpoint
         self.random_state = random_state
 
     def _fit(self, schema: Schema, rows: Rows) -> Fitted:
@@ -69,7 +71,7 @@ class LinearEstimator(TableEstimator):
         rng = settings.generator(self.random_state)
         shared = schema.mask("shared_columns", self.shared_columns)
         problem, units = standardize(rows, len(schema.tasks), shared, self._binary)
-        sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()))
+        sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()), rows)
         with settings.numerics(problem.X.shape[1]):
             if inference == "map":
                 fitted = fit_map(problem, degree, max_steps, rng)
@@ -95,46 +97,12 @@ class LinearEstimator(TableEstimator):
         lower, upper = self._units.effects(bounds)[0]
         return lower, upper
 
-    def _factors(self, effects: Floats, order: float, deviations: bool) -> Floats:
+    def _correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
+        sampled = spread or self._run.chains is not None
+        effects = self._effect_draws(_MATRIX_DRAWS) if sampled else self._posterior.effects[None]
         slopes = effects[:, :-1, :-1] - deviations * effects[:, -1:, :-1]
         scaling = self._units.inputs
-        coef = scaling.slopes(slopes) * scaling.std
-        return relations.correlation_factor(coef, settings.positive("order", order))
-
-    def _by_task(self, matrix: Floats) -> pd.DataFrame:
-        return pd.DataFrame(matrix, self.tasks_, self.tasks_)
-
-    def task_correlation(self, order: float = 1, *, deviations: bool = False) -> pd.DataFrame:
-        """How alike the tasks' coefficients are, on standardised inputs.
-
-        With the coefficients as the columns of ``C``, this is ``(CᵀC)^order`` scaled to a unit
-        diagonal. Order 1 is the cosine between two tasks; order 2 adds links through a third.
-        It is taken at the mode after MAP, and is the posterior mean after NUTS.
-
-        Parameters
-        ----------
-        order : float, default 1
-            Any number above 0.
-        deviations : bool, default False
-            Use the tasks' deviations from the shared coefficients. These sum to about 0, so a few
-            tasks will look opposed even when they are much alike.
-
-        Returns
-        -------
-        DataFrame labelled by task
-        """
-        check_is_fitted(self)
-        sampled = self._run.chains is not None
-        effects = self._effect_draws(_MATRIX_DRAWS) if sampled else self._posterior.effects[None]
-        return self._by_task(relations.mean_correlation(self._factors(effects, order, deviations)))
-
-    def task_correlation_interval(
-        self, order: float = 1, level: float = 0.9, *, deviations: bool = False
-    ) -> tuple[pd.DataFrame, pd.DataFrame]:
-        """The lower and upper ends of central intervals for `task_correlation`."""
-        factors = self._factors(self._effect_draws(_MATRIX_DRAWS), order, deviations)
-        lower, upper = relations.correlation_quantiles(factors, settings.tails(level))
-        return self._by_task(lower), self._by_task(upper)
+        return relations.correlation_factor(scaling.slopes(slopes) * scaling.std, order)
 
     def _prior_draws(self, count: int, repeat: bool) -> dict[str, Floats]:
         """Posterior draws of what ``Ω`` depends on."""
@@ -164,35 +132,15 @@ class LinearEstimator(TableEstimator):
         with settings.numerics(len(self.tasks_)):
             return omega.sample_covariance(draws, settings.generator(random_state))
 
-    def to_arviz(self, *, pointwise: bool = True) -> Any:
-        """Export to ArviZ: an ``InferenceData`` under 0.23, and a ``DataTree`` under 1.x.
-
-        The posterior and the prior hold ``W`` (the deviations from ``mu``), ``coef``, ``mu``,
-        ``intercept`` and ``noise`` in the user's units, and whichever of the degree and the scales
-        were inferred. A MAP fit has one draw, and its attribute ``point_estimate`` is 1.
-
-        Parameters
-        ----------
-        pointwise : bool, default True
-            Include the log likelihood and the predictive draws, which grow with the rows.
-        """
-        check_is_fitted(self)
+    def _export(self, pointwise: bool) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
         with settings.numerics(self._problem.X.shape[1]):
             groups = linear_export.groups(
                 self._problem, self._units, self._posterior, self._run, pointwise
             )
         groups["constant_data"]["row_position"] = self._positions
-        point = self._run.chains is None
-        attrs: dict[str, Any] = {
-            "inference": "map" if point else "nuts",
-            "point_estimate": int(point),
-            "converged": int(self.converged_),
-        }
-        coords = {"task": self.tasks_, "input": self.input_names_}
-        return arviz.from_groups(groups, coords, linear_export.DIMS, attrs)
+        return groups, linear_export.DIMS, {}
 
     def _log_likelihood(self) -> tuple[Floats, Floats] | None:
-        """The targets, and their ``(chains, draws, rows)`` log likelihood; None after MAP."""
         check_is_fitted(self)
         if self._run.chains is None:
             return None
@@ -200,10 +148,9 @@ class LinearEstimator(TableEstimator):
         pointwise = linear_export.log_likelihood(self._problem, self._units, sites)
         return self._units.target(self._problem.y), pointwise
 
-    def summary(self, max_rows: int = 30) -> str:
-        """Describe the fit in the user's units, with at most ``max_rows`` rows in each table."""
+    def _tables(self, max_rows: int) -> tuple[int, list[str]]:
         effects = self._effect_draws(_MATRIX_DRAWS)[:, -1]
-        problem, kept, run = self._problem, self._units.inputs.kept, self._run
+        problem, kept = self._problem, self._units.inputs.kept
         kind = np.full(len(kept), "constant", object)
         kind[kept] = np.where(problem.varying, "per task", "shared")
         lower, upper = self._units.effects(np.quantile(effects, [0.05, 0.95], axis=0))[0]
@@ -218,23 +165,7 @@ class LinearEstimator(TableEstimator):
         tasks = {"rows": np.bincount(problem.task), "intercept": self.intercept_}
         if hasattr(self, "noise_"):
             tasks["noise"] = self.noise_
-        learned = run.chains is not None and "degree" in run.chains.draws
-        method = "MAP" if run.chains is None else "NUTS"
-        method += " with a learned degree" if learned else f" at degree {self.degree_:g}"
-        parts = [
-            f"{type(self).__name__}: {len(self.tasks_):,} tasks, {len(problem.y):,} rows, "
-            f"{len(kept):,} inputs\n{method}: "
-            + ("converged" if self.converged_ else "DID NOT CONVERGE")
-            + (f"\n{run.diagnostics}" if run.diagnostics else "")
-        ]
-        if learned and run.chains is not None:
-            parts.append(summary.degree_report(run.degree, run.chains.draws["degree"]))
-        if hasattr(self, "degree_scores_"):
-            scores = self.degree_scores_.to_frame("log density a row, less the best")
-            parts.append(summary.table("Degrees, by cross-validation", scores, max_rows))
-        parts += [
+        return len(problem.y), [
             summary.table("Coefficients", pd.DataFrame(inputs, self.input_names_), max_rows),
             summary.table("Tasks", pd.DataFrame(tasks, self.tasks_), max_rows),
-            summary.extreme_pairs(self.task_correlation()),
         ]
-        return summary.Summary("\n\n".join(filter(None, parts)))

@@ -11,7 +11,7 @@ from numpyro import handlers
 from scipy.special import expit
 
 from mthol.estimators.linear_fit import Run, Units
-from mthol.inference.gaussian import Floats
+from mthol.inference.gaussian import Floats, normal_log_density
 from mthol.inference.linear_nuts import SCALARS, effects_of
 from mthol.inference.posterior import Posterior, blocks
 from mthol.inference.problem import Problem
@@ -88,7 +88,7 @@ def log_likelihood(problem: Problem, units: Units, sites: dict[str, Floats]) -> 
     def rule(f: Floats, variance: Any, y: Floats) -> Floats:
         if variance is None:
             return -np.logaddexp(0, (1 - 2 * y) * f)
-        return -((y - f) ** 2 / variance + np.log(2 * np.pi * variance * units.y_scale**2)) / 2
+        return normal_log_density(y, f, variance) - np.log(units.y_scale)
 
     return problem.weight * _pointwise(problem, sites, rule)
 

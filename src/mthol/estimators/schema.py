@@ -2,12 +2,13 @@
 
 import warnings
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse
 from numpy.typing import NDArray
 
 from mthol.estimators import columns
@@ -18,12 +19,28 @@ from mthol.inference.gaussian import Floats
 class Rows(NamedTuple):
     """One observation a row, in the user's units. ``position`` is its row in the user's table."""
 
-    X: Floats
+    X: Any
     task: NDArray[np.intp]
     y: Floats
     weight: Floats
     row_noise: Floats | None
     position: NDArray[np.intp]
+
+    def take(self, chosen: NDArray[np.bool_]) -> "Rows":
+        return Rows(*(None if part is None else part[chosen] for part in self))  # type: ignore[arg-type]
+
+    def plus(self, more: "Rows") -> "Rows":
+        """These rows and then the others, whose positions count on."""
+        known = None
+        if self.row_noise is not None or more.row_noise is not None:
+            known = np.concatenate(
+                [0 * r.y if r.row_noise is None else r.row_noise for r in (self, more)]
+            )
+        sparse = scipy.sparse.issparse(self.X)
+        X = scipy.sparse.vstack([self.X, more.X], "csr") if sparse else np.vstack([self.X, more.X])
+        task, y, weight = (np.concatenate(pair) for pair in zip(self[1:4], more[1:4], strict=True))
+        position = np.concatenate([self.position, self.position.max() + 1 + more.position])
+        return Rows(X, task, y, weight, known, position)
 
 
 def locate(what: str, name: Any, names: list[Hashable]) -> Hashable:
@@ -40,18 +57,38 @@ def locate(what: str, name: Any, names: list[Hashable]) -> Hashable:
     raise not_found(what, name, names)
 
 
+def split_table(X: Any, task_column: Any) -> tuple[pd.DataFrame, list[Hashable], Any]:
+    """A table and its columns' names; of a sparse X, the task column alone, and then the inputs."""
+    if not scipy.sparse.issparse(X):
+        return (frame := as_frame(X)), [plain(name) for name in frame.columns], None
+    X = columns.as_sparse(X)
+    names: list[Hashable] = list(range(X.shape[1]))
+    if task_column is None:
+        return pd.DataFrame(index=range(X.shape[0])), names, X
+    column = locate("task_column", task_column, names)
+    task = X[:, [column]].toarray().ravel()
+    frame = pd.DataFrame({column: task if (task % 1).any() else task.astype(int)})
+    return frame, names, X[:, np.arange(X.shape[1]) != column]
+
+
 @dataclass(frozen=True)
 class Schema:
-    """The layout of the training table. ``outputs`` holds the columns of a wide Y."""
+    """The layout of the training table. ``outputs`` holds the columns of a wide Y.
+
+    A ``sparse`` table lists no ``inputs``: they are all of its columns but the task's, as they are.
+    """
 
     columns: list[Hashable]
     task_column: Hashable | None
     inputs: list[Input]
     tasks: NDArray[Any]
     outputs: NDArray[Any] | None
+    sparse: bool = False
 
     @property
     def input_names(self) -> list[str]:
+        if self.sparse:
+            return [str(name) for name in self.columns if name != self.task_column]
         return [name for column in self.inputs for name in column.names]
 
     def mask(self, what: str, chosen: Any) -> NDArray[np.bool_]:
@@ -70,23 +107,32 @@ class Schema:
             out[:, begin:end] = column.encode(frame[column.name])
         return out
 
-    def read(self, X: Any, owner: str) -> tuple[Floats, NDArray[np.intp], tuple[int, ...]]:
-        """Each prediction's inputs and task (negative if new), and the shape of the results."""
-        frame = as_frame(X)
-        if any(list(names) == list(range(len(names))) for names in (frame.columns, self.columns)):
+    def align(self, X: Any, owner: str) -> tuple[pd.DataFrame, Any]:
+        """X with the training table's column names, and its encoded inputs."""
+        frame = X if self.sparse and scipy.sparse.issparse(X) else as_frame(X)
+        names = getattr(frame, "columns", ())
+        if self.sparse or any(list(c) == list(range(len(c))) for c in (names, self.columns)):
             if frame.shape[1] != len(self.columns):
                 raise ValueError(
                     f"X has {frame.shape[1]} features, but {owner} is expecting "
                     f"{len(self.columns)} features as input: {listing(self.columns)}."
                 )
+            if self.sparse:
+                frame, _, inputs = split_table(scipy.sparse.csr_array(frame), self.task_column)
+                return frame, inputs
             frame = frame.set_axis(self.columns, axis=1)
         for name in self.columns:
             if name not in frame.columns:
                 raise not_found("The training column", name, frame.columns)
-        inputs, n = self.encode(frame), len(frame)
+        return frame, self.encode(frame)
+
+    def read(self, X: Any, owner: str) -> tuple[Any, NDArray[np.intp], tuple[int, ...]]:
+        """Each prediction's inputs and task (negative if new), and the shape of the results."""
+        frame, inputs = self.align(X, owner)
+        n = len(frame)
         if self.outputs is not None:
             task = columns.positions(pd.Series(self.outputs), self.tasks, "Y")
-            return np.repeat(inputs, len(task), axis=0), np.tile(task, n), (n, len(task))
+            return inputs[np.arange(n).repeat(len(task))], np.tile(task, n), (n, len(task))
         if self.task_column is None:
             return inputs, np.zeros(n, np.intp), (n,)
         where = f"The task column {self.task_column!r}"
@@ -111,6 +157,19 @@ def as_table(values: Any, name: str, num_rows: int) -> tuple[pd.DataFrame, bool]
     return pd.DataFrame(values).infer_objects(), values.ndim == 2
 
 
+def in_order(table: pd.DataFrame, outputs: NDArray[Any] | None) -> pd.DataFrame:
+    """Targets with the columns of the training ones: by name if they have names, or in order."""
+    if table.shape[1] != (wanted := 1 if outputs is None else len(outputs)):
+        raise ValueError(f"y has {table.shape[1]} columns, but the model predicts {wanted}.")
+    if outputs is None or list(table.columns) == list(range(wanted)):
+        return table
+    if set(table.columns) == set(outputs):
+        return table[list(outputs)]
+    if list(outputs) == list(range(wanted)):
+        return table
+    raise ValueError(f"y has the columns {listing(table.columns)}, but needs {listing(outputs)}.")
+
+
 def per_observation(values: Any, name: str, needed: NDArray[np.bool_]) -> Floats:
     """Non-negative numbers for the ``(n, outputs)`` cells: one in all, one a row, or one a cell."""
     if np.isscalar(values):
@@ -132,6 +191,18 @@ def per_observation(values: Any, name: str, needed: NDArray[np.bool_]) -> Floats
     return out
 
 
+def _observed(targets: Floats, sample_weight: Any, row_noise: Any) -> Rows:
+    """The cells that have a target and a weight, without inputs; ``task`` holds their columns."""
+    seen = ~np.isnan(targets)
+    weight = per_observation(1.0 if sample_weight is None else sample_weight, "sample_weight", seen)
+    cells = row, column = np.nonzero(weight)
+    if not len(row):
+        raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
+    if row_noise is not None:
+        row_noise = per_observation(row_noise, "row_noise", seen)[cells]
+    return Rows(None, column, targets[cells], weight[cells], row_noise, row)
+
+
 def learn(
     X: Any,
     y: Any,
@@ -143,8 +214,7 @@ def learn(
     """Check the training data. ``read_targets`` gives floats, with NaN for a wide table's gaps."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
-    frame = as_frame(X)
-    names = [plain(name) for name in frame.columns]
+    frame, names, sparse = split_table(X, task_column)
     table, wide = as_table(y, "y", len(frame))
     if task_column is not None:
         task_column, wide = locate("task_column", task_column, names), False
@@ -155,14 +225,9 @@ def learn(
             )
     if table.columns.has_duplicates:
         raise ValueError("Two columns of y have the same name. Give each task its own.")
-    inputs = [Input.learn(frame[name]) for name in names if name != task_column]
-    targets = read_targets(table, wide)
-    seen = ~np.isnan(targets)
-    weight = per_observation(1.0 if sample_weight is None else sample_weight, "sample_weight", seen)
-    row, column = np.nonzero(weight)
-    if not len(row):
-        raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
-
+    inputs = [Input.learn(frame[name]) for name in frame.columns if name != task_column]
+    found_rows = _observed(read_targets(table, wide), sample_weight, row_noise)
+    row, column, weight = found_rows.position, found_rows.task, found_rows.weight
     if weight.sum() < 0.05 * len(row):
         warnings.warn(
             f"sample_weight counts copies of a row, so these {len(row):,} rows count as "
@@ -183,10 +248,34 @@ def learn(
             "are left out of tasks_, and predicted as new tasks.",
             stacklevel=3,
         )
-    if row_noise is not None:
-        row_noise = per_observation(row_noise, "row_noise", seen)[row, column]
-    schema = Schema(names, task_column, inputs, tasks, outputs)
-    encoded = schema.encode(frame)
+    schema = Schema(names, task_column, inputs, tasks, outputs, sparse is not None)
+    encoded = schema.encode(frame) if sparse is None else sparse
     if not np.array_equal(row, np.arange(len(frame))):
         encoded = encoded[row]
-    return schema, Rows(encoded, task, targets[row, column], weight[row, column], row_noise, row)
+    return schema, found_rows._replace(X=encoded, task=task)
+
+
+def extend(
+    schema: Schema,
+    owner: str,
+    X: Any,
+    y: Any,
+    read_targets: Callable[[pd.DataFrame, bool], Floats],
+    sample_weight: Any = None,
+    row_noise: Any = None,
+) -> tuple[Schema, Rows]:
+    """Check further rows of a table that is already known. New tasks join the end."""
+    frame, inputs = schema.align(X, owner)
+    table, outputs = in_order(as_table(y, "y", len(frame))[0], schema.outputs), schema.outputs
+    rows = _observed(read_targets(table, outputs is not None), sample_weight, row_noise)
+    if outputs is not None:
+        labels = pd.Series(outputs[rows.task])
+    elif schema.task_column is not None:
+        labels = columns.labels(frame[schema.task_column], "The task column").iloc[rows.position]
+    else:
+        labels = pd.Series(schema.tasks[rows.task])
+    tasks = schema.tasks
+    if (new := columns.positions(labels, tasks, "The task column") < 0).any():
+        tasks = pd.concat([pd.Series(tasks), pd.Series(columns.distinct(labels[new]))]).to_numpy()
+    task = columns.positions(labels, tasks, "The task column")
+    return replace(schema, tasks=tasks), rows._replace(X=inputs[rows.position], task=task)

@@ -1,5 +1,8 @@
 """Check an estimator's arguments."""
 
+import hashlib
+import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,15 +11,24 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
+import scipy.sparse
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
+from mthol.estimators.schema import Rows
+from mthol.gp.auto import Auto
+from mthol.gp.solver import Solver
+from mthol.inference.checkpoint import Checkpoint
 from mthol.inference.degree import Degree
 from mthol.inference.gaussian import Floats
 from mthol.inference.nuts import Sampler
 
 # NumPyro's handler stack and the BLAS thread limit are global, so threads must take turns.
 _TURN = threading.RLock()
+# AdaGrad has the step size of Cutajar et al.
+_OPTIMIZERS = {"lbfgs": None, "adagrad": optax.adagrad(1.0)}
+_FREE_TO_CHANGE = {"checkpoint", "max_steps", "num_samples", "progress"}
 
 
 def positive(name: str, value: Any) -> float:
@@ -69,7 +81,47 @@ def degree(value: Any, inference: str) -> Degree:
     return tuple(degrees) if len(degrees) > 1 else degrees[0]
 
 
-def sampler(estimator: Any, dimension: int) -> Sampler:
+def solver(value: Any, rng: np.random.Generator) -> Solver:
+    """The solver, with a key from ``rng`` if it takes one and has none."""
+    value = Auto() if value is None else value
+    if not isinstance(value, Solver):
+        raise TypeError(f"solver must be one of mthol.solvers, such as PCG(), not {value!r}.")
+    seed = int(rng.integers(2**31))
+    return value._replace(key=seed) if getattr(value, "key", 0) is None else value
+
+
+def optimizer(value: Any) -> Any:
+    """An optax optimiser, or None for L-BFGS."""
+    if isinstance(value, optax.GradientTransformation):
+        return value
+    if not isinstance(value, str) or value not in _OPTIMIZERS:
+        raise ValueError(
+            f"optimizer must be 'lbfgs', 'adagrad' or one from optax, such as optax.adam(0.1); "
+            f"not {value!r}."
+        )
+    return _OPTIMIZERS[value]
+
+
+def checkpoint(estimator: Any, rows: Rows) -> Checkpoint:
+    """The folder, tied to the data and to every setting that shapes the fit's state."""
+    if estimator.checkpoint is None:
+        return Checkpoint()
+    if not isinstance(estimator.checkpoint, str | os.PathLike):
+        raise ValueError(f"checkpoint must be the path of a folder, not {estimator.checkpoint!r}.")
+    shaping = {k: v for k, v in estimator.get_params().items() if k not in _FREE_TO_CHANGE}
+    if getattr(shaping.get("solver"), "mesh", None) is not None:
+        shaping["solver"] = shaping["solver"]._replace(mesh=None)
+    digest = hashlib.sha256(re.sub(r" at 0x\w+", "", repr(shaping), flags=re.I).encode())
+    X = rows.X
+    for part in (
+        *((X.data, X.indices, X.indptr) if scipy.sparse.issparse(X) else (X,)),
+        *rows[1:5],
+    ):
+        digest.update(b"" if part is None else np.ascontiguousarray(part).data)
+    return Checkpoint(estimator.checkpoint, digest.hexdigest())
+
+
+def sampler(estimator: Any, dimension: int, rows: Rows) -> Sampler:
     target_accept = estimator.target_accept
     if target_accept is None:
         # In many dimensions the steps are short anyway; in few, careful ones cost little.
@@ -80,6 +132,7 @@ def sampler(estimator: Any, dimension: int) -> Sampler:
         count("num_samples", estimator.num_samples, least=8),
         fraction("target_accept", target_accept),
         bool(estimator.progress),
+        checkpoint(estimator, rows),
     )
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mthol.inference.calibration import calibrate
 from mthol.inference.evidence import fit_evidence
-from mthol.inference.gaussian import Floats
+from mthol.inference.gaussian import Floats, normal_log_density
 from mthol.inference.linear_map import fit_mode
 from mthol.inference.posterior import ModeApproximation
 from mthol.inference.problem import Problem
@@ -32,6 +32,18 @@ def folds_within_tasks(
     return fold
 
 
+def scoring_folds(task: NDArray[np.intp], rng: np.random.Generator) -> NDArray[np.intp]:
+    """Five folds, and -1 for a task's only row, which is never held out."""
+    fold = folds_within_tasks(task, 5, rng)
+    fold[np.bincount(task)[task] == 1] = -1
+    if (fold < 0).all():
+        raise ValueError(
+            "Choosing the degree by cross-validation needs a task with at least two rows. "
+            "Give one degree, such as degree=2."
+        )
+    return fold
+
+
 def _log_density(posterior: ModeApproximation, held_out: Problem) -> Floats:
     if held_out.binary:
         odds = posterior.log_odds(held_out.X, held_out.task)
@@ -39,20 +51,14 @@ def _log_density(posterior: ModeApproximation, held_out: Problem) -> Floats:
     mean, variance = posterior.latent(held_out.X, held_out.task)
     variance += posterior.noise[held_out.task] ** 2
     variance += 0.0 if held_out.row_noise is None else held_out.row_noise
-    return -((held_out.y - mean) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
+    return normal_log_density(held_out.y, mean, variance)
 
 
 def cross_validate(
     problem: Problem, degrees: Sequence[float], max_steps: int, rng: np.random.Generator
 ) -> tuple[Floats, bool]:
     """Each degree's mean held-out log density over five folds, and whether every fit converged."""
-    fold = folds_within_tasks(problem.task, 5, rng)
-    fold[np.bincount(problem.task)[problem.task] == 1] = -1
-    if (fold < 0).all():
-        raise ValueError(
-            "Choosing the degree by cross-validation needs a task with at least two rows. "
-            "Give one degree, such as degree=2."
-        )
+    fold = scoring_folds(problem.task, rng)
     totals, converged = np.zeros(len(degrees)), True
     for number in np.unique(fold[fold >= 0]):
         train, test = problem.take(fold != number), problem.take(fold == number)

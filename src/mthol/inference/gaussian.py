@@ -85,3 +85,7 @@ def solve(shared: Floats, local: Floats, y: Floats) -> tuple[Floats, Floats, Spr
     local_mean = (vt.mT @ (gain @ (y - shared @ shared_mean)[..., None]))[..., 0]
     spread = Spread(Shrinker(shared_vt, shared_s), Shrinker(vt, s), gain @ shared)
     return shared_mean, local_mean, spread
+
+
+def normal_log_density(y: Floats, mean: Any, variance: Floats) -> Floats:
+    return -((y - mean) ** 2 / variance + np.log(2 * np.pi * variance)) / 2

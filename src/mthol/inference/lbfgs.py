@@ -35,12 +35,15 @@ class LBFGS(_NumPyroOptim):
     """L-BFGS with a backtracking line search over ``z``, where ``params = start + offsets(z)``.
 
     ``offsets`` is linear. The nearer it is to a square root of the posterior covariance, the fewer
-    the steps, and the nearer the gradient is to a distance in standard deviations.
+    the steps, and the nearer the gradient is to a distance in standard deviations. Losses within
+    ``slack`` of each other are told apart by the slope, as a noisy estimate's must be.
     """
 
-    def __init__(self, offsets: Callable[[Array], Any], size: int) -> None:
-        self._offsets, self._size = offsets, size
-        self._curvature = optax.scale_by_lbfgs(memory_size=10)
+    def __init__(
+        self, offsets: Callable[[Array], Any], size: int, memory: int = 10, slack: Any = 0.0
+    ) -> None:
+        self._offsets, self._size, self._slack = offsets, size, slack
+        self._curvature = optax.scale_by_lbfgs(memory_size=memory)
 
     def _at(self, origin: Any, z: Array) -> Any:
         return optax.apply_updates(origin, self._offsets(z))
@@ -54,13 +57,17 @@ class LBFGS(_NumPyroOptim):
 
     def eval_and_update(
         self, fn: Callable[[Any], Any], state: State, **_: Any
-    ) -> tuple[tuple[Array, None], State]:
-        loss, gradient = jax.value_and_grad(lambda z: fn(self._at(state.origin, z))[0])(state.trial)
+    ) -> tuple[tuple[Array, Any], State]:
+        both = jax.value_and_grad(lambda z: fn(self._at(state.origin, z)), has_aux=True)
+        (loss, carried), gradient = both(state.trial)
+        return (loss, carried), self._advance(state, loss, gradient)
+
+    def _advance(self, state: State, loss: Array, gradient: Array) -> State:
         first = jnp.isinf(state.loss)
         before, after = state.gradient @ state.direction, gradient @ state.direction
         lower = loss <= state.loss + 1e-4 * state.length * before
         # Near the mode the loss is flat to rounding, but the slope still tells better from worse.
-        flat = jnp.abs(loss - state.loss) <= 1e-10 * (1 + jnp.abs(loss))
+        flat = jnp.abs(loss - state.loss) <= jnp.fmax(1e-10 * (1 + jnp.abs(loss)), self._slack)
         better = jnp.where(flat, after <= -0.9 * before, lower | first)
         better &= jnp.isfinite(loss) & jnp.isfinite(after)
 
@@ -77,4 +84,4 @@ class LBFGS(_NumPyroOptim):
             secant = jnp.nan_to_num(before / (before - after))
             return state._replace(length=state.length * jnp.clip(secant, 0.1, 0.5))
 
-        return (loss, None), jax.lax.cond(better, accept, retreat)
+        return jax.lax.cond(better, accept, retreat)

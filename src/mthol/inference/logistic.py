@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_expit, log_ndtr, logsumexp
 from scipy.stats import kstwobign
 
@@ -31,6 +32,20 @@ def mixture_log_odds(means: Floats, variance: Floats) -> Floats:
     """The same for a mixture over the first axis of ``means``."""
     odds = expected_log_odds(means, variance) if variance.max() > 1e-8 else means
     return logsumexp(log_expit(odds), axis=0) - logsumexp(log_expit(-odds), axis=0)
+
+
+def link_log_odds(means: Floats, variances: Floats, link: str) -> Floats:
+    """The same under the logit or the probit link, with a variance for each draw."""
+    if link == "logit":
+        odds = np.array([expected_log_odds(*draw) for draw in zip(means, variances, strict=True)])
+        return mixture_log_odds(odds, np.zeros(1))
+    z = means / np.sqrt(1 + variances)
+    return logsumexp(log_ndtr(z), axis=0) - logsumexp(log_ndtr(-z), axis=0)
+
+
+def sample_labels(f: Floats, link: str, rng: np.random.Generator) -> NDArray[np.intp]:
+    """Classes, as 0 and 1, at these latent values."""
+    return ((rng.logistic if link == "logit" else rng.normal)(f) > 0).astype(np.intp)
 
 
 class Sites(NamedTuple):

@@ -33,7 +33,7 @@ class _Search(NamedTuple):
     gradient: Array
 
 
-def _as_params(sites: dict[str, Array]) -> dict[str, Array]:
+def as_params(sites: dict[str, Array]) -> dict[str, Array]:
     return {f"{name}_auto_loc": value for name, value in sites.items()}
 
 
@@ -49,7 +49,7 @@ def _search(
 ) -> tuple[dict[str, Array], Array, Array]:
     args = arguments.unpack()
     guide = AutoDelta(model, init_loc_fn=init_to_value(values=start))
-    optimizer = LBFGS(lambda z: _as_params(offsets(z)), size)
+    optimizer = LBFGS(lambda z: as_params(offsets(z)), size)
     svi = SVI(model, guide, optimizer, Trace_ELBO())
 
     def unfinished(search: _Search) -> Array:
@@ -66,7 +66,7 @@ def _search(
 
     zero, far = jnp.array(0), jnp.full(2, jnp.inf)
     first = _Search(
-        svi.init(jax.random.key(0), *args, init_params=_as_params(start)), zero, zero, far, far[0]
+        svi.init(jax.random.key(0), *args, init_params=as_params(start)), zero, zero, far, far[0]
     )
     last = jax.lax.while_loop(unfinished, advance, first)
     return guide.median(svi.get_params(last.state)), last.gradient, last.steps

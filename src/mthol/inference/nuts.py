@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ from numpyro.infer.hmc import hmc
 from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy
 from tqdm import tqdm
 
+from mthol.inference.checkpoint import Checkpoint
 from mthol.inference.static import Arguments
 
 Model = Callable[..., None]
@@ -39,6 +41,9 @@ class Sampler(NamedTuple):
     num_samples: int = 2000
     target_accept: float = 0.95
     progress: bool = False
+    checkpoint: Checkpoint = Checkpoint()
+    #: One chain at a time, as a model that spans several devices needs.
+    serial: bool = False
 
 
 class Chains(NamedTuple):
@@ -193,17 +198,28 @@ def run_nuts(
     length = sampler.num_warmup + sampler.num_samples
     stop = threading.Event()
 
-    def chain(state: Any) -> Any:
+    checkpoint, blank = sampler.checkpoint, jax.device_get(record(states[0], arguments))
+
+    def resume(stage: str, state: Any) -> tuple[Any, list[Any], bool]:
+        if not (saved := checkpoint.load(stage, (state, blank, False))):
+            return state, [], False
+        count = min(len(saved[1][1]["lp"]) - 1, sampler.num_samples)
+        bar.update(min(int(saved[0].i), sampler.num_warmup) + count)
+        return saved[0], [jax.tree.map(itemgetter(1 + i), saved[1]) for i in range(count)], saved[2]
+
+    def chain(number: int, state: Any) -> Any:
         def step(state: Any) -> Any:
             if stop.is_set():
                 raise CancelledError
+            if checkpoint.is_due(stage):
+                checkpoint.save(stage, (state, _stack(blank, *kept), halved))
             bar.update()
             return jax.block_until_ready(advance(state, arguments))
 
-        kept: list[Any] = []
-        halved = False
+        stage = f"chain-{number}"
         with jax.enable_x64(True):
-            for _ in range(sampler.num_warmup):
+            state, kept, halved = resume(stage, state)
+            for _ in range(int(state.i), sampler.num_warmup):
                 state = step(state)
             while len(kept) < sampler.num_samples:
                 state = step(state)
@@ -214,13 +230,15 @@ def run_nuts(
                     shorter = state.adapt_state._replace(step_size=state.adapt_state.step_size / 2)
                     bar.total += len(kept)
                     state, kept, halved = state._replace(adapt_state=shorter), [], True
+            if checkpoint.folder:
+                checkpoint.save(stage, (state, _stack(blank, *kept), halved))
         return _stack(*kept)
 
-    workers = min(len(states), cores())
+    workers = 1 if sampler.serial else min(len(states), cores())
     bar = tqdm(total=len(states) * length, desc="NUTS", disable=not sampler.progress, mininterval=1)
     with bar, ThreadPoolExecutor(workers) as pool:
         try:
-            return Chains(*_stack(*pool.map(chain, states)))
+            return Chains(*_stack(*pool.map(chain, range(len(states)), states)))
         finally:
             stop.set()
 

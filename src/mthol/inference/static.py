@@ -7,6 +7,11 @@ import jax
 import numpy as np
 
 
+def _on_device(x: Any) -> jax.Array:
+    is_strong = isinstance(x, jax.Array) and not x.weak_type
+    return x if is_strong else jax.device_put(np.asarray(x))
+
+
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Arguments:
@@ -21,7 +26,7 @@ class Arguments:
         leaves, structure = jax.tree.flatten(args)
         numeric = [isinstance(x, jax.Array | np.ndarray | float) for x in leaves]
         pairs = list(zip(leaves, numeric, strict=True))
-        traced = [jax.device_put(np.asarray(x)) if keep else None for x, keep in pairs]
+        traced = [_on_device(x) if keep else None for x, keep in pairs]
         return cls(traced, tuple(None if keep else x for x, keep in pairs), structure)
 
     def unpack(self) -> Any:

@@ -1,0 +1,193 @@
+"""Fit the GP by MAP or by NUTS, and judge the fit."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mthol.estimators.base import Fitted
+from mthol.estimators.gp_problem import GPProblem
+from mthol.gp.inducing import Inducing
+from mthol.gp.pcg import PCG
+from mthol.gp.solver import MEMORY_BUDGET, REMEDIES, Solver
+from mthol.inference.degree import Degree, scoring_folds
+from mthol.inference.diagnostics import Diagnostics
+from mthol.inference.gaussian import Floats, normal_log_density
+from mthol.inference.gp_map import Found, Search, find_gp_mode, sites_at
+from mthol.inference.gp_nuts import sample_gp
+from mthol.inference.gp_posterior import FittedGP
+from mthol.inference.gp_start import Start, starting_points
+from mthol.inference.logistic import link_log_odds
+from mthol.inference.nuts import Chains, Sampler
+from mthol.kernels import Kernel
+from mthol.linalg.cg import Status
+from mthol.models.gp import GPPrior, GPRows, as_distribution, kernel_from, task_covariance
+
+
+class GPRun(NamedTuple):
+    """How a fit was made, and with which solver. MAP has no chains and no diagnostics."""
+
+    chains: Chains | None
+    degree: Degree
+    diagnostics: Diagnostics | None
+    solver: str
+    approximate: bool
+    search: Found | None = None
+
+
+class _Mode(NamedTuple):
+    posterior: FittedGP
+    found: Found
+    start: Start
+    solver: Solver
+
+
+def _solver_at(sites: dict[str, Floats], data: GPRows, prior: GPPrior, solver: Solver) -> Any:
+    noise, kernel = sites.get("noise", 0 * sites["mean"]), kernel_from(prior.kernel, sites)
+    return as_distribution(data, kernel, task_covariance(sites), noise, sites["mean"], solver)[0]
+
+
+def _fit_mode(
+    problem: GPProblem, kernel: Kernel, degree: float, solver: Solver, search: Search, stage: str
+) -> _Mode:
+    data = problem.data(getattr(solver, "memory_budget", MEMORY_BUDGET))
+    prior = problem.prior(kernel, degree)
+    start = starting_points(data, prior)
+    gp = _solver_at(
+        sites_at(data, prior, start.points[len(start.points) // 2]), data, prior, solver
+    )
+    used = gp.solver
+    if isinstance(used, Inducing):
+        solver = used = gp.fixed_solver()
+    found = find_gp_mode(data, prior, used, start, search, stage)
+    draws = {name: x[None] for name, x in sites_at(data, prior, found.latent).items()}
+    return _Mode(FittedGP(data, prior, solver, draws, problem.new_mean_scale), found, start, used)
+
+
+def _trouble(found: Found, search: Search) -> list[str]:
+    if found.status:
+        return [REMEDIES[Status(found.status)]]
+    if found.converged:
+        return []
+    remedy = "Raise max_steps"
+    if len(found.seconds) < search.max_steps:
+        remedy = "The kernel may not be smooth in its hyperparameters: try optimizer='adagrad'"
+    return [
+        f"The search for the mode had not converged after {len(found.seconds)} steps. {remedy}."
+    ]
+
+
+def held_out_log_density(problem: GPProblem, posterior: FittedGP, rows: Any) -> Floats:
+    """After MAP: the log density of each of these rows, in the user's units."""
+    mean, variance, noise = (x[0] for x in posterior.moments(problem.inputs(rows.X), rows.task))
+    if problem.link is not None:
+        return -np.logaddexp(
+            0, (1 - 2 * rows.y) * link_log_odds(mean[None], variance[None], problem.link)
+        )
+    offset, scale = problem.units.of(rows.task)
+    known = 0.0 if rows.row_noise is None else rows.row_noise
+    return normal_log_density(rows.y, offset + scale * mean, scale**2 * (variance + noise) + known)
+
+
+def _choose_degree(
+    problem: GPProblem,
+    kernel: Kernel,
+    degrees: tuple[float, ...],
+    solver: Solver,
+    search: Search,
+    rng: np.random.Generator,
+) -> tuple[Floats, bool]:
+    rows, totals, converged = problem.rows, np.zeros(len(degrees)), True
+    fold = scoring_folds(rows.task, rng)
+    for number in np.unique(fold[fold >= 0]):
+        train, test = problem._replace(rows=rows.take(fold != number)), rows.take(fold == number)
+        for j, degree in enumerate(degrees):
+            mode = _fit_mode(train, kernel, degree, solver, search, f"fold-{number}-{j}")
+            totals[j] += test.weight @ held_out_log_density(train, mode.posterior, test)
+            converged &= not _trouble(mode.found, search)
+    return totals / rows.weight[fold >= 0].sum(), converged
+
+
+def _is_approximate(solver: Solver, problem: GPProblem) -> bool:
+    return isinstance(solver, PCG | Inducing) or problem.link is not None
+
+
+def fit_map(
+    problem: GPProblem,
+    kernel: Kernel,
+    degree: Degree,
+    solver: Solver,
+    search: Search,
+    rng: np.random.Generator,
+) -> Fitted:
+    """Find the mode, at the best of the degrees if there are several."""
+    attributes: dict[str, Any] = {}
+    troubles = []
+    if isinstance(degree, tuple) and problem.num_tasks == 1:
+        degree = degree[0]
+    if isinstance(degree, tuple):
+        scores, converged = _choose_degree(problem, kernel, degree, solver, search, rng)
+        attributes["degree_scores_"] = pd.Series(scores - scores.max(), degree)
+        degree = degree[scores.argmax()]
+        if not converged:
+            troubles.append("A fit made to choose the degree did not converge. Raise max_steps.")
+    mode = _fit_mode(problem, kernel, float(degree), solver, search, "mode")
+    run = GPRun(
+        None,
+        degree,
+        None,
+        type(mode.solver).__name__,
+        _is_approximate(mode.solver, problem),
+        mode.found,
+    )
+    attributes.update(_posterior=mode.posterior, _run=run, degree_=degree)
+    return Fitted(attributes, " ".join(troubles + _trouble(mode.found, search)) or None)
+
+
+def fit_nuts(
+    problem: GPProblem,
+    kernel: Kernel,
+    degree: Degree,
+    solver: Solver,
+    search: Search,
+    sampler: Sampler,
+    rng: np.random.Generator,
+) -> Fitted:
+    """Sample from about the mode, where any pivots are fixed, and judge the run."""
+    mode = _fit_mode(
+        problem,
+        kernel,
+        max(degree, 1.0) if isinstance(degree, float) else 2.0,
+        solver,
+        search,
+        "mode",
+    )
+    data, prior = mode.posterior.data, mode.posterior.prior
+    fixed = _solver_at(mode.posterior.sites(0), data, prior, mode.solver).fixed_solver()
+    sampler = sampler._replace(serial=getattr(fixed, "mesh", None) is not None)
+    chains = sample_gp(
+        data, prior, fixed, degree, mode.found.latent, mode.start.widths, sampler, rng
+    )
+    status = int(chains.draws.pop("solver_status").max())
+    draws = {name: np.concatenate(x) for name, x in chains.draws.items()}
+    posterior = FittedGP(data, prior, mode.posterior.solver, draws, problem.new_mean_scale)
+
+    # W is known only up to a rotation, so its product is judged. A discrete degree is summed out.
+    hidden = {"W", "degree"} if isinstance(degree, tuple) else {"W"}
+    quantities = {name: x for name, x in chains.draws.items() if name not in hidden}
+    if "W" in draws:
+        W = chains.draws["W"]
+        quantities["the task covariance"] = W[..., :30].mT @ W
+    diagnostics = Diagnostics.of(quantities, chains.statistics["diverging"])
+    trouble = diagnostics.trouble(sampler.target_accept, "try a simpler kernel, or an exact solver")
+    if status:
+        trouble = " ".join(filter(None, [REMEDIES[Status(status)], trouble]))
+    unsampled = 2.0 if degree == "auto" else degree
+    attributes = {
+        "_posterior": posterior,
+        "_run": GPRun(
+            chains, degree, diagnostics, type(fixed).__name__, _is_approximate(fixed, problem)
+        ),
+        "degree_": float(np.mean(draws.get("degree", unsampled))),
+    }
+    return Fitted(attributes, trouble)

@@ -1,0 +1,149 @@
+"""The multi-task Gaussian process as a NumPyro distribution over its observations."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution, constraints
+
+from mthol.gp.auto import exact_solver
+from mthol.gp.checks import check_covariance, check_observations, check_vector
+from mthol.gp.covariance import Covariance, Grid
+from mthol.gp.pcg import PCG
+from mthol.gp.prediction import Posterior, draw
+from mthol.gp.solver import MEMORY_BUDGET, Estimate, Solver, report
+from mthol.kernels import Kernel
+from mthol.linalg.cg import Solution
+from mthol.trees import as_dtype
+
+
+@jax.jit
+def _estimate(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
+    with jax.default_matmul_precision("highest"):
+        return jnp.vectorize(
+            lambda one: tuple(solver._estimate(covariance, one)), signature="(n)->(),(),(),(),()"
+        )(r)
+
+
+@jax.jit
+def _solve(solver: Solver, covariance: Covariance, v: Array) -> Solution:
+    return solver._loose()._system(covariance).solve(v)
+
+
+@jax.jit
+def fix_solver(solver: Solver, covariance: Covariance) -> Solver:
+    return solver._fixed(covariance)
+
+
+class MultiTaskGP(Distribution):
+    """Observations of related functions, one for each task, with normal noise::
+
+        cov(y_a, y_b) = task_covariance[task_a, task_b] * kernel(x_a, x_b) + noise_a * [a = b]
+
+    Parameters
+    ----------
+    kernel : one of `mthol.kernels`
+    X : array or sparse matrix of shape (n, p)
+        Inputs that the tasks share are found and used, unless ``X`` or ``task`` is traced.
+    task : integers from 0, of shape (n,)
+    task_covariance : array of shape (m, m)
+    noise_variance : array of shape (m,), or a number
+    solver : one of `mthol.solvers`, optional
+        The default is exact: `Kronecker` where it applies, and otherwise `Cholesky`.
+    loc : number or array of shape (n,), default 0
+        The mean. For one in each task, pass ``means[task]``.
+    row_noise : array of shape (n,), optional
+        Known variances, added to the noise.
+
+    Examples
+    --------
+    >>> from mthol import kernels, solvers
+    >>> X, task = jnp.linspace(0, 5, 40)[:, None], jnp.arange(40) % 2
+    >>> B = jnp.array([[1.0, 0.8], [0.8, 1.0]])
+    >>> gp = MultiTaskGP(kernels.RBF(1.0), X, task, B, 0.1, solver=solvers.Auto(key=0))
+    >>> y = gp.sample(jax.random.key(0))
+    >>> mean, variance = gp.condition(y).predict(X[:3], task[:3])
+    >>> gp.log_prob(y).shape, mean.shape
+    ((), (3,))
+    """
+
+    arg_constraints: dict[str, Any] = {}
+    support = constraints.real_vector
+    pytree_data_fields = ("_covariance", "solver", "loc")
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        X: Any,
+        task: ArrayLike,
+        task_covariance: ArrayLike,
+        noise_variance: ArrayLike,
+        *,
+        solver: Solver | None = None,
+        loc: ArrayLike = 0.0,
+        row_noise: ArrayLike | None = None,
+        validate_args: bool | None = None,
+        _grid: Grid | None = None,
+    ) -> None:
+        if not isinstance(solver, Solver | None):
+            raise TypeError(
+                f"solver must be one of mthol.solvers, such as Auto(key), not {solver!r}."
+            )
+        budget = getattr(solver, "memory_budget", MEMORY_BUDGET)
+        self._covariance = covariance = check_covariance(
+            kernel, X, task, task_covariance, noise_variance, row_noise, budget, _grid
+        )
+        self.solver = exact_solver(covariance) if solver is None else solver._for(covariance)
+        self.loc = check_vector("loc", loc, len(covariance), "rows", signed=True)
+        super().__init__((), (len(covariance),), validate_args=validate_args)
+
+    def _centered(self, y: ArrayLike) -> tuple[Covariance, Array]:
+        r = check_observations(y, len(self._covariance)) - self.loc
+        return as_dtype((self._covariance, r), jnp.result_type(self._covariance.dtype, r))
+
+    @property
+    def mean(self) -> Array:
+        return self.loc
+
+    @property
+    def variance(self) -> Array:
+        return self._covariance.variances(self._covariance.rows) + self._covariance.noise
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        draws = draw(self.solver, self._covariance, key, math.prod(sample_shape))
+        return self.loc + draws.T.reshape(*sample_shape, -1)
+
+    def estimate(self, y: ArrayLike) -> Estimate:
+        """`log_prob` as ``value``, with its ``standard_error`` and how the solver fared.
+
+        It gives no warning: look at ``converged``, ``status``, ``iterations`` and ``residual``.
+        """
+        return Estimate(*_estimate(self.solver, *self._centered(y)))
+
+    def log_prob(self, value: ArrayLike) -> Array:
+        found = self.estimate(value)
+        report(found.status, isinstance(self.solver, PCG))
+        return found.value
+
+    def solve(self, v: ArrayLike) -> Solution:
+        """The inverse covariance times an ``(n,)`` or ``(n, k)`` array, with how the solver fared."""
+        columns = check_observations(jnp.transpose(jnp.asarray(v)), len(self._covariance)).T
+        columns = columns.reshape(len(columns), -1).astype(self._covariance.dtype)
+        solved = _solve(self.solver, *jax.lax.stop_gradient((self._covariance, columns)))
+        return solved.column(0) if jnp.ndim(v) == 1 else solved
+
+    def condition(self, y: ArrayLike) -> Posterior:
+        """The latent functions given ``y``: ``predict``, ``covariance``, ``sample`` and more."""
+        if jnp.ndim(y) != 1:
+            raise ValueError(f"y must be one vector, not of shape {jnp.shape(y)}.")
+        return Posterior.of(self.solver, *self._centered(y))
+
+    def fixed_solver(self) -> Solver:
+        """The solver, with its pivots held where these hyperparameters put them.
+
+        With it, `log_prob` is a smooth function of the hyperparameters, which NUTS needs.
+        """
+        return fix_solver(self.solver, self._covariance)

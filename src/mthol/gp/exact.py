@@ -1,0 +1,186 @@
+"""The exact solvers: a dense Cholesky factor, and eigenvectors of a Kronecker product."""
+
+import os
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from mthol.gp.covariance import Covariance
+from mthol.gp.solver import LOG_2PI, Estimate, Solver, with_gradient_of
+from mthol.linalg.cg import Solution
+from mthol.linalg.low_rank import square_root
+from mthol.linalg.tiles import flipped
+from mthol.trees import Node
+
+# A value and gradient hold about this many matrices of the size that is factorised.
+COPIES = 5
+_SMALLEST_SPLIT = 400
+
+
+def require_memory(side: int, dtype: Any, what: str, remedy: str) -> None:
+    """Refuse dense matrices that the machine cannot hold, before any is built."""
+    needed = COPIES * side**2 * np.dtype(dtype).itemsize
+    known = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", {})
+    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 64e9
+    if needed > present:
+        raise MemoryError(
+            f"{what} on {side:,} rows needs about {needed / 1e9:,.0f} GB, and this machine has "
+            f"{present / 1e9:.0f}. {remedy}"
+        )
+
+
+def _inverse(root: Array) -> Array:
+    """``(L Lᵀ)⁻¹``, by halves, which spares most of the work on the zeros of ``L``."""
+    if (half := len(root) // 2) < _SMALLEST_SPLIT // 2:
+        return cho_solve((root, True), jnp.eye(len(root), dtype=root.dtype))
+    link = solve_triangular(root[:half, :half], root[half:, :half].T, lower=True, trans=1)
+    lower = _inverse(root[half:, half:])
+    across = link @ lower
+    upper = _inverse(root[:half, :half]) + across @ flipped(link)
+    return jnp.block([[upper, -across], [-across.T, lower]])
+
+
+def _factorize(A: Array, r: Array) -> tuple[Array, Array, Array]:
+    root = jnp.linalg.cholesky(A)
+    alpha = cho_solve((root, True), r)
+    return root, alpha, -(r @ alpha + len(r) * LOG_2PI) / 2 - jnp.log(jnp.diagonal(root)).sum()
+
+
+@jax.custom_jvp
+def _log_density(A: Array, r: Array) -> Array:
+    return _factorize(A, r)[2]
+
+
+@_log_density.defjvp
+def _log_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    root, alpha, value = _factorize(*primals)
+    slope = (jnp.outer(alpha, alpha) - _inverse(root)) / 2
+    return value, (slope * tangents[0]).sum() - alpha @ tangents[1]
+
+
+class _Triangle(Node):
+    root: Array
+
+    def solve(self, v: Array) -> Solution:
+        return Solution.direct(cho_solve((self.root, True), v))
+
+    def remaining(self, cross: Array, prior: Array) -> Solution:
+        return Solution.direct(prior - (solve_triangular(self.root, cross, lower=True) ** 2).sum(0))
+
+    def inverse_diagonal(self) -> Solution:
+        return Solution.direct(jnp.diagonal(_inverse(self.root)))
+
+
+class Cholesky(Solver):
+    """Factorise the dense covariance: exact, in time ``n³`` and memory ``n²``."""
+
+    def _for(self, covariance: Covariance) -> Solver:
+        remedy = "Use solvers.Auto or solvers.PCG."
+        require_memory(len(covariance), covariance.dtype, "A Cholesky factor", remedy)
+        return self
+
+    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
+        return Estimate.direct(_log_density(covariance.dense(), r))
+
+    def _system(self, covariance: Covariance) -> _Triangle:
+        return _Triangle(jnp.linalg.cholesky(covariance.dense()))
+
+    def _sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
+        normal = jax.random.normal(key, (len(covariance), count), covariance.dtype)
+        return Solution.direct(self._system(covariance).root @ normal)
+
+
+def _kernel_on_grid(covariance: Covariance) -> tuple[Array, Array]:
+    """The kernel between the points, and each row's cell in the flattened points by tasks."""
+    assert covariance.grid is not None
+    points = covariance.X[covariance.grid.first]
+    cell = covariance.grid.point * len(covariance.B) + covariance.task
+    return covariance.kernel(points, points), cell
+
+
+class _Spectrum(Node):
+    """``A⁻¹ = (Q ⊗ T) diag(gain) (Q ⊗ T)ᵀ``, where ``K = Q diag(s) Qᵀ`` and ``Tᵀ B T = diag(λ)``."""
+
+    cell: Array
+    Q: Array
+    s: Array
+    T: Array
+    lam: Array
+
+    @classmethod
+    def of(cls, K: Array, cell: Array, B: Array, noise: Array) -> Self:
+        unit = jax.lax.rsqrt(noise)
+        s, Q = jnp.linalg.eigh(K, symmetrize_input=False)
+        lam, V = jnp.linalg.eigh(B * jnp.outer(unit, unit))
+        return cls(cell, Q, jnp.maximum(s, 0.0), unit[:, None] * V, lam)
+
+    @property
+    def gain(self) -> Array:
+        return 1 / (1 + jnp.outer(self.s, self.lam))
+
+    def on_grid(self, v: Array) -> Array:
+        return jnp.zeros_like(v).at[self.cell].set(v).reshape(len(self.s), len(self.lam), -1)
+
+    def rotate(self, v: Array) -> Array:
+        return jnp.einsum("iu,utk,tj->ijk", flipped(self.Q), self.on_grid(v), self.T)
+
+    def solve(self, v: Array) -> Solution:
+        x = jnp.einsum("ui,ijk,tj->utk", self.Q, self.gain[..., None] * self.rotate(v), self.T)
+        return Solution.direct(x.reshape(v.shape)[self.cell])
+
+    def remaining(self, cross: Array, prior: Array) -> Solution:
+        explained = jnp.einsum("ij,ijk->k", self.gain, self.rotate(cross) ** 2)
+        return Solution.direct(prior - explained)
+
+    def inverse_diagonal(self) -> Solution:
+        return Solution.direct((self.Q**2 @ self.gain @ (self.T**2).T).ravel()[self.cell])
+
+
+class Kronecker(Solver):
+    """Exact, when every task is seen at every input: the cost is that of the inputs alone."""
+
+    def _for(self, covariance: Covariance) -> Solver:
+        if not covariance.is_kronecker:
+            raise ValueError(
+                "The Kronecker solver needs several tasks, each seen once at every input, a "
+                "concrete X, and no row_noise or weights. Use solvers.Auto."
+            )
+        side, remedy = len(covariance) // len(covariance.B), "Use solvers.Auto or solvers.PCG."
+        require_memory(side, covariance.dtype, "An eigendecomposition", remedy)
+        return self
+
+    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
+        K, cell = _kernel_on_grid(covariance)
+        live = K, covariance.B, covariance.noise_variance, r
+        K0, B0, noise0, r0 = jax.lax.stop_gradient(live)
+        spectrum = _Spectrum.of(K0, cell, B0, noise0)
+        Q, T, gain = spectrum.Q, spectrum.T, spectrum.gain
+        alpha = spectrum.solve(r0[:, None]).x
+        log_det = len(K) * jnp.log(noise0).sum() - jnp.log(gain).sum()
+        value = -(r0 @ alpha[:, 0] + log_det + len(r) * LOG_2PI) / 2
+
+        # The derivative of eigh is NaN at repeated eigenvalues; these slopes are not.
+        a = spectrum.on_grid(alpha)[..., 0]
+        slopes = (
+            jnp.hstack([a @ B0, -Q * (gain @ spectrum.lam)]) @ flipped(jnp.hstack([a, Q])),
+            a.T @ (K0 @ a) - (T * (spectrum.s @ gain)) @ T.T,
+            (a**2).sum(0) - T**2 @ gain.sum(0),
+            -2 * alpha[:, 0],
+        )
+        surrogate = sum(jnp.vdot(slope, x) for slope, x in zip(slopes, live, strict=True)) / 2
+        return Estimate.direct(with_gradient_of(value, surrogate, (covariance, r)))
+
+    def _system(self, covariance: Covariance) -> _Spectrum:
+        return _Spectrum.of(*_kernel_on_grid(covariance), covariance.B, covariance.noise_variance)
+
+    def _sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
+        (K, cell), keys = _kernel_on_grid(covariance), jax.random.split(key)
+        normal = jax.random.normal(keys[0], (len(K), len(covariance.B), count), K.dtype)
+        signal = jnp.einsum("ui,ijk,tj->utk", square_root(K), normal, square_root(covariance.B))
+        noise = jax.random.normal(keys[1], (len(cell), count), K.dtype)
+        signal = signal.reshape(-1, count)[cell]
+        return Solution.direct(signal + jnp.sqrt(covariance.noise)[:, None] * noise)

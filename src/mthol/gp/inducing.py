@@ -1,0 +1,145 @@
+"""Approximations through inducing rows ``U``, which replace ``K`` by ``Q = K_XU K_UU⁻¹ K_UX``."""
+
+from dataclasses import KW_ONLY
+from functools import partial
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mthol.gp.covariance import Covariance
+from mthol.gp.pcg import as_key
+from mthol.gp.preconditioners import default_rank, inducing_factor, left_blocks, left_diagonal
+from mthol.gp.solver import LOG_2PI, Estimate, Solver
+from mthol.linalg.cg import Solution
+from mthol.linalg.low_rank import random_pivots
+from mthol.linalg.woodbury import BlockDiagonal, Diagonal, Woodbury
+from mthol.trees import Node, is_traced, require_count, static
+
+
+class _LowRank(Node):
+    matrix: Woodbury
+
+    def solve(self, v: Array) -> Solution:
+        return Solution.direct(self.matrix.solve(v))
+
+    def remaining(self, cross: Array, prior: Array) -> Solution:
+        return Solution.direct(prior - self.matrix.quadratic(cross))
+
+    def inverse_diagonal(self) -> Solution:
+        return Solution.direct(self.matrix.inverse_diagonal())
+
+
+class Inducing(Solver):
+    _is_exact = False
+    key: Any = None
+    _: KW_ONLY
+    num_inducing: int | None = static(None)
+    rows: Any = None
+
+    def __post_init__(self) -> None:
+        for name in ("num_inducing", "block_size"):
+            if getattr(self, name, None) is not None:
+                require_count(name, getattr(self, name))
+
+    def _for(self, covariance: Covariance) -> Solver:
+        n = len(covariance)
+        if self.rows is None:
+            return self._replace(key=as_key(self.key, type(self).__name__))
+        if is_traced(self.rows):
+            return self
+        rows = np.asarray(self.rows)
+        if rows.ndim != 1 or rows.dtype.kind not in "iu" or not 0 <= rows.min() <= rows.max() < n:
+            raise ValueError(f"rows must be a list of positions from 0 to {n - 1}.")
+        return self._replace(rows=rows)
+
+    def _fixed(self, covariance: Covariance) -> Self:
+        if self.rows is not None:
+            return self
+
+        def columns(index: Array) -> Array:
+            return covariance.entries(covariance.rows, covariance.at(index))
+
+        rank = default_rank(self.num_inducing, len(covariance))
+        diagonal = covariance.variances(covariance.rows)
+        return self._replace(
+            rows=random_pivots(columns, diagonal, 1 + 0 * diagonal, rank, self.key)
+        )
+
+    def _index(self, n: int) -> Array:
+        if self.rows is not None:
+            return self.rows
+        return jax.random.permutation(self.key, n)[: default_rank(self.num_inducing, n)]
+
+    def _left(self, covariance: Covariance, L: Array) -> Diagonal | BlockDiagonal:
+        """What is kept of ``K - Q``."""
+        raise NotImplementedError
+
+    def _matrix(self, covariance: Covariance) -> Woodbury:
+        L = inducing_factor(covariance, self._index(len(covariance)))
+        return Woodbury.of(L, self._left(covariance, L).plus(covariance.noise))
+
+    def _penalty(self, covariance: Covariance, L: Array) -> Any:
+        return 0.0
+
+    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
+        matrix = self._matrix(covariance)
+        fit = matrix.quadratic(r[:, None])[0] + self._penalty(covariance, matrix.factor)
+        return Estimate.direct(-(fit + matrix.log_det + len(r) * LOG_2PI) / 2)
+
+    def _system(self, covariance: Covariance) -> _LowRank:
+        return _LowRank(self._matrix(covariance))
+
+    def _sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
+        normal = partial(jax.random.normal, dtype=covariance.dtype)
+        return Solution.direct(self._matrix(covariance).sample(key, count, normal))
+
+    def _signal(self, covariance: Covariance, v: Array) -> Array:
+        L = inducing_factor(covariance, self._index(len(covariance)))
+        return L @ (v.T @ L).T + self._left(covariance, L) @ v
+
+    def _cross(self, covariance: Covariance, rows: tuple[Any, Array]) -> Array:
+        index = self._index(len(covariance))
+        return inducing_factor(covariance, index) @ inducing_factor(covariance, index, rows).T
+
+
+class VAR(Inducing):
+    """Titsias' variational approximation. Its ``log_prob`` is a lower bound on the exact one.
+
+    Parameters
+    ----------
+    key : PRNG key or int
+        For the choice of the inducing rows. An estimator supplies one if it is left out, and
+        chooses them by randomly pivoted Cholesky.
+    num_inducing : int, default 4 √n
+        Over all the tasks together.
+    rows : array of int, optional
+        The positions of the inducing rows, in place of a random choice.
+    """
+
+    def _left(self, covariance: Covariance, L: Array) -> Diagonal:
+        return Diagonal(jnp.zeros(len(L), L.dtype))
+
+    def _penalty(self, covariance: Covariance, L: Array) -> Array:
+        return (left_diagonal(covariance, L).values / covariance.noise).sum()
+
+
+class FITC(Inducing):
+    """The covariance ``Q + diag(K - Q)``, with the arguments of `VAR`."""
+
+    def _left(self, covariance: Covariance, L: Array) -> Diagonal:
+        return left_diagonal(covariance, L)
+
+
+class PITC(Inducing):
+    """The covariance ``Q + blockdiag(K - Q)``, with the arguments of `VAR`.
+
+    The blocks are runs of ``block_size`` rows (by default ``num_inducing``), sorted by task.
+    """
+
+    block_size: int | None = static(None)
+
+    def _left(self, covariance: Covariance, L: Array) -> BlockDiagonal:
+        return left_blocks(covariance, L, min(len(L), self.block_size or L.shape[1]))

@@ -1,0 +1,174 @@
+"""The covariance as an operator on *cells*, which is how the iterative solver sees it.
+
+With shared inputs, the cells are the grid of points by tasks, and a product is one with the kernel
+between the points and one with the task covariance. Otherwise each row is a cell. Vectors are 0 in
+the cells that hold no row: the gaps, and the padding that makes the devices' shares equal.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mthol.gp.covariance import Covariance, coupled
+from mthol.kernels import Kernel
+from mthol.linalg import sharding, tiles
+from mthol.linalg.sharding import Axis
+from mthol.trees import Node, as_dtype, static
+
+
+class Cells(NamedTuple):
+    """What is divided among devices: the points, and each cell's task, noise and occupancy."""
+
+    points: Any
+    task: Array
+    noise: Array
+    live: Array
+
+
+def _padded(v: Array, extra: int, **options: Any) -> Array:
+    return jnp.pad(v, [(0, extra)] + [(0, 0)] * (v.ndim - 1), **options)
+
+
+class Placement(Node):
+    """Each row's cell, of ``size``; None if the ``rows`` come first, and so stay on their devices."""
+
+    cell: Array | None
+    rows: int = static()
+    size: int = static()
+
+    def scatter(self, v: Array, fill: float = 0) -> Array:
+        if self.cell is None:
+            return _padded(v, self.size - self.rows, constant_values=fill)
+        empty = jnp.full((self.size, *v.shape[1:]), fill, v.dtype)
+        return empty.at[self.cell].set(v, unique_indices=True)
+
+    def gather(self, v: Array) -> Array:
+        return v[: self.rows] if self.cell is None else v[self.cell]
+
+
+def is_crossed(covariance: Covariance) -> bool:
+    """Whether there is a cell for every task at every point."""
+    return covariance.grid is not None or len(covariance.B) == 1
+
+
+def num_points(covariance: Covariance) -> int:
+    return len(covariance) if covariance.grid is None else len(covariance.grid.first)
+
+
+def lay_out(covariance: Covariance, devices: int = 1) -> tuple[Cells, Placement]:
+    grid, n, m = covariance.grid, len(covariance), len(covariance.B)
+    padding = -num_points(covariance) % devices
+    points = covariance.X if grid is None else covariance.X[grid.first]
+    points = jax.tree.map(lambda leaf: _padded(leaf, padding, mode="edge"), points)
+    if grid is None:
+        placement, task = Placement(None, n, len(points)), _padded(covariance.task, padding)
+    else:
+        placement = Placement(grid.point * m + covariance.task, n, len(points) * m)
+        task = jnp.tile(jnp.arange(m), len(points))
+    live = placement.scatter(jnp.ones(n, covariance.dtype))
+    return Cells(points, task, placement.scatter(covariance.noise, 1), live), placement
+
+
+class Operator(Node):
+    """One device's cells of the covariance ``A``."""
+
+    kernel: Kernel
+    B: Array
+    cells: Cells
+    crossed: bool = static()
+    axis: Axis = static(None)
+
+    def total(self, x: Any) -> Any:
+        return sharding.total(x, self.axis)
+
+    def by_point(self, v: Array) -> Array:
+        """View ``(cells, ...)`` as ``(points, cells at a point, ...)``."""
+        return v.reshape(len(self.cells.points), -1, *v.shape[1:])
+
+    @property
+    def amplitude(self) -> Array:
+        """Each cell's task variance; 0 in an empty one."""
+        return jnp.diagonal(self.B)[self.cells.task] * self.cells.live
+
+    @property
+    def variances(self) -> Array:
+        """The diagonal, without the noise."""
+        return (
+            self.by_point(self.amplitude) * self.kernel.diagonal(self.cells.points)[:, None]
+        ).ravel()
+
+    @property
+    def _is_mixed(self) -> bool:
+        """Whether ``B`` acts on the vectors, and is not part of `_matrix`."""
+        return self.crossed and len(self.B) > 1
+
+    def _matrix(self) -> tuple[tiles.Entries, Any]:
+        if self._is_mixed:
+            return self.kernel, self.cells.points
+
+        def entries(a: Any, b: Any) -> Array:
+            return coupled(self.kernel(a[0], b[0]), self.B, a[1], b[1])
+
+        return entries, (self.cells.points, self.cells.task)
+
+    def _wide(self, v: Array, mix: bool) -> Array:
+        """One row for each row of `_matrix`; with ``mix``, times the task covariance."""
+        if self._is_mixed and mix:
+            v = jnp.einsum("st,utk->usk", self.B, self.by_point(v))
+        return v.reshape(len(self.cells.points), -1)
+
+    def kernel_product(self, memory_budget: float) -> Callable[[Array], Array]:
+        """The product with `_matrix`, in this operator's precision and the vector's type."""
+        (entries, rows), dtype = self._matrix(), self.B.dtype
+        room = memory_budget / (len(self.cells.points) ** 2 * dtype.itemsize)
+        if self.axis is None and room >= 1:
+            times = tiles.stored(entries, rows, room)
+        else:
+            times = partial(tiles.symmetric_product, entries, rows, axis=self.axis)
+        return lambda v: times(v.astype(dtype)).astype(v.dtype)
+
+    def matvec(self, times: Callable[[Array], Array], v: Array) -> Array:
+        """``A v``, where ``times`` is a `kernel_product`."""
+        signal = times(self._wide(v, True)).reshape(v.shape)
+        return self.cells.live[:, None] * signal + self.cells.noise[:, None] * v
+
+    def single_precision_error(self) -> Array:
+        """A typical entry's rounding error in float32, as a share of the noise. Measured on a tile."""
+        points = self.cells.points[:: max(1, len(self.cells.points) // 128)]
+        exact = self.kernel(points, points)
+        kernel, points = as_dtype((self.kernel, points), np.float32)
+        error = (
+            jnp.sqrt(((kernel(points, points) - exact) ** 2).mean()) / jnp.diagonal(exact).mean()
+        )
+        signal = self.variances / self.cells.noise
+        size = jnp.sqrt(self.total((signal**2).sum()) / self.total(self.cells.live.sum()))
+        return (self.total(error) / self.total(1) + np.finfo(np.float32).eps) * size
+
+    def signal(self, v: Array) -> Array:
+        """The product without the noise, which can be differentiated."""
+        (entries, rows), wide = self._matrix(), self._wide(v, True)
+
+        def visit(other: Any) -> Array:
+            return tiles.product(entries, rows, *other)
+
+        out = sharding.around_ring(visit, (rows, wide), visit((rows, wide)), self.axis)
+        return self.cells.live[:, None] * out.reshape(v.shape)
+
+    def task_slope(self, u: Array, v: Array, times: Callable[[Array], Array]) -> Array:
+        """The derivative in ``B`` that `bilinear` leaves out: all of it, where it acts on vectors."""
+        if not self._is_mixed:
+            return jnp.zeros_like(self.B)
+        smoothed = self.by_point(times(self._wide(v, False)).reshape(v.shape))
+        return jnp.einsum("usk,utk->st", self.by_point(u), smoothed)
+
+    def bilinear(self, u: Array, v: Array) -> Array:
+        """This device's part of ``trace(uᵀ A v)`` without the noise, for its derivative."""
+        fixed = self._replace(B=jax.lax.stop_gradient(self.B)) if self._is_mixed else self
+        return tiles.bilinear(
+            *fixed._matrix(), self._wide(u, False), fixed._wide(v, True), self.axis
+        )

@@ -1,0 +1,231 @@
+"""A multi-task GP given its observations."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from mthol.gp.checks import check_rows
+from mthol.gp.covariance import Covariance
+from mthol.gp.pcg import PCG
+from mthol.gp.solver import MEMORY_BUDGET, Solver, System, report
+from mthol.linalg.cg import Solution
+from mthol.linalg.low_rank import nugget_cholesky, square_root
+from mthol.linalg.sparse import SparseRows
+from mthol.trees import Node
+
+_LARGEST_CHUNK = 1024
+# An iterative solve holds about this many arrays of the size of its right-hand sides.
+_WORKING_COPIES = 12
+_MOST_DENSE_DRAWS = 2000
+# The noise that stands in for none in a joint prior draw, as a share of each row's variance.
+_NUGGET = 1e-6
+
+
+class Query(NamedTuple):
+    """New rows. ``B`` may add tasks after the observed ones; ``effects`` has a row for each."""
+
+    X: Any
+    task: Array
+    B: Array
+    effects: Array
+
+    @property
+    def rows(self) -> tuple[Any, Array]:
+        return self.X, self.task
+
+    def take(self, index: Array) -> "Query":
+        return self._replace(X=self.X[index], task=self.task[index])
+
+
+def in_chunks(function: Callable[[Array], Any], count: int, most: int) -> Any:
+    """Call ``function(positions)`` on chunks of one size, and join its results on the last axis."""
+    number = -(-count // most)
+    # Few distinct sizes, so that few programs are compiled.
+    size = min(most, 1 << (count - 1).bit_length()) if number == 1 else -(-count // number)
+    parts = [function(jnp.minimum(i * size + jnp.arange(size), count - 1)) for i in range(number)]
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, -1)[..., :count], *parts)
+
+
+@jax.jit
+def _prepare(solver: Solver, covariance: Covariance) -> System:
+    return solver._system(covariance)
+
+
+@jax.jit
+def _solve(system: System, v: Array) -> Solution:
+    return system.solve(v)
+
+
+@jax.jit
+def _integrate(solved: Array, H: Array) -> tuple[Array, Array, Array]:
+    """From ``A⁻¹ [r, H]``: the weights, and the effects' mean and the factor of their precision."""
+    root = jnp.linalg.cholesky(jnp.eye(H.shape[1], dtype=H.dtype) + H.T @ solved[:, 1:])
+    beta = cho_solve((root, True), H.T @ solved[:, 0])
+    return solved[:, 0] - solved[:, 1:] @ beta, beta, root
+
+
+@partial(jax.jit, static_argnames="count")
+def _normal_draws(covariance: Array, key: Array, count: int) -> Array:
+    root = nugget_cholesky(covariance)
+    root = jax.lax.cond(jnp.isfinite(root).all(), lambda: root, lambda: square_root(covariance))
+    return jax.random.normal(key, (count, len(root)), root.dtype) @ root.T
+
+
+class Posterior(Node):
+    """The latent functions given ``y``; from `MultiTaskGP.condition`. All leave out ``loc``."""
+
+    solver: Solver
+    prior: Covariance
+    system: System
+    #: Task ``t``'s mean is ``effects[t] @ beta``, and ``beta`` is standard normal beforehand.
+    effects: Array
+    alpha: Array
+    beta: Array
+    beta_root: Array
+    solved_effects: Array
+
+    @classmethod
+    def of(cls, solver: Solver, prior: Covariance, r: Array, effects: Array | None = None) -> Self:
+        effects = jnp.zeros((len(prior.B), 0), r.dtype) if effects is None else effects
+        system, H = _prepare(solver, prior), effects[prior.task]
+        solved = _solve_all(solver, prior, system, jnp.column_stack([r, H]))
+        return cls(solver, prior, system, effects, *_integrate(solved, H), solved[:, 1:])
+
+    def _query(self, X: Any, task: Any) -> Query:
+        X, task = check_rows(X, task, len(self.prior.B), like=self.prior.X)
+        return Query(X, task, self.prior.B, self.effects)
+
+    def _cross(self, query: Query) -> tuple[Array, Array]:
+        """The covariance with the observations, and a factor of what the effects add."""
+        cross = self.solver._cross(self.prior._replace(B=query.B), query.rows)
+        unexplained = query.effects[query.task].T - self.solved_effects.T @ cross
+        return cross, solve_triangular(self.beta_root, unexplained, lower=True)
+
+    @partial(jax.jit, static_argnames="spread")
+    def _chunk(self, query: Query, index: Array, spread: bool) -> Any:
+        query = query.take(index)
+        cross, factor = self._cross(query)
+        mean = self.alpha @ cross + query.effects[query.task] @ self.beta
+        if not spread:
+            return mean, None, None
+        left = self.system.remaining(cross, self.prior._replace(B=query.B).variances(query.rows))
+        return mean, jnp.maximum(left.x, 0.0) + (factor**2).sum(0), left.status
+
+    def _moments(self, query: Query, spread: bool = True) -> tuple[Array, Any]:
+        most = _chunk_size(self.solver, self.prior)
+        mean, variance, status = in_chunks(
+            partial(self._chunk, query, spread=spread), len(query.task), most
+        )
+        if spread:
+            report(status, True)
+        return mean, variance
+
+    def _covariance(self, query: Query) -> Array:
+        cross, factor = jax.jit(Posterior._cross)(self, query)
+        explained = cross.T @ _solve_all(self.solver, self.prior, self.system, cross)
+        out = self.prior._replace(B=query.B).entries(query.rows, query.rows) + factor.T @ factor
+        out -= (explained + explained.T) / 2
+        return jnp.fill_diagonal(out, jnp.maximum(jnp.diagonal(out), 0.0), inplace=False)
+
+    def _sample(self, query: Query, key: Array, count: int) -> Array:
+        k = len(query.task)
+        joinable = self.solver._is_exact and not isinstance(query.X, SparseRows)
+        if joinable and (isinstance(self.solver, PCG) or k > _MOST_DENSE_DRAWS):
+            return self._corrected_prior_draws(query, key, count)
+        spread = _normal_draws(self._covariance(query), key, count)
+        return self._moments(query, False)[0] + spread
+
+    def _corrected_prior_draws(self, query: Query, key: Array, count: int) -> Array:
+        """Matheron's rule: draw from the prior at all the rows, then take out its own prediction."""
+        prior, n, keys = self.prior, len(self.prior), jax.random.split(key, 3)
+        solver = self.solver if isinstance(self.solver, PCG) else PCG(keys[0])
+        X, task = jnp.vstack([prior.X, query.X]), jnp.concatenate([prior.task, query.task])
+        nugget = max(_NUGGET, 1000 * float(jnp.finfo(prior.dtype).eps))
+        least = nugget * (prior._replace(B=query.B).variances(query.rows) + prior.noise.min())
+        noise = jnp.concatenate([prior.noise, least])
+        joint = Covariance(prior.kernel, X, task, query.B, 0 * query.B[0], noise)
+        draws = draw(solver._replace(_pivots=None), joint, keys[1], count)
+        beta = jax.random.normal(keys[2], (len(self.beta), count), prior.dtype)
+        solved = _solve_all(self.solver, prior, self.system, draws[:n])
+        moved = beta - self.solved_effects.T @ draws[:n]
+        moved = solve_triangular(self.beta_root, moved, lower=True)
+        error = in_chunks(
+            partial(self._correction, query, solved, moved),
+            len(query.task),
+            _chunk_size(self.solver, prior),
+        )
+        return self._moments(query, False)[0] + draws[n:].T + error
+
+    @jax.jit
+    def _correction(self, query: Query, solved: Array, moved: Array, index: Array) -> Array:
+        cross, factor = self._cross(query.take(index))
+        return moved.T @ factor - solved.T @ cross
+
+    @jax.jit
+    def _precisions(self) -> Solution:
+        """The precision of each observation given all the others."""
+        found = self.system.inverse_diagonal()
+        shared = solve_triangular(self.beta_root, self.solved_effects.T, lower=True)
+        return found._replace(x=jnp.maximum(found.x - (shared**2).sum(0), 1e-12 * found.x))
+
+    def _left_out(self) -> tuple[Array, Array]:
+        """Each observation less its prediction from the others, and that error's variance."""
+        precisions = self._precisions()
+        report(precisions.status, True)
+        return self.alpha / precisions.x, 1 / precisions.x
+
+    def predict(self, X: Any, task: Any) -> tuple[Array, Array]:
+        """The mean and the variance, without noise, at each new row."""
+        return self._moments(self._query(X, task))
+
+    def covariance(self, X: Any, task: Any) -> Array:
+        """The ``(k, k)`` covariance, without noise, between the new rows."""
+        return self._covariance(self._query(X, task))
+
+    def sample(self, key: Array, X: Any, task: Any, num_draws: int = 1) -> Array:
+        """``(num_draws, k)`` joint draws, without noise, at the new rows."""
+        return self._sample(self._query(X, task), key, num_draws)
+
+    def leave_one_out(self) -> Array:
+        """Each observation's log density given the others: exact, or under `PCG` an estimate."""
+        error, variance = self._left_out()
+        return jax.scipy.stats.norm.logpdf(error, scale=jnp.sqrt(variance))
+
+
+def _chunk_size(solver: Solver, covariance: Covariance) -> int:
+    column = _WORKING_COPIES * len(covariance) * covariance.dtype.itemsize
+    return int(
+        max(16, min(_LARGEST_CHUNK, getattr(solver, "memory_budget", MEMORY_BUDGET) // column))
+    )
+
+
+def _solve_all(solver: Solver, covariance: Covariance, system: System, v: Array) -> Array:
+    solved = in_chunks(
+        lambda j: _solve(system, v[:, j]), v.shape[1], _chunk_size(solver, covariance)
+    )
+    report(solved.status, True)
+    return solved.x
+
+
+@partial(jax.jit, static_argnames="count")
+def _draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Solution:
+    with jax.default_matmul_precision("highest"):
+        return solver._sample(covariance, key, count)
+
+
+def draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Array:
+    """``(n, count)`` draws of the observations, with a zero mean."""
+    if isinstance(solver, PCG):
+        most = max(1, _chunk_size(solver, covariance) // 16)
+        found = in_chunks(
+            lambda j: _draw(solver, covariance, jax.random.fold_in(key, j[0]), len(j)), count, most
+        )
+    else:
+        found = _draw(solver, covariance, key, count)
+    report(found.status, isinstance(solver, PCG))
+    return found.x

@@ -1,0 +1,108 @@
+"""Products with a matrix that is given by ``entries(rows, columns)`` and built a tile at a time.
+
+``rows`` is any pytree whose leaves share a first axis. Derivatives rebuild each tile, so they need
+no more memory than the products do.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mthol.linalg.sharding import Axis, around_ring
+
+Entries = Callable[[Any, Any], Array]
+# A tile of this side stays in the cache, and is large enough to share among cores.
+TILE = 1024
+# A kernel of several terms holds a few arrays of its own size while it is built.
+_COPIES_TO_BUILD = 2.5
+
+
+def flipped(matrix: Array) -> Array:
+    """The transpose, in memory too: on a CPU, XLA multiplies by ``A.T`` at half speed."""
+    return jax.lax.optimization_barrier(matrix.mT)
+
+
+def _split(rows: Any, mode: str, tile: int = TILE) -> Any:
+    def split(leaf: Array) -> Array:
+        count = -(-len(leaf) // tile)
+        size = len(leaf) if count == 1 else -(-len(leaf) // (16 * count)) * 16
+        padded = jnp.pad(leaf, [(0, count * size - len(leaf))] + [(0, 0)] * (leaf.ndim - 1), mode)
+        return padded.reshape(count, size, *leaf.shape[1:])
+
+    return jax.tree.map(split, rows)
+
+
+def _at(tiles: Any, i: Array) -> Any:
+    return jax.tree.map(lambda leaf: leaf[i], tiles)
+
+
+def _length(rows: Any) -> int:
+    return len(jax.tree.leaves(rows)[0])
+
+
+def _lower_triangle(count: int, dtype: Any) -> tuple[Any, Any, Any]:
+    """Each tile's position, and its share: the diagonal's tiles are met from both sides."""
+    i, j = np.tril_indices(count)
+    return i, j, np.where(i == j, 0.5, 1.0).astype(dtype)
+
+
+def stored(entries: Entries, rows: Any, room: float) -> Callable[[Array], Array]:
+    """Build the whole matrix, in ``room`` times its own size, and return the product with it."""
+    n = _length(rows)
+    if room >= _COPIES_TO_BUILD:
+        matrix = jax.lax.optimization_barrier(entries(rows, rows))
+    else:
+        panels = _split(rows, "edge", max(32, TILE**2 // (4 * n)))
+        matrix = jax.lax.map(lambda panel: entries(panel, rows), panels).reshape(-1, n)
+    return lambda v: (matrix @ v)[:n]
+
+
+def product(entries: Entries, rows: Any, columns: Any, v: Array) -> Array:
+    """The product with a rectangular matrix."""
+    right = _split(columns, "edge"), _split(v, "constant")
+
+    def panel(own: Any) -> Array:
+        part = jax.checkpoint(lambda other, u: entries(own, other) @ u)
+        zero = jnp.zeros((_length(own), v.shape[1]), v.dtype)
+        return jax.lax.scan(lambda out, tile: (out + part(*tile), None), zero, right)[0]
+
+    out = jax.lax.map(jax.checkpoint(panel), _split(rows, "edge"))
+    return out.reshape(-1, v.shape[1])[: _length(rows)]
+
+
+def symmetric_product(entries: Entries, rows: Any, v: Array, axis: Axis = None) -> Array:
+    """The product with a symmetric matrix, building each pair of mirrored tiles once."""
+    tiles, parts = _split(rows, "edge"), _split(v, "constant")
+    across = flipped(parts)
+
+    def step(out: tuple[Array, Array], place: Any) -> tuple[tuple[Array, Array], None]:
+        i, j, share = place
+        tile = entries(_at(tiles, i), _at(tiles, j))
+        down, up = tile @ parts[j], across[i] @ tile
+        return (out[0].at[i].add(share * down), out[1].at[j].add(share * up)), None
+
+    zeros = jnp.zeros_like(parts), jnp.zeros_like(across)
+    down, up = jax.lax.scan(step, zeros, _lower_triangle(len(parts), v.dtype))[0]
+    own = (down + up.mT).reshape(-1, v.shape[1])[: len(v)]
+    return around_ring(lambda other: product(entries, rows, *other), (rows, v), own, axis)
+
+
+def bilinear(entries: Entries, rows: Any, u: Array, v: Array, axis: Axis = None) -> Array:
+    """This device's part of ``trace(uᵀ A v)``, for a symmetric ``A`` and constant ``u`` and ``v``."""
+    tiles = _split(rows, "edge")
+    left, right = (_split(jnp.hstack(pair), "constant") for pair in ((u, v), (v, u)))
+    right = flipped(right)
+
+    @jax.checkpoint
+    def term(place: Any) -> Array:
+        i, j, share = place
+        return (entries(_at(tiles, i), _at(tiles, j)) * ((share * left[i]) @ right[j])).sum()
+
+    own = jax.lax.map(term, _lower_triangle(len(left), v.dtype)).sum()
+    return around_ring(
+        lambda other: (u * product(entries, rows, *other)).sum(), (rows, v), own, axis
+    )

@@ -1,0 +1,179 @@
+"""The multi-task Gaussian process under the high-order prior."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.primitives import mutable
+
+from mthol.distributions import HighOrderMatrixT
+from mthol.gp import laplace
+from mthol.gp.covariance import Grid
+from mthol.gp.distribution import MultiTaskGP
+from mthol.gp.solver import Solver
+from mthol.kernels import Kernel
+from mthol.models.linear import Quantity, fixed_or_sampled
+
+# The centres of the priors, which suit standardised targets, and their spread in the logarithm.
+SCALES = {"shared_scale": 0.7, "scale": 0.7, "own_scale": 0.4, "noise": 0.3}
+LOG_SPREAD = 1.5
+NOISE_SPREAD = 0.4
+LEAST_NOISE = 1e-3
+_MOST_FULL_RANK, _LOW_RANK = 15, 4
+
+
+class GPRows(NamedTuple):
+    """The data. ``weight`` counts copies of a row, and ``link`` makes ``y`` classes, 0 and 1."""
+
+    X: Any
+    task: Any
+    y: Any
+    weight: Any = None
+    row_noise: Any = None
+    link: str | None = None
+    grid: Grid | None = None
+
+
+class GPPrior(NamedTuple):
+    """``kernel`` holds the centres of its own hyperparameters' priors."""
+
+    kernel: Kernel
+    num_tasks: int
+    degree: Quantity = 2.0
+    mean: Any = 0.0
+    mean_scale: Any = 1.0
+
+    @property
+    def rank(self) -> int:
+        """The rows of ``W``; with fewer than the tasks, each task also varies on its own."""
+        m = self.num_tasks
+        return 0 if m == 1 else m + 1 if m <= _MOST_FULL_RANK else _LOW_RANK
+
+
+def kernel_values(kernel: Kernel) -> dict[str, Any]:
+    """A kernel's hyperparameters by name. A second ``lengthscale`` is ``lengthscale_2``."""
+    seen = Counter(["W", "degree", "mean", "task_covariance", *SCALES])
+    values = {}
+    for path, leaf in jax.tree.leaves_with_path(kernel):
+        name = next(key.name for key in reversed(path) if hasattr(key, "name"))
+        seen[name] += 1
+        values[name if seen[name] == 1 else f"{name}_{seen[name]}"] = leaf
+    return values
+
+
+def kernel_from(template: Kernel, sites: dict[str, Any]) -> Kernel:
+    return jax.tree.structure(template).unflatten([sites[name] for name in kernel_values(template)])
+
+
+def spread_within(size: int) -> float:
+    """How far the logarithms of a kernel's ``size`` lengthscales stray from their mean."""
+    return min(1.0, 32 / size)
+
+
+def _pooled(name: str, center: Any, within: float) -> Array:
+    """Positive values whose logarithms share one shift, and each have one of their own."""
+    loc = jnp.log(center).ravel()
+    fn = dist.LowRankMultivariateNormal(
+        loc, jnp.full((len(loc), 1), LOG_SPREAD), jnp.full(len(loc), within**2)
+    )
+    return jnp.exp(numpyro.sample(f"log_{name}", fn)).reshape(jnp.shape(center))
+
+
+def _log_normal(name: str) -> Array:
+    return jnp.exp(numpyro.sample(f"log_{name}", dist.Normal(np.log(SCALES[name]), LOG_SPREAD)))
+
+
+def task_covariance(sites: dict[str, Any], extra: int = 0) -> Any:
+    """``B``, with ``extra`` new tasks after the known ones, which share only the common part."""
+    shared, m = sites["shared_scale"] ** 2, len(sites["mean"])
+    xp = np if isinstance(shared, np.ndarray | np.floating) else jnp
+    if "W" not in sites:
+        # One task cannot say how tasks differ, so a new one is taken to be half like it.
+        return shared * xp.maximum(xp.eye(1 + extra), 0.5)
+    W = xp.pad(sites["W"], ((0, 0), (0, extra)))
+    typical = (sites["W"] ** 2).mean() * (xp.arange(m + extra) >= m)
+    return shared + W.T @ W / len(W) + xp.diag(typical + sites.get("own_scale", 0.0) ** 2)
+
+
+def hyperparameters(prior: GPPrior, with_noise: bool) -> dict[str, Array]:
+    """Sample everything but the latent functions. Every site is a real number or array."""
+    m, d = prior.num_tasks, prior.rank
+    sites = {
+        name: _pooled(name, value, spread_within(max(1, jnp.size(value))))
+        for name, value in kernel_values(prior.kernel).items()
+    }
+    sites["shared_scale"] = _log_normal("shared_scale")
+    if d:
+        degree = fixed_or_sampled("degree", prior.degree)
+        unit = numpyro.sample("W_unit", HighOrderMatrixT(d, m, degree))
+        # The data pin the size of W, not its scale. The shift from one to the other has Jacobian 1.
+        size = jnp.sqrt((unit**2).mean())
+        log_size = numpyro.sample(
+            "log_size", dist.Normal(jnp.log(SCALES["scale"] * size), LOG_SPREAD)
+        )
+        sites["scale"] = jnp.exp(log_size) / size
+        sites["W"] = sites["scale"] * unit
+    if 0 < d < m:
+        sites["own_scale"] = _log_normal("own_scale")
+    if with_noise:
+        noise = _pooled("noise", jnp.full(m, SCALES["noise"]), NOISE_SPREAD)
+        sites["noise"] = jnp.hypot(noise, LEAST_NOISE)
+    for name, value in sites.items():
+        numpyro.deterministic(name, value)
+    means = dist.Normal(jnp.zeros(m) + prior.mean, prior.mean_scale)
+    return sites | {"mean": numpyro.sample("mean", means.to_event(1))}
+
+
+def as_distribution(
+    data: GPRows, kernel: Kernel, B: Array, noise: Array, mean: Array, solver: Solver | None
+) -> tuple[MultiTaskGP, Any]:
+    """The distribution of the rows, and what their weights add to each one's log density."""
+    variance, known, extra = noise**2, data.row_noise, 0.0
+    if data.weight is not None and data.link is None:
+        each = variance[data.task] + (0.0 if known is None else known)
+        variance, known = 0 * variance, each / data.weight
+        extra = -((data.weight - 1) * jnp.log(2 * np.pi * each) + jnp.log(data.weight)) / 2
+    if data.link is not None:
+        known = jnp.ones(len(data.task))
+    options = {"solver": solver, "loc": mean[data.task], "row_noise": known, "_grid": data.grid}
+    return MultiTaskGP(kernel, data.X, data.task, B, variance, **options), extra
+
+
+def labels_of(data: GPRows) -> laplace.Labels:
+    return laplace.Labels(data.y, 1.0 if data.weight is None else data.weight, str(data.link))
+
+
+def empty_record(data: GPRows) -> dict[str, Any]:
+    """What one evaluation hands to the next: how the solver fared, and Laplace's last mode."""
+    weights = {} if data.link is None else {"alpha": np.zeros(len(data.y))}
+    return {"standard_error": np.zeros(()), "status": np.zeros((), int), **weights}
+
+
+def gp_model(data: GPRows, prior: GPPrior, solver: Solver | None, for_mode: bool = False) -> None:
+    """The GP's marginal likelihood (Laplace's, for classes) under `hyperparameters`.
+
+    ``for_mode`` charges the noise one degree of freedom for each task's mean, as REML does; the
+    joint mode would otherwise make it too small where tasks have few rows.
+    """
+    m, sites = prior.num_tasks, hyperparameters(prior, data.link is None)
+    noise, kernel = sites.get("noise", jnp.zeros(m)), kernel_from(prior.kernel, sites)
+    gp, extra = as_distribution(data, kernel, task_covariance(sites), noise, sites["mean"], solver)
+    record = mutable("record", empty_record(data))
+    if data.link is None:
+        found = gp.estimate(data.y)
+    else:
+        found, mode = laplace.log_evidence(
+            gp.solver, gp._covariance, gp.loc, labels_of(data), record["alpha"]
+        )
+        record["alpha"] = mode.alpha
+    record["standard_error"] = found.standard_error
+    record["status"] = numpyro.deterministic("solver_status", found.status.astype(int))
+    numpyro.factor("y", found.value + jnp.sum(extra))
+    if for_mode and data.link is None:
+        precision = jax.ops.segment_sum(1 / gp._covariance.noise, data.task, m)
+        numpyro.factor("means", -jnp.log1p(prior.mean_scale**2 * precision).sum() / 2)

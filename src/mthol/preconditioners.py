@@ -1,0 +1,27 @@
+"""Preconditioners for `mthol.solvers.PCG`."""
+
+from mthol.gp.preconditioners import (
+    FITC,
+    PITC,
+    SKI,
+    BlockJacobi,
+    Identity,
+    Nystrom,
+    PartialSVD,
+    PivotedCholesky,
+    Regularization,
+    Spectral,
+)
+
+__all__ = [
+    "FITC",
+    "PITC",
+    "SKI",
+    "BlockJacobi",
+    "Identity",
+    "Nystrom",
+    "PartialSVD",
+    "PivotedCholesky",
+    "Regularization",
+    "Spectral",
+]

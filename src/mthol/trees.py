@@ -1,0 +1,79 @@
+"""A base class whose subclasses are frozen dataclasses and JAX pytrees."""
+
+import dataclasses
+from typing import Any, Self, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def static(default: Any = dataclasses.MISSING) -> Any:
+    """A field that JAX does not trace: a size, a flag or a function."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+def is_traced(*trees: Any) -> bool:
+    """Whether any value is unknown until a compiled program runs, or carries a derivative."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def is_known(*trees: Any) -> bool:
+    """Whether this process can read every value now."""
+    remote = any(
+        not getattr(x, "is_fully_addressable", True)
+        for x in jax.tree.leaves(trees)
+        if not is_traced(x)
+    )
+    return not remote and not is_traced(trees)
+
+
+def as_dtype(tree: Any, dtype: Any) -> Any:
+    """Give every float in a pytree one type."""
+
+    def convert(leaf: Any) -> jax.Array:
+        return jnp.asarray(
+            leaf, dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None
+        )
+
+    return jax.tree.map(convert, tree)
+
+
+def require_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+class Node:
+    """Declare the fields as annotations. ``__post_init__`` runs only when a caller builds one."""
+
+    def __init_subclass__(cls) -> None:
+        fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
+        fixed = [f.name for f in fields if f.metadata.get("static")]
+        traced = [f.name for f in fields if f.name not in fixed]
+
+        def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
+            if stray := set(vars(node)) - {*fixed, *traced}:
+                raise TypeError(
+                    f"{cls.__name__} must declare its attributes as annotated fields, such as "
+                    f"'{min(stray)}: float', and define no __init__."
+                )
+            return [getattr(node, k) for k in traced], tuple(getattr(node, k) for k in fixed)
+
+        def unflatten(constants: tuple[Any, ...], leaves: Any) -> Node:
+            node = object.__new__(cls)
+            vars(node).update(zip([*fixed, *traced], [*constants, *leaves], strict=True))
+            return node
+
+        def with_names(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
+            leaves, constants = flatten(node)
+            return list(zip(map(jax.tree_util.GetAttrKey, traced), leaves, strict=True)), constants
+
+        jax.tree_util.register_pytree_with_keys(cls, with_names, unflatten, flatten)
+
+    def _replace(self, **changes: Any) -> Self:
+        node = object.__new__(type(self))
+        vars(node).update(vars(self), **changes)
+        return node
