@@ -1,6 +1,7 @@
 """What the GP regressor and classifier share: fitting, taking in rows, and describing the fit."""
 
 from contextlib import AbstractContextManager
+from operator import itemgetter
 from typing import Any, Self
 
 import jax
@@ -59,7 +60,9 @@ class GPEstimator(BayesianEstimator):
                 fitted = gp_fit.fit_map(problem, kernel, degree, solver, search, rng)
             else:
                 fitted = gp_fit.fit_nuts(problem, kernel, degree, solver, search, sampler, rng)
-        fitted.attributes.update(self._describe(problem, fitted.attributes["_posterior"]))
+        fitted.attributes.update(
+            self._describe(*itemgetter("_problem", "_posterior")(fitted.attributes))
+        )
         return fitted
 
     @staticmethod

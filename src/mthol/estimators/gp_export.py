@@ -91,6 +91,8 @@ def _parameters(
         "mean": offset + scale * draws["mean"],
         "task_covariance": B * np.outer(scale, scale),
     }
+    if posterior.prior.integrate_means:
+        del named["mean"]
     return named | ({"noise": scale * draws["noise"]} if "noise" in draws else {})
 
 

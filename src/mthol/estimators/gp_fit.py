@@ -7,6 +7,8 @@ import pandas as pd
 
 from mthol.estimators.base import Fitted
 from mthol.estimators.gp_problem import GPProblem
+from mthol.gp.distribution import fix_solver
+from mthol.gp.exact import Cholesky
 from mthol.gp.inducing import Inducing
 from mthol.gp.pcg import PCG
 from mthol.gp.solver import MEMORY_BUDGET, REMEDIES, Solver
@@ -21,7 +23,10 @@ from mthol.inference.logistic import link_log_odds
 from mthol.inference.nuts import Chains, Sampler
 from mthol.kernels import Kernel
 from mthol.linalg.cg import Status
-from mthol.models.gp import GPPrior, GPRows, as_distribution, kernel_from, task_covariance
+from mthol.models.gp import GPPrior, nominal_covariance
+
+_LEAST_TASKS_FOR_A_SPREAD = 8
+_FREE_STEPS = 25
 
 
 class GPRun(NamedTuple):
@@ -36,15 +41,20 @@ class GPRun(NamedTuple):
 
 
 class _Mode(NamedTuple):
+    problem: GPProblem
     posterior: FittedGP
     found: Found
     start: Start
     solver: Solver
 
 
-def _solver_at(sites: dict[str, Floats], data: GPRows, prior: GPPrior, solver: Solver) -> Any:
-    noise, kernel = sites.get("noise", 0 * sites["mean"]), kernel_from(prior.kernel, sites)
-    return as_distribution(data, kernel, task_covariance(sites), noise, sites["mean"], solver)[0]
+def _spreads_to_learn(problem: GPProblem, prior: GPPrior) -> tuple[str, ...]:
+    wanted = {
+        "noise_spread": problem.link is None,
+        "mean_factor": problem.units.pools_means,
+        "loading_scale": prior.rank < prior.num_tasks,
+    }
+    return tuple(k for k in wanted if wanted[k] and prior.num_tasks >= _LEAST_TASKS_FOR_A_SPREAD)
 
 
 def _fit_mode(
@@ -52,16 +62,34 @@ def _fit_mode(
 ) -> _Mode:
     data = problem.data(getattr(solver, "memory_budget", MEMORY_BUDGET))
     prior = problem.prior(kernel, degree)
-    start = starting_points(data, prior)
-    gp = _solver_at(
-        sites_at(data, prior, start.points[len(start.points) // 2]), data, prior, solver
-    )
-    used = gp.solver
+    nominal = nominal_covariance(data, prior)
+    used = solver._for(nominal)
     if isinstance(used, Inducing):
-        solver = used = gp.fixed_solver()
-    found = find_gp_mode(data, prior, used, start, search, stage)
-    draws = {name: x[None] for name, x in sites_at(data, prior, found.latent).items()}
-    return _Mode(FittedGP(data, prior, solver, draws, problem.new_mean_scale), found, start, used)
+        solver = used = fix_solver(used, nominal)
+    prior = prior._replace(integrate_means=isinstance(used, Cholesky))
+    searched = prior._replace(learned=_spreads_to_learn(problem, prior))
+    start = starting_points(data, searched)
+    if "loading_scale" in searched.learned:
+        # From an arbitrary W, the penalty would remove the loadings before they found any structure.
+        brief = search._replace(max_steps=min(search.max_steps, _FREE_STEPS))
+        free = find_gp_mode(
+            data, searched._replace(shrinkage=0.0), used, start, brief, f"{stage}-free"
+        )
+        start = start._replace(
+            points=[free.latent | {"log_loading_scale": free.latent["log_size"]}]
+        )
+    found = find_gp_mode(data, searched, used, start, search, stage)
+    sites = sites_at(data, searched, found.latent)
+    # From here on the spreads are taken as known, by NUTS too.
+    spreads = {name: float(sites.pop(name)) for name in searched.learned}
+    factor, units = spreads.get("mean_factor", 1.0), problem.units
+    problem = problem._replace(units=units._replace(mean_spread=factor * units.mean_spread))
+    noise_spread = spreads.get("noise_spread", prior.noise_spread)
+    prior = prior._replace(mean_scale=factor * prior.mean_scale, noise_spread=noise_spread)
+    draws = {name: x[None] for name, x in sites.items()}
+    return _Mode(
+        problem, FittedGP(data, prior, solver, draws, problem.new_mean_scale), found, start, used
+    )
 
 
 def _trouble(found: Found, search: Search) -> list[str]:
@@ -140,7 +168,7 @@ def fit_map(
         _is_approximate(mode.solver, problem),
         mode.found,
     )
-    attributes.update(_posterior=mode.posterior, _run=run, degree_=degree)
+    attributes.update(_problem=mode.problem, _posterior=mode.posterior, _run=run, degree_=degree)
     return Fitted(attributes, " ".join(troubles + _trouble(mode.found, search)) or None)
 
 
@@ -163,17 +191,21 @@ def fit_nuts(
         "mode",
     )
     data, prior = mode.posterior.data, mode.posterior.prior
-    fixed = _solver_at(mode.posterior.sites(0), data, prior, mode.solver).fixed_solver()
+    sites = mode.posterior.sites(0)
+    fixed = fix_solver(
+        mode.solver, mode.posterior.distribution(sites, sites["mean"])[0]._covariance
+    )
     sampler = sampler._replace(serial=getattr(fixed, "mesh", None) is not None)
     chains = sample_gp(
         data, prior, fixed, degree, mode.found.latent, mode.start.widths, sampler, rng
     )
     status = int(chains.draws.pop("solver_status").max())
     draws = {name: np.concatenate(x) for name, x in chains.draws.items()}
-    posterior = FittedGP(data, prior, mode.posterior.solver, draws, problem.new_mean_scale)
+    posterior = FittedGP(data, prior, mode.posterior.solver, draws, mode.problem.new_mean_scale)
 
     # W is known only up to a rotation, so its product is judged. A discrete degree is summed out.
     hidden = {"W", "degree"} if isinstance(degree, tuple) else {"W"}
+    hidden |= {"mean"} if prior.integrate_means else set()
     quantities = {name: x for name, x in chains.draws.items() if name not in hidden}
     if "W" in draws:
         W = chains.draws["W"]
@@ -184,6 +216,7 @@ def fit_nuts(
         trouble = " ".join(filter(None, [REMEDIES[Status(status)], trouble]))
     unsampled = 2.0 if degree == "auto" else degree
     attributes = {
+        "_problem": mode.problem,
         "_posterior": posterior,
         "_run": GPRun(
             chains, degree, diagnostics, type(fixed).__name__, _is_approximate(fixed, problem)

@@ -13,6 +13,7 @@ from mthol.models.likelihoods import rows_by_task
 
 # The prior spread of a mean that no other task informs, in the task's standard deviations.
 _LONE_MEAN_SCALE = 3.0
+_WIDEST_MEAN_SCALE = 30.0
 
 
 def _describe(rows: Rows, num_tasks: int) -> tuple[Floats, Floats, Floats]:
@@ -78,12 +79,21 @@ class TargetUnits(NamedTuple):
             offset=np.insert(self.offset, -1, mean), scale=np.insert(self.scale, -1, scale)
         )
 
+    @property
+    def pools_means(self) -> bool:
+        """Whether the tasks' means have one prior, which can then be learned from them."""
+        return (
+            np.isfinite(self.between) and self.mean_spread < _WIDEST_MEAN_SCALE * self.scale.min()
+        )
+
     def mean_prior(self) -> tuple[Floats, Floats]:
         """The centre and the spread of each task's standardised mean."""
         offset, scale = self.offset[:-1], self.scale[:-1]
         if np.isinf(self.between):
             return np.zeros(len(scale)), np.full(len(scale), _LONE_MEAN_SCALE)
-        return (self.offset[-1] - offset) / scale, self.mean_spread / scale
+        # A prior this wide is as good as flat, and a wider one would cost the covariance digits.
+        narrowed = np.minimum(1.0, _WIDEST_MEAN_SCALE * scale / self.mean_spread)
+        return narrowed * (self.offset[-1] - offset) / scale, narrowed * self.mean_spread / scale
 
     def of(self, task: Tasks) -> tuple[Floats, Floats]:
         """Each row's offset and scale; a negative task is a new one."""

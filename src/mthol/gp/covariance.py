@@ -88,6 +88,16 @@ class Covariance(Node):
         return self.entries(self.rows, self.rows) + jnp.where(eye, self.noise, 0.0)
 
 
+class WithMeans(Covariance):
+    """With a normal mean in each task, integrated out. Only `Cholesky` can take it."""
+
+    mean_variance: Any = 0.0
+
+    def entries(self, rows: tuple[Any, Array], columns: tuple[Any, Array]) -> Array:
+        means = jnp.where(rows[1][:, None] == columns[1], self.mean_variance[columns[1]], 0.0)
+        return super().entries(rows, columns) + means
+
+
 def coupled(block: Array, B: Array, first: Array, second: Array) -> Array:
     """Multiply a block of the kernel by the covariance between its rows' and columns' tasks."""
     return block * (B[0, 0] if len(B) == 1 else _pairs(B[first], second))

@@ -114,7 +114,11 @@ class Posterior(Node):
         if not spread:
             return mean, None, None
         left = self.system.remaining(cross, self.prior._replace(B=query.B).variances(query.rows))
-        return mean, jnp.maximum(left.x, 0.0) + (factor**2).sum(0), left.status
+        return (
+            mean,
+            jnp.maximum(left.x, 0.0) + (factor**2).sum(0),
+            jnp.broadcast_to(left.status, mean.shape),
+        )
 
     def _moments(self, query: Query, spread: bool = True) -> tuple[Array, Any]:
         most = _chunk_size(self.solver, self.prior)

@@ -28,7 +28,7 @@ from mthol.inference.mode import as_params
 from mthol.inference.static import Arguments
 from mthol.models.gp import GPPrior, GPRows, empty_record, gp_model, hyperparameters
 
-_MEMORY = 40
+_MEMORY = 100
 _WINDOW, _FIRST_ORDER_WINDOW = 6, 20
 # Nats over a window, and the gradient in guessed posterior standard deviations, that count as 0.
 _GAIN, _GAIN_PER_ROW, _GRADIENT = 0.01, 1e-5, 0.3

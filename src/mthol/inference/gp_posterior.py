@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -10,7 +11,9 @@ from jax import Array
 
 from mthol.gp import laplace
 from mthol.gp.auto import Auto
+from mthol.gp.covariance import WithMeans
 from mthol.gp.distribution import MultiTaskGP
+from mthol.gp.exact import Cholesky
 from mthol.gp.pcg import PCG
 from mthol.gp.prediction import Posterior, Query
 from mthol.gp.solver import Solver, report
@@ -33,18 +36,13 @@ _DRAWS, _ITERATIVE_DRAWS = 100, 20
 _ROWS_THAT_FIX_A_MEAN = 200
 
 
-@jax.jit
-def _as_regression(gp: MultiTaskGP, y: Array, weight: Any, link: "_Link") -> tuple[Any, ...]:
-    labels = labels_of(GPRows(None, None, y, weight, link=link.name))
+@partial(jax.jit, static_argnames="link")
+def _as_regression(gp: MultiTaskGP, y: Array, weight: Any, link: str) -> tuple[Array, Array, Array]:
+    """The noise and the targets of the regression whose posterior is Laplace's."""
+    labels = labels_of(GPRows(None, None, y, weight, link=link))
     mode = laplace.find_mode(gp.solver, gp._covariance, gp.loc, labels, 0 * gp.loc)
     slope, noise = labels.slope_and_noise(mode.f)
-    return laplace.with_noise(gp._covariance, noise), mode.f + noise * slope, mode.status
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _Link:
-    name: str | None
+    return noise, mode.f + noise * slope, mode.status
 
 
 class Given(NamedTuple):
@@ -78,7 +76,14 @@ class FittedGP:
         return len(self.draws["mean"])
 
     def with_rows(self, data: GPRows, prior: GPPrior) -> Self:
-        return replace(self, data=data, prior=prior, _cache={})
+        return replace(
+            self,
+            data=data,
+            prior=self.prior._replace(
+                num_tasks=prior.num_tasks, mean=prior.mean, mean_scale=prior.mean_scale
+            ),
+            _cache={},
+        )
 
     def sites(self, number: int) -> dict[str, Floats]:
         return {name: values[number] for name, values in self.draws.items()}
@@ -113,10 +118,14 @@ class FittedGP:
         gp, weight_terms = self.distribution(sites, mean)
         covariance, targets = gp._covariance, data.y
         if data.link is not None:
-            covariance, targets, status = _as_regression(gp, data.y, data.weight, _Link(data.link))
+            if isinstance(gp.solver, Cholesky):
+                gp._covariance = WithMeans(**vars(covariance), mean_variance=prior.mean_scale**2)
+                gp.loc = prior.mean[data.task]
+            noise, targets, status = _as_regression(gp, data.y, data.weight, data.link)
+            covariance = laplace.with_noise(covariance, noise)
             report(status, True)
         uncertain = np.ones(prior.num_tasks, bool)
-        if isinstance(gp.solver, PCG):
+        if isinstance(gp.solver, PCG) and not prior.integrate_means:
             uncertain[:fitted] = np.bincount(data.task)[:fitted] < _ROWS_THAT_FIX_A_MEAN
         loc, effects = (
             np.where(uncertain, prior.mean, mean),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mthol.inference.gaussian import Floats
-from mthol.models.gp import NOISE_SPREAD, SCALES, GPPrior, GPRows, kernel_values, spread_within
+from mthol.models.gp import SCALES, SPREADS, GPPrior, GPRows, kernel_values, spread_within
 
 _SHORTER = 3.0
 
@@ -51,8 +51,11 @@ def starting_points(data: GPRows, prior: GPPrior) -> Start:
         )
     if data.link is None:
         point["log_noise"] = np.full(m, np.log(SCALES["noise"]))
-        widths["log_noise"] = (NOISE_SPREAD**-2 + counts) ** -0.5
-    point["mean"], widths["mean"] = np.zeros(m), (prior.mean_scale**-2.0 + 4) ** -0.5 * np.ones(m)
+        widths["log_noise"] = (prior.noise_spread**-2 + counts) ** -0.5
+    for name in prior.learned:
+        point[f"log_{name}"], widths[f"log_{name}"] = np.log(SPREADS[name]), m**-0.5
+    if not prior.integrate_means:
+        point["mean"], widths["mean"] = np.zeros(m), (prior.mean_scale**-2.0 + 4) ** -0.5
 
     lengths = [name for name in point if name.startswith("log_lengthscale")][:1]
     inputs = max(1, min(data.X.shape[1], 100))

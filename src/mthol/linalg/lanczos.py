@@ -85,6 +85,7 @@ def lanczos(
         return jnp.where(size == 0, 0.0, u / size), jnp.where(size == 0, 0.0, dual / size), size
 
     def extend(j: Array, basis: _Basis) -> _Basis:
+        # With a near-perfect preconditioner the space is soon exhausted, and only rounding is left.
         u = matvec(basis.dual)
         alpha = total((u * basis.dual).sum(0), axis)
 
@@ -92,7 +93,10 @@ def lanczos(
             overlap = total(jnp.einsum("kjn,nk->kj", basis.vectors, inverse(u)), axis)
             return u - jnp.einsum("kjn,kj->nk", basis.vectors, overlap)
 
-        u, dual, beta = normalized(jax.lax.fori_loop(0, 2, orthogonalize, u), eps * jnp.abs(alpha))
+        u = jax.lax.fori_loop(0, 2, orthogonalize, u)
+        u, dual, beta = normalized(
+            u, jnp.maximum(eps, 1e-3 * tolerance * (precondition is not None)) * jnp.abs(alpha)
+        )
         diagonals = basis.diagonal.at[:, j].set(alpha), basis.beside.at[:, j].set(beta)
         return _Basis(basis.vectors.at[:, j + 1].set(u.T), dual, *diagonals)
 

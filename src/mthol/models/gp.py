@@ -13,7 +13,7 @@ from numpyro.primitives import mutable
 
 from mthol.distributions import HighOrderMatrixT
 from mthol.gp import laplace
-from mthol.gp.covariance import Grid
+from mthol.gp.covariance import Covariance, Grid, WithMeans
 from mthol.gp.distribution import MultiTaskGP
 from mthol.gp.solver import Solver
 from mthol.kernels import Kernel
@@ -22,9 +22,13 @@ from mthol.models.linear import Quantity, fixed_or_sampled
 # The centres of the priors, which suit standardised targets, and their spread in the logarithm.
 SCALES = {"shared_scale": 0.7, "scale": 0.7, "own_scale": 0.4, "noise": 0.3}
 LOG_SPREAD = 1.5
-NOISE_SPREAD = 0.4
+# Of the tasks' log noise; of their means, as a factor on the prior's; and of a low-rank W's entries.
+SPREADS = {"noise_spread": 0.3, "mean_factor": 0.7, "loading_scale": 0.5}
 LEAST_NOISE = 1e-3
-_MOST_FULL_RANK, _LOW_RANK = 15, 4
+# A half-normal factor on each task's latent standard deviation. Without it, Laplace's evidence
+# drifts to huge variances and long lengthscales, where the approximation is at its worst.
+LATENT_SCALE = {"logit": 5.0, "probit": 3.0}
+_MOST_FULL_RANK, _LOW_RANK = 200, 4
 
 
 class GPRows(NamedTuple):
@@ -40,13 +44,22 @@ class GPRows(NamedTuple):
 
 
 class GPPrior(NamedTuple):
-    """``kernel`` holds the centres of its own hyperparameters' priors."""
+    """``kernel`` holds the centres of its own hyperparameters' priors.
+
+    The tasks' means are normal. ``integrate_means`` removes their site, and needs `Cholesky`.
+    ``learned`` names those of `SPREADS` that a search for the mode also fits, and
+    ``shrinkage`` multiplies the penalty that comes with ``loading_scale``.
+    """
 
     kernel: Kernel
     num_tasks: int
     degree: Quantity = 2.0
     mean: Any = 0.0
     mean_scale: Any = 1.0
+    integrate_means: bool = False
+    noise_spread: Any = 0.4
+    learned: tuple[str, ...] = ()
+    shrinkage: Any = 1.0
 
     @property
     def rank(self) -> int:
@@ -57,7 +70,7 @@ class GPPrior(NamedTuple):
 
 def kernel_values(kernel: Kernel) -> dict[str, Any]:
     """A kernel's hyperparameters by name. A second ``lengthscale`` is ``lengthscale_2``."""
-    seen = Counter(["W", "degree", "mean", "task_covariance", *SCALES])
+    seen = Counter(["W", "degree", "mean", "task_covariance", *SCALES, *SPREADS])
     values = {}
     for path, leaf in jax.tree.leaves_with_path(kernel):
         name = next(key.name for key in reversed(path) if hasattr(key, "name"))
@@ -75,7 +88,7 @@ def spread_within(size: int) -> float:
     return min(1.0, 32 / size)
 
 
-def _pooled(name: str, center: Any, within: float) -> Array:
+def _pooled(name: str, center: Any, within: Any) -> Array:
     """Positive values whose logarithms share one shift, and each have one of their own."""
     loc = jnp.log(center).ravel()
     fn = dist.LowRankMultivariateNormal(
@@ -120,12 +133,19 @@ def hyperparameters(prior: GPPrior, with_noise: bool) -> dict[str, Array]:
         sites["W"] = sites["scale"] * unit
     if 0 < d < m:
         sites["own_scale"] = _log_normal("own_scale")
+    for name in prior.learned:
+        sites[name] = jnp.exp(
+            numpyro.sample(f"log_{name}", dist.Normal(np.log(SPREADS[name]), 0.7))
+        )
     if with_noise:
-        noise = _pooled("noise", jnp.full(m, SCALES["noise"]), NOISE_SPREAD)
+        spread = sites.get("noise_spread", prior.noise_spread)
+        noise = _pooled("noise", jnp.full(m, SCALES["noise"]), spread)
         sites["noise"] = jnp.hypot(noise, LEAST_NOISE)
     for name, value in sites.items():
         numpyro.deterministic(name, value)
-    means = dist.Normal(jnp.zeros(m) + prior.mean, prior.mean_scale)
+    if prior.integrate_means:
+        return sites | {"mean": numpyro.deterministic("mean", jnp.zeros(m) + prior.mean)}
+    means = dist.Normal(jnp.zeros(m) + prior.mean, prior.mean_scale * sites.get("mean_factor", 1.0))
     return sites | {"mean": numpyro.sample("mean", means.to_event(1))}
 
 
@@ -144,6 +164,14 @@ def as_distribution(
     return MultiTaskGP(kernel, data.X, data.task, B, variance, **options), extra
 
 
+def nominal_covariance(data: GPRows, prior: GPPrior) -> Covariance:
+    """One of the fit's size and structure, at the priors' centres, from which to choose a solver."""
+    m, plain = prior.num_tasks, data.weight is None and data.link is None
+    known = data.row_noise if plain else np.ones(len(data.task))
+    B, noise = (1 + np.eye(m)) / 2, np.full(m, SCALES["noise"] ** 2)
+    return Covariance(prior.kernel, data.X, data.task, B, noise, known, data.grid)
+
+
 def labels_of(data: GPRows) -> laplace.Labels:
     return laplace.Labels(data.y, 1.0 if data.weight is None else data.weight, str(data.link))
 
@@ -154,15 +182,42 @@ def empty_record(data: GPRows) -> dict[str, Any]:
     return {"standard_error": np.zeros(()), "status": np.zeros((), int), **weights}
 
 
+def _occam_factor(data: GPRows, prior: GPPrior, sites: dict[str, Array], rows: Covariance) -> Any:
+    """What integrating out each task's own few parameters would cost, by Laplace's method.
+
+    A joint mode gets them for free, and so would overfit small tasks, or collapse their spread.
+    """
+    m, d, out = prior.num_tasks, prior.rank, 0.0
+    weight = jnp.ones(len(rows)) if data.weight is None else data.weight
+    each = 1 / rows.noise if data.link is None else jnp.var(data.y) * weight
+    precision = jax.ops.segment_sum(each, data.task, m)
+    if not prior.integrate_means:
+        variance = (prior.mean_scale * sites.get("mean_factor", 1.0)) ** 2
+        out -= jnp.log(1 / variance + precision).sum() / 2
+    if "noise_spread" in sites:
+        counts = jax.ops.segment_sum(weight, data.task, m)
+        out -= jnp.log(sites["noise_spread"] ** -2 + 2 * counts).sum() * (1 - 1 / m) / 2
+    if "loading_scale" in sites:
+        # The prior's mode lies on a shell, so it does not draw a task's loadings to 0. This does.
+        variance = sites["loading_scale"] ** 2
+        signal = variance * rows.kernel.diagonal(rows.X).mean() / d
+        # The volume counts twice, since the latent functions adapt to the noise as well.
+        cost = (sites["W"] ** 2).sum() / variance + 2 * d * jnp.log1p(signal * precision).sum()
+        out -= prior.shrinkage * cost / 2
+    return out
+
+
 def gp_model(data: GPRows, prior: GPPrior, solver: Solver | None, for_mode: bool = False) -> None:
     """The GP's marginal likelihood (Laplace's, for classes) under `hyperparameters`.
 
-    ``for_mode`` charges the noise one degree of freedom for each task's mean, as REML does; the
-    joint mode would otherwise make it too small where tasks have few rows.
+    ``for_mode`` adds `_occam_factor`.
     """
     m, sites = prior.num_tasks, hyperparameters(prior, data.link is None)
     noise, kernel = sites.get("noise", jnp.zeros(m)), kernel_from(prior.kernel, sites)
     gp, extra = as_distribution(data, kernel, task_covariance(sites), noise, sites["mean"], solver)
+    if prior.integrate_means:
+        variance = (prior.mean_scale * sites.get("mean_factor", 1.0)) ** 2
+        gp._covariance = WithMeans(**vars(gp._covariance), mean_variance=variance)
     record = mutable("record", empty_record(data))
     if data.link is None:
         found = gp.estimate(data.y)
@@ -171,9 +226,9 @@ def gp_model(data: GPRows, prior: GPPrior, solver: Solver | None, for_mode: bool
             gp.solver, gp._covariance, gp.loc, labels_of(data), record["alpha"]
         )
         record["alpha"] = mode.alpha
+        numpyro.factor("size", -jnp.trace(gp._covariance.B) / (2 * LATENT_SCALE[data.link] ** 2))
     record["standard_error"] = found.standard_error
     record["status"] = numpyro.deterministic("solver_status", found.status.astype(int))
     numpyro.factor("y", found.value + jnp.sum(extra))
-    if for_mode and data.link is None:
-        precision = jax.ops.segment_sum(1 / gp._covariance.noise, data.task, m)
-        numpyro.factor("means", -jnp.log1p(prior.mean_scale**2 * precision).sum() / 2)
+    if for_mode:
+        numpyro.factor("occam", _occam_factor(data, prior, sites, gp._covariance))
