@@ -29,8 +29,8 @@ class MultiTaskGPRegressor(GPEstimator, TableRegressor):
         The column of X that holds each row's task. With None, each column of y is a task.
     kernel : str or Kernel, optional
         "rbf", "matern12", "matern32", "matern52", "linear", or a sum such as the default,
-        "rbf+linear"; each has a lengthscale for every input. Sparse X defaults to "linear". The
-        hyperparameters of a `Kernel` are learned too, with its values as their priors' centres.
+        "matern52+linear"; each has a lengthscale for every input. Sparse X defaults to "linear".
+        A `Kernel`'s hyperparameters are learned too, with its values as their priors' centres.
     degree : float, "auto" or tuple of floats, default 2
         The degree of the prior on the task covariance, as in `MultiTaskRegressor`.
     inference : {"map", "nuts"}, default "map"
@@ -245,6 +245,15 @@ class MultiTaskGPClassifier(GPEstimator, TableClassifier):
     def _log_odds(self, X: Floats, task: Tasks) -> Floats:
         means, variances, _ = self._latent(X, task)
         return link_log_odds(means, variances, str(self._problem.link))
+
+    def predict(self, X: Any) -> Any:
+        """The likelier class; a task not seen in training is predicted from the population."""
+        inputs, task, shape = self._read(X)
+        if len(self._posterior) > 1:
+            return super().predict(X)
+        # One normal has the sign of its mean, so the costly variances are not needed.
+        second = self._latent(inputs, task, spread=False)[0].reshape(shape) > 0
+        return self.classes_[second.astype(int)]
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of central intervals for the probability of ``classes_[1]``."""

@@ -26,7 +26,7 @@ KERNELS = {
     "matern52": kernels.Matern52,
     "linear": kernels.Linear,
 }
-DEFAULT_KERNEL = "rbf+linear"
+DEFAULT_KERNEL = "matern52+linear"
 _CLASS_MEAN_SCALE = 1.5
 # A linear term beside another starts with this much longer a lengthscale, and so a small variance.
 _MINOR_TERM = 2.0

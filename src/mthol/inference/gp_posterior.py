@@ -172,7 +172,7 @@ class FittedGP:
         means, total = [], np.zeros((len(task), len(task)))
         for given, query, loc in self._queries(X, task, self._chosen(), True):
             means.append(loc + np.asarray(given.posterior._moments(query, False)[0]))
-            total += given.posterior._covariance(query)
+            total += np.asarray(given.posterior._covariance(query))
         spread = np.array(means) - np.mean(means, axis=0)
         same_new_task = (task[:, None] == task) & (task < 0)
         return (total + spread.T @ spread) / len(means) + same_new_task * self.new_mean_scale**2

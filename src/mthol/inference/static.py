@@ -8,7 +8,7 @@ import numpy as np
 
 
 def _on_device(x: Any) -> jax.Array:
-    is_strong = isinstance(x, jax.Array) and not x.weak_type
+    is_strong = isinstance(x, jax.Array) and not getattr(x, "weak_type", False)
     return x if is_strong else jax.device_put(np.asarray(x))
 
 

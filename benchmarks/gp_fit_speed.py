@@ -1,0 +1,49 @@
+"""A whole fit on `gaps`, and predictions at 500 other inputs, beside GPyTorch's tutorial."""
+
+import argparse
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+from process import run_cold
+
+
+def ours(path):
+    from scipy.stats import norm
+
+    import mthol
+
+    X, Y, new, truth = np.load(path).values()
+    model, begin = mthol.MultiTaskGPRegressor(kernel="rbf", progress=False), time.perf_counter()
+    model.fit(X, Y)
+    fitted = time.perf_counter()
+    mean, std = model.predict(new, return_std=True)
+    return {
+        "fit": fitted - begin,
+        "predict": time.perf_counter() - fitted,
+        "log_density": norm.logpdf(truth, mean, std).mean(),
+        "mse": np.mean((mean - truth) ** 2),
+        "converged": model.converged_,
+        "steps": len(model._run.search.seconds),
+    }
+
+
+def write_problem(path):
+    from gp_cases import sarcos_table
+
+    X, Y, kept = sarcos_table(2500)
+    np.savez(path, X[:2000], np.where(kept, Y[:2000], np.nan), X[2000:], Y[2000:])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", help="a Python that has torch and gpytorch")
+    peer = parser.parse_args().peer
+    with TemporaryDirectory() as folder:
+        write_problem(path := str(Path(folder) / "gaps.npz"))
+        print("mthol", found := run_cold("gp_fit_speed", "ours", path), flush=True)
+        for dtype in ("float64", "float32"):
+            theirs = run_cold("gpytorch_models", "fit_and_predict", path, dtype, python=peer)
+            ratio = (theirs["fit"] + theirs["predict"]) / (found["fit"] + found["predict"])
+            print(f"GPyTorch in {dtype} {theirs}, ratio {ratio:.2f}", flush=True)
