@@ -230,7 +230,7 @@ def rings(n, seed):
 
 def test_the_classifier_learns_a_curved_boundary_and_opposed_tasks():
     fitted = MultiTaskGPClassifier(0, kernel="rbf", link="probit").fit(*rings(150, 0)[:2])
-    new, labels, chance = rings(256, 1)
+    new, _, chance = rings(256, 1)
     assert np.abs(fitted.predict_proba(new)[:, 0] - chance).mean() < 0.12
     assert fitted.task_correlation().loc[0, 2] < -0.3
     lower, upper = fitted.predict_interval(new)

@@ -15,10 +15,11 @@ from mthol.gp.solver import MEMORY_BUDGET, REMEDIES, Solver
 from mthol.inference.degree import Degree, scoring_folds
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.gaussian import Floats, normal_log_density
-from mthol.inference.gp_map import Found, Search, find_gp_mode, sites_at
+from mthol.inference.gp_map import Found, Search, sites_at
 from mthol.inference.gp_nuts import sample_gp
 from mthol.inference.gp_posterior import FittedGP
-from mthol.inference.gp_start import Start, starting_points
+from mthol.inference.gp_stages import search_in_stages
+from mthol.inference.gp_start import starting_points
 from mthol.inference.logistic import link_log_odds
 from mthol.inference.nuts import Chains, Sampler
 from mthol.kernels import Kernel
@@ -26,7 +27,6 @@ from mthol.linalg.cg import Status
 from mthol.models.gp import GPPrior, nominal_covariance
 
 _LEAST_TASKS_FOR_A_SPREAD = 8
-_FREE_STEPS = 25
 
 
 class GPRun(NamedTuple):
@@ -44,7 +44,6 @@ class _Mode(NamedTuple):
     problem: GPProblem
     posterior: FittedGP
     found: Found
-    start: Start
     solver: Solver
 
 
@@ -68,17 +67,7 @@ def _fit_mode(
         solver = used = fix_solver(used, nominal)
     prior = prior._replace(integrate_means=isinstance(used, Cholesky))
     searched = prior._replace(learned=_spreads_to_learn(problem, prior))
-    start = starting_points(data, searched)
-    if "loading_scale" in searched.learned:
-        # From an arbitrary W, the penalty would remove the loadings before they found any structure.
-        brief = search._replace(max_steps=min(search.max_steps, _FREE_STEPS))
-        free = find_gp_mode(
-            data, searched._replace(shrinkage=0.0), used, start, brief, f"{stage}-free"
-        )
-        start = start._replace(
-            points=[free.latent | {"log_loading_scale": free.latent["log_size"]}]
-        )
-    found = find_gp_mode(data, searched, used, start, search, stage)
+    found = search_in_stages(data, searched, used, search, stage)
     sites = sites_at(data, searched, found.latent)
     # From here on the spreads are taken as known, by NUTS too.
     spreads = {name: float(sites.pop(name)) for name in searched.learned}
@@ -88,7 +77,7 @@ def _fit_mode(
     prior = prior._replace(mean_scale=factor * prior.mean_scale, noise_spread=noise_spread)
     draws = {name: x[None] for name, x in sites.items()}
     return _Mode(
-        problem, FittedGP(data, prior, solver, draws, problem.new_mean_scale), found, start, used
+        problem, FittedGP(data, prior, solver, draws, problem.new_mean_scale), found, used
     )
 
 
@@ -197,13 +186,13 @@ def fit_nuts(
     )
     sampler = sampler._replace(serial=getattr(fixed, "mesh", None) is not None)
     chains = sample_gp(
-        data, prior, fixed, degree, mode.found.latent, mode.start.widths, sampler, rng
+        data, prior, fixed, degree, mode.found.latent, starting_points(data, prior).widths, sampler, rng
     )
     status = int(chains.draws.pop("solver_status").max())
     draws = {name: np.concatenate(x) for name, x in chains.draws.items()}
     posterior = FittedGP(data, prior, mode.posterior.solver, draws, mode.problem.new_mean_scale)
 
-    # W is known only up to a rotation, so its product is judged. A discrete degree is summed out.
+    # W is known only up to a rotation, so WᵀW is judged. A discrete degree is summed out.
     hidden = {"W", "degree"} if isinstance(degree, tuple) else {"W"}
     hidden |= {"mean"} if prior.integrate_means else set()
     quantities = {name: x for name, x in chains.draws.items() if name not in hidden}

@@ -70,6 +70,7 @@ class Found(NamedTuple):
     status: int
     route: list[dict[str, Floats]]
     seconds: Floats
+    memory: Any
 
 
 def _optimizer(start: dict[str, Any], widths: Array, optimizer: Any, slack: Any) -> LBFGS:
@@ -160,6 +161,9 @@ def find_gp_mode(
     else:
         tried = [evaluate(fresh._replace(position=(z - flat[0]) / widths), like[1]) for z in flat]
         state, record = min(tried, key=lambda found: found[0].loss)
+        if start.memory is not None and start.memory.count > 1:
+            adopt = jax.jit(_optimizer(origin, widths, None, 0.0).adopt)
+            state = jax.device_get(adopt(state, start.memory))
         if not np.isfinite(state.loss):
             raise FloatingPointError(
                 "The likelihood is not finite where the search starts. Check that the kernel is "
@@ -220,5 +224,5 @@ def find_gp_mode(
     averaged = converged and optimizer is not None and stochastic
     end = path.positions[-window:].mean(0) if averaged else state.position
     return Found(
-        named(end), bool(converged), int(status), [named(z) for z in path.positions], path.seconds
+        named(end), bool(converged), int(status), [named(z) for z in path.positions], path.seconds, state.memory
     )

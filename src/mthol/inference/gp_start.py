@@ -11,10 +11,14 @@ _SHORTER = 3.0
 
 
 class Start(NamedTuple):
-    """Candidate values of the sample sites, and a guess at each site's posterior spread."""
+    """Candidate values of the sample sites, and a guess at each site's posterior spread.
+
+    ``memory`` is the curvature that L-BFGS found on a smaller problem with the same sites.
+    """
 
     points: list[dict[str, Floats]]
     widths: dict[str, Any]
+    memory: Any = None
 
 
 def _even_matrix(d: int, m: int) -> Floats:

@@ -52,6 +52,16 @@ class LBFGS(_NumPyroOptim):
         zero, far = jnp.zeros(self._size), jnp.full((), jnp.inf)
         return State(params, zero, far, zero + far, zero, jnp.ones(()), self._curvature.init(zero))
 
+    def adopt(self, state: State, memory: Any) -> State:
+        """Go on from ``state`` with another search's curvature, by repeating its last update."""
+        last = (memory.count - 2) % len(memory.weights_memory)
+        memory = memory._replace(
+            params=state.position - memory.diff_params_memory[last],
+            updates=state.gradient - memory.diff_updates_memory[last],
+        )
+        step, memory = self._curvature.update(state.gradient, memory, state.position)
+        return state._replace(direction=-step, memory=memory)
+
     def get_params(self, state: State) -> Any:
         return self._at(state.origin, state.position)
 

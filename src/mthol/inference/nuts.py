@@ -165,12 +165,13 @@ def run_nuts(
     widths: dict[str, Any],
     dense: tuple[str, ...] = (),
     degrees: tuple[float, ...] | None = None,
+    scatter: dict[str, Any] | None = None,
 ) -> Chains:
     """Sample ``model(degree, *args)``, and return the sites named in ``keep``.
 
     With ``degrees``, the degree is uniform on them: it is summed out, then drawn for each sample.
-    Otherwise the model gets None. Chains start scattered about the unconstrained values in
-    ``start``, or about 0. ``widths`` are first guesses at their posterior spreads, otherwise 1. The
+    Otherwise the model gets None. Chains start within ``scatter`` (or 1) of the unconstrained values
+    in ``start`` (or 0). ``widths`` are first guesses at their posterior spreads, otherwise 1. The
     sites in ``dense`` share a dense block of the mass matrix.
     """
     arguments = Arguments.of((None if degrees is None else np.array(degrees, float), args))
@@ -182,9 +183,9 @@ def run_nuts(
         model, keep, layout, sampler.num_warmup, sampler.target_accept
     )
     center, width = layout.pack(start, 0.0), layout.pack(widths, 1.0)
-    states = []
+    reach, states = layout.pack(scatter or {}, 1.0), []
     for _ in range(sampler.num_chains):
-        z = {block: x + rng.uniform(-1, 1, x.shape) for block, x in center.items()}
+        z = {block: x + reach[block] * rng.uniform(-1, 1, x.shape) for block, x in center.items()}
         state = begin(z, width, jax.random.key(rng.integers(2**31)), arguments)
         moved = advance(state, arguments)
         states.append(moved._replace(i=state.i, adapt_state=state.adapt_state))

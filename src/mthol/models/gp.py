@@ -48,7 +48,8 @@ class GPPrior(NamedTuple):
 
     The tasks' means are normal. ``integrate_means`` removes their site, and needs `Cholesky`.
     ``learned`` names those of `SPREADS` that a search for the mode also fits, and
-    ``shrinkage`` multiplies the penalty that comes with ``loading_scale``.
+    ``shrinkage`` multiplies the penalty that comes with ``loading_scale``. ``triangular``
+    samples ``W`` up to a rotation.
     """
 
     kernel: Kernel
@@ -60,6 +61,7 @@ class GPPrior(NamedTuple):
     noise_spread: Any = 0.4
     learned: tuple[str, ...] = ()
     shrinkage: Any = 1.0
+    triangular: bool = False
 
     @property
     def rank(self) -> int:
@@ -113,6 +115,34 @@ def task_covariance(sites: dict[str, Any], extra: int = 0) -> Any:
     return shared + W.T @ W / len(W) + xp.diag(typical + sites.get("own_scale", 0.0) ** 2)
 
 
+def _whole(d: int, m: int, degree: Array) -> tuple[Array, Array]:
+    """``W`` and its scale, through ``W`` at unit scale, whose mode does not collapse to 0."""
+    unit = numpyro.sample("W_unit", HighOrderMatrixT(d, m, degree))
+    # The data pin the size of W, not its scale. The shift from one to the other has Jacobian 1.
+    size = jnp.sqrt((unit**2).mean())
+    log_size = numpyro.sample("log_size", dist.Normal(jnp.log(SCALES["scale"] * size), LOG_SPREAD))
+    return jnp.exp(log_size) * unit / size, jnp.exp(log_size) / size
+
+
+def _triangular(d: int, m: int, degree: Array) -> tuple[Array, Array]:
+    """The same prior on ``R`` of ``W = Q R``. Nothing depends on ``Q``, so NUTS need not explore it."""
+
+    def free(name: str, *shape: int) -> Array:
+        return numpyro.sample(name, dist.Normal().expand(shape).to_event(len(shape)).mask(False))
+
+    k, above = min(d, m), np.triu_indices(min(d, m), 1, m)
+    logs = free("W_diagonal", k)
+    log_size = (jax.nn.logsumexp(2 * logs) - np.log(k)) / 2
+    R = jnp.zeros((d, m)).at[above].set(jnp.exp(log_size) * free("W_above", len(above[0])))
+    R = R.at[np.diag_indices(k)].set(jnp.exp(logs))
+    log_scale = log_size - np.log(d) / 2 - free("W_excess") / degree
+    jacobian = logs @ (d - np.arange(k)) + len(above[0]) * log_size - jnp.log(degree)
+    density = HighOrderMatrixT(d, m, degree, scale=jnp.exp(log_scale)).log_prob(R)
+    density += dist.Normal(np.log(SCALES["scale"]), LOG_SPREAD).log_prob(log_scale)
+    numpyro.factor("W_prior", density + jacobian)
+    return R, jnp.exp(log_scale)
+
+
 def hyperparameters(prior: GPPrior, with_noise: bool) -> dict[str, Array]:
     """Sample everything but the latent functions. Every site is a real number or array."""
     m, d = prior.num_tasks, prior.rank
@@ -123,14 +153,7 @@ def hyperparameters(prior: GPPrior, with_noise: bool) -> dict[str, Array]:
     sites["shared_scale"] = _log_normal("shared_scale")
     if d:
         degree = fixed_or_sampled("degree", prior.degree)
-        unit = numpyro.sample("W_unit", HighOrderMatrixT(d, m, degree))
-        # The data pin the size of W, not its scale. The shift from one to the other has Jacobian 1.
-        size = jnp.sqrt((unit**2).mean())
-        log_size = numpyro.sample(
-            "log_size", dist.Normal(jnp.log(SCALES["scale"] * size), LOG_SPREAD)
-        )
-        sites["scale"] = jnp.exp(log_size) / size
-        sites["W"] = sites["scale"] * unit
+        sites["W"], sites["scale"] = (_triangular if prior.triangular else _whole)(d, m, degree)
     if 0 < d < m:
         sites["own_scale"] = _log_normal("own_scale")
     for name in prior.learned:
