@@ -40,6 +40,10 @@ def absolute_error(model, test):
     return float(np.abs(model.predict(test.X) - test.y).mean())
 
 
+def sign_error(model, test):
+    return float(np.mean((model.predict(test.X) > 0.5) != test.y))
+
+
 STUDIES = {
     "jura": (jura, MultiTaskGPRegressor(), absolute_error),
     "sarcos-10": (SETTINGS["sarcos"].split, MultiTaskGPRegressor(), nmse_per_task),
@@ -49,6 +53,16 @@ STUDIES = {
         nmse_per_task,
     ),
     "letters": (SETTINGS["letters"].split, MultiTaskGPClassifier(kernel="rbf"), error_rate),
+    "letters-laplace": (
+        SETTINGS["letters"].split,
+        MultiTaskGPClassifier(kernel="rbf", approximation="laplace"),
+        error_rate,
+    ),
+    "letters-regression": (
+        SETTINGS["letters"].split,
+        MultiTaskGPRegressor(kernel="rbf", target_scaling="shared"),
+        sign_error,
+    ),
     "sentiment": (sentiment, MultiTaskGPClassifier(), error_rate),
 }
 

@@ -87,19 +87,22 @@ def compare(name, folder, peer, repeats):
         ]
     )
     sizes = np.array([np.linalg.norm(block) for block in gradient])
+    whole = np.linalg.norm(misses, axis=1).max() / np.linalg.norm(sizes)
     share = useful_flops(case, np.median(found["iterations"])) / seconds / found["rate"]
     print(
         f"{name}: {len(case.y)} rows, exact {value:.2f}\n"
-        f"  mthol {seconds:.2f} s, {share:.0%} of {found['rate'] / 1e9:.0f} GFLOP/s; nats off {gaps.round(2)}, "
-        f"standard errors {np.round(found['errors'], 2)}, worst a row {abs(gaps).max() / len(case.y):.1e}\n"
-        f"  gradient off by at most {np.linalg.norm(misses, axis=1).max() / np.linalg.norm(sizes):.2%}, "
+        f"  mthol {seconds:.2f} s, {share:.0%} of {found['rate'] / 1e9:.0f} GFLOP/s\n"
+        f"  nats off {gaps.round(2)}, standard errors {np.round(found['errors'], 2)}, "
+        f"worst a row {abs(gaps).max() / len(case.y):.1e}\n"
+        f"  gradient off by at most {whole:.2%}, "
         f"and any block by {(misses / sizes).max():.2%}; iterations {found['iterations']}"
     )
     for tightened in (False,) if name == "grid" else (False, True):
         theirs = run_cold("gpytorch_models", "value_and_gradient", path, tightened, 3, python=peer)
+        slower, off = np.median(theirs["times"]), np.round(theirs["values"] - value)
         print(
-            f"  GPyTorch {'tightened' if tightened else 'default'} {np.median(theirs['times']):.2f} s, "
-            f"ratio {np.median(theirs['times']) / seconds:.1f}; nats off {np.round(theirs['values'] - value)}",
+            f"  GPyTorch {'tightened' if tightened else 'default'} {slower:.2f} s, "
+            f"ratio {slower / seconds:.1f}; nats off {off}",
             flush=True,
         )
 

@@ -1,4 +1,10 @@
 import os
+from importlib.metadata import version
+
+# The tests' time is nearly all compiling, which these settings make several times quicker. Child
+# processes inherit them. Set JAX_DISABLE_MOST_OPTIMIZATIONS=0 to test the code that users get.
+if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1" and version("jax") < "0.11":
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 import jax
 import matplotlib

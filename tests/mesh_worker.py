@@ -10,30 +10,36 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 
 def values(mesh):
-    """For each layout: the value and the gradient; and what the program keeps on this device."""
+    """On shared inputs that do not divide evenly: the value, the gradient and some predictions."""
     from dense_gp import case
 
     from mthol.solvers import PCG
 
-    found = {}
-    for layout in ("distinct", "gaps"):
-        made = case(layout, 121 if layout == "distinct" else 123)
-        estimate, gradient = jax.device_get(made.value_and_gradient(PCG(0, mesh=mesh)))
-        found[layout] = np.concatenate([[estimate.value], *map(np.ravel, gradient)]).tolist()
-    return found
+    made, solver = case("gaps", 123), PCG(0, mesh=mesh)
+    estimate, gradient = made.value_and_gradient(solver)
+    predicted = made.gp(solver).condition(made.y).predict(made.X[:4], made.task[:4])
+    return np.concatenate([[estimate.value], *map(np.ravel, gradient), *predicted]).tolist()
 
 
 def own_rows(mesh):
-    """The value when each process supplies only its half of the rows."""
+    """On distinct inputs, of which each process supplies only its half: the value and gradient."""
     from dense_gp import case
 
     from mthol.solvers import PCG
 
-    made, sharding = case(), NamedSharding(mesh, PartitionSpec("rows"))
-    halves = (np.split(x, 2)[jax.process_index()] for x in (made.X, made.task, made.y))
-    X, task, y = (jax.make_array_from_process_local_data(sharding, half) for half in halves)
-    value = made._replace(X=X, task=task).gp(PCG(0, mesh=mesh)).log_prob(y)
-    return {"value": float(value), "rows": [len(shard.data) for shard in X.addressable_shards]}
+    def value(parameters, X, task, y):
+        return made._replace(X=X, task=task, **parameters).gp(PCG(0, mesh=mesh)).estimate(y).value
+
+    made = case()
+    rows = made.X, made.task, made.y
+    if mesh is not None:
+        sharding = NamedSharding(mesh, PartitionSpec("rows"))
+        halves = (np.split(x, 2)[jax.process_index()] for x in rows)
+        rows = [jax.make_array_from_process_local_data(sharding, half) for half in halves]
+        assert [len(shard.data) for shard in rows[0].addressable_shards] == [60]
+    parameters = {name: getattr(made, name) for name in ("lengthscale", "B", "noise")}
+    found = jax.device_get(jax.jit(jax.value_and_grad(value))(parameters, *rows))
+    return np.concatenate([np.ravel(x) for x in jax.tree.leaves(found)]).tolist()
 
 
 def memory(mesh):
@@ -46,7 +52,9 @@ def memory(mesh):
         gp = MultiTaskGP(kernels.RBF(), X, np.zeros(len(X), int), np.eye(1), 0.1, solver=solver)
         return gp.estimate(X[:, 0]).value
 
-    return jax.jit(value).lower(np.zeros((100_000, 2))).compile().memory_analysis().temp_size_in_bytes
+    return (
+        jax.jit(value).lower(np.zeros((100_000, 2))).compile().memory_analysis().temp_size_in_bytes
+    )
 
 
 def fit(mesh, folder, die_after=None):
@@ -65,9 +73,8 @@ def fit(mesh, folder, die_after=None):
 
     gp_map._step, made = counted, case(m=1)
     model = MultiTaskGPRegressor(kernel="rbf", solver=solvers.PCG(mesh=mesh), checkpoint=folder)
-    mean, std = model.fit(made.X, made.y).predict(made.X[:4], return_std=True)
-    steps = len(model._run.search.seconds)
-    return {"mean": mean.tolist(), "std": std.tolist(), "calls": len(calls), "steps": steps, "converged": model.converged_}
+    steps = len(model.fit(made.X, made.y)._run.search.seconds)
+    return {"noise": model.noise_[0], "resumed": len(calls) < steps, "converged": model.converged_}
 
 
 if __name__ == "__main__":
@@ -88,9 +95,9 @@ if __name__ == "__main__":
         jax.config.update("jax_num_cpu_devices", 2)
     mesh = jax.make_mesh((2,), ("rows",), axis_types=(jax.sharding.AxisType.Auto,))
     if job == "devices":
-        result = values(jax.make_mesh((2,), ("any",))) | {"memory": memory(mesh)}
+        result = {"values": values(jax.make_mesh((2,), ("any",))), "memory": memory(mesh)}
     elif job == "die":
         result = fit(mesh, folder, 7 if jax.process_index() else None)
     else:
-        result = fit(mesh, folder) | own_rows(mesh) | values(mesh)
+        result = fit(mesh, folder) | {"values": own_rows(mesh)}
     print(json.dumps(result))

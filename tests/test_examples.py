@@ -42,7 +42,14 @@ def test_notebook(path, tmp_path, monkeypatch):
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
-@files("README.md", "docs/estimators.md", "docs/posterior.md", "docs/prior.md")
+@files(
+    "README.md",
+    "docs/estimators.md",
+    "docs/posterior.md",
+    "docs/prior.md",
+    "docs/gp.md",
+    "docs/solvers.md",
+)
 def test_page(path, tmp_path):
     blocks = re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
     assert blocks

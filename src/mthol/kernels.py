@@ -139,7 +139,7 @@ class Stationary(Scaled):
     def _profile(self, squared: Array) -> Array:
         apart = squared > 0
         r = jnp.where(apart, jnp.sqrt(2 * self._smoothness * jnp.where(apart, squared, 1.0)), 0.0)
-        terms = [1.0, r, r**2 / 3][: round(self._smoothness + 0.5)]
+        terms: list[Any] = [1.0, r, r**2 / 3][: round(self._smoothness + 0.5)]
         return sum(terms) * jnp.exp(-r)
 
     def __call__(self, X: Any, Z: Any) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 
-def static(default: Any = dataclasses.MISSING) -> Any:
+def static(*, default: Any = dataclasses.MISSING) -> Any:
     """A field that JAX does not trace: a size, a flag or a function."""
     return dataclasses.field(default=default, metadata={"static": True})
 

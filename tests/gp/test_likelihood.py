@@ -216,5 +216,7 @@ def test_solvers_that_cannot_do_the_work_refuse():
         case().gp(PCG())
     with pytest.raises(ValueError, match="Use solvers.Auto"):
         case("gaps").gp(Kronecker())
+    with pytest.raises(ValueError, match="above 0 in every row"):
+        case()._replace(noise=np.arange(3.0)).gp(PCG(0))
     with pytest.raises(MemoryError, match="solvers.PCG"):
         MultiTaskGP(kernels.RBF(), jnp.zeros((10**6, 1)), np.zeros(10**6, int), np.eye(1), 1.0)

@@ -11,7 +11,7 @@ from mthol.solvers import PCG, Cholesky, Kronecker
 pytestmark = pytest.mark.usefixtures("x64")
 CASE = case("grid", 150, noise=0.01)
 NEW = np.vstack([case(n=12, seed=1).X, CASE.X[:4]]), np.arange(16) % 3
-WEAK = PCG(0, preconditioner=PivotedCholesky(24), num_probes=400)
+WEAK = PCG(0, preconditioner=PivotedCholesky(24), num_probes=200)
 each_solver = pytest.mark.parametrize(
     "solver", [Cholesky(), Kronecker(), WEAK], ids=lambda s: type(s).__name__
 )

@@ -81,7 +81,7 @@ def as_sparse(X: Any) -> Any:
     if len(bad := np.flatnonzero(~np.isfinite(X.data))):
         raise ValueError(
             f"Column {X.indices[bad[0]]} of X has NaN or infinity in row "
-            f"{np.searchsorted(X.indptr, bad[0], 'right') - 1}. Replace it, or leave those rows out."
+            f"{np.searchsorted(X.indptr, bad[0], 'right') - 1}. Replace it, or leave the row out."
         )
     return X
 

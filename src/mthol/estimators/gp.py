@@ -197,9 +197,15 @@ class MultiTaskGPRegressor(GPEstimator, TableRegressor):
 class MultiTaskGPClassifier(GPEstimator, TableClassifier):
     """Nonlinear classification for many related tasks with the same two class labels.
 
-    The latent functions are integrated out by the Laplace approximation. It takes the arguments of
-    `MultiTaskGPRegressor` with ``link`` ("logit" or "probit") in place of ``target_scaling``, and
-    has its attributes with ``classes_`` in place of ``noise_``.
+    It takes the arguments of `MultiTaskGPRegressor` but ``target_scaling``, and these. It has its
+    attributes, with ``classes_`` in place of ``noise_``.
+
+    Parameters
+    ----------
+    link : {"logit", "probit"}, default "logit"
+    approximation : {"auto", "laplace"}, default "auto"
+        How the latent functions are integrated out. "auto" is expectation propagation, which
+        predicts better, for MAP on the `Cholesky` solver without weights; and otherwise Laplace.
     """
 
     def __init__(
@@ -210,6 +216,7 @@ class MultiTaskGPClassifier(GPEstimator, TableClassifier):
         degree: Any = 2,
         inference: str = "map",
         link: str = "logit",
+        approximation: str = "auto",
         standardize: bool = True,
         solver: Any = None,
         optimizer: Any = "lbfgs",
@@ -227,6 +234,7 @@ class MultiTaskGPClassifier(GPEstimator, TableClassifier):
         self.degree = degree
         self.inference = inference
         self.link = link
+        self.approximation = approximation
         self.standardize = standardize
         self.solver = solver
         self.optimizer = optimizer
@@ -241,6 +249,9 @@ class MultiTaskGPClassifier(GPEstimator, TableClassifier):
 
     def _targets(self) -> tuple[str, str]:
         return "shared", settings.choice("link", self.link, list(LINKS))
+
+    def _may_propagate(self) -> bool:
+        return settings.choice("approximation", self.approximation, ["auto", "laplace"]) == "auto"
 
     def _log_odds(self, X: Floats, task: Tasks) -> Floats:
         means, variances, _ = self._latent(X, task)

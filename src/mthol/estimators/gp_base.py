@@ -42,11 +42,15 @@ class GPEstimator(BayesianEstimator):
         """How the targets are scaled, and the link if they are classes."""
         raise NotImplementedError
 
+    def _may_propagate(self) -> bool:
+        return False
+
     def _fit(self, schema: Schema, rows: Rows) -> Fitted:
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
         degree = settings.degree(self.degree, inference)
         rng = settings.generator(self.random_state)
         problem = GPProblem.learn(rows, len(schema.tasks), bool(self.standardize), *self._targets())
+        problem = problem._replace(propagate=self._may_propagate() and inference == "map")
         kernel = starting_kernel(self.kernel, problem.inputs(rows.X))
         sampler = settings.sampler(self, 0, rows)
         optimizer, max_steps = (
@@ -104,8 +108,9 @@ class GPEstimator(BayesianEstimator):
             data = problem.data(getattr(before.solver, "memory_budget", MEMORY_BUDGET))
             posterior = before.with_rows(data, problem.prior(before.prior.kernel))
             posterior.given(0)
-        vars(self).update(self._describe(problem, posterior), _posterior=posterior)
-        self._schema, self.tasks_ = schema, schema.tasks
+        for name, value in self._describe(problem, posterior).items():
+            setattr(self, name, value)
+        self._posterior, self._schema, self.tasks_ = posterior, schema, schema.tasks
         return self
 
     def _covariances(self, deviations: bool = False) -> Floats:

@@ -76,9 +76,7 @@ def _fit_mode(
     noise_spread = spreads.get("noise_spread", prior.noise_spread)
     prior = prior._replace(mean_scale=factor * prior.mean_scale, noise_spread=noise_spread)
     draws = {name: x[None] for name, x in sites.items()}
-    return _Mode(
-        problem, FittedGP(data, prior, solver, draws, problem.new_mean_scale), found, used
-    )
+    return _Mode(problem, FittedGP(data, prior, solver, draws, problem.new_mean_scale), found, used)
 
 
 def _trouble(found: Found, search: Search) -> list[str]:
@@ -186,7 +184,14 @@ def fit_nuts(
     )
     sampler = sampler._replace(serial=getattr(fixed, "mesh", None) is not None)
     chains = sample_gp(
-        data, prior, fixed, degree, mode.found.latent, starting_points(data, prior).widths, sampler, rng
+        data,
+        prior,
+        fixed,
+        degree,
+        mode.found.latent,
+        starting_points(data, prior).widths,
+        sampler,
+        rng,
     )
     status = int(chains.draws.pop("solver_status").max())
     draws = {name: np.concatenate(x) for name, x in chains.draws.items()}

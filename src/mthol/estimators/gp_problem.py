@@ -74,6 +74,7 @@ class GPProblem(NamedTuple):
     spread: Floats | None
     units: TargetUnits
     link: str | None
+    propagate: bool = False
 
     @classmethod
     def learn(
@@ -134,4 +135,6 @@ class GPProblem(NamedTuple):
         )
 
     def prior(self, kernel: kernels.Kernel, degree: Any = 2.0) -> GPPrior:
-        return GPPrior(kernel, self.num_tasks, degree, *self.units.mean_prior())
+        return GPPrior(
+            kernel, self.num_tasks, degree, *self.units.mean_prior(), propagate=self.propagate
+        )

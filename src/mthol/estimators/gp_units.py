@@ -21,7 +21,7 @@ def _describe(rows: Rows, num_tasks: int) -> tuple[Floats, Floats, Floats]:
     groups = rows_by_task(rows.task, num_tasks)
     moments = [Scaling.learn(rows.y[group, None], rows.weight[group]) for group in groups]
     mean, std = np.array([(found.mean[0], found.std[0]) for found in moments]).T
-    return np.bincount(rows.task, rows.weight, num_tasks), mean, std
+    return np.bincount(rows.task, rows.weight, num_tasks).astype(float), mean, std
 
 
 def _log_spreads(count: Floats, std: Floats) -> tuple[Floats, Floats]:

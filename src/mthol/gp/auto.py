@@ -28,8 +28,8 @@ class Auto(Solver):
 
     key: Any = None
     _: KW_ONLY
-    memory_budget: float = static(MEMORY_BUDGET)
-    mesh: Mesh | None = static(None)
+    memory_budget: float = static(default=MEMORY_BUDGET)
+    mesh: Mesh | None = static(default=None)
 
     def __post_init__(self) -> None:
         check_resources(self.memory_budget, self.mesh)

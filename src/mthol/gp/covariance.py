@@ -22,8 +22,8 @@ class Grid(Node):
     A task seen twice at one input makes a second point, so that no cell holds two rows.
     """
 
-    first: Array
-    point: Array
+    first: Any
+    point: Any
 
 
 def find_grid(X: Any, task: Any, num_tasks: int) -> Grid | None:
@@ -47,9 +47,9 @@ class Covariance(Node):
     kernel: Kernel
     X: Any
     task: Array
-    B: Array
-    noise_variance: Array
-    row_noise: Array | None = None
+    B: Any
+    noise_variance: Any
+    row_noise: Any = None
     grid: Grid | None = None
 
     def __len__(self) -> int:

@@ -129,7 +129,7 @@ class MultiTaskGP(Distribution):
         return found.value
 
     def solve(self, v: ArrayLike) -> Solution:
-        """The inverse covariance times an ``(n,)`` or ``(n, k)`` array, with how the solver fared."""
+        """The inverse covariance times an ``(n,)`` or ``(n, k)`` array, and how the solve went."""
         columns = check_observations(jnp.transpose(jnp.asarray(v)), len(self._covariance)).T
         columns = columns.reshape(len(columns), -1).astype(self._covariance.dtype)
         solved = _solve(self.solver, *jax.lax.stop_gradient((self._covariance, columns)))

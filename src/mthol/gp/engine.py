@@ -103,7 +103,7 @@ class Engine:
     ) -> Run:
         """Solve until the squared error in the norm of ``A`` is below ``tolerance² size(bᵀx)``.
 
-        ``A`` exceeds its noise ``D``, so ``rᵀ D⁻¹ r`` bounds that error whatever the preconditioner.
+        ``A`` exceeds its noise ``D``, so ``rᵀ D⁻¹ r`` bounds that error for any preconditioner.
         """
         operator, eps = self.operator, float(jnp.finfo(b.dtype).eps)
         noise, tolerance = operator.cells.noise, max(tolerance, 1000 * eps)

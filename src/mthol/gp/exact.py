@@ -33,14 +33,14 @@ def require_memory(side: int, dtype: Any, what: str, remedy: str) -> None:
         )
 
 
-def _inverse(root: Array) -> Array:
+def inverse_from_root(root: Array) -> Array:
     """``(L Lᵀ)⁻¹``, by halves, which spares most of the work on the zeros of ``L``."""
     if (half := len(root) // 2) < _SMALLEST_SPLIT // 2:
         return cho_solve((root, True), jnp.eye(len(root), dtype=root.dtype))
     link = solve_triangular(root[:half, :half], root[half:, :half].T, lower=True, trans=1)
-    lower = _inverse(root[half:, half:])
+    lower = inverse_from_root(root[half:, half:])
     across = link @ lower
-    upper = _inverse(root[:half, :half]) + across @ flipped(link)
+    upper = inverse_from_root(root[:half, :half]) + across @ flipped(link)
     return jnp.block([[upper, -across], [-across.T, lower]])
 
 
@@ -58,7 +58,7 @@ def _log_density(A: Array, r: Array) -> Array:
 @_log_density.defjvp
 def _log_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     root, alpha, value = _factorize(*primals)
-    slope = (jnp.outer(alpha, alpha) - _inverse(root)) / 2
+    slope = (jnp.outer(alpha, alpha) - inverse_from_root(root)) / 2
     return value, (slope * tangents[0]).sum() - alpha @ tangents[1]
 
 
@@ -72,7 +72,7 @@ class _Triangle(Node):
         return Solution.direct(prior - (solve_triangular(self.root, cross, lower=True) ** 2).sum(0))
 
     def inverse_diagonal(self) -> Solution:
-        return Solution.direct(jnp.diagonal(_inverse(self.root)))
+        return Solution.direct(jnp.diagonal(inverse_from_root(self.root)))
 
 
 class Cholesky(Solver):
@@ -103,7 +103,7 @@ def _kernel_on_grid(covariance: Covariance) -> tuple[Array, Array]:
 
 
 class _Spectrum(Node):
-    """``A⁻¹ = (Q ⊗ T) diag(gain) (Q ⊗ T)ᵀ``, where ``K = Q diag(s) Qᵀ`` and ``Tᵀ B T = diag(λ)``."""
+    """``A⁻¹ = (Q ⊗ T) diag(gain) (Q ⊗ T)ᵀ``, for ``K = Q diag(s) Qᵀ`` and ``Tᵀ B T = diag(λ)``."""
 
     cell: Array
     Q: Array

@@ -36,7 +36,7 @@ class Inducing(Solver):
     _is_exact = False
     key: Any = None
     _: KW_ONLY
-    num_inducing: int | None = static(None)
+    num_inducing: int | None = static(default=None)
     rows: Any = None
 
     def __post_init__(self) -> None:
@@ -139,7 +139,8 @@ class PITC(Inducing):
     The blocks are runs of ``block_size`` rows (by default ``num_inducing``), sorted by task.
     """
 
-    block_size: int | None = static(None)
+    _: KW_ONLY
+    block_size: int | None = static(default=None)
 
     def _left(self, covariance: Covariance, L: Array) -> BlockDiagonal:
         return left_blocks(covariance, L, min(len(L), self.block_size or L.shape[1]))

@@ -16,7 +16,7 @@ from mthol.gp.covariance import Covariance
 from mthol.gp.solver import LOG_2PI, Estimate, Solver, with_gradient_of
 from mthol.linalg.cg import Status
 
-LINKS = {"logit": jax.nn.log_sigmoid, "probit": log_ndtr}
+LINKS: dict[str, Any] = {"logit": jax.nn.log_sigmoid, "probit": log_ndtr}
 _LEAST_CURVATURE = 1e-9
 _MOST_STEPS = 60
 # In nats. Newton's method squares the error, so the step that promises this leaves far less.

@@ -35,7 +35,7 @@ def _padded(v: Array, extra: int, **options: Any) -> Array:
 
 
 class Placement(Node):
-    """Each row's cell, of ``size``; None if the ``rows`` come first, and so stay on their devices."""
+    """Each row's cell, of ``size``; None if the ``rows`` come first, and stay on their devices."""
 
     cell: Array | None
     rows: int = static()
@@ -81,7 +81,7 @@ class Operator(Node):
     B: Array
     cells: Cells
     crossed: bool = static()
-    axis: Axis = static(None)
+    axis: Axis = static(default=None)
 
     def total(self, x: Any) -> Any:
         return sharding.total(x, self.axis)
@@ -138,7 +138,7 @@ class Operator(Node):
         return self.cells.live[:, None] * signal + self.cells.noise[:, None] * v
 
     def single_precision_error(self) -> Array:
-        """A typical entry's rounding error in float32, as a share of the noise. Measured on a tile."""
+        """A typical entry's rounding error in float32 over the noise, measured on a tile."""
         points = self.cells.points[:: max(1, len(self.cells.points) // 128)]
         exact = self.kernel(points, points)
         kernel, points = as_dtype((self.kernel, points), np.float32)
@@ -160,7 +160,7 @@ class Operator(Node):
         return self.cells.live[:, None] * out.reshape(v.shape)
 
     def task_slope(self, u: Array, v: Array, times: Callable[[Array], Array]) -> Array:
-        """The derivative in ``B`` that `bilinear` leaves out: all of it, where it acts on vectors."""
+        """The derivative in ``B`` that `bilinear` leaves out: all, where it acts on vectors."""
         if not self._is_mixed:
             return jnp.zeros_like(self.B)
         smoothed = self.by_point(times(self._wide(v, False)).reshape(v.shape))

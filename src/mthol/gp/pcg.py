@@ -17,7 +17,7 @@ from mthol.gp.preconditioners import PivotedCholesky, Preconditioner
 from mthol.gp.solver import MEMORY_BUDGET, Estimate, Solver
 from mthol.linalg import sharding
 from mthol.linalg.cg import Solution
-from mthol.trees import Node, require_count, static
+from mthol.trees import Node, is_known, require_count, static
 
 # The square root of the largest relative error in a predictive variance.
 _VARIANCE_TOLERANCE = 0.095
@@ -83,12 +83,12 @@ class PCG(Solver):
     key: Any = None
     _: KW_ONLY
     preconditioner: Preconditioner = PivotedCholesky()
-    num_probes: int = static(15)
-    tolerance: float = static(3e-3)
-    max_iterations: int = static(1000)
-    memory_budget: float = static(MEMORY_BUDGET)
-    mixed_precision: bool = static(True)
-    mesh: Mesh | None = static(None)
+    num_probes: int = static(default=15)
+    tolerance: float = static(default=3e-3)
+    max_iterations: int = static(default=1000)
+    memory_budget: float = static(default=MEMORY_BUDGET)
+    mixed_precision: bool = static(default=True)
+    mesh: Mesh | None = static(default=None)
     _pivots: Array | None = None
 
     def __post_init__(self) -> None:
@@ -108,6 +108,15 @@ class PCG(Solver):
             )
 
     def _for(self, covariance: Covariance) -> Solver:
+        parts = covariance.noise_variance, covariance.row_noise, covariance.task
+        if (
+            is_known(parts)
+            and is_known(noise := covariance.noise)
+            and not np.all(np.asarray(noise) > 0)
+        ):
+            raise ValueError(
+                "PCG needs a noise variance above 0 in every row. Try 1e-6 of the signal's."
+            )
         return self._replace(key=as_key(self.key, "PCG"))
 
     def _ranks(self, covariance: Covariance) -> Ranks:

@@ -4,7 +4,7 @@ With ``K ≈ L Lᵀ`` from randomly pivoted Cholesky, and ``B ≈ F Fᵀ + diag(
 
     P = (F Fᵀ + diag(δ))[task, task] ∘ L Lᵀ + diag(noise + what L leaves of the diagonal)
 
-So ``r`` pivots act as a factor of rank ``r`` for *each* task. Task ``t`` has ``r`` weights on ``L``:
+So ``r`` pivots act as rank ``r`` for *each* task. Task ``t`` has ``r`` weights on ``L``:
 a mix ``F[t]`` of shared ones, plus its own, of variance ``δ[t]``. Its own are eliminated first,
 which leaves one system in the shared ones. With few tasks ``F`` is square, and ``δ`` is absent.
 """

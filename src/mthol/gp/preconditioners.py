@@ -58,8 +58,8 @@ class PivotedCholesky(Preconditioner):
         default they are the largest that cost a few iterations and fit the memory budget.
     """
 
-    rank: int | None = static(None)
-    task_rank: int | None = static(None)
+    rank: int | None = static(default=None)
+    task_rank: int | None = static(default=None)
 
 
 def default_rank(rank: int | None, n: int) -> int:
@@ -105,7 +105,7 @@ class Identity(Preconditioner):
 class Nystrom(Preconditioner):
     """``P = Q + D``, with ``rank`` rows at random as ``U``."""
 
-    rank: int | None = static(None)
+    rank: int | None = static(default=None)
 
     def _left(self, covariance: Covariance, L: Array) -> Diagonal | BlockDiagonal:
         return Diagonal(jnp.zeros(len(L), L.dtype))
@@ -128,7 +128,7 @@ class FITC(Nystrom):
 class PITC(Nystrom):
     """``P = Q + blockdiag(K - Q) + D``, over runs of ``block_size`` (or ``rank``) rows by task."""
 
-    block_size: int | None = static(None)
+    block_size: int | None = static(default=None)
 
     def _left(self, covariance: Covariance, L: Array) -> BlockDiagonal:
         return left_blocks(covariance, L, min(len(L), self.block_size or L.shape[1]))
@@ -137,7 +137,7 @@ class PITC(Nystrom):
 class BlockJacobi(Preconditioner):
     """``P = blockdiag(K) + D``, over runs of ``block_size`` (or ``4 √n``) rows sorted by task."""
 
-    block_size: int | None = static(None)
+    block_size: int | None = static(default=None)
 
     def _build(self, covariance: Covariance, matvec: Operator, key: Array) -> Any:
         L = _no_factor(covariance)
@@ -157,7 +157,7 @@ class Spectral(Preconditioner):
     Each frequency ``ω`` adds two columns for each task, up to ``rank`` columns in all.
     """
 
-    rank: int | None = static(None)
+    rank: int | None = static(default=None)
 
     def _build(self, covariance: Covariance, matvec: Operator, key: Array) -> Any:
         kernel = _require(covariance, Stationary, "Spectral needs an RBF or a Matérn kernel")
@@ -170,9 +170,9 @@ class Spectral(Preconditioner):
 
 
 class PartialSVD(Preconditioner):
-    """``P`` is ``D`` plus the top ``rank`` eigenpairs of ``K``, by randomised subspace iteration."""
+    """``P`` is ``D`` plus the top ``rank`` eigenpairs of ``K``, by subspace iteration."""
 
-    rank: int | None = static(None)
+    rank: int | None = static(default=None)
 
     def _build(self, covariance: Covariance, matvec: Operator, key: Array) -> Any:
         n, noise = len(covariance), covariance.noise
@@ -202,8 +202,8 @@ class SKI(Preconditioner):
     """
 
     gives_log_determinant = False
-    grid_size: int | None = static(None)
-    tolerance: float = static(_INNER_TOLERANCE)
+    grid_size: int | None = static(default=None)
+    tolerance: float = static(default=_INNER_TOLERANCE)
 
     def _build(self, covariance: Covariance, matvec: Operator, key: Array) -> Any:
         kernel = _require(covariance, RBF, "SKI needs an RBF kernel")
@@ -240,8 +240,8 @@ class Regularization(Preconditioner):
     """``P = K + (1 + factor) D``, inverted by inner CG to the relative residual ``tolerance``."""
 
     gives_log_determinant = False
-    factor: float = static(100.0)
-    tolerance: float = static(_INNER_TOLERANCE)
+    factor: float = static(default=100.0)
+    tolerance: float = static(default=_INNER_TOLERANCE)
 
     def _build(self, covariance: Covariance, matvec: Operator, key: Array) -> Any:
         extra = self.factor * covariance.noise[:, None]

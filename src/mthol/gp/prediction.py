@@ -94,7 +94,8 @@ class Posterior(Node):
         effects = jnp.zeros((len(prior.B), 0), r.dtype) if effects is None else effects
         system, H = _prepare(solver, prior), effects[prior.task]
         solved = _solve_all(solver, prior, system, jnp.column_stack([r, H]))
-        return cls(solver, prior, system, effects, *_integrate(solved, H), solved[:, 1:])
+        alpha, beta, root = _integrate(solved, H)
+        return cls(solver, prior, system, effects, alpha, beta, root, solved[:, 1:])
 
     def _query(self, X: Any, task: Any) -> Query:
         X, task = check_rows(X, task, len(self.prior.B), like=self.prior.X)
@@ -145,7 +146,7 @@ class Posterior(Node):
         return self._moments(query, False)[0] + spread
 
     def _corrected_prior_draws(self, query: Query, key: Array, count: int) -> Array:
-        """Matheron's rule: draw from the prior at all the rows, then take out its own prediction."""
+        """Matheron's rule: draw from the prior at all the rows, less its own prediction."""
         prior, n, keys = self.prior, len(self.prior), jax.random.split(key, 3)
         solver = self.solver if isinstance(self.solver, PCG) else PCG(keys[0])
         X, task = jnp.vstack([prior.X, query.X]), jnp.concatenate([prior.task, query.task])

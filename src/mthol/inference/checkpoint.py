@@ -77,6 +77,6 @@ class Checkpoint:
         if str(fingerprint) != self.fingerprint or len(saved) != len(leaves):
             raise ValueError(f"The checkpoint {path} is of other data or settings. {remedy}")
         pairs = zip(saved, leaves, strict=True)
-        return structure.unflatten(
-            [jax.random.wrap_key_data(a) if _is_key(b) else a for a, b in pairs]
+        return jax.tree.unflatten(
+            structure, [jax.random.wrap_key_data(a) if _is_key(b) else a for a, b in pairs]
         )

@@ -73,7 +73,7 @@ class Found(NamedTuple):
     memory: Any
 
 
-def _optimizer(start: dict[str, Any], widths: Array, optimizer: Any, slack: Any) -> LBFGS:
+def _optimizer(start: dict[str, Any], widths: Any, optimizer: Any, slack: Any) -> LBFGS:
     unravel = ravel_pytree(as_params(start))[1]
 
     def offsets(z: Array) -> Any:
@@ -114,7 +114,7 @@ def sites_at(data: GPRows, prior: GPPrior, latent: dict[str, Any]) -> dict[str, 
     return jax.device_get(_sites(Arguments.of(prior), latent, data.link is None))
 
 
-def _rms(x: Floats) -> float:
+def _rms(x: Any) -> float:
     return float(np.sqrt(np.mean(x**2)))
 
 
@@ -224,5 +224,10 @@ def find_gp_mode(
     averaged = converged and optimizer is not None and stochastic
     end = path.positions[-window:].mean(0) if averaged else state.position
     return Found(
-        named(end), bool(converged), int(status), [named(z) for z in path.positions], path.seconds, state.memory
+        named(end),
+        bool(converged),
+        int(status),
+        [named(z) for z in path.positions],
+        path.seconds,
+        state.memory,
     )

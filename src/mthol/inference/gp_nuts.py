@@ -27,12 +27,14 @@ def with_degree(prior: GPPrior, degree: Degree) -> GPPrior:
     )
 
 
-def _triangular_start(mode: dict[str, Floats], widths: dict[str, Any]) -> tuple[dict[str, Any], ...]:
+def _triangular_start(
+    mode: dict[str, Floats], widths: dict[str, Any]
+) -> tuple[dict[str, Any], ...]:
     """The mode and the guessed spreads, in the sites of the triangular form."""
     if "W_unit" not in mode:
         return mode, widths
     unit = mode["W_unit"]
-    R = np.linalg.qr(np.exp(mode["log_size"]) * unit / np.sqrt(np.mean(unit**2)), "r")
+    R = np.linalg.qr(np.exp(mode["log_size"]) * unit / np.sqrt(np.mean(unit**2))).R
     R *= np.where(np.diag(R) < 0, -1, 1)[:, None]
     size = np.sqrt(np.mean(np.diag(R) ** 2))
     start = {

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from mthol.gp import laplace
+from mthol.gp import classes, laplace
 from mthol.gp.auto import Auto
 from mthol.gp.covariance import WithMeans
 from mthol.gp.distribution import MultiTaskGP
@@ -32,21 +32,19 @@ from mthol.models.gp import (
 
 # Each draw needs a factorisation of its own, so predictions use a share of them.
 _DRAWS, _ITERATIVE_DRAWS = 100, 20
-# Under PCG, integrating a task's mean out costs a solve. With this many rows it is as good as known.
+# Under PCG, integrating a task's mean out costs a solve. With this many rows it is all but known.
 _ROWS_THAT_FIX_A_MEAN = 200
 
 
-@partial(jax.jit, static_argnames="link")
-def _as_regression(gp: MultiTaskGP, y: Array, weight: Any, link: str) -> tuple[Array, Array, Array]:
-    """The noise and the targets of the regression whose posterior is Laplace's."""
+@partial(jax.jit, static_argnames=("link", "allowed"))
+def _as_regression(gp: MultiTaskGP, y: Array, weight: Any, link: str, allowed: bool) -> Any:
     labels = labels_of(GPRows(None, None, y, weight, link=link))
-    mode = laplace.find_mode(gp.solver, gp._covariance, gp.loc, labels, 0 * gp.loc)
-    slope, noise = labels.slope_and_noise(mode.f)
-    return noise, mode.f + noise * slope, mode.status
+    propagate = classes.propagates(gp.solver, weight is not None, allowed)
+    return classes.as_regression(gp.solver, gp._covariance, gp.loc, labels, propagate)
 
 
 class Given(NamedTuple):
-    """The GP under one draw. ``targets`` are ``y``, or Laplace's stand-ins for the classes."""
+    """The GP under one draw. ``targets`` are ``y``, or the stand-ins for the classes."""
 
     sites: dict[str, Floats]
     posterior: Posterior
@@ -121,7 +119,9 @@ class FittedGP:
             if isinstance(gp.solver, Cholesky):
                 gp._covariance = WithMeans(**vars(covariance), mean_variance=prior.mean_scale**2)
                 gp.loc = prior.mean[data.task]
-            noise, targets, status = _as_regression(gp, data.y, data.weight, data.link)
+            noise, targets, status = _as_regression(
+                gp, data.y, data.weight, data.link, prior.propagate
+            )
             covariance = laplace.with_noise(covariance, noise)
             report(status, True)
         uncertain = np.ones(prior.num_tasks, bool)

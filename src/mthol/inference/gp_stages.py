@@ -19,25 +19,38 @@ _MOST_DENSE_ROWS = 2000
 def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
     """A random share of the points, with all their rows, if enough are left to learn from."""
     point = np.arange(len(data.y)) if data.grid is None else data.grid.point
-    rows = np.flatnonzero(np.random.default_rng(0).permutation(point.max() + 1)[point] % _THINNING == 0)
-    if len(rows) < max(_LEAST_ROWS, _LEAST_ROWS_A_TASK * num_tasks) or point.max() < _THINNING * _LEAST_POINTS:
+    rows = np.flatnonzero(
+        np.random.default_rng(0).permutation(point.max() + 1)[point] % _THINNING == 0
+    )
+    if (
+        len(rows) < max(_LEAST_ROWS, _LEAST_ROWS_A_TASK * num_tasks)
+        or point.max() < _THINNING * _LEAST_POINTS
+    ):
         return None
     X, task, y, weight, row_noise = (None if part is None else part[rows] for part in data[:5])
     return GPRows(X, task, y, weight, row_noise, data.link, find_grid(X, task, num_tasks))
 
 
-def search_in_stages(data: GPRows, prior: GPPrior, solver: Solver, search: Search, stage: str) -> Found:
+def search_in_stages(
+    data: GPRows, prior: GPPrior, solver: Solver, search: Search, stage: str
+) -> Found:
     """Under PCG, L-BFGS takes its start and its curvature from a fit to a sixth of the rows."""
     start = starting_points(data, prior)
     fewer = _thinned(data, prior.num_tasks) if search.optimizer is None else None
     if isinstance(solver, PCG) and fewer is not None:
         n = len(fewer.y)
         dense = n <= _MOST_DENSE_ROWS and COPIES * 8 * n**2 <= solver.memory_budget
-        rough = search_in_stages(fewer, prior, Cholesky() if dense else solver, search, f"{stage}-thin")
+        rough = search_in_stages(
+            fewer, prior, Cholesky() if dense else solver, search, f"{stage}-thin"
+        )
         start = start._replace(points=[rough.latent], memory=rough.memory)
     elif "loading_scale" in prior.learned:
-        # From an arbitrary W, the penalty would remove the loadings before they found any structure.
+        # From an arbitrary W, the penalty would remove the loadings before they found structure.
         brief = search._replace(max_steps=min(search.max_steps, _FREE_STEPS))
-        free = find_gp_mode(data, prior._replace(shrinkage=0.0), solver, start, brief, f"{stage}-free")
-        start = start._replace(points=[free.latent | {"log_loading_scale": free.latent["log_size"]}])
+        free = find_gp_mode(
+            data, prior._replace(shrinkage=0.0), solver, start, brief, f"{stage}-free"
+        )
+        start = start._replace(
+            points=[free.latent | {"log_loading_scale": free.latent["log_size"]}]
+        )
     return find_gp_mode(data, prior, solver, start, search, stage)

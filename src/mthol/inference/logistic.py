@@ -5,21 +5,15 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_expit, log_ndtr, logsumexp
-from scipy.stats import kstwobign
 
 from mthol.inference.gaussian import Floats
-
-# A logistic variable is a normal one scaled by twice a Kolmogorov variable. A quadrature over that
-# scale makes the logistic function a mixture of probits, whose Gaussian integrals are closed.
-_SCALES = np.geomspace(0.6, 7.0, 12)
-_LOG_WEIGHTS = np.log(kstwobign.pdf(_SCALES / 2) * _SCALES)
-_LOG_WEIGHTS -= logsumexp(_LOG_WEIGHTS)
+from mthol.linalg.quadrature import PROBIT_LOG_WEIGHTS, PROBIT_SCALES
 
 
 def _components(mean: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:
-    width = np.sqrt(variance[..., None] + _SCALES**2)
+    width = np.sqrt(variance[..., None] + PROBIT_SCALES**2)
     z = mean[..., None] / width
-    return z, width, _LOG_WEIGHTS + log_ndtr(z)
+    return z, width, PROBIT_LOG_WEIGHTS + log_ndtr(z)
 
 
 def expected_log_odds(mean: Floats, variance: Floats) -> Floats:
@@ -70,7 +64,7 @@ class Sites(NamedTuple):
         sign = 2 * y - 1
         z, width, terms = _components(sign * mean, variance)
         log_mass = logsumexp(terms, axis=-1, keepdims=True)
-        density = np.exp(_LOG_WEIGHTS - z**2 / 2 - log_mass) / (np.sqrt(2 * np.pi) * width)
+        density = np.exp(PROBIT_LOG_WEIGHTS - z**2 / 2 - log_mass) / (np.sqrt(2 * np.pi) * width)
         slope = sign * density.sum(-1)
         curvature = np.maximum(slope**2 + (density * z / width).sum(-1), 1e-12)
         kept = np.maximum(1 - curvature * variance, 1e-12)

@@ -33,7 +33,7 @@ class _Search(NamedTuple):
     gradient: Array
 
 
-def as_params(sites: dict[str, Array]) -> dict[str, Array]:
+def as_params(sites: dict[str, Any]) -> dict[str, Array]:
     return {f"{name}_auto_loc": value for name, value in sites.items()}
 
 

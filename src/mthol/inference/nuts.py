@@ -170,8 +170,8 @@ def run_nuts(
     """Sample ``model(degree, *args)``, and return the sites named in ``keep``.
 
     With ``degrees``, the degree is uniform on them: it is summed out, then drawn for each sample.
-    Otherwise the model gets None. Chains start within ``scatter`` (or 1) of the unconstrained values
-    in ``start`` (or 0). ``widths`` are first guesses at their posterior spreads, otherwise 1. The
+    Otherwise the model gets None. Chains start within ``scatter`` (or 1) of the unconstrained
+    values in ``start`` (or 0). ``widths`` are guesses at their posterior spreads, otherwise 1. The
     sites in ``dense`` share a dense block of the mass matrix.
     """
     arguments = Arguments.of((None if degrees is None else np.array(degrees, float), args))

@@ -92,7 +92,7 @@ def symmetric_product(entries: Entries, rows: Any, v: Array, axis: Axis = None) 
 
 
 def bilinear(entries: Entries, rows: Any, u: Array, v: Array, axis: Axis = None) -> Array:
-    """This device's part of ``trace(uᵀ A v)``, for a symmetric ``A`` and constant ``u`` and ``v``."""
+    """This device's part of ``trace(uᵀ A v)``, for a symmetric ``A`` and constant ``u``, ``v``."""
     tiles = _split(rows, "edge")
     left, right = (_split(jnp.hstack(pair), "constant") for pair in ((u, v), (v, u)))
     right = flipped(right)

@@ -12,17 +12,18 @@ from jax import Array
 from numpyro.primitives import mutable
 
 from mthol.distributions import HighOrderMatrixT
-from mthol.gp import laplace
+from mthol.gp import classes, laplace
 from mthol.gp.covariance import Covariance, Grid, WithMeans
 from mthol.gp.distribution import MultiTaskGP
 from mthol.gp.solver import Solver
 from mthol.kernels import Kernel
 from mthol.models.linear import Quantity, fixed_or_sampled
+from mthol.trees import as_dtype
 
 # The centres of the priors, which suit standardised targets, and their spread in the logarithm.
 SCALES = {"shared_scale": 0.7, "scale": 0.7, "own_scale": 0.4, "noise": 0.3}
 LOG_SPREAD = 1.5
-# Of the tasks' log noise; of their means, as a factor on the prior's; and of a low-rank W's entries.
+# Of the tasks' log noise; of their means, as a factor on the prior's; of a low-rank W's entries.
 SPREADS = {"noise_spread": 0.3, "mean_factor": 0.7, "loading_scale": 0.5}
 LEAST_NOISE = 1e-3
 # A half-normal factor on each task's latent standard deviation. Without it, Laplace's evidence
@@ -49,7 +50,7 @@ class GPPrior(NamedTuple):
     The tasks' means are normal. ``integrate_means`` removes their site, and needs `Cholesky`.
     ``learned`` names those of `SPREADS` that a search for the mode also fits, and
     ``shrinkage`` multiplies the penalty that comes with ``loading_scale``. ``triangular``
-    samples ``W`` up to a rotation.
+    samples ``W`` up to a rotation. ``propagate`` allows classes expectation propagation.
     """
 
     kernel: Kernel
@@ -62,6 +63,7 @@ class GPPrior(NamedTuple):
     learned: tuple[str, ...] = ()
     shrinkage: Any = 1.0
     triangular: bool = False
+    propagate: bool = False
 
     @property
     def rank(self) -> int:
@@ -82,7 +84,9 @@ def kernel_values(kernel: Kernel) -> dict[str, Any]:
 
 
 def kernel_from(template: Kernel, sites: dict[str, Any]) -> Kernel:
-    return jax.tree.structure(template).unflatten([sites[name] for name in kernel_values(template)])
+    return jax.tree.unflatten(
+        jax.tree.structure(template), [sites[k] for k in kernel_values(template)]
+    )
 
 
 def spread_within(size: int) -> float:
@@ -125,7 +129,7 @@ def _whole(d: int, m: int, degree: Array) -> tuple[Array, Array]:
 
 
 def _triangular(d: int, m: int, degree: Array) -> tuple[Array, Array]:
-    """The same prior on ``R`` of ``W = Q R``. Nothing depends on ``Q``, so NUTS need not explore it."""
+    """The same prior on ``R`` of ``W = Q R``. Nothing depends on ``Q``, so NUTS leaves it out."""
 
     def free(name: str, *shape: int) -> Array:
         return numpyro.sample(name, dist.Normal().expand(shape).to_event(len(shape)).mask(False))
@@ -173,7 +177,7 @@ def hyperparameters(prior: GPPrior, with_noise: bool) -> dict[str, Array]:
 
 
 def as_distribution(
-    data: GPRows, kernel: Kernel, B: Array, noise: Array, mean: Array, solver: Solver | None
+    data: GPRows, kernel: Kernel, B: Any, noise: Any, mean: Any, solver: Solver | None
 ) -> tuple[MultiTaskGP, Any]:
     """The distribution of the rows, and what their weights add to each one's log density."""
     variance, known, extra = noise**2, data.row_noise, 0.0
@@ -188,11 +192,11 @@ def as_distribution(
 
 
 def nominal_covariance(data: GPRows, prior: GPPrior) -> Covariance:
-    """One of the fit's size and structure, at the priors' centres, from which to choose a solver."""
+    """One of the fit's size and structure, at the priors' centres, to choose a solver by."""
     m, plain = prior.num_tasks, data.weight is None and data.link is None
     known = data.row_noise if plain else np.ones(len(data.task))
     B, noise = (1 + np.eye(m)) / 2, np.full(m, SCALES["noise"] ** 2)
-    return Covariance(prior.kernel, data.X, data.task, B, noise, known, data.grid)
+    return as_dtype(Covariance(prior.kernel, data.X, data.task, B, noise, known, data.grid), float)
 
 
 def labels_of(data: GPRows) -> laplace.Labels:
@@ -200,8 +204,8 @@ def labels_of(data: GPRows) -> laplace.Labels:
 
 
 def empty_record(data: GPRows) -> dict[str, Any]:
-    """What one evaluation hands to the next: how the solver fared, and Laplace's last mode."""
-    weights = {} if data.link is None else {"alpha": np.zeros(len(data.y))}
+    """What one evaluation hands to the next: how the solver fared, and the classes' sites."""
+    weights = {} if data.link is None else {"memory": np.zeros((2, len(data.y)))}
     return {"standard_error": np.zeros(()), "status": np.zeros((), int), **weights}
 
 
@@ -210,7 +214,7 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: dict[str, Array], rows: C
 
     A joint mode gets them for free, and so would overfit small tasks, or collapse their spread.
     """
-    m, d, out = prior.num_tasks, prior.rank, 0.0
+    m, d, out = prior.num_tasks, prior.rank, jnp.zeros(())
     weight = jnp.ones(len(rows)) if data.weight is None else data.weight
     each = 1 / rows.noise if data.link is None else jnp.var(data.y) * weight
     precision = jax.ops.segment_sum(each, data.task, m)
@@ -231,7 +235,7 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: dict[str, Array], rows: C
 
 
 def gp_model(data: GPRows, prior: GPPrior, solver: Solver | None, for_mode: bool = False) -> None:
-    """The GP's marginal likelihood (Laplace's, for classes) under `hyperparameters`.
+    """The GP's marginal likelihood (approximate, for classes) under `hyperparameters`.
 
     ``for_mode`` adds `_occam_factor`.
     """
@@ -245,10 +249,9 @@ def gp_model(data: GPRows, prior: GPPrior, solver: Solver | None, for_mode: bool
     if data.link is None:
         found = gp.estimate(data.y)
     else:
-        found, mode = laplace.log_evidence(
-            gp.solver, gp._covariance, gp.loc, labels_of(data), record["alpha"]
-        )
-        record["alpha"] = mode.alpha
+        propagate = classes.propagates(gp.solver, data.weight is not None, prior.propagate)
+        problem = gp.solver, gp._covariance, gp.loc, labels_of(data), propagate
+        found, record["memory"] = classes.log_evidence(*problem, jnp.asarray(record["memory"]))
         numpyro.factor("size", -jnp.trace(gp._covariance.B) / (2 * LATENT_SCALE[data.link] ** 2))
     record["standard_error"] = found.standard_error
     record["status"] = numpyro.deterministic("solver_status", found.status.astype(int))

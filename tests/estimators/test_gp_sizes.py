@@ -1,0 +1,66 @@
+"""The paths that many tasks and many rows take, at sizes that a test can afford."""
+
+import numpy as np
+import pytest
+
+from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, solvers
+from mthol.inference import gp_map, gp_stages
+from mthol.models import gp
+
+
+def two_groups(num_tasks, rows_each, seed):
+    rng = np.random.default_rng(seed)
+    task = np.arange(num_tasks * rows_each) % num_tasks
+    x = rng.uniform(-3, 3, len(task))
+    f = np.sin(x) + np.where(task % 2, 1, -1) * np.cos(2 * x) + task % 3
+    return np.column_stack([task, x]), f + 0.3 * rng.normal(size=len(x)), f
+
+
+def test_many_tasks_take_a_low_rank_and_still_find_their_groups(monkeypatch):
+    monkeypatch.setattr(gp, "_MOST_FULL_RANK", 10)
+    model = MultiTaskGPRegressor(0, kernel="rbf").fit(*two_groups(20, 10, 0)[:2])
+    assert model._posterior.draws["W"].shape == (1, 4, 20)
+    same = np.equal.outer(np.arange(20) % 2, np.arange(20) % 2)
+    correlation = model.task_correlation().to_numpy()
+    assert correlation[same].mean() > correlation[~same].mean() + 0.3
+    np.testing.assert_allclose(model.noise_, 0.3, rtol=0.35)
+    new, _, f = two_groups(20, 10, 1)
+    assert np.mean((model.predict(new) - f) ** 2) < 0.15
+
+
+def test_a_fit_to_a_share_of_the_rows_saves_steps_on_them_all(monkeypatch):
+    X, y, _ = two_groups(2, 300, 0)
+    model, calls, step = (
+        MultiTaskGPRegressor(0, kernel="rbf", solver=solvers.PCG()),
+        [],
+        gp_map._step,
+    )
+    monkeypatch.setattr(
+        gp_map, "_step", lambda *args: calls.append(len(args[0].unpack()[0].y)) or step(*args)
+    )
+    direct, steps = model.fit(X, y).predict(X), len(calls)
+    for name in ("_LEAST_ROWS", "_LEAST_POINTS"):
+        monkeypatch.setattr(gp_stages, name, 50)
+    calls.clear()
+    np.testing.assert_allclose(model.fit(X, y).predict(X), direct, atol=0.02)
+    assert set(calls) == {100, 600}
+    assert calls.count(600) < steps
+
+
+def test_the_classifier_by_pcg_is_the_dense_laplace_one():
+    X, y, _ = two_groups(2, 50, 0)
+    dense, iterative = (
+        MultiTaskGPClassifier(0, kernel="rbf", approximation="laplace", solver=solver)
+        .fit(X, y > 0.5)
+        .predict_proba(X)
+        for solver in (None, solvers.PCG())
+    )
+    assert np.abs(dense - iterative).mean() < 0.02
+
+
+def test_the_degree_is_chosen_by_cross_validation():
+    model = MultiTaskGPRegressor(0, kernel="rbf", degree=(1, 3)).fit(*two_groups(2, 20, 0)[:2])
+    scores = model.degree_scores_
+    assert scores[model.degree_] == 0 > scores.min() > -0.5
+    with pytest.raises(ValueError, match="inference='nuts'"):
+        model.task_correlation_interval()
