@@ -22,6 +22,15 @@ def x64():
         yield
 
 
+@pytest.fixture(scope="module")
+def optimized():
+    """For modules with long chains, whose time is in running and not in compiling."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
 @pytest.fixture
 def real_data():
     if not os.environ.get("MTHOL_DATA"):

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import mthol
 from mthol import MultiTaskClassifier, MultiTaskRegressor
 
-pytestmark = pytest.mark.xdist_group("nuts")
+pytestmark = [pytest.mark.xdist_group("nuts"), pytest.mark.usefixtures("optimized")]
 X, Y = simulate.small()
 X, Y = X.assign(task="shop " + X.task.astype(str)), 10 * Y + 100
 NEW = X[:3].assign(task=["new", "new", "other"], x0=0.1, x1=0.2, x2=0.3)

@@ -198,7 +198,7 @@ def test_a_grid_gives_each_row_its_own_cell_at_its_own_input(pairs):
         ({"task": np.zeros(120)}, "one integer for each"),
         ({"X": np.zeros(120)}, r"X\[:, None\]"),
         ({"X": np.full((120, 2), np.nan)}, r"finite, but has nan at \[0, 0\]"),
-        ({"B": -np.eye(3)}, "eigenvalue -1"),
+        ({"B": -np.eye(3)}, "eigenvalue is -1"),
         ({"noise": np.ones(2)}, "each of the 3 tasks"),
         ({"row_noise": -np.ones(120)}, "not negative"),
         ({"y": np.ones(7)}, "each of the 120 rows"),

@@ -86,7 +86,7 @@ def check_covariance(
         slack = 1e-5 * np.abs(known := np.asarray(B, float)).max()
         if (lowest := np.linalg.eigvalsh(known + known.T)[0] / 2) < -slack:
             raise ValueError(
-                f"task_covariance must be positive semidefinite; it has the eigenvalue {lowest:.3g}."
+                f"task_covariance must be positive semidefinite; an eigenvalue is {lowest:.3g}."
             )
         _require(B, lambda b: np.abs(b - b.T) <= 100 * slack, "task_covariance must be symmetric")
     X, task = check_rows(X, task, len(B), keep_bytes=keep_bytes)
