@@ -68,7 +68,7 @@ def useful_flops(case, iterations):
     points, width = (points, m) if points < n / 2 else (n, 1)
     if not iterations:
         return (4 / 3 + 2 + 2) * points**3
-    r, q = choose_ranks(points, points * width, m, 1e9 / 8, None, None)
+    r, q = choose_ranks(points, points * width, m, 2e9 / 8, None, None)
     products = 2 * points**2 * (2.5 * p + columns * width * (iterations + 1 + (width > 1)))
     per_task = m * r**3 * (4 * q + 5.3 * (q < m))
     return products + (8 + 4 * width) * points * r**2 + 4 / 3 * (q * r) ** 3 + per_task

@@ -18,7 +18,7 @@ def two_groups(num_tasks, rows_each, seed):
 
 def test_many_tasks_take_a_low_rank_and_still_find_their_groups(monkeypatch):
     monkeypatch.setattr(gp, "_MOST_FULL_RANK", 10)
-    model = MultiTaskGPRegressor(0, kernel="rbf").fit(*two_groups(20, 10, 0)[:2])
+    model = MultiTaskGPRegressor(0, kernel="rbf").fit(*two_groups(20, 20, 0)[:2])
     assert model._posterior.draws["W"].shape == (1, 4, 20)
     same = np.equal.outer(np.arange(20) % 2, np.arange(20) % 2)
     correlation = model.task_correlation().to_numpy()

@@ -11,7 +11,7 @@ from mthol.gp.pcg import PCG, check_resources
 from mthol.gp.solver import MEMORY_BUDGET, Solver
 from mthol.trees import static
 
-# Where PCG becomes the quicker, by benchmarks/gp_crossover.py.
+# Up to here an exact answer costs only a few times as much as PCG: benchmarks/gp_crossover.py.
 _MOST_DENSE_ROWS = 2000
 _MOST_KRONECKER_POINTS = 3000
 

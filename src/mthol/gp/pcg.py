@@ -70,9 +70,9 @@ class PCG(Solver):
         A bound on each solve's relative error, in the norm of the covariance. It costs the log
         density about ``tolerance²`` nats a row at most.
     max_iterations : int, default 1000
-    memory_budget : float, default 1e9
+    memory_budget : float, default 2e9
         In bytes, on each device. A kernel matrix larger than this is never stored, but rebuilt in
-        tiles at each iteration. The default preconditioner takes up to about twice as much again.
+        tiles at each iteration. The default preconditioner takes up to about as much again.
     mixed_precision : bool, default True
         On large float64 problems, make the kernel's products in float32 whenever their measured
         rounding is within the tolerance. The standard error includes it.

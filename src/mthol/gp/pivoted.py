@@ -53,7 +53,7 @@ def choose_ranks(
             + 1.4 * (q * r) ** 3
             + m * r**3 * ((4 if q == m else 12) * q + 60 * (q < m))
         )
-        return work <= allowed and max(4 * points * r, m * (q + 3) * r**2) <= memory
+        return work <= allowed and max(4 * points * r, m * (q + 3) * r**2) <= memory / 2
 
     least = min(m, tasks or (m if m <= _FEW_TASKS else 2))
     if inputs is None:

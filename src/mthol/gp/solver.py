@@ -14,7 +14,7 @@ from mthol.linalg.cg import Solution, Status
 from mthol.trees import Node, is_traced
 
 LOG_2PI = float(np.log(2 * np.pi))
-MEMORY_BUDGET = 1e9
+MEMORY_BUDGET = 2e9
 
 REMEDIES = {
     Status.OUT_OF_ITERATIONS: (

@@ -33,6 +33,8 @@ _WINDOW, _FIRST_ORDER_WINDOW = 6, 20
 # Nats over a window, and the gradient in guessed posterior standard deviations, that count as 0.
 _GAIN, _GAIN_PER_ROW, _GRADIENT = 0.01, 1e-5, 0.3
 _STALLED_WINDOWS = 5
+# In any log hyperparameter. Under PCG, a wild trial can cost a thousand iterations.
+_LONGEST_MOVE = 0.7
 _QUIET_SECONDS = 15
 
 
@@ -189,6 +191,9 @@ def find_gp_mode(
     with bar:
         while not converged and len(path.seconds) < search.max_steps:
             before = state.position
+            if stochastic and optimizer is None:
+                reach = np.abs(widths * state.direction).max() / _LONGEST_MOVE
+                state = state._replace(length=np.minimum(state.length, 1 / max(reach, 1e-12)))
             # Fixed probes keep L-BFGS's gradients consistent; fresh ones keep the others' unbiased.
             state, record = evaluate(state, record, 0 if optimizer is None else len(path.seconds))
             path = path.plus(state, time.monotonic() - begin)

@@ -10,7 +10,7 @@ from mthol.inference.gp_map import Found, Search, find_gp_mode
 from mthol.inference.gp_start import starting_points
 from mthol.models.gp import GPPrior, GPRows
 
-_FREE_STEPS = 25
+_FREE_STEPS, _ROWS_FOR_LOADINGS = 25, 20
 _THINNING = 6
 _LEAST_ROWS, _LEAST_ROWS_A_TASK, _LEAST_POINTS = 1000, 30, 200
 _MOST_DENSE_ROWS = 2000
@@ -44,8 +44,9 @@ def search_in_stages(
             fewer, prior, Cholesky() if dense else solver, search, f"{stage}-thin"
         )
         start = start._replace(points=[rough.latent], memory=rough.memory)
-    elif "loading_scale" in prior.learned:
+    elif "loading_scale" in prior.learned and len(data.y) >= _ROWS_FOR_LOADINGS * prior.num_tasks:
         # From an arbitrary W, the penalty would remove the loadings before they found structure.
+        # Smaller tasks are left to it, since loadings that start free would fit their noise.
         brief = search._replace(max_steps=min(search.max_steps, _FREE_STEPS))
         free = find_gp_mode(
             data, prior._replace(shrinkage=0.0), solver, start, brief, f"{stage}-free"

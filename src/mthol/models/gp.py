@@ -217,19 +217,20 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: dict[str, Array], rows: C
     m, d, out = prior.num_tasks, prior.rank, jnp.zeros(())
     weight = jnp.ones(len(rows)) if data.weight is None else data.weight
     each = 1 / rows.noise if data.link is None else jnp.var(data.y) * weight
-    precision = jax.ops.segment_sum(each, data.task, m)
+    precision, counts = (jax.ops.segment_sum(x, data.task, m) for x in (each, weight))
     if not prior.integrate_means:
         variance = (prior.mean_scale * sites.get("mean_factor", 1.0)) ** 2
         out -= jnp.log(1 / variance + precision).sum() / 2
     if "noise_spread" in sites:
-        counts = jax.ops.segment_sum(weight, data.task, m)
         out -= jnp.log(sites["noise_spread"] ** -2 + 2 * counts).sum() * (1 - 1 / m) / 2
     if "loading_scale" in sites:
         # The prior's mode lies on a shell, so it does not draw a task's loadings to 0. This does.
         variance = sites["loading_scale"] ** 2
-        signal = variance * rows.kernel.diagonal(rows.X).mean() / d
-        # The volume counts twice, since the latent functions adapt to the noise as well.
-        cost = (sites["W"] ** 2).sum() / variance + 2 * d * jnp.log1p(signal * precision).sum()
+        # The volume counts twice, since the latent functions adapt to the noise as well. It is
+        # taken at a nominal noise, or it would reward a large one.
+        nominal = 2.0 if data.link is None else jnp.var(data.y)
+        signal = nominal * variance * rows.kernel.diagonal(rows.X).mean() / d
+        cost = (sites["W"] ** 2).sum() / variance + 2 * d * jnp.log1p(signal * counts).sum()
         out -= prior.shrinkage * cost / 2
     return out
 
