@@ -15,7 +15,8 @@ def ours(path):
     import mthol
 
     X, Y, new, truth = np.load(path).values()
-    model, begin = mthol.MultiTaskGPRegressor(kernel="rbf", progress=False), time.perf_counter()
+    model = mthol.MultiTaskGPRegressor(kernel="rbf", progress=False)
+    begin = time.perf_counter()
     model.fit(X, Y)
     fitted = time.perf_counter()
     mean, std = model.predict(new, return_std=True)
@@ -42,8 +43,8 @@ if __name__ == "__main__":
     peer = parser.parse_args().peer
     with TemporaryDirectory() as folder:
         write_problem(path := str(Path(folder) / "gaps.npz"))
-        print("mthol", found := run_cold("gp_fit_speed", "ours", path), flush=True)
-        for dtype in ("float64", "float32"):
-            theirs = run_cold("gpytorch_models", "fit_and_predict", path, dtype, python=peer)
-            ratio = (theirs["fit"] + theirs["predict"]) / (found["fit"] + found["predict"])
-            print(f"GPyTorch in {dtype} {theirs}, ratio {ratio:.2f}", flush=True)
+        theirs = run_cold("gpytorch_models", "fit_and_predict", path, python=peer)
+        print("GPyTorch", theirs, flush=True)
+        found = run_cold("gp_fit_speed", "ours", path)
+    ratio = (theirs["fit"] + theirs["predict"]) / (found["fit"] + found["predict"])
+    print(f"mthol {found}, ratio {ratio:.2f}")

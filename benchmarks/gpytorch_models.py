@@ -77,9 +77,8 @@ class Tutorial(gpytorch.models.ExactGP):
         return MultitaskMultivariateNormal(self.means(X), self.kernel(X))
 
 
-def fit_and_predict(path, dtype):
+def fit_and_predict(path):
     """The tutorial's 50 steps of Adam at the rate 0.1, and its fast predictive variances."""
-    torch.set_default_dtype(getattr(torch, dtype))
     torch.manual_seed(0)
     X, Y, new, truth = (
         torch.as_tensor(x, dtype=torch.get_default_dtype()) for x in np.load(path).values()

@@ -29,22 +29,26 @@ from mthol.inference.static import Arguments
 from mthol.models.gp import GPPrior, GPRows, empty_record, gp_model, hyperparameters
 
 _MEMORY = 100
-_WINDOW, _FIRST_ORDER_WINDOW = 6, 20
+_WINDOW, _STOCHASTIC_WINDOW, _FIRST_ORDER_WINDOW = 6, 3, 20
 # Nats over a window, and the gradient in guessed posterior standard deviations, that count as 0.
 _GAIN, _GAIN_PER_ROW, _GRADIENT = 0.01, 1e-5, 0.3
-_STALLED_WINDOWS = 5
+_STALLED_STEPS = 30
 # In any log hyperparameter. Under PCG, a wild trial can cost a thousand iterations.
 _LONGEST_MOVE = 0.7
 _QUIET_SECONDS = 15
 
 
 class Search(NamedTuple):
-    """How to search. ``optimizer`` is an optax one, or None for L-BFGS."""
+    """How to search. ``optimizer`` is an optax one, or None for L-BFGS.
+
+    ``looseness`` widens the test of convergence, for a search whose result only starts another.
+    """
 
     optimizer: Any = None
     max_steps: int = 1000
     progress: bool = False
     checkpoint: Checkpoint = Checkpoint()
+    looseness: float = 1.0
 
 
 class Path(NamedTuple):
@@ -177,8 +181,10 @@ def find_gp_mode(
             False,
         )
 
-    window = _WINDOW if optimizer is None else _FIRST_ORDER_WINDOW
+    window = _STOCHASTIC_WINDOW if stochastic else _WINDOW
+    window = window if optimizer is None else _FIRST_ORDER_WINDOW
     rows_counted = len(data.y) if data.weight is None else data.weight.sum()
+    least_gain = search.looseness * max(_GAIN, _GAIN_PER_ROW * rows_counted)
     quiet, checked = 0, 0
     bar = tqdm(
         desc="MAP",
@@ -198,9 +204,7 @@ def find_gp_mode(
             state, record = evaluate(state, record, 0 if optimizer is None else len(path.seconds))
             path = path.plus(state, time.monotonic() - begin)
             status = record["status"] if (state.position != before).any() else status
-            enough = max(
-                _GAIN, _GAIN_PER_ROW * rows_counted, np.nan_to_num(record["standard_error"]) / 2
-            )
+            enough = max(least_gain, np.nan_to_num(record["standard_error"]) / 2)
             done = len(path.seconds)
             quiet = quiet + 1 if done > window and abs(path.gain(window)) < enough else 0
             if quiet and optimizer is not None:
@@ -223,7 +227,7 @@ def find_gp_mode(
                 else min(search.max_steps, done + int(_steps_left(path, window, enough)) + 1)
             )
             bar.update()
-            if optimizer is None and quiet > _STALLED_WINDOWS * window:
+            if optimizer is None and quiet > _STALLED_STEPS:
                 break
     search.checkpoint.save(stage, (state, record, path, status, converged))
     averaged = converged and optimizer is not None and stochastic

@@ -11,7 +11,7 @@ from mthol.inference.gp_start import starting_points
 from mthol.models.gp import GPPrior, GPRows
 
 _FREE_STEPS, _ROWS_FOR_LOADINGS = 25, 20
-_THINNING = 6
+_THINNING, _LOOSENESS = 6, 100.0
 _LEAST_ROWS, _LEAST_ROWS_A_TASK, _LEAST_POINTS = 1000, 30, 200
 _MOST_DENSE_ROWS = 2000
 
@@ -40,8 +40,9 @@ def search_in_stages(
     if isinstance(solver, PCG) and fewer is not None:
         n = len(fewer.y)
         dense = n <= _MOST_DENSE_ROWS and COPIES * 8 * n**2 <= solver.memory_budget
+        loose = search._replace(looseness=_LOOSENESS)
         rough = search_in_stages(
-            fewer, prior, Cholesky() if dense else solver, search, f"{stage}-thin"
+            fewer, prior, Cholesky() if dense else solver, loose, f"{stage}-thin"
         )
         start = start._replace(points=[rough.latent], memory=rough.memory)
     elif "loading_scale" in prior.learned and len(data.y) >= _ROWS_FOR_LOADINGS * prior.num_tasks:
