@@ -153,7 +153,7 @@ def fit_map(
         None,
         type(mode.solver).__name__,
         _is_approximate(mode.solver, problem),
-        mode.found,
+        mode.found._replace(memory=None),
     )
     attributes.update(_problem=mode.problem, _posterior=mode.posterior, _run=run, degree_=degree)
     return Fitted(attributes, " ".join(troubles + _trouble(mode.found, search)) or None)

@@ -31,6 +31,8 @@ from mthol.linalg.tiles import flipped
 from mthol.trees import Node, static
 
 _FEW_TASKS = 8
+# That many factors of the tasks come first, unless they would leave the kernel less than this.
+_FAIR_RANK = 160
 
 
 class Ranks(NamedTuple):
@@ -55,10 +57,11 @@ def choose_ranks(
         )
         return work <= allowed and max(4 * points * r, m * (q + 3) * r**2) <= memory / 2
 
-    least = min(m, tasks or (m if m <= _FEW_TASKS else 2))
+    most = min(points, max(64, int(6 * points**0.5)))
+    roomy = m <= _FEW_TASKS or affordable(min(most, _FAIR_RANK), _FEW_TASKS)
+    least = min(m, tasks or (_FEW_TASKS if roomy else 2))
     if inputs is None:
-        inputs = max([16, *(r for r in range(16, 4097, 16) if affordable(r, least))])
-        inputs = min(inputs, max(64, int(6 * points**0.5)))
+        inputs = min(most, max([16, *(r for r in range(16, 4097, 16) if affordable(r, least))]))
     inputs = min(inputs, points)
     more = (q for q in range(least, m + 1) if tasks is None and affordable(inputs, q))
     return Ranks(inputs, max([least, *more]))

@@ -69,12 +69,11 @@ class Path(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Where a search ended, and the worst solver status there. ``route`` leads there."""
+    """Where a search ended, and the worst solver status there."""
 
     latent: dict[str, Floats]
     converged: bool
     status: int
-    route: list[dict[str, Floats]]
     seconds: Floats
     memory: Any
 
@@ -138,7 +137,7 @@ def find_gp_mode(
 ) -> Found:
     """Search from the best of the starting points, or resume ``stage`` from the checkpoint."""
     origin, optimizer = start.points[0], search.optimizer
-    # Both trees are sorted by name, and no suffix changes the order of these names' sites.
+    # The order in which JAX flattens the guide's parameters.
     order = sorted(origin, key=lambda name: f"{name}_auto_loc")
     flat = [np.concatenate([np.ravel(point[name]) for name in order]) for point in start.points]
     widths = np.concatenate([np.full(np.shape(origin[k]), start.widths[k]).ravel() for k in order])
@@ -175,11 +174,8 @@ def find_gp_mode(
                 "The likelihood is not finite where the search starts. Check that the kernel is "
                 "positive definite, and that its values and their gradients are finite."
             )
-        path, status, converged = (
-            like[2].plus(state, time.monotonic() - begin),
-            record["status"],
-            False,
-        )
+        path = like[2].plus(state, time.monotonic() - begin)
+        status, converged = record["status"], False
 
     window = _STOCHASTIC_WINDOW if stochastic else _WINDOW
     window = window if optimizer is None else _FIRST_ORDER_WINDOW
@@ -214,29 +210,17 @@ def find_gp_mode(
             elif quiet:
                 converged = _rms(state.gradient) < _GRADIENT
                 if stochastic and not converged and done >= checked + window:
-                    other, checked = (
-                        evaluate(fresh._replace(position=state.position), record, done)[0],
-                        done,
-                    )
+                    checked = done
+                    other, _ = evaluate(fresh._replace(position=state.position), record, done)
                     converged = _rms(state.gradient) < 2 * _rms(other.gradient - state.gradient)
             if converged or search.checkpoint.is_due(stage):
                 search.checkpoint.save(stage, (state, record, path, status, converged))
-            bar.total = (
-                done
-                if converged
-                else min(search.max_steps, done + int(_steps_left(path, window, enough)) + 1)
-            )
+            left = 0 if converged else int(_steps_left(path, window, enough)) + 1
+            bar.total = min(search.max_steps, done + left)
             bar.update()
             if optimizer is None and quiet > _STALLED_STEPS:
                 break
     search.checkpoint.save(stage, (state, record, path, status, converged))
     averaged = converged and optimizer is not None and stochastic
     end = path.positions[-window:].mean(0) if averaged else state.position
-    return Found(
-        named(end),
-        bool(converged),
-        int(status),
-        [named(z) for z in path.positions],
-        path.seconds,
-        state.memory,
-    )
+    return Found(named(end), bool(converged), int(status), path.seconds, state.memory)
