@@ -52,7 +52,9 @@ class TargetUnits(NamedTuple):
         if mode == "auto" and len(estimate) > 1:
             scatter = (estimate - np.average(estimate, weights=1 / error)) ** 2 @ (1 / error)
             total = (1 / error).sum()
-            between = max(0.0, scatter - len(error) + 1) / (total - (error**-2).sum() / total)
+            between = float(
+                np.maximum(scatter - len(error) + 1, 0) / (total - (error**-2).sum() / total)
+            )
         if varied.any():
             weights = 1 / (error + min(between, 1e6))
             typical = np.exp(np.average(estimate, weights=weights))
@@ -82,9 +84,8 @@ class TargetUnits(NamedTuple):
     @property
     def pools_means(self) -> bool:
         """Whether the tasks' means have one prior, which can then be learned from them."""
-        return (
-            np.isfinite(self.between) and self.mean_spread < _WIDEST_MEAN_SCALE * self.scale.min()
-        )
+        narrow = self.mean_spread < _WIDEST_MEAN_SCALE * self.scale.min()
+        return bool(narrow and np.isfinite(self.between))
 
     def mean_prior(self) -> tuple[Floats, Floats]:
         """The centre and the spread of each task's standardised mean."""

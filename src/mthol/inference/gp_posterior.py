@@ -148,7 +148,7 @@ class FittedGP:
         m, new, X = self.prior.num_tasks, task < 0, as_rows(X)
         index = task.copy()
         index[new] = m + (np.unique(task[new], return_inverse=True)[1] if joint else 0)
-        count = max(1, index.max() + 1 - m)
+        count = max(1, int(index.max()) + 1 - m)
         for number in numbers:
             given = self.given(int(number))
             effects = np.pad(given.posterior.effects, ((0, count), (0, 0)))
