@@ -157,6 +157,14 @@ def test_draws_have_the_covariance(solver):
     np.testing.assert_allclose(white @ white.T / 8000, np.eye(12), atol=0.06)
 
 
+def test_float32_draws_under_a_nearly_exact_preconditioner():
+    made = case(n=40, noise=0.001)
+    with jax.enable_x64(False):
+        draws = np.asarray(made.gp(PCG(0)).sample(jax.random.key(0), (64,)), float)
+    white = np.linalg.solve(np.linalg.cholesky(made.matrix), draws.T)
+    assert white.var() == pytest.approx(1, abs=0.1)
+
+
 def test_auto_follows_the_size_the_structure_and_the_budget():
     def chosen(n, shared, **options):
         X, task = np.arange(n)[:, None] // (2 if shared else 1), np.arange(n) % 2

@@ -28,6 +28,7 @@ _MOST_LANCZOS_STEPS, _LEAST_LANCZOS_STEPS = 200, 27
 _LEAST_MIXED_POINTS = 1500
 # In nats a row: the most that float32 products may cost.
 _MOST_ROUNDING = 1e-4
+_LOOSEST_DRAW = 0.1
 
 
 class _OnRows(Node):
@@ -202,4 +203,9 @@ class Engine:
         room = max(int(solver.memory_budget / (z.size * z.dtype.itemsize)), _LEAST_LANCZOS_STEPS)
         steps = min(solver.max_iterations, _MOST_LANCZOS_STEPS, room)
         matvec = partial(operator.matvec, self._product(z.dtype))
-        return lanczos(matvec, z, jnp.sqrt, solver.tolerance, steps, self.P.solve, operator.axis)
+        # In float32, steps below the preconditioner's own rounding would only follow that rounding.
+        rounding = jnp.finfo(z.dtype).eps * operator.total(
+            (operator.variances / operator.cells.noise).sum()
+        )
+        tolerance = jnp.maximum(solver.tolerance, jnp.minimum(10 * rounding, _LOOSEST_DRAW))
+        return lanczos(matvec, z, jnp.sqrt, tolerance, steps, self.P.solve, operator.axis)

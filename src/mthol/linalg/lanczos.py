@@ -65,7 +65,7 @@ def lanczos(
     matvec: Operator,
     v: Array,
     f: Callable[[Array], Array],
-    tolerance: float,
+    tolerance: Any,
     max_iterations: int,
     precondition: Operator | None = None,
     axis: Axis = None,
@@ -95,7 +95,7 @@ def lanczos(
 
         u = jax.lax.fori_loop(0, 2, orthogonalize, u)
         u, dual, beta = normalized(
-            u, jnp.maximum(eps, 1e-3 * tolerance * (precondition is not None)) * jnp.abs(alpha)
+            u, jnp.maximum(eps, tolerance / 2 * (precondition is not None)) * jnp.abs(alpha)
         )
         diagonals = basis.diagonal.at[:, j].set(alpha), basis.beside.at[:, j].set(beta)
         return _Basis(basis.vectors.at[:, j + 1].set(u.T), dual, *diagonals)
