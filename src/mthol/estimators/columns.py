@@ -15,7 +15,6 @@ from pandas.api import types
 from mthol.inference.gaussian import Floats
 
 _MOST_INDICATOR_CELLS = 500_000_000
-_NEEDS_DENSE = "X is sparse, and this model needs dense input. Pass X.toarray()."
 
 
 def plain(value: Any) -> Any:
@@ -48,7 +47,7 @@ def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueErro
 def as_frame(X: Any) -> pd.DataFrame:
     """Check that X is a table with rows and columns."""
     if scipy.sparse.issparse(X):
-        raise TypeError(_NEEDS_DENSE)
+        raise TypeError("X is sparse, and this model needs dense input. Pass X.toarray().")
     if not isinstance(X, pd.DataFrame):
         if hasattr(X, "columns") and hasattr(X, "to_numpy"):
             X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})

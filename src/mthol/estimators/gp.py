@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit, ndtr
+from sklearn.utils.validation import check_is_fitted
 
 from mthol.estimators import settings
 from mthol.estimators.base import TableClassifier, TableRegressor, known_noise, real_targets
@@ -259,9 +260,10 @@ class MultiTaskGPClassifier(GPEstimator, TableClassifier):
 
     def predict(self, X: Any) -> Any:
         """The likelier class; a task not seen in training is predicted from the population."""
-        inputs, task, shape = self._read(X)
+        check_is_fitted(self)
         if len(self._posterior) > 1:
             return super().predict(X)
+        inputs, task, shape = self._read(X)
         # One normal has the sign of its mean, so the costly variances are not needed.
         second = self._latent(inputs, task, spread=False)[0].reshape(shape) > 0
         return self.classes_[second.astype(int)]

@@ -1,5 +1,6 @@
 """What the GP regressor and classifier share: fitting, taking in rows, and describing the fit."""
 
+from abc import abstractmethod
 from contextlib import AbstractContextManager
 from operator import itemgetter
 from typing import Any, Self
@@ -15,7 +16,7 @@ from mthol.estimators.base import Fitted
 from mthol.estimators.bayesian import BayesianEstimator
 from mthol.estimators.gp_problem import GPProblem, starting_kernel
 from mthol.estimators.schema import Rows, Schema
-from mthol.gp.solver import MEMORY_BUDGET
+from mthol.gp.solver import budget_of
 from mthol.inference.gaussian import Floats
 from mthol.inference.gp_map import Search
 from mthol.inference.gp_posterior import FittedGP
@@ -38,9 +39,9 @@ class GPEstimator(BayesianEstimator):
     _run: gp_fit.GPRun
     kernel_: Kernel
 
+    @abstractmethod
     def _targets(self) -> tuple[str, str | None]:
         """How the targets are scaled, and the link if they are classes."""
-        raise NotImplementedError
 
     def _may_propagate(self) -> bool:
         return False
@@ -105,7 +106,7 @@ class GPEstimator(BayesianEstimator):
     def _take_in(self, schema: Schema, rows: Rows) -> Self:
         problem, before = self._problem.plus(rows, len(schema.tasks)), self._posterior
         with self._numerics():
-            data = problem.data(getattr(before.solver, "memory_budget", MEMORY_BUDGET))
+            data = problem.data(budget_of(before.solver))
             posterior = before.with_rows(data, problem.prior(before.prior.kernel))
             posterior.given(0)
         for name, value in self._describe(problem, posterior).items():

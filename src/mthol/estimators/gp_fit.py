@@ -11,7 +11,7 @@ from mthol.gp.distribution import fix_solver
 from mthol.gp.exact import Cholesky
 from mthol.gp.inducing import Inducing
 from mthol.gp.pcg import PCG
-from mthol.gp.solver import MEMORY_BUDGET, REMEDIES, Solver
+from mthol.gp.solver import REMEDIES, Solver, budget_of
 from mthol.inference.degree import Degree, scoring_folds
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.gaussian import Floats, normal_log_density
@@ -59,7 +59,7 @@ def _spreads_to_learn(problem: GPProblem, prior: GPPrior) -> tuple[str, ...]:
 def _fit_mode(
     problem: GPProblem, kernel: Kernel, degree: float, solver: Solver, search: Search, stage: str
 ) -> _Mode:
-    data = problem.data(getattr(solver, "memory_budget", MEMORY_BUDGET))
+    data = problem.data(budget_of(solver))
     prior = problem.prior(kernel, degree)
     nominal = nominal_covariance(data, prior)
     used = solver._for(nominal)

@@ -161,11 +161,9 @@ def in_order(table: pd.DataFrame, outputs: NDArray[Any] | None) -> pd.DataFrame:
     """Targets with the columns of the training ones: by name if they have names, or in order."""
     if table.shape[1] != (wanted := 1 if outputs is None else len(outputs)):
         raise ValueError(f"y has {table.shape[1]} columns, but the model predicts {wanted}.")
-    if outputs is None or list(table.columns) == list(range(wanted)):
-        return table
-    if set(table.columns) == set(outputs):
+    if outputs is not None and set(table.columns) == set(outputs):
         return table[list(outputs)]
-    if list(outputs) == list(range(wanted)):
+    if outputs is None or list(range(wanted)) in (list(table.columns), list(outputs)):
         return table
     raise ValueError(f"y has the columns {listing(table.columns)}, but needs {listing(outputs)}.")
 

@@ -6,7 +6,7 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import jax
@@ -23,6 +23,7 @@ from mthol.inference.checkpoint import Checkpoint
 from mthol.inference.degree import Degree
 from mthol.inference.gaussian import Floats
 from mthol.inference.nuts import Sampler
+from mthol.trees import require_count
 
 # NumPyro's handler stack and the BLAS thread limit are global, so threads must take turns.
 _TURN = threading.RLock()
@@ -48,10 +49,7 @@ def tails(level: Any) -> Floats:
     return 0.5 + np.array([-0.5, 0.5]) * fraction("level", level)
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)
+count = require_count
 
 
 def choice(name: str, value: Any, options: Sequence[str]) -> str:

@@ -16,6 +16,11 @@ _MOST_DENSE_ROWS = 2000
 _MOST_KRONECKER_POINTS = 3000
 
 
+def is_affordable(side: int, dtype: Any, budget: float, most: int = _MOST_DENSE_ROWS) -> bool:
+    """Whether factorising a dense matrix of this side is quick and fits the budget."""
+    return side <= most and COPIES * side**2 * dtype.itemsize <= budget
+
+
 def exact_solver(covariance: Covariance) -> Solver:
     return (Kronecker() if covariance.is_kronecker else Cholesky())._for(covariance)
 
@@ -38,8 +43,7 @@ class Auto(Solver):
         side, most = len(covariance), _MOST_DENSE_ROWS
         if covariance.is_kronecker:
             side, most = side // len(covariance.B), _MOST_KRONECKER_POINTS
-        fits = COPIES * side**2 * covariance.dtype.itemsize <= self.memory_budget
-        if side <= most and fits and self.mesh is None:
+        if self.mesh is None and is_affordable(side, covariance.dtype, self.memory_budget, most):
             return exact_solver(covariance)
         return PCG(self.key, memory_budget=self.memory_budget, mesh=self.mesh)._for(covariance)
 

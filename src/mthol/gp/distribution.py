@@ -14,7 +14,7 @@ from mthol.gp.checks import check_covariance, check_observations, check_vector
 from mthol.gp.covariance import Covariance, Grid
 from mthol.gp.pcg import PCG
 from mthol.gp.prediction import Posterior, draw
-from mthol.gp.solver import MEMORY_BUDGET, Estimate, Solver, report
+from mthol.gp.solver import Estimate, Solver, budget_of, report
 from mthol.kernels import Kernel
 from mthol.linalg.cg import Solution
 from mthol.trees import as_dtype
@@ -92,7 +92,7 @@ class MultiTaskGP(Distribution):
             raise TypeError(
                 f"solver must be one of mthol.solvers, such as Auto(key), not {solver!r}."
             )
-        budget = getattr(solver, "memory_budget", MEMORY_BUDGET)
+        budget = budget_of(solver)
         self._covariance = covariance = check_covariance(
             kernel, X, task, task_covariance, noise_variance, row_noise, budget, _grid
         )

@@ -12,7 +12,7 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from mthol.gp.checks import check_rows
 from mthol.gp.covariance import Covariance
 from mthol.gp.pcg import PCG
-from mthol.gp.solver import MEMORY_BUDGET, Solver, System, report
+from mthol.gp.solver import Solver, System, budget_of, report
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import nugget_cholesky, square_root
 from mthol.linalg.sparse import SparseRows
@@ -204,9 +204,7 @@ class Posterior(Node):
 
 def _chunk_size(solver: Solver, covariance: Covariance) -> int:
     column = _WORKING_COPIES * len(covariance) * covariance.dtype.itemsize
-    return int(
-        max(16, min(_LARGEST_CHUNK, getattr(solver, "memory_budget", MEMORY_BUDGET) // column))
-    )
+    return int(max(16, min(_LARGEST_CHUNK, budget_of(solver) // column)))
 
 
 def _solve_all(solver: Solver, covariance: Covariance, system: System, v: Array) -> Array:

@@ -120,6 +120,11 @@ class Solver(Node):
         return covariance.entries(covariance.rows, rows)
 
 
+def budget_of(solver: Solver | None) -> float:
+    """The solver's memory budget, or the default where it takes none."""
+    return getattr(solver, "memory_budget", MEMORY_BUDGET)
+
+
 @jax.custom_jvp
 def _one(_: Any) -> Array:
     return jnp.ones((), np.float32)

@@ -213,7 +213,7 @@ def find_gp_mode(
                     checked = done
                     other, _ = evaluate(fresh._replace(position=state.position), record, done)
                     converged = _rms(state.gradient) < 2 * _rms(other.gradient - state.gradient)
-            if converged or search.checkpoint.is_due(stage):
+            if not converged and search.checkpoint.is_due(stage):
                 search.checkpoint.save(stage, (state, record, path, status, converged))
             left = 0 if converged else int(_steps_left(path, window, enough)) + 1
             bar.total = min(search.max_steps, done + left)

@@ -138,7 +138,10 @@ class FittedGP:
         return found
 
     def _chosen(self) -> Tasks:
-        iterative = len(self) > 1 and isinstance(self.given(0).posterior.solver, PCG)
+        solver = self.solver
+        if len(self) > 1 and isinstance(solver, Auto):
+            solver = self.distribution(self.sites(0), self.prior.mean)[0].solver
+        iterative = isinstance(solver, PCG)
         return spaced(len(self), _ITERATIVE_DRAWS if iterative else _DRAWS)
 
     def _queries(

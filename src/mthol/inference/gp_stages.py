@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from mthol.gp.auto import is_affordable
 from mthol.gp.covariance import find_grid
-from mthol.gp.exact import COPIES, Cholesky
+from mthol.gp.exact import Cholesky
 from mthol.gp.pcg import PCG
 from mthol.gp.solver import Solver
 from mthol.inference.gp_map import Found, Search, find_gp_mode
@@ -13,7 +14,6 @@ from mthol.models.gp import GPPrior, GPRows
 _FREE_STEPS, _ROWS_FOR_LOADINGS = 25, 20
 _THINNING, _LOOSENESS = 6, 100.0
 _LEAST_ROWS, _LEAST_ROWS_A_TASK, _LEAST_POINTS = 1000, 30, 200
-_MOST_DENSE_ROWS = 2000
 
 
 def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
@@ -36,10 +36,12 @@ def search_in_stages(
 ) -> Found:
     """Under PCG, L-BFGS takes its start and its curvature from a fit to a sixth of the rows."""
     start = starting_points(data, prior)
-    fewer = _thinned(data, prior.num_tasks) if search.optimizer is None else None
-    if isinstance(solver, PCG) and fewer is not None:
-        n = len(fewer.y)
-        dense = n <= _MOST_DENSE_ROWS and COPIES * 8 * n**2 <= solver.memory_budget
+    if (
+        isinstance(solver, PCG)
+        and search.optimizer is None
+        and (fewer := _thinned(data, prior.num_tasks))
+    ):
+        dense = is_affordable(len(fewer.y), fewer.y.dtype, solver.memory_budget)
         loose = search._replace(looseness=_LOOSENESS)
         rough = search_in_stages(
             fewer, prior, Cholesky() if dense else solver, loose, f"{stage}-thin"
