@@ -26,7 +26,7 @@ def ours(path):
         "log_density": norm.logpdf(truth, mean, std).mean(),
         "mse": np.mean((mean - truth) ** 2),
         "converged": model.converged_,
-        "steps": len(model._run.search.seconds),
+        "steps": len(model._run.gradients),
     }
 
 

@@ -50,7 +50,7 @@ def protein_fit(method):
         "rmse": np.sqrt(np.mean((mean - test.y) ** 2)),
         "log_density": norm.logpdf(test.y, mean, std).mean(),
         "converged": model.converged_,
-        "steps": len(model._run.search.seconds),
+        "steps": len(model._run.gradients),
         "fit": time.perf_counter() - begin,
     }
 

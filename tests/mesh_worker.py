@@ -73,7 +73,7 @@ def fit(mesh, folder, die_after=None):
 
     gp_map._step, made = counted, case(m=1)
     model = MultiTaskGPRegressor(kernel="rbf", solver=solvers.PCG(mesh=mesh), checkpoint=folder)
-    steps = len(model.fit(made.X, made.y)._run.search.seconds)
+    steps = len(model.fit(made.X, made.y)._run.gradients)
     return {"noise": model.noise_[0], "resumed": len(calls) < steps, "converged": model.converged_}
 
 

@@ -11,6 +11,7 @@ from mthol.gp.preconditioners import (
     PivotedCholesky,
     Regularization,
     Spectral,
+    Vecchia,
 )
 
 __all__ = [
@@ -24,4 +25,5 @@ __all__ = [
     "PivotedCholesky",
     "Regularization",
     "Spectral",
+    "Vecchia",
 ]

@@ -190,7 +190,7 @@ def test_a_fit_that_is_cut_short_says_so_and_resumes(model, tmp_path, monkeypatc
     monkeypatch.setattr(gp_map, "_step", lambda *args: calls.append(1) or step(*args))
     resumed = regressor(checkpoint=tmp_path).fit(X, Y)
     np.testing.assert_array_equal(resumed.predict(NEW), model.predict(NEW))
-    assert len(calls) == len(model._run.search.seconds) - 12
+    assert len(calls) == len(model._run.gradients) - 12
     with pytest.raises(ValueError, match="other data or settings"):
         regressor(checkpoint=tmp_path).fit(X, Y + 1)
     (tmp_path / "mode.npz").write_bytes(b"PK\x03\x04 cut short")

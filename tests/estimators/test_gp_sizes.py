@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
-from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, solvers
+from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, preconditioners, solvers
 from mthol.inference import gp_map, gp_stages
 from mthol.models import gp
 
@@ -64,3 +65,32 @@ def test_the_degree_is_chosen_by_cross_validation():
     assert scores[model.degree_] == 0 > scores.min() > -0.5
     with pytest.raises(ValueError, match="inference='nuts'"):
         model.task_correlation_interval()
+
+
+def test_short_lengthscales_switch_to_neighbours_and_reach_the_exact_fit(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, (900, 1))
+    y = np.sin(4 * x[:, 0]) * np.cos(x[:, 0]) + 0.2 * rng.normal(size=900)
+    options = {"kernel": kernels.RBF(0.5), "standardize": False}
+    exact = MultiTaskGPRegressor(**options).fit(x, y)
+    for name in ("_LEAST_ROWS", "_LEAST_POINTS", "_LEAST_ROWS_FOR_NEIGHBORS"):
+        monkeypatch.setattr(gp_stages, name, 50)
+    model = MultiTaskGPRegressor(solver=solvers.Auto(memory_budget=2e6), **options).fit(x, y)
+    assert isinstance(model._posterior.solver._preconditioner, preconditioners.Vecchia)
+    np.testing.assert_allclose(model.predict(x[:9], True), exact.predict(x[:9], True), atol=0.01)
+
+
+def test_least_squares_gives_probabilities_near_the_true_ones():
+    X, _, f = two_groups(2, 300, 0)
+    chance = expit(1.5 * f - 1)
+    y = np.random.default_rng(1).random(len(f)) < chance
+    model = MultiTaskGPClassifier(0, kernel="rbf", approximation="least_squares").fit(X, y)
+    found = model.predict_proba(X)[:, 1]
+    assert np.abs(found - chance).mean() < 0.06
+    np.testing.assert_array_equal(model.predict(X), found > 0.5)
+    lower, upper = model.predict_interval(X)
+    assert np.mean((lower < chance) & (chance < upper)) > 0.7
+    np.testing.assert_allclose(model.sample_predictive(X[:4], 4000).mean(0), found[:4], atol=0.03)
+    assert not hasattr(model, "noise_")
+    with pytest.raises(ValueError, match="Use MAP"):
+        model.set_params(inference="nuts").fit(X, y)

@@ -7,6 +7,7 @@ from scipy.interpolate import RegularGridInterpolator
 from mthol import preconditioners as P
 from mthol.gp.operator import Operator, lay_out
 from mthol.gp.pivoted import Pivoted
+from mthol.gp.vecchia import SparseInverse, find_neighbors
 from mthol.kernels import Matern32
 from mthol.solvers import PCG
 
@@ -37,10 +38,10 @@ def partial_svd():
     return (vectors * values)[:, -RANK:] @ vectors[:, -RANK:].T
 
 
-def ski():
-    axes = [np.linspace(x.min(), x.max(), 5) for x in CASE.X.T]
-    nodes = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2), np.zeros(25, int)
-    W = RegularGridInterpolator(axes, np.eye(25).reshape(5, 5, 25))(CASE.X)
+def ski(size=5):
+    axes = [np.linspace(x.min(), x.max(), size) for x in CASE.X.T]
+    nodes = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2), np.zeros(size**2, int)
+    W = RegularGridInterpolator(axes, np.eye(size**2).reshape(size, size, -1))(CASE.X)
     between = CASE._replace(B=np.eye(1)).signal(nodes, nodes)
     return W @ between @ W.T * CASE.B[np.ix_(CASE.task, CASE.task)]
 
@@ -53,6 +54,7 @@ FORMULAS = {
     P.PartialSVD(RANK): partial_svd,
     P.BlockJacobi(RANK): lambda: in_blocks(K),
     P.SKI(5, tolerance=1e-10): ski,
+    P.SKI(2, tolerance=1e-10): lambda: ski(2),
     P.Regularization(3.0, tolerance=1e-10): lambda: K + 3 * D,
 }
 
@@ -84,7 +86,7 @@ def test_each_equals_its_dense_formula(preconditioner):
 
 @pytest.mark.parametrize(
     "preconditioner",
-    [P.Identity(), *list(FORMULAS)[:6], P.SKI(), P.Regularization(), P.Nystrom(1000)],
+    [P.Identity(), *list(FORMULAS)[:6], P.SKI(), P.Regularization(), P.Nystrom(1000), P.Vecchia(5)],
     ids=name,
 )
 def test_pcg_with_each_reaches_choleskys_answer(preconditioner):
@@ -94,7 +96,9 @@ def test_pcg_with_each_reaches_choleskys_answer(preconditioner):
     assert relative_error(solved.x, np.linalg.solve(made.matrix, made.y)) < 1e-7
 
 
-@pytest.mark.parametrize("preconditioner", [P.PITC(RANK), P.Regularization()], ids=name)
+@pytest.mark.parametrize(
+    "preconditioner", [P.PITC(RANK), P.Regularization(), P.Vecchia(2)], ids=name
+)
 def test_the_likelihood_with_and_without_a_log_determinant(preconditioner):
     found, gradient = CASE.value_and_gradient(
         PCG(0, preconditioner=preconditioner, num_probes=4000)
@@ -133,3 +137,20 @@ def test_spectral_frequencies_give_the_matern_kernel():
     waves = Matern32(np.array([1.0, 2.0]))._frequencies(KEY, 50_000, x)
     r = np.sqrt(3 * 0.5)
     assert float(np.cos(waves @ x[1]).mean()) == pytest.approx((1 + r) * np.exp(-r), abs=0.01)
+
+
+@pytest.mark.parametrize("count", [3, 60])
+def test_vecchia_conditions_each_row_on_its_most_correlated_predecessors(count):
+    covariance, A = CASE.gp()._covariance, K + D
+    neighbors = jax.jit(find_neighbors, static_argnums=1)(covariance, count, KEY)
+    order, G = np.asarray(neighbors[:, -1]), np.zeros((50, 50))
+    for turn, i in enumerate(order):
+        earlier = order[:turn]
+        near = earlier[np.argsort(-np.abs(A[i, earlier]) / np.diag(A)[earlier] ** 0.5)[:count]]
+        slopes = np.linalg.solve(A[np.ix_(near, near)], A[near, i])
+        G[i, [i, *near]] = np.r_[1, -slopes] / np.sqrt(A[i, i] - A[i, near] @ slopes)
+    built = jax.jit(SparseInverse.of)(covariance, neighbors)
+    assert relative_error(built.solve(jax.numpy.eye(50)), G.T @ G) < 1e-8
+    assert relative_error(built.inverse_diagonal(), (G**2).sum(0)) < 1e-8
+    root = built.sample(KEY, 50, lambda *_: jax.numpy.eye(50))
+    assert relative_error(root @ root.T, A if count > 50 else np.linalg.inv(G.T @ G)) < 1e-8

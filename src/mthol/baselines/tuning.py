@@ -1,63 +1,116 @@
-"""Ridge and logistic regression along a grid of penalties, with the held-out loss at each."""
+"""One linear model along a grid of penalties, with the held-out loss at each."""
 
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
 import numpy as np
+import scipy.optimize
 from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+from sklearn.svm import LinearSVC
 
 from mthol.inference.degree import folds_within_tasks
 from mthol.inference.gaussian import Floats
 
-RIDGE_PENALTIES = np.logspace(5, -4, 37)
-LOGISTIC_PENALTIES = np.logspace(3, -3, 13)
+
+def log_loss(margins: Floats) -> Floats:
+    return np.logaddexp(0, -margins)
 
 
-class Sample(NamedTuple):
+def sharpness(margins: Floats, weight: Floats) -> float:
+    """The factor that best turns held-out margins into log odds, under a weak prior."""
+
+    def loss(log_factor: float) -> float:
+        return float(weight @ log_loss(np.exp(log_factor) * margins) + (log_factor - 1) ** 2 / 8)
+
+    return float(np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-6, 8)).x))
+
+
+@dataclass
+class Sample(ABC):
     """Rows for one linear model."""
 
     X: Floats
     y: Floats
     weight: Floats
-    binary: bool
+
+    def __post_init__(self) -> None:
+        self._width = self.X.shape[1]
+        self.X = self.X if self._width else np.zeros((len(self.y), 1))
+
+    @abstractmethod
+    def losses(self) -> Floats:
+        """Each row's held-out loss at each penalty."""
+
+    @abstractmethod
+    def fit(self, choice: int) -> Floats:
+        """The coefficients, then the intercept, at one penalty of the grid."""
+
+    def _effects(self, model: Any) -> Floats:
+        model.fit(self.X, self.y, self.weight)
+        return np.append(np.ravel(model.coef_)[: self._width], model.intercept_)
+
+
+class Squares(Sample):
+    """Ridge regression, by its leave-one-out squared error."""
+
+    penalties = np.logspace(5, -4, 37)
 
     def losses(self) -> Floats:
-        """Each row's held-out loss at each penalty: squared error by leave-one-out, or log loss."""
-        if self.binary:
-            return self._log_losses()
         if len(self.y) < 3:
-            return np.ones((len(self.y), len(RIDGE_PENALTIES)))
-        search = RidgeCV(RIDGE_PENALTIES, store_cv_results=True).fit(self.X, self.y, self.weight)
+            return np.ones((len(self.y), len(self.penalties)))
+        search = RidgeCV(self.penalties, store_cv_results=True).fit(self.X, self.y, self.weight)
         return search.cv_results_ / self.weight[:, None]
 
-    def _log_losses(self) -> Floats:
-        losses = np.zeros((len(self.y), len(LOGISTIC_PENALTIES)))
+    def fit(self, choice: int) -> Floats:
+        return self._effects(Ridge(self.penalties[choice]))
+
+
+class Logistic(Sample):
+    """Logistic regression, by its log loss in five folds."""
+
+    penalties: ClassVar[Floats] = np.logspace(3, -3, 13)
+
+    def _model(self) -> Any:
+        return LogisticRegression(solver="newton-cholesky", warm_start=True, max_iter=200)
+
+    def _factor(self, margins: Floats) -> float:
+        return 1.0
+
+    @cached_property
+    def _margins(self) -> Floats:
+        margins = np.zeros((len(self.penalties), len(self.y)))
         fold = folds_within_tasks(self.y.astype(np.intp), 5, np.random.default_rng(0))
         for number in np.unique(fold):
             test, train = fold == number, fold != number
             if len(np.unique(self.y[train])) < 2:
                 continue
-            model = _logistic()
-            for j, penalty in enumerate(LOGISTIC_PENALTIES):
-                model.set_params(C=1 / penalty).fit(
-                    self.X[train], self.y[train], self.weight[train]
-                )
-                margin = (2 * self.y[test] - 1) * model.decision_function(self.X[test])
-                losses[test, j] = np.logaddexp(0, -margin)
-        return losses
+            model, rows = self._model(), (self.X[train], self.y[train], self.weight[train])
+            for j, penalty in enumerate(self.penalties):
+                model.set_params(C=1 / penalty).fit(*rows)
+                margins[j, test] = (2 * self.y[test] - 1) * model.decision_function(self.X[test])
+        return margins
+
+    def losses(self) -> Floats:
+        return np.column_stack([log_loss(self._factor(m) * m) for m in self._margins])
 
     def fit(self, choice: int) -> Floats:
-        """The coefficients, then the intercept, at one penalty of the grid."""
-        if not self.binary:
-            model = Ridge(RIDGE_PENALTIES[choice])
-        elif len(np.unique(self.y)) == 2:
-            model = _logistic().set_params(C=1 / LOGISTIC_PENALTIES[choice])
-        else:
+        if len(np.unique(self.y)) < 2:
             share = (self.weight @ self.y + 1) / (self.weight.sum() + 2)
-            return np.append(np.zeros(self.X.shape[1]), logit(share))
-        model.fit(self.X, self.y, self.weight)
-        return np.append(model.coef_, model.intercept_)
+            return np.append(np.zeros(self._width), logit(share))
+        model = self._model().set_params(C=1 / self.penalties[choice])
+        return self._factor(self._margins[choice]) * self._effects(model)
 
 
-def _logistic() -> LogisticRegression:
-    return LogisticRegression(solver="newton-cholesky", warm_start=True, max_iter=200)
+class Hinge(Logistic):
+    """A support vector machine, by the log loss of its rescaled margins."""
+
+    penalties = np.logspace(3.5, -0.5, 7)
+
+    def _model(self) -> Any:
+        return LinearSVC(dual=False, tol=1e-3, intercept_scaling=5)
+
+    def _factor(self, margins: Floats) -> float:
+        return sharpness(margins, self.weight)

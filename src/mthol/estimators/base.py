@@ -42,7 +42,6 @@ def real_targets(table: pd.DataFrame, wide: bool) -> Floats:
 class TableEstimator(BaseEstimator, ABC):
     """An estimator of long tables with a task column, and of wide ones with a column per task."""
 
-    _takes_sparse = False
     task_column: Any
     tasks_: NDArray[Any]
     input_names_: NDArray[Any]
@@ -52,6 +51,10 @@ class TableEstimator(BaseEstimator, ABC):
     @abstractmethod
     def _fit(self, schema: Schema, rows: Rows) -> Fitted:
         """Fit to checked rows, without changing ``self``."""
+
+    @property
+    def _takes_sparse(self) -> bool:
+        return False
 
     def _learn(self, X: Any, y: Any, *reading: Any) -> tuple[Schema, Rows]:
         return learn(
@@ -67,9 +70,11 @@ class TableEstimator(BaseEstimator, ABC):
         attributes, trouble = self._fit(schema, rows)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
+        if "input_names_" not in attributes:
+            attributes["input_names_"] = np.array(schema.input_names, object)
         for name, value in {**attributes, **extra, "_schema": schema}.items():
             setattr(self, name, value)
-        self.tasks_, self.input_names_ = schema.tasks, np.array(schema.input_names, object)
+        self.tasks_ = schema.tasks
         self.n_features_in_ = len(schema.columns)
         if all(isinstance(name, str) for name in schema.columns):
             self.feature_names_in_ = np.array(schema.columns, object)
@@ -105,6 +110,7 @@ class TableEstimator(BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.input_tags.sparse = self._takes_sparse
         return tags
 
 

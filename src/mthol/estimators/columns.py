@@ -47,7 +47,10 @@ def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueErro
 def as_frame(X: Any) -> pd.DataFrame:
     """Check that X is a table with rows and columns."""
     if scipy.sparse.issparse(X):
-        raise TypeError("X is sparse, and this model needs dense input. Pass X.toarray().")
+        raise TypeError(
+            "X is sparse, and without a kernel this model needs dense input. Pass X.toarray(), or "
+            "set kernel='linear'."
+        )
     if not isinstance(X, pd.DataFrame):
         if hasattr(X, "columns") and hasattr(X, "to_numpy"):
             X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})

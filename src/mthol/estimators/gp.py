@@ -7,11 +7,13 @@ from scipy.special import expit, ndtr
 from sklearn.utils.validation import check_is_fitted
 
 from mthol.estimators import settings
-from mthol.estimators.base import TableClassifier, TableRegressor, known_noise, real_targets
+from mthol.estimators.base import Fitted, TableClassifier, TableRegressor, known_noise, real_targets
 from mthol.estimators.gp_base import GPEstimator
+from mthol.estimators.schema import Rows, Schema
 from mthol.gp.exact import require_memory
 from mthol.gp.laplace import LINKS
 from mthol.inference.gaussian import Floats
+from mthol.inference.least_squares import Squash
 from mthol.inference.logistic import link_log_odds, sample_labels
 from mthol.inference.mixtures import mixture_quantile
 from mthol.inference.posterior import Tasks
@@ -204,10 +206,14 @@ class MultiTaskGPClassifier(GPEstimator, TableClassifier):
     Parameters
     ----------
     link : {"logit", "probit"}, default "logit"
-    approximation : {"auto", "laplace"}, default "auto"
+    approximation : {"auto", "laplace", "least_squares"}, default "auto"
         How the latent functions are integrated out. "auto" is expectation propagation, which
         predicts better, for MAP on the `Cholesky` solver without weights; and otherwise Laplace.
+        "least_squares", for MAP, regresses on the labels and calibrates that by leave-one-out. It
+        is quicker, and often errs less where the classes are balanced and nearly separate.
     """
+
+    _squash: Squash | None
 
     def __init__(
         self,
@@ -248,15 +254,42 @@ class MultiTaskGPClassifier(GPEstimator, TableClassifier):
         self.checkpoint = checkpoint
         self.random_state = random_state
 
-    def _targets(self) -> tuple[str, str]:
-        return "shared", settings.choice("link", self.link, list(LINKS))
+    def _targets(self) -> tuple[str, str | None]:
+        link = settings.choice("link", self.link, list(LINKS))
+        settings.choice("approximation", self.approximation, ["auto", "laplace", "least_squares"])
+        if self.approximation != "least_squares":
+            return "shared", link
+        if self.inference != "map":
+            raise ValueError("approximation='least_squares' has no posterior to sample. Use MAP.")
+        return "shared", None
 
     def _may_propagate(self) -> bool:
-        return settings.choice("approximation", self.approximation, ["auto", "laplace"]) == "auto"
+        return self.approximation == "auto"
+
+    def _fit(self, schema: Schema, rows: Rows) -> Fitted:
+        fitted, squash = super()._fit(schema, rows), None
+        problem = fitted.attributes["_problem"]
+        if problem.link is None:
+            with settings.numerics(len(rows.y)):
+                mean, variance = fitted.attributes["_posterior"].latent_left_out(0)
+            offset, scale = problem.units.of(rows.task)
+            left_out = offset + scale * mean, scale**2 * variance
+            squash = Squash.learn(*left_out, rows.y, rows.weight, self.link)
+        fitted.attributes["_squash"] = squash
+        return fitted
+
+    @property
+    def _link(self) -> str:
+        return str(self._problem.link) if self._squash is None else self._squash.link
+
+    def _on_link_scale(self, X: Any, task: Tasks, spread: bool = True) -> tuple[Floats, Floats]:
+        means, variances, _ = self._latent(X, task, spread)
+        if self._squash is None:
+            return means, variances
+        return self._squash.moments(means, variances)
 
     def _log_odds(self, X: Floats, task: Tasks) -> Floats:
-        means, variances, _ = self._latent(X, task)
-        return link_log_odds(means, variances, str(self._problem.link))
+        return link_log_odds(*self._on_link_scale(X, task), self._link)
 
     def predict(self, X: Any) -> Any:
         """The likelier class; a task not seen in training is predicted from the population."""
@@ -265,22 +298,22 @@ class MultiTaskGPClassifier(GPEstimator, TableClassifier):
             return super().predict(X)
         inputs, task, shape = self._read(X)
         # One normal has the sign of its mean, so the costly variances are not needed.
-        second = self._latent(inputs, task, spread=False)[0].reshape(shape) > 0
+        second = self._on_link_scale(inputs, task, spread=False)[0].reshape(shape) > 0
         return self.classes_[second.astype(int)]
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of central intervals for the probability of ``classes_[1]``."""
         inputs, task, shape = self._read(X)
-        means, variances, _ = self._latent(inputs, task)
-        link = expit if self._problem.link == "logit" else ndtr
-        lower, upper = link(_bounds(means, variances, level)).reshape(2, *shape)
+        link = expit if self._link == "logit" else ndtr
+        lower, upper = link(_bounds(*self._on_link_scale(inputs, task), level)).reshape(2, *shape)
         return lower, upper
 
     def sample_predictive(self, X: Any, num_draws: int = 1000, *, random_state: Any = 0) -> Any:
         """Joint draws of the labels at the rows of X, along a new first axis."""
         (inputs, task, shape), rng = self._read(X), settings.generator(random_state)
         draws, _ = self._latent_draws(inputs, task, num_draws, rng)
-        return self.classes_[sample_labels(draws, str(self._problem.link), rng)].reshape(-1, *shape)
+        draws = draws if self._squash is None else self._squash.latent(draws)
+        return self.classes_[sample_labels(draws, self._link, rng)].reshape(-1, *shape)
 
     def condition(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, given as in `fit`, to this model, and keep its hyperparameters."""

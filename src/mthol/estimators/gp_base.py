@@ -8,7 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 import pandas as pd
-from sklearn.utils import Tags
+from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from mthol.estimators import gp_export, gp_fit, relations, settings, summary
@@ -29,7 +29,6 @@ _MATRIX_DRAWS = 200
 
 
 class GPEstimator(BayesianEstimator):
-    _takes_sparse = True
     kernel: Any
     solver: Any
     optimizer: Any
@@ -42,6 +41,10 @@ class GPEstimator(BayesianEstimator):
     @abstractmethod
     def _targets(self) -> tuple[str, str | None]:
         """How the targets are scaled, and the link if they are classes."""
+
+    @property
+    def _takes_sparse(self) -> bool:
+        return True
 
     def _may_propagate(self) -> bool:
         return False
@@ -70,14 +73,13 @@ class GPEstimator(BayesianEstimator):
         )
         return fitted
 
-    @staticmethod
-    def _describe(problem: GPProblem, posterior: FittedGP) -> dict[str, Any]:
+    def _describe(self, problem: GPProblem, posterior: FittedGP) -> dict[str, Any]:
         typical = {
             k: np.exp(np.log(posterior.draws[k]).mean(0))
             for k in kernel_values(posterior.prior.kernel)
         }
         found = {"_problem": problem, "kernel_": kernel_from(posterior.prior.kernel, typical)}
-        if problem.link is None:
+        if is_regressor(self):
             found["noise_"] = (problem.units.scale * posterior.noise(posterior.draws).mean(0))[:-1]
         return found
 
@@ -187,8 +189,3 @@ class GPEstimator(BayesianEstimator):
             summary.table("Lengthscales", self.lengthscales(), max_rows),
             summary.table("Tasks", pd.DataFrame(tasks, self.tasks_), max_rows),
         ]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags

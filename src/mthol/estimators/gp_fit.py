@@ -7,6 +7,7 @@ import pandas as pd
 
 from mthol.estimators.base import Fitted
 from mthol.estimators.gp_problem import GPProblem
+from mthol.gp.auto import Auto
 from mthol.gp.distribution import fix_solver
 from mthol.gp.exact import Cholesky
 from mthol.gp.inducing import Inducing
@@ -37,7 +38,7 @@ class GPRun(NamedTuple):
     diagnostics: Diagnostics | None
     solver: str
     approximate: bool
-    search: Found | None = None
+    steps: int = 0
 
 
 class _Mode(NamedTuple):
@@ -67,7 +68,9 @@ def _fit_mode(
         solver = used = fix_solver(used, nominal)
     prior = prior._replace(integrate_means=isinstance(used, Cholesky))
     searched = prior._replace(learned=_spreads_to_learn(problem, prior))
-    found = search_in_stages(data, searched, used, search, stage)
+    found, used = search_in_stages(data, searched, used, search, stage, isinstance(solver, Auto))
+    if isinstance(solver, Auto) and isinstance(used, PCG):
+        solver = solver._replace(_preconditioner=used.preconditioner)
     sites = sites_at(data, searched, found.latent)
     # From here on the spreads are taken as known, by NUTS too.
     spreads = {name: float(sites.pop(name)) for name in searched.learned}
@@ -153,7 +156,7 @@ def fit_map(
         None,
         type(mode.solver).__name__,
         _is_approximate(mode.solver, problem),
-        mode.found._replace(memory=None),
+        len(mode.found.seconds),
     )
     attributes.update(_problem=mode.problem, _posterior=mode.posterior, _run=run, degree_=degree)
     return Fitted(attributes, " ".join(troubles + _trouble(mode.found, search)) or None)

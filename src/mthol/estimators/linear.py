@@ -25,6 +25,13 @@ class MultiTaskRegressor(LinearEstimator, TableRegressor):
     inference : {"map", "nuts"}, default "map"
     shared_columns : list of column names or positions, optional
         Inputs whose coefficient is the same in every task.
+    kernel : "linear", "rbf" or Kernel, optional
+        Fit on the principal components of each row's kernel with the training rows; ``coef_`` is
+        then on those. X may be sparse. "rbf" tunes one lengthscale; a `Kernel` is used as it is.
+    num_components : int or None, default 200
+        The most components of a kernel; None keeps all.
+    standardize : bool, default True
+        Scale each dense input by its own spread. With False, they keep their relative sizes.
     max_steps : int, default 20000
         The most gradients that one search for the mode may take.
     num_chains, num_warmup, num_samples : int, default 4, 500 and 2000

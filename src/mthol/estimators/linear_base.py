@@ -9,9 +9,12 @@ from sklearn.utils.validation import check_is_fitted
 from mthol.estimators import linear_export, relations, settings, summary
 from mthol.estimators.base import Fitted
 from mthol.estimators.bayesian import BayesianEstimator
-from mthol.estimators.linear_fit import Run, Units, fit_map, fit_nuts, standardize
+from mthol.estimators.linear_fit import Run, Units, fit_map, fit_nuts, to_problem
+from mthol.estimators.mapped import MappedEstimator
 from mthol.estimators.schema import Rows, Schema
 from mthol.inference import omega
+from mthol.inference.calibration import calibrate
+from mthol.inference.evidence import Evidence, fit_evidence
 from mthol.inference.gaussian import Floats
 from mthol.inference.mixtures import spaced
 from mthol.inference.posterior import Posterior, Tasks
@@ -21,7 +24,7 @@ _INTERVAL_DRAWS = 4000
 _MATRIX_DRAWS = 1000
 
 
-class LinearEstimator(BayesianEstimator):
+class LinearEstimator(BayesianEstimator, MappedEstimator):
     _binary: ClassVar[bool]
     _problem: Problem
     _units: Units
@@ -38,6 +41,9 @@ class LinearEstimator(BayesianEstimator):
         degree: Any = 2,
         inference: str = "map",
         shared_columns: Any = None,
+        kernel: Any = None,
+        num_components: int | None = 200,
+        standardize: bool = True,
         max_steps: int = 20_000,
         num_chains: int = 4,
         num_warmup: int = 500,
@@ -52,6 +58,9 @@ class LinearEstimator(BayesianEstimator):
         self.degree = degree
         self.inference = inference
         self.shared_columns = shared_columns
+        self.kernel = kernel
+        self.num_components = num_components
+        self.standardize = standardize
         self.max_steps = max_steps
         self.num_chains = num_chains
         self.num_warmup = num_warmup
@@ -62,19 +71,27 @@ class LinearEstimator(BayesianEstimator):
         self.checkpoint = checkpoint
         self.random_state = random_state
 
-    def _fit(self, schema: Schema, rows: Rows) -> Fitted:
+    def _scales(self, problem: Problem) -> Evidence:
+        """What MAP takes from the Gaussian hierarchy, which is the same at every degree."""
+        return calibrate(problem, fit_evidence(problem))
+
+    def _fit_linear(self, schema: Schema, rows: Rows, alike: bool) -> Fitted:
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
         degree = settings.degree(self.degree, inference)
         max_steps = settings.count("max_steps", self.max_steps)
         forms = ["auto", "centered", "noncentered"]
         form = settings.choice("parameterization", self.parameterization, forms)
         rng = settings.generator(self.random_state)
-        shared = schema.mask("shared_columns", self.shared_columns)
-        problem, units = standardize(rows, len(schema.tasks), shared, self._binary)
+        shared = np.zeros(rows.X.shape[1], bool)
+        if self.kernel is None:
+            shared = schema.mask("shared_columns", self.shared_columns)
+        elif self.shared_columns is not None:
+            raise ValueError("A kernel mixes the columns, so none can be shared. Drop one of them.")
+        problem, units = to_problem(rows, len(schema.tasks), shared, self._binary, alike)
         sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()), rows)
         with settings.numerics(problem.X.shape[1]):
             if inference == "map":
-                fitted = fit_map(problem, degree, max_steps, rng)
+                fitted = fit_map(problem, self._scales, degree, max_steps, rng)
             else:
                 fitted = fit_nuts(problem, degree, form, sampler, rng)
         posterior = fitted.attributes["_posterior"]

@@ -1,5 +1,6 @@
 """From checked rows to a posterior of the linear model, and back to the user's units."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,9 @@ from numpy.typing import NDArray
 from mthol.estimators.base import Fitted
 from mthol.estimators.scaling import Scaling, target_scaling
 from mthol.estimators.schema import Rows
-from mthol.inference.calibration import calibrate
 from mthol.inference.degree import Degree, cross_validate
 from mthol.inference.diagnostics import Diagnostics
-from mthol.inference.evidence import fit_evidence
+from mthol.inference.evidence import Evidence, fit_evidence
 from mthol.inference.gaussian import Floats
 from mthol.inference.linear_map import fit_mode
 from mthol.inference.linear_nuts import SCALARS, as_draws, default_prior, pinned_down, sample_linear
@@ -48,12 +48,12 @@ class Run(NamedTuple):
     diagnostics: Diagnostics | None
 
 
-def standardize(
-    rows: Rows, num_tasks: int, shared: NDArray[np.bool_], binary: bool
+def to_problem(
+    rows: Rows, num_tasks: int, shared: NDArray[np.bool_], binary: bool, alike: bool
 ) -> tuple[Problem, Units]:
     """Centre and scale. An input that is constant within every task gets a shared coefficient."""
     y_mean, y_scale = (0.0, 1.0) if binary else target_scaling(rows.y, rows.weight)
-    scaling = Scaling.learn(rows.X, rows.weight)
+    scaling = Scaling.learn(rows.X, rows.weight, alike)
     X = scaling.apply(rows.X)
     ranges = [np.ptp(X[group], axis=0) for group in rows_by_task(rows.task, num_tasks)]
     problem = Problem(
@@ -69,7 +69,13 @@ def standardize(
     return problem, Units(scaling, y_mean, y_scale)
 
 
-def fit_map(problem: Problem, degree: Degree, max_steps: int, rng: np.random.Generator) -> Fitted:
+def fit_map(
+    problem: Problem,
+    scales: Callable[[Problem], Evidence],
+    degree: Degree,
+    max_steps: int,
+    rng: np.random.Generator,
+) -> Fitted:
     """Find the mode, at the best of the degrees if there are several."""
     attributes: dict[str, Any] = {}
     troubles = []
@@ -79,7 +85,7 @@ def fit_map(problem: Problem, degree: Degree, max_steps: int, rng: np.random.Gen
         degree = degree[scores.argmax()]
         if not converged:
             troubles.append("A fit made to choose the degree did not converge. Raise max_steps.")
-    evidence = calibrate(problem, fit_evidence(problem))
+    evidence = scales(problem)
     found = fit_mode(problem, evidence, float(degree), max_steps)
     if not evidence.converged:
         troubles.append(

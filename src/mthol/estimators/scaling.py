@@ -36,9 +36,13 @@ class Scaling(NamedTuple):
     scale: Floats
 
     @classmethod
-    def learn(cls, X: Floats, weight: Floats) -> Self:
+    def learn(cls, X: Floats, weight: Floats, alike: bool = False) -> Self:
+        """With ``alike``, the columns share one scale: their root mean square deviation."""
         moments = [_moments(np.ascontiguousarray(column), weight) for column in X.T]
-        return cls(*np.reshape(moments, (-1, 3)).T)
+        mean, std, scale = np.reshape(moments, (-1, 3)).T
+        if alike and std.any():
+            scale = (scale > 0) * std.max() * np.sqrt(np.mean((std[std > 0] / std.max()) ** 2))
+        return cls(mean, std, scale)
 
     @property
     def kept(self) -> NDArray[np.bool_]:

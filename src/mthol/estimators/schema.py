@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     row_noise: Floats | None
     position: NDArray[np.intp]
 
-    def take(self, chosen: NDArray[np.bool_]) -> "Rows":
+    def take(self, chosen: NDArray[Any]) -> "Rows":
         return Rows(*(None if part is None else part[chosen] for part in self))  # type: ignore[arg-type]
 
     def plus(self, more: "Rows") -> "Rows":

@@ -1,8 +1,6 @@
 """Check an estimator's arguments."""
 
-import hashlib
 import os
-import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,14 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 import optax
-import scipy.sparse
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
 from mthol.estimators.schema import Rows
 from mthol.gp.auto import Auto
 from mthol.gp.solver import Solver
-from mthol.inference.checkpoint import Checkpoint
+from mthol.inference.checkpoint import Checkpoint, fingerprint
 from mthol.inference.degree import Degree
 from mthol.inference.gaussian import Floats
 from mthol.inference.nuts import Sampler
@@ -109,14 +106,7 @@ def checkpoint(estimator: Any, rows: Rows) -> Checkpoint:
     shaping = {k: v for k, v in estimator.get_params().items() if k not in _FREE_TO_CHANGE}
     if getattr(shaping.get("solver"), "mesh", None) is not None:
         shaping["solver"] = shaping["solver"]._replace(mesh=None)
-    digest = hashlib.sha256(re.sub(r" at 0x\w+", "", repr(shaping), flags=re.I).encode())
-    X = rows.X
-    for part in (
-        *((X.data, X.indices, X.indptr) if scipy.sparse.issparse(X) else (X,)),
-        *rows[1:5],
-    ):
-        digest.update(b"" if part is None else np.ascontiguousarray(part).data)
-    return Checkpoint(estimator.checkpoint, digest.hexdigest())
+    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *rows[:5]))
 
 
 def sampler(estimator: Any, dimension: int, rows: Rows) -> Sampler:

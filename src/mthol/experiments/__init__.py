@@ -1,1 +1,6 @@
-"""Complete runs, from data to figures."""
+"""Comparisons of models over random splits, and the runs behind ``mthol reproduce``."""
+
+from mthol.experiments.results import Results
+from mthol.experiments.runner import evaluate
+
+__all__ = ["Results", "evaluate"]

@@ -8,6 +8,7 @@ from jax.sharding import Mesh
 from mthol.gp.covariance import Covariance
 from mthol.gp.exact import COPIES, Cholesky, Kronecker
 from mthol.gp.pcg import PCG, check_resources
+from mthol.gp.preconditioners import PivotedCholesky, Preconditioner
 from mthol.gp.solver import MEMORY_BUDGET, Solver
 from mthol.trees import static
 
@@ -29,12 +30,14 @@ class Auto(Solver):
     """An exact solver where one is quick and fits the budget, and otherwise `PCG`.
 
     It takes the ``key``, ``memory_budget`` and ``mesh`` of `PCG`. A mesh always means PCG.
+    An estimator with 10,000 distinct rows also tries the `Vecchia` preconditioner.
     """
 
     key: Any = None
     _: KW_ONLY
     memory_budget: float = static(default=MEMORY_BUDGET)
     mesh: Mesh | None = static(default=None)
+    _preconditioner: Preconditioner = PivotedCholesky()
 
     def __post_init__(self) -> None:
         check_resources(self.memory_budget, self.mesh)
@@ -45,7 +48,8 @@ class Auto(Solver):
             side, most = side // len(covariance.B), _MOST_KRONECKER_POINTS
         if self.mesh is None and is_affordable(side, covariance.dtype, self.memory_budget, most):
             return exact_solver(covariance)
-        return PCG(self.key, memory_budget=self.memory_budget, mesh=self.mesh)._for(covariance)
+        solver = PCG(self.key, memory_budget=self.memory_budget, mesh=self.mesh)
+        return solver._replace(preconditioner=self._preconditioner)._for(covariance)
 
     def _to_predict(self, covariance: Covariance) -> Solver:
         """One factorisation serves every prediction, so it pays for as long as it fits."""

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mthol.gp.covariance import Covariance
 from mthol.gp.operator import Operator, Placement
 from mthol.gp.pivoted import Pivoted, Ranks, choose_pivots
-from mthol.gp.preconditioners import Identity, PivotedCholesky
+from mthol.gp.preconditioners import Identity, PivotedCholesky, Vecchia
 from mthol.gp.solver import LOG_2PI, Estimate, with_gradient_of
+from mthol.gp.vecchia import SparseInverse, find_neighbors, misfit
 from mthol.linalg.cg import Run, Solution, Status, iterate, ratio
 from mthol.linalg.lanczos import lanczos, log_quadrature
 from mthol.linalg.sparse import SparseRows
@@ -32,9 +34,9 @@ _LOOSEST_DRAW = 0.1
 
 
 class _OnRows(Node):
-    """One of the poster's preconditioners, which know rows, as one on cells."""
+    """A preconditioner that knows rows, as one on cells."""
 
-    inner: Woodbury
+    inner: Woodbury | SparseInverse
     placement: Placement
 
     @property
@@ -54,7 +56,7 @@ class _OnRows(Node):
 class Engine:
     """One device's operator and preconditioner, for the length of one trace.
 
-    ``rows`` is the covariance and its placement, which the poster's preconditioners are built on.
+    ``rows`` is the covariance and its placement, which all but the default are built on.
     """
 
     def __init__(self, solver: "PCG", operator: Operator, ranks: Ranks, rows: Any) -> None:
@@ -65,17 +67,29 @@ class Engine:
         self.times: Product | None = None
         self.rounding: Array | None = None
         self.P: Pivoted | _OnRows
-        if isinstance(solver.preconditioner, PivotedCholesky):
-            pivots, points = solver._pivots, operator.cells.points
-            if pivots is None:
-                pivots = choose_pivots(operator, ranks.inputs, self.keys[0])
-            self.P = Pivoted.of(operator, pivots, ranks.tasks)
-            large = len(points) * operator.total(1) >= _LEAST_MIXED_POINTS
-            double = operator.B.dtype == np.float64 and not isinstance(points, SparseRows)
-            if solver.mixed_precision and large and double:
-                self.rounding = operator.single_precision_error()
+        self.rows, self.pivots, kind = rows, solver._pivots, solver.preconditioner
+        covariance, placement = jax.lax.stop_gradient(rows or (None, None))
+        if isinstance(kind, PivotedCholesky):
+            if self.pivots is None:
+                self.pivots = choose_pivots(operator, ranks.inputs, self.keys[0])
+            self.P = Pivoted.of(operator, self.pivots, ranks.tasks)
+        elif isinstance(kind, Vecchia):
+            if isinstance(covariance.X, SparseRows):
+                raise ValueError("Vecchia needs dense inputs. Use the default, PivotedCholesky.")
+            if self.pivots is None:
+                self.pivots = find_neighbors(covariance, kind.num_neighbors, self.keys[0])
+            self.P = _OnRows(SparseInverse.of(covariance, self.pivots), placement)
+        else:
+            self._build_from_products(covariance, placement)
             return
-        covariance, placement = rows
+        points = operator.cells.points
+        large = len(points) * operator.total(1) >= _LEAST_MIXED_POINTS
+        double = operator.B.dtype == np.float64 and not isinstance(points, SparseRows)
+        if solver.mixed_precision and large and double:
+            self.rounding = operator.single_precision_error()
+
+    def _build_from_products(self, covariance: Covariance, placement: Placement) -> None:
+        solver, operator = self.solver, self.operator
         self.times = times = operator.kernel_product(solver.memory_budget)
 
         def on_rows(v: Array) -> Array:
@@ -184,6 +198,10 @@ class Engine:
         twice += live.cells.noise @ (u * v).sum(1) - 2 * u[:, 0] @ r
         if isinstance(self.P, Pivoted):
             twice -= self.P.control_variate(live, v[:, 1:] / count**0.5)
+        elif self.pivots is not None:
+            # The probes have the covariance P, so the derivative of their misfit has the mean 0.
+            covariance, placement = self.rows
+            twice -= misfit(covariance, self.pivots, placement.gather(b[:, 1:]) / count**0.5)
         status = jnp.where(jnp.isfinite(value), worst[2], Status.BREAKDOWN.value)
         value = with_gradient_of(value, operator.total(twice) / 2, (live, r))
         return Estimate(value, error, worst[0], worst[1], status)

@@ -133,7 +133,7 @@ class PCG(Solver):
         """Run ``work(engine, operator, v, whole)`` on each device; it returns (cells, anything)."""
         mesh = None if self.mesh is None else sharding.row_mesh(self.mesh)
         cells, placement = lay_out(covariance, 1 if mesh is None else mesh.size)
-        rows = (jax.lax.stop_gradient(covariance), placement) if mesh is None else None
+        rows = (covariance, placement) if mesh is None else None
         ranks, crossed = self._ranks(covariance), is_crossed(covariance)
 
         def on_device(split: Any, shared: Any) -> tuple[Any, Any]:
@@ -164,11 +164,14 @@ class PCG(Solver):
         return Solution(x, *rest)
 
     def _fixed(self, covariance: Covariance) -> Self:
-        if not isinstance(self.preconditioner, PivotedCholesky):
-            return self
-        return self._replace(
-            _pivots=self._on_cells(covariance, lambda e, *_: (None, e.P.pivots))[1]
-        )
+        return self._prepared(covariance)[0]
+
+    def _prepared(self, covariance: Covariance) -> tuple[Self, Array]:
+        """With its pivots or neighbours fixed; and the preconditioner's log determinant."""
+        pivots, log_det = self._on_cells(covariance, lambda e, *_: (None, (e.pivots, e.P.log_det)))[
+            1
+        ]
+        return self._replace(_pivots=pivots), log_det
 
     def _loose(self) -> Self:
         return self._replace(tolerance=self.tolerance / _SOLVE_TIGHTENING)

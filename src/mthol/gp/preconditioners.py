@@ -1,4 +1,4 @@
-"""The preconditioners that `PCG` takes: its default, and the eight of Cutajar et al. (2016).
+"""The preconditioners that `PCG` takes: two of its own, and the eight of Cutajar et al. (2016).
 
 Below, ``K`` is the covariance between the rows without their noise ``D``, the task covariance
 included, and ``Q = K_XU K_UU⁻¹ K_UX`` for a set ``U`` of the rows. A ``rank`` left out is ``4 √n``.
@@ -37,7 +37,7 @@ class Preconditioner(Node):
     gives_log_determinant: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        for name in ("rank", "task_rank", "block_size", "grid_size"):
+        for name in ("rank", "task_rank", "block_size", "grid_size", "num_neighbors"):
             if getattr(self, name, None) is not None:
                 require_count(name, getattr(self, name), 2 if name == "grid_size" else 1)
 
@@ -49,7 +49,7 @@ class Preconditioner(Node):
 class PivotedCholesky(Preconditioner):
     """Randomly pivoted Cholesky of the kernel, crossed with the task covariance. The default.
 
-    It alone also cuts the noise of the gradient, and runs on a mesh.
+    It also cuts the noise of the gradient, and it alone runs on a mesh.
 
     Parameters
     ----------
@@ -60,6 +60,15 @@ class PivotedCholesky(Preconditioner):
 
     rank: int | None = static(default=None)
     task_rank: int | None = static(default=None)
+
+
+class Vecchia(Preconditioner):
+    """Each row given its ``num_neighbors`` most correlated earlier rows, in a random order.
+
+    It suits short lengthscales, and also cuts the noise of the gradient.
+    """
+
+    num_neighbors: int = static(default=48)
 
 
 def default_rank(rank: int | None, n: int) -> int:
@@ -225,13 +234,21 @@ class SKI(Preconditioner):
         start = covariance.task[:, None], jnp.ones((n, 1), X.dtype)
         node, weight = reduce(corners, range(p), start)
 
+        cells, rows = len(B) * size**p, jnp.arange(n)[:, None]
+        # On the coarsest grids a row touches most of the nodes, and a dense W is far quicker.
+        W = jnp.zeros((n, cells), X.dtype).at[rows, node].add(weight) if cells <= 8 * 2**p else None
+
         def approximate(v: Array) -> Array:
-            on_grid = jnp.zeros((len(B) * size**p, v.shape[1]), v.dtype)
-            on_grid = on_grid.at[node].add(weight[..., None] * v[:, None])
+            if W is None:
+                on_grid = jnp.zeros((cells, v.shape[1]), v.dtype)
+                on_grid = on_grid.at[node].add(weight[..., None] * v[:, None])
+            else:
+                on_grid = (v.T @ W).T
             for factor in factors:
                 on_grid = (factor @ on_grid.reshape(len(factor), -1)).T
             on_grid = on_grid.reshape(v.shape[1], -1).T
-            return (weight[..., None] * on_grid[node]).sum(1) + covariance.noise[:, None] * v
+            back = (weight[..., None] * on_grid[node]).sum(1) if W is None else W @ on_grid
+            return back + covariance.noise[:, None] * v
 
         return _inner(approximate, self.tolerance)
 

@@ -1,37 +1,41 @@
 """The state of a long fit on disk, so that it resumes after being killed."""
 
+import hashlib
 import os
+import re
 import time
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
-from uuid import uuid4
+from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from mthol.files.atomic import replacing
 
 # Writing takes at most this share of a fit's time.
 _SHARE_OF_TIME = 0.01
 _LEAST_SECONDS = 2.0
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """Write a file that takes the place of ``path`` only once it is whole and on the disk."""
-    path = path.resolve()
-    draft = path.with_name(f".{path.name[:100]}.{uuid4().hex[:8]}.tmp")
-    try:
-        with draft.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+def fingerprint(*parts: Any) -> str:
+    """A digest of arrays, tables and tuples of them by their content, and of all else by name."""
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, pd.DataFrame | pd.Series):
+            names = list(getattr(part, "columns", ()))
+            part = names, pd.util.hash_pandas_object(part, index=False).to_numpy()
+        elif scipy.sparse.issparse(part):
+            part = part.data, part.indices.astype(np.int64), part.indptr.astype(np.int64)
+        if isinstance(part, np.ndarray):
+            digest.update(np.ascontiguousarray(part).data)
+        elif type(part) is tuple:
+            digest.update(fingerprint(*part).encode())
+        else:
+            digest.update(re.sub(r" at 0x\w+", "", repr(part), flags=re.I).encode())
+    return digest.hexdigest()
 
 
 def _is_key(leaf: Any) -> bool:

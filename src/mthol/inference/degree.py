@@ -32,14 +32,16 @@ def folds_within_tasks(
     return fold
 
 
-def scoring_folds(task: NDArray[np.intp], rng: np.random.Generator) -> NDArray[np.intp]:
+def scoring_folds(
+    task: NDArray[np.intp], rng: np.random.Generator, what: str = "the degree"
+) -> NDArray[np.intp]:
     """Five folds, and -1 for a task's only row, which is never held out."""
     fold = folds_within_tasks(task, 5, rng)
     fold[np.bincount(task)[task] == 1] = -1
     if (fold < 0).all():
         raise ValueError(
-            "Choosing the degree by cross-validation needs a task with at least two rows. "
-            "Give one degree, such as degree=2."
+            f"Choosing {what} by cross-validation needs a task with at least two rows. "
+            + ("Give one degree, such as degree=2." if what == "the degree" else "Add rows.")
         )
     return fold
 

@@ -49,6 +49,7 @@ class Search(NamedTuple):
     progress: bool = False
     checkpoint: Checkpoint = Checkpoint()
     looseness: float = 1.0
+    max_seconds: float = np.inf
 
 
 class Path(NamedTuple):
@@ -69,12 +70,13 @@ class Path(NamedTuple):
 
 
 class Found(NamedTuple):
-    """Where a search ended, and the worst solver status there."""
+    """Where a search ended, the worst solver status there, and its best point at each step."""
 
     latent: dict[str, Floats]
     converged: bool
     status: int
     seconds: Floats
+    route: dict[str, Floats]
     memory: Any
 
 
@@ -154,8 +156,9 @@ def find_gp_mode(
         return jax.device_get(_step(arguments, origin, widths, optimizer, state, record))
 
     def named(z: Floats) -> dict[str, Floats]:
-        parts = np.split(flat[0] + widths * z, np.cumsum([np.size(origin[k]) for k in order])[:-1])
-        return {k: part.reshape(np.shape(origin[k])) for k, part in zip(order, parts, strict=True)}
+        ends = np.cumsum([np.size(origin[k]) for k in order])
+        parts = zip(order, np.split(flat[0] + widths * z, ends[:-1], -1), strict=True)
+        return {k: part.reshape(z.shape[:-1] + np.shape(origin[k])) for k, part in parts}
 
     begin = time.monotonic()
     none = np.zeros((0, len(widths)))
@@ -218,9 +221,13 @@ def find_gp_mode(
             left = 0 if converged else int(_steps_left(path, window, enough)) + 1
             bar.total = min(search.max_steps, done + left)
             bar.update()
-            if optimizer is None and quiet > _STALLED_STEPS:
+            if (optimizer is None and quiet > _STALLED_STEPS) or path.seconds[
+                -1
+            ] > search.max_seconds:
                 break
     search.checkpoint.save(stage, (state, record, path, status, converged))
     averaged = converged and optimizer is not None and stochastic
     end = path.positions[-window:].mean(0) if averaged else state.position
-    return Found(named(end), bool(converged), int(status), path.seconds, state.memory)
+    return Found(
+        named(end), bool(converged), int(status), path.seconds, named(path.positions), state.memory
+    )

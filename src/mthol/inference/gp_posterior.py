@@ -203,10 +203,17 @@ class FittedGP:
         draws, noise = np.concatenate(parts, axis=1)[:, spaced(each * len(numbers), count)]
         return draws, noise
 
-    def left_out(self, number: int) -> tuple[Floats, Floats, Any]:
-        """Each row's prediction from the others: of ``y``, or for classes of the latent value."""
+    def latent_left_out(self, number: int) -> tuple[Floats, Floats]:
+        """The mean and variance of each row's latent value, given the other rows."""
         given = self.given(number)
         error, variance = jax.device_get(given.posterior._left_out())
+        noise = np.asarray(given.posterior.prior.noise)
+        return given.targets - error, np.maximum(variance - noise, 0.0)
+
+    def left_out(self, number: int) -> tuple[Floats, Floats, Any]:
+        """Each row's prediction from the others: of ``y``, or for classes of the latent value."""
         if self.data.link is not None:
-            variance = np.maximum(variance - np.asarray(given.posterior.prior.noise), 0.0)
+            return *self.latent_left_out(number), 0.0
+        given = self.given(number)
+        error, variance = jax.device_get(given.posterior._left_out())
         return given.targets - error, variance, np.asarray(given.weight_terms)

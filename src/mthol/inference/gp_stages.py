@@ -1,19 +1,24 @@
 """Easier searches whose results start the GP's search for its mode."""
 
+import jax
 import numpy as np
 
 from mthol.gp.auto import is_affordable
-from mthol.gp.covariance import find_grid
+from mthol.gp.covariance import Covariance, find_grid
 from mthol.gp.exact import Cholesky
 from mthol.gp.pcg import PCG
+from mthol.gp.preconditioners import Vecchia
 from mthol.gp.solver import Solver
-from mthol.inference.gp_map import Found, Search, find_gp_mode
+from mthol.gp.vecchia import Neighborly
+from mthol.inference.gp_map import Found, Search, find_gp_mode, sites_at
 from mthol.inference.gp_start import starting_points
-from mthol.models.gp import GPPrior, GPRows
+from mthol.linalg.sparse import SparseRows
+from mthol.models.gp import GPPrior, GPRows, as_distribution, kernel_from, task_covariance
 
 _FREE_STEPS, _ROWS_FOR_LOADINGS = 25, 20
 _THINNING, _LOOSENESS = 6, 100.0
 _LEAST_ROWS, _LEAST_ROWS_A_TASK, _LEAST_POINTS = 1000, 30, 200
+_LEAST_ROWS_FOR_NEIGHBORS = 10_000
 
 
 def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
@@ -31,10 +36,43 @@ def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
     return GPRows(X, task, y, weight, row_noise, data.link, find_grid(X, task, num_tasks))
 
 
+@jax.jit
+def _prepared(solver: PCG, covariance: Covariance) -> tuple[PCG, jax.Array]:
+    return solver._prepared(covariance)
+
+
+def _covariance_at(data: GPRows, prior: GPPrior, solver: PCG, found: Found) -> Covariance:
+    sites = sites_at(data, prior, found.latent)
+    parts = kernel_from(prior.kernel, sites), task_covariance(sites), sites["noise"], sites["mean"]
+    return as_distribution(data, *parts, solver)[0]._covariance
+
+
+def _by_neighbors(
+    data: GPRows, prior: GPPrior, solver: PCG, rough: Found, search: Search, stage: str
+) -> tuple[Found, PCG]:
+    """Where Vecchia's approximation is the closer one: its mode, and a solver that uses it."""
+    if len(data.y) < _LEAST_ROWS_FOR_NEIGHBORS or isinstance(data.X, SparseRows):
+        return rough, solver
+    if data.link is not None or data.grid is not None or solver.mesh is not None:
+        return rough, solver
+    covariance = _covariance_at(data, prior, solver, rough)
+    other = solver._replace(preconditioner=Vecchia())
+    fixed, log_det = _prepared(other, covariance)
+    # Each determinant exceeds the true one by about its approximation's divergence from the truth.
+    if not log_det < _prepared(solver, covariance)[1]:
+        return rough, solver
+    start = starting_points(data, prior)._replace(points=[rough.latent], memory=rough.memory)
+    found = find_gp_mode(data, prior, Neighborly(fixed._pivots), start, search, f"{stage}-near")
+    return found, _prepared(other, _covariance_at(data, prior, solver, found))[0]
+
+
 def search_in_stages(
-    data: GPRows, prior: GPPrior, solver: Solver, search: Search, stage: str
-) -> Found:
-    """Under PCG, L-BFGS takes its start and its curvature from a fit to a sixth of the rows."""
+    data: GPRows, prior: GPPrior, solver: Solver, search: Search, stage: str, adapt: bool = False
+) -> tuple[Found, Solver]:
+    """Under PCG, L-BFGS takes its start and its curvature from a fit to a sixth of the rows.
+
+    With ``adapt``, that fit also chooses the preconditioner of the solver that is returned.
+    """
     start = starting_points(data, prior)
     if (
         isinstance(solver, PCG)
@@ -43,9 +81,11 @@ def search_in_stages(
     ):
         dense = is_affordable(len(fewer.y), fewer.y.dtype, solver.memory_budget)
         loose = search._replace(looseness=_LOOSENESS)
-        rough = search_in_stages(
+        rough, _ = search_in_stages(
             fewer, prior, Cholesky() if dense else solver, loose, f"{stage}-thin"
         )
+        if adapt:
+            rough, solver = _by_neighbors(data, prior, solver, rough, search, stage)
         start = start._replace(points=[rough.latent], memory=rough.memory)
     elif "loading_scale" in prior.learned and len(data.y) >= _ROWS_FOR_LOADINGS * prior.num_tasks:
         # From an arbitrary W, the penalty would remove the loadings before they found structure.
@@ -57,4 +97,4 @@ def search_in_stages(
         start = start._replace(
             points=[free.latent | {"log_loading_scale": free.latent["log_size"]}]
         )
-    return find_gp_mode(data, prior, solver, start, search, stage)
+    return find_gp_mode(data, prior, solver, start, search, stage), solver

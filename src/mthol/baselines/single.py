@@ -1,0 +1,185 @@
+"""One linear model per task, or one for all the tasks."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from mthol.baselines.base import Baseline, Tuned
+from mthol.baselines.tuning import Hinge, Logistic, Sample, Squares
+from mthol.estimators import settings
+from mthol.estimators.base import Fitted, TableClassifier, TableRegressor
+from mthol.estimators.kernel_map import KernelMap
+from mthol.estimators.scaling import target_scaling
+from mthol.estimators.schema import Rows, Schema
+from mthol.inference.gaussian import Floats
+from mthol.inference.posterior import Tasks
+from mthol.inference.problem import Problem, with_intercept
+from mthol.models.likelihoods import rows_by_task
+
+
+class _Separate(Baseline):
+    _sample: ClassVar[type[Sample]]
+    _own: list[tuple[KernelMap, Floats]] | None
+
+    def __init__(
+        self,
+        task_column: Any = None,
+        *,
+        shared_penalty: bool = True,
+        kernel: Any = None,
+        num_components: int | None = None,
+        standardize: bool = True,
+    ) -> None:
+        super().__init__(
+            task_column, kernel=kernel, num_components=num_components, standardize=standardize
+        )
+        self.shared_penalty = shared_penalty
+
+    def _each(self, samples: Sequence[Sample]) -> tuple[list[Floats], Floats]:
+        sizes = np.array([sample.weight.sum() for sample in samples])
+        losses = np.array([np.average(s.losses(), 0, s.weight) for s in samples])
+        choices = losses.argmin(1)
+        if self.shared_penalty:
+            # In the logarithm, so that a task with large units does not choose for the rest.
+            total = sizes @ (np.log(losses + 1e-300) if self._sample is Squares else losses)
+            choices[:] = total.argmin()
+        effects = [sample.fit(choice) for sample, choice in zip(samples, choices, strict=True)]
+        return effects, losses[np.arange(len(losses)), choices]
+
+    def _tune(self, problem: Problem) -> Tuned:
+        parts = problem.X, problem.y, problem.weight
+        effects, errors = self._each([self._sample(*(x[g] for x in parts)) for g in problem.groups])
+        return Tuned(np.array(effects), errors, {"_own": None})
+
+    def _fit(self, schema: Schema, rows: Rows) -> Fitted:
+        """With a kernel, each task has a map of its own rows, so that none sees another's."""
+        if self.kernel is None:
+            return super()._fit(schema, rows)
+        self._refuse_known_noise(rows)
+        start = KernelMap.start(self.kernel, rows, bool(self.standardize))
+        groups = rows_by_task(rows.task, len(schema.tasks))
+        maps = [start.on(rows.X[group], self.num_components) for group in groups]
+        mapped = [own.apply(rows.X[group]) for own, group in zip(maps, groups, strict=True)]
+        # The penalties suit inputs with a total variance of about 30.
+        size = np.sqrt(sum((X**2).sum() for X in mapped) / (30 * len(rows.y))) or 1.0
+        center, unit = target_scaling(rows.y, rows.weight) if self._sample is Squares else (0, 1)
+        samples = [
+            self._sample(X / size, (rows.y[group] - center) / unit, rows.weight[group])
+            for X, group in zip(mapped, groups, strict=True)
+        ]
+        with settings.numerics(max(map(len, groups))):
+            effects, errors = self._each(samples)
+        own = [
+            (
+                found._replace(
+                    projection=found.projection @ w[:-1, None], offset=found.offset @ w[:-1, None]
+                ),
+                np.array([unit / size, center + unit * w[-1]]),
+            )
+            for found, w in zip(maps, effects, strict=True)
+        ]
+        noise = unit * np.sqrt(np.append(errors, errors.mean()))
+        return Fitted({"_map": None, "_own": own, "_noise": noise})
+
+    def _shares(self, task: Tasks) -> Iterator[tuple[Tasks, Floats, KernelMap, Floats]]:
+        """Each task's model with its own rows, and with its share of those of new tasks."""
+        for i, (found, line) in enumerate(self._own or ()):
+            if len(rows := np.flatnonzero((task == i) | (task < 0))):
+                yield rows, np.where(task[rows] < 0, 1 / len(self.tasks_), 1.0), found, line
+
+    def _log_odds(self, X: Floats, task: Tasks) -> Floats:
+        if self._own is None:
+            return super()._log_odds(X, task)
+        out = np.zeros(len(task))
+        for rows, share, found, line in self._shares(task):
+            out[rows] += share * (with_intercept(found.apply(X[rows])) @ line)
+        return out
+
+
+class _Pooled(Baseline):
+    _sample: ClassVar[type[Sample]]
+
+    def __init__(
+        self,
+        task_column: Any = None,
+        *,
+        task_intercepts: bool = False,
+        kernel: Any = None,
+        num_components: int | None = 200,
+        standardize: bool = True,
+    ) -> None:
+        super().__init__(
+            task_column, kernel=kernel, num_components=num_components, standardize=standardize
+        )
+        self.task_intercepts = task_intercepts
+
+    def _tune(self, problem: Problem) -> Tuned:
+        m, p = problem.num_tasks, problem.X.shape[1]
+        trials = []
+        # Scaling the tasks' indicators gives their intercepts a penalty of their own.
+        for size in (0.3, 1.0, 3.0, 10.0, 30.0) if self.task_intercepts else (0.0,):
+            indicators = size * np.eye(m, m if size else 0)
+            X = np.hstack([problem.X, indicators[problem.task]])
+            sample = self._sample(X, problem.y, problem.weight)
+            losses = np.average(sample.losses(), 0, problem.weight)
+            effect = sample.fit(int(losses.argmin()))
+            intercepts = indicators @ effect[p:-1] + effect[-1]
+            trials.append(
+                (losses.min(), np.column_stack([np.tile(effect[:p], (m, 1)), intercepts]))
+            )
+        loss, effects = min(trials, key=lambda trial: trial[0])
+        return Tuned(effects, np.full(m, loss), {})
+
+
+class SeparateRegressor(_Separate, TableRegressor):
+    """Ridge regression for each task, tuned by leave-one-out; with a kernel, kernel ridge.
+
+    The predictive standard deviation is the task's leave-one-out error.
+
+    Parameters
+    ----------
+    task_column, kernel, num_components, standardize
+        As in `MultiTaskRegressor`. A kernel keeps all its components, and gives no ``coef_``.
+    shared_penalty : bool, default True
+        Tune one penalty for all the tasks, which is steadier when they are small.
+    """
+
+    _sample = Squares
+
+
+class SeparateClassifier(_Separate, TableClassifier):
+    """Logistic regression for each task, tuned by five-fold log loss; as `SeparateRegressor`."""
+
+    _sample = Logistic
+
+
+class SeparateSVM(_Separate, TableClassifier):
+    """A support vector machine for each task, with the squared hinge loss; as `SeparateRegressor`.
+
+    Five folds tune its penalty, and the factor that turns its margin into log odds.
+    """
+
+    _sample = Hinge
+
+
+class PooledRegressor(_Pooled, TableRegressor):
+    """One ridge regression for all the tasks, tuned by leave-one-out.
+
+    The predictive standard deviation is the leave-one-out error.
+
+    Parameters
+    ----------
+    task_column, kernel, num_components, standardize
+        As in `MultiTaskRegressor`.
+    task_intercepts : bool, default False
+        Give each task an intercept, shrunk by a penalty that is tuned too.
+    """
+
+    _sample = Squares
+
+
+class PooledClassifier(_Pooled, TableClassifier):
+    """One logistic regression for all tasks, tuned by five-fold log loss; as `PooledRegressor`."""
+
+    _sample = Logistic

@@ -1,0 +1,142 @@
+"""The four experiments of Zhang and Yeung."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mthol import baselines, estimators
+from mthol.datasets import Dataset
+from mthol.estimators.base import real_targets
+from mthol.estimators.kernel_map import KernelMap
+from mthol.estimators.schema import learn
+from mthol.experiments.protocol import PROTOCOLS, Split
+from mthol.experiments.results import Results
+from mthol.experiments.runner import Entry, run
+from mthol.experiments.scores import LABELS
+from mthol.experiments.store import Store, chosen_names
+from mthol.files.writing import markdown_table, write_text
+from mthol.inference.checkpoint import fingerprint
+from mthol.inference.evidence import Evidence
+from mthol.inference.problem import Problem
+from mthol.plots.canvas import new_figure
+
+
+class Experiment(NamedTuple):
+    task_column: Any
+    percents: tuple[int, ...]
+    kernel: str | None
+
+
+EXPERIMENTS = {
+    "sarcos": Experiment("joint", (10, 20), "rbf"),
+    "sentiment": Experiment(0, (10, 20, 30), "linear"),
+    "school": Experiment("school", (10, 20), None),
+    "letters": Experiment("pair", (10, 20, 30), "rbf"),
+}
+_COMPONENTS, _QUICK_COMPONENTS = 200, 20
+
+
+class Components(NamedTuple):
+    """A split in the components of its kernel map, as ``kernel=`` would make them, but once."""
+
+    kernel: str
+    number: int
+
+    def __call__(self, split: Split) -> Split:
+        train, column = split[0], split[0].task_column
+        schema, rows = learn(train.X, train.y, column, real_targets)
+        found = KernelMap.start(self.kernel, rows, True).on(rows.X, self.number)
+
+        def mapped(part: Dataset) -> Dataset:
+            X = pd.DataFrame(found.apply(schema.align(part.X, "The map")[1]), columns=found.names)
+            return replace(part, X=pd.concat([pd.Series(part.task, name=column), X], axis=1))
+
+        return mapped(train), mapped(split[1])
+
+
+class _Regressor(estimators.MultiTaskRegressor):
+    """Fits to one split at several degrees begin alike, so they do that part once."""
+
+    _last: ClassVar[dict[str, Evidence]] = {}
+
+    def _scales(self, problem: Problem) -> Evidence:
+        key = fingerprint(problem.X, problem.task, problem.y)
+        if key not in self._last:
+            self._last.clear()
+            self._last[key] = estimators.MultiTaskRegressor._scales(self, problem)
+        return self._last[key]
+
+
+class _Classifier(estimators.MultiTaskClassifier):
+    _last, _scales = _Regressor._last, _Regressor._scales
+
+
+def entries(name: str, quick: bool = False) -> dict[str, Entry]:
+    """Every method of one experiment."""
+    (column, _, kernel), binary = EXPERIMENTS[name], PROTOCOLS[name].binary
+    view = (
+        None if kernel is None else Components(kernel, _QUICK_COMPONENTS if quick else _COMPONENTS)
+    )
+
+    def linear(model: Any, **options: Any) -> Entry:
+        if isinstance(model, str):
+            model = getattr(baselines, model + ("Classifier" if binary else "Regressor"))
+        return Entry(model(column, standardize=view is None, **options), view)
+
+    single = baselines.SeparateSVM if binary else baselines.SeparateRegressor
+    gp: Any = estimators.MultiTaskGPRegressor(column, progress=False)
+    if binary:
+        gp = estimators.MultiTaskGPClassifier(column, approximation="least_squares", progress=False)
+        gp.set_params(kernel="rbf" if kernel == "rbf" else None)
+    ours = _Classifier if binary else _Regressor
+    return {
+        "STL": Entry(single(column, kernel=kernel)),
+        "pooled": linear("Pooled", task_intercepts=not binary),
+        **{method: linear(method) for method in ("MTFL", "MTGP", "MTRL")},
+        "MTHOL, printed": linear("MTHOL"),
+        "MTHOL, corrected": linear("MTHOL", objective="corrected"),
+        **{f"mthol linear, degree {t}": linear(ours, degree=t) for t in (1, 2, 3)},
+        "mthol GP": Entry(gp),
+    }
+
+
+def _report(name: str, found: dict[str, Results], folder: Path) -> str:
+    first = next(iter(found.values()))
+    table = pd.DataFrame({share: results.cells() for share, results in found.items()})
+    parts = [
+        f"{name}: {LABELS[first.metric]}, as mean ± standard deviation over "
+        f"{first.scores.split.nunique()} splits. Bold is the best, and what a paired t-test at 5% "
+        "cannot tell from it; † marks a warning.\n",
+        markdown_table(table),
+    ]
+    for share, results in found.items():
+        if min(results.scores.model.nunique(), results.scores.split.nunique()) > 1:
+            parts.append("ANOVA at {}: F = {:.1f}, p = {:.1g}\n".format(share, *results.anova()))
+        if results.task_scores.shape[1] <= 10:
+            by_task = results.task_scores.groupby("model", sort=False).mean()
+            parts += [f"Each task at {share}:\n", markdown_table(by_task.map("{:.4f}".format))]
+    write_text(folder / "table.md", "\n".join(parts))
+    figure = new_figure(2 + 2.3 * len(found), 1.2 + 0.27 * len(table))
+    for ax, (share, results) in zip(
+        np.ravel(figure.subplots(1, len(found), sharey=True)), found.items(), strict=True
+    ):
+        results.plot(ax).set_title(f"{name}, {share} for training", fontsize="medium")
+    figure.savefig(folder / "scores.png")
+    return "\n".join(parts)
+
+
+def reproduce(name: str, folder: Path, quick: bool, splits: int | None, only: Sequence[str]) -> str:
+    """Run or resume one experiment, write its files, and return its tables."""
+    methods, found = entries(name, quick), {}
+    chosen = {method: methods[method] for method in chosen_names(methods, only)}
+    for percent in (2,) if quick else EXPERIMENTS[name].percents:
+        protocol, place = PROTOCOLS[name]._replace(share=percent / 100), folder / str(percent)
+        seeds = range(splits or (2 if quick else 10))
+        results = run(chosen, protocol, seeds, Store(place / "splits"), f"{name} {percent}%")
+        results.save(place)
+        found[f"{percent}%"] = results
+    return _report(name, found, folder)

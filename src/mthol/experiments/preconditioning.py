@@ -1,0 +1,145 @@
+"""Fig. 4 of Cutajar et al.: the work of conjugate gradients, and each preconditioner's gain."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax.experimental import io_callback
+from matplotlib.figure import Figure
+from tqdm import tqdm
+
+from mthol import preconditioners as P
+from mthol.datasets import load_uci
+from mthol.estimators import settings
+from mthol.experiments.store import Store, chosen_names
+from mthol.files.writing import csv_text, markdown_table, write_text
+from mthol.gp.covariance import Covariance
+from mthol.gp.pcg import PCG
+from mthol.kernels import RBF
+from mthol.linalg.cg import cg
+from mthol.plots.canvas import new_figure
+
+SETS = ("Concrete", "PowerPlant", "Protein")
+LOG_LENGTHSCALES, LOG_NOISES = (-1, 0, 1, 2), (-6, -4, -2, 0)
+_MOST_PRODUCTS, _MOST_SKI_ITERATIONS, _TOLERANCE = 3000, 100, 1e-5
+
+
+def methods(n: int) -> dict[str, Any]:
+    kinds = P.Nystrom, P.FITC, P.PITC, P.Spectral, P.PartialSVD, P.BlockJacobi, P.SKI
+    return {
+        "CG": P.Identity(),
+        **{kind.__name__: kind() for kind in (*kinds, P.Regularization)},
+        "PivotedCholesky": P.PivotedCholesky(int(4 * n**0.5)),
+        "Vecchia": P.Vecchia(),
+    }
+
+
+def counter(preconditioner: Any) -> Callable[[Covariance, Any], float]:
+    """A function that solves a system, and counts the products with it; infinity if too many."""
+    count, key = [0], jax.random.key(0)
+
+    def tick(_: Any) -> Any:
+        count[0] += 1
+        return np.bool_(count[0] > _MOST_PRODUCTS)
+
+    @jax.jit
+    def solve(covariance: Covariance, y: Any) -> Any:
+        A = covariance.dense()
+
+        def times(v: Any) -> Any:
+            spent = io_callback(tick, jax.ShapeDtypeStruct((), bool), v[0, 0] > 0)
+            return jnp.where(spent, jnp.nan, A @ v)
+
+        most = _MOST_SKI_ITERATIONS if isinstance(preconditioner, P.SKI) else _MOST_PRODUCTS
+        run = partial(cg, times, y, tolerance=_TOLERANCE, max_iterations=most)
+        if not preconditioner.gives_log_determinant:
+            return run(preconditioner._build(covariance, times, key), flexible=True).converged
+        solver = PCG(key, preconditioner=preconditioner)
+        return solver._on_cells(covariance, lambda e, *_: (None, run(e.P.solve).converged))[1]
+
+    def products(covariance: Covariance, y: Any) -> float:
+        count[0] = 0
+        # The last product only checks the residual.
+        return count[0] - 1.0 if solve(covariance, y) else np.inf
+
+    return products
+
+
+def grid(X: Any, y: Any, preconditioner: Any) -> list[tuple[int, int, float]]:
+    """The products needed at each lengthscale and noise variance."""
+    products, task = counter(preconditioner), np.zeros(len(y), int)
+    with settings.numerics(len(y)):
+        return [
+            (a, b, products(Covariance(RBF(10.0**a), X, task, np.eye(1), np.full(1, 10.0**b)), y))
+            for a, b in product(LOG_LENGTHSCALES, LOG_NOISES)
+        ]
+
+
+def draw(found: pd.DataFrame) -> Figure:
+    """A row for each set: CG's products, and then their ratio to each preconditioner's."""
+    table = found.set_index(["set", "method", "log_noise", "log_lengthscale"]).products.sort_index()
+    sets, names = found.set.unique(), found.method.unique()
+    figure = new_figure(1.4 + 1.02 * len(names), 1.5 + 1.15 * len(sets))
+    panels = figure.subplots(len(sets), len(names), sharex=True, sharey=True, squeeze=False)
+    images = {}
+    for (i, data), (j, name) in product(enumerate(sets), enumerate(names)):
+        ax, counts, plain = panels[i, j], table[data, name].unstack(), table[data, "CG"].unstack()
+        logs, base = (np.log10(x.clip(upper=_MOST_PRODUCTS).to_numpy()) for x in (counts, plain))
+        if name == "CG":
+            images["CG's products, log10"] = ax.imshow(logs, "cividis_r", vmin=0, vmax=3.5), j
+        else:
+            gain = np.where(np.isinf(counts) & (name == "SKI"), np.nan, base - logs)
+            label = "times fewer products than CG, log10 (blue is better; × did not converge)"
+            images[label] = ax.imshow(gain, "RdBu", vmin=-2, vmax=2), slice(1, None)
+        ax.plot(*np.nonzero(np.isinf(counts.to_numpy()))[::-1], "kx", mfc="w", ms=5)
+        ax.set_xticks(range(len(LOG_LENGTHSCALES)), LOG_LENGTHSCALES)
+        ax.set_yticks(range(len(LOG_NOISES)), LOG_NOISES)
+        ax.set_title(name if i == 0 else "", fontsize=9)
+        ax.set_ylabel(data if j == 0 else "")
+    for label, (image, columns) in images.items():
+        wide = isinstance(columns, slice)
+        bar = figure.colorbar(
+            image, ax=panels[:, columns], location="top", aspect=70 if wide else 7, fraction=0.035
+        )
+        bar.set_label(label if wide else label.replace(", ", ",\n"), fontsize=9)
+    figure.supxlabel("log10 lengthscale", fontsize="medium")
+    figure.supylabel("log10 noise variance", fontsize="medium")
+    return figure
+
+
+def reproduce(folder: Path, quick: bool, splits: int | None, only: Sequence[str]) -> str:
+    """Run or resume the solves, write the files, and return a table."""
+    n, records, store = 150 if quick else 1000, [], Store(folder / "solves")
+    names = dict.fromkeys(["CG", *chosen_names(methods(n), only)])
+    for name, method in tqdm(list(product(SETS[:1] if quick else SETS, names)), "Solving"):
+        data = load_uci(name)
+        rows = np.column_stack([data.X, data.y])[np.random.default_rng(0).permutation(len(data.y))]
+        rows = (rows[:n] - rows[:n].mean(0)) / rows[:n].std(0)
+        kind = methods(n)[method]
+        cells = store.get(
+            f"{name} {method}", (n, kind), partial(grid, rows[:, :-1], rows[:, -1], kind)
+        )
+        records += [(name, method, *cell) for cell in cells]
+    found = pd.DataFrame(
+        records, columns=["set", "method", "log_lengthscale", "log_noise", "products"]
+    )
+    write_text(folder / "products.csv", csv_text(found))
+    draw(found).savefig(folder / "preconditioners.png")
+    table = found.pivot_table("products", "method", "set", _typical, sort=False)
+    text = (
+        f"Products with the kernel matrix on {n:,} rows: the geometric mean over the grid, with a "
+        f"failure counted as {_MOST_PRODUCTS:,}, and the failures.\n\n{markdown_table(table)}"
+    )
+    write_text(folder / "table.md", text)
+    return text
+
+
+def _typical(products: pd.Series) -> str:
+    mean = np.exp(np.log(products.clip(upper=_MOST_PRODUCTS)).mean())
+    return f"{mean:.0f} ({np.isinf(products).sum()})"

@@ -1,0 +1,144 @@
+"""Fit several models to the same random splits, and keep each result as it is found."""
+
+import os
+import time
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from tqdm import tqdm
+
+from mthol.datasets import Dataset
+from mthol.estimators import settings
+from mthol.estimators.columns import as_sparse, labels
+from mthol.estimators.schema import as_table, locate, split_table
+from mthol.experiments.protocol import Protocol, Split
+from mthol.experiments.results import Results
+from mthol.experiments.scores import LABELS, score
+from mthol.experiments.store import Store
+from mthol.inference.checkpoint import fingerprint
+
+
+class Entry(NamedTuple):
+    """A model, and how a split is changed for it. Models with equal views share that work."""
+
+    model: Any
+    view: Callable[[Split], Split] | None = None
+
+
+def _describe(model: Any) -> str:
+    """The settings that differ from the defaults, however long."""
+    return model.__repr__(N_CHAR_MAX=10**6) if hasattr(model, "_repr_html_") else repr(model)
+
+
+def _trial(entry: Entry, viewed: Callable[[Any], Split], metric: str) -> dict[str, Any]:
+    (train, test), model = viewed(entry.view), clone(entry.model)
+    begin = time.perf_counter()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", ConvergenceWarning)
+        found = score(metric, model.fit(train.X, train.y), test)
+    return {
+        "score": found.overall,
+        "tasks": found.tasks,
+        "seconds": time.perf_counter() - begin,
+        "warning": " ".join(dict.fromkeys(str(w.message) for w in caught)),
+    }
+
+
+def _apply(split: Split, view: Callable[[Split], Split] | None) -> Split:
+    return split if view is None else view(split)
+
+
+def run(
+    entries: Mapping[str, Entry],
+    protocol: Protocol,
+    seeds: Sequence[int],
+    store: Store,
+    title: str | None,
+) -> Results:
+    """Score each entry on each split. With a ``title``, show the progress."""
+    records = []
+    with tqdm(total=len(seeds) * len(entries), desc=title, unit="fit", disable=not title) as bar:
+        for seed in seeds:
+            split = protocol.split(seed)
+            rows = fingerprint(*((part.X, part.y) for part in split))
+            viewed = cache(partial(_apply, split))
+            for name, entry in entries.items():
+                bar.set_postfix_str(name)
+                found = store.get(
+                    f"split {seed} {name}",
+                    (rows, _describe(entry.model), entry.view, protocol.metric),
+                    partial(_trial, entry, viewed, protocol.metric),
+                )
+                records.append({"model": name, "split": seed, **found})
+                bar.update()
+    results = Results.of(records, protocol.metric)
+    if len(troubled := results.scores.query("warning != ''")):
+        first = troubled.iloc[0]
+        warnings.warn(
+            f"{len(troubled)} of {len(records)} fits gave a warning. The first was {first.model} "
+            f"on split {first.split}: {first.warning}",
+            stacklevel=3,
+        )
+    return results
+
+
+def evaluate(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    task_column: Any,
+    *,
+    train_share: float = 0.2,
+    splits: int = 10,
+    metric: str | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    progress: bool = True,
+) -> Results:
+    """Compare models as the papers do: on seeded splits, with paired t-tests and an ANOVA.
+
+    Parameters
+    ----------
+    models : dict of name to scikit-learn style estimator
+        Each is cloned, and is given the whole of X, task column included.
+    X, y
+        A long table and its targets.
+    task_column : column name or position, or None for one task
+    train_share : float, default 0.2
+        Each task trains on this share of its rows (at least 2), and is tested on the rest.
+    splits : int, default 10
+    metric : {"nmse", "nmse_per_task", "error", "auc"}, optional
+        The default is "error" for classifiers, and otherwise "nmse": the squared error over the
+        variance of the test targets. "auc" is a mean over the tasks, and splits within each class.
+    folder : path, optional
+        Keep each result there. A later call fits only where the rows or a model's settings are new.
+    progress : bool, default True
+
+    Returns
+    -------
+    Results
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise ValueError("Give the models as a dict of names, such as {'first': a, 'second': b}.")
+    if metric is None:
+        metric = "error" if any(map(is_classifier, models.values())) else "nmse"
+    frame, names, sparse = split_table(X, task_column)
+    targets, _ = as_table(y, "y", len(frame))
+    if targets.shape[1] > 1:
+        raise ValueError("evaluate takes a long table, with one column in y. Use DataFrame.melt.")
+    column: Any = None if task_column is None else locate("task_column", task_column, names)
+    if column is not None:
+        labels(frame[column], f"The task column {column!r}")
+    data = Dataset(frame if sparse is None else as_sparse(X), targets.iloc[:, 0], column, "")
+    protocol = Protocol(
+        lambda _: data,
+        settings.fraction("train_share", train_share),
+        settings.choice("metric", metric, list(LABELS)),
+        stratify=metric == "auc",
+    )
+    entries = {str(name): Entry(model) for name, model in models.items()}
+    seeds = range(settings.count("splits", splits))
+    return run(entries, protocol, seeds, Store(folder), "Comparing" if progress else None)

@@ -1,0 +1,48 @@
+"""The figures by which predictions of test rows are judged."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+from mthol.datasets import Dataset
+
+LABELS = {
+    "nmse": "nMSE",
+    "nmse_per_task": "mean nMSE of the tasks",
+    "error": "error rate",
+    "auc": "mean AUC of the tasks",
+}
+
+
+class Score(NamedTuple):
+    """The figure, and each task's own; NaN for a task whose test targets are all the same."""
+
+    overall: float
+    tasks: dict[str, float]
+
+
+def score(metric: str, model: Any, test: Dataset) -> Score:
+    """Judge a fitted model by one of `LABELS`. Lower is better, except for ``"auc"``."""
+    y = np.asarray(test.y)
+    guess = model.predict_proba(test.X)[:, 1] if metric == "auc" else model.predict(test.X)
+    guess = np.reshape(guess, y.shape)
+
+    def on(rows: Any) -> float:
+        if metric == "error":
+            return float(np.mean(guess[rows] != y[rows]))
+        if (y[rows] == y[rows][0]).all():
+            return np.nan
+        if metric == "auc":
+            return float(roc_auc_score(y[rows], guess[rows]))
+        return float(np.mean((guess[rows] - y[rows]) ** 2) / np.var(y[rows]))
+
+    groups = test.y.groupby(test.task).indices
+    tasks = {str(task): on(rows) for task, rows in groups.items()}
+    overall = on(slice(None)) if metric in ("nmse", "error") else np.mean(list(tasks.values()))
+    if not np.isfinite(overall):
+        raise ValueError(
+            f"The {LABELS[metric]} is not defined: a prediction is not finite, or the test targets "
+            "of a task are all the same. Choose another metric, or leave more rows for testing."
+        )
+    return Score(float(overall), tasks)

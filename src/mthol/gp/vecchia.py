@@ -1,0 +1,120 @@
+"""Vecchia's approximation, in which each row depends only on a few of the rows before it.
+
+Its inverse is ``P⁻¹ = Gᵀ G``, where row ``i`` of ``G`` whitens row ``i`` given its neighbours. It
+is good where low rank is poor: when the lengthscales are short beside the spread of the inputs.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mthol.gp.covariance import Covariance
+from mthol.gp.solver import LOG_2PI, Estimate, Solver
+from mthol.trees import as_dtype
+
+_BATCH = 128
+
+
+def _in_batches(function: Callable[[Array], Any], rows: Array, fill: int) -> Any:
+    # Padding leaves one loop: two with a batched LAPACK call in each could deadlock.
+    padding = [(0, -len(rows) % _BATCH)] + [(0, 0)] * (rows.ndim - 1)
+    batches = jnp.pad(rows, padding, constant_values=fill).reshape(-1, _BATCH, *rows.shape[1:])
+    found = jax.lax.map(jax.checkpoint(function), batches)
+    return found.reshape(-1, *found.shape[2:])[: len(rows)]
+
+
+def find_neighbors(covariance: Covariance, count: int, key: Array) -> Array:
+    """In a random order: each row's most correlated earlier rows, then itself. ``n`` is no row."""
+    rough, n = as_dtype(covariance, np.float32), len(covariance)
+    order = jax.random.permutation(key, n)
+    everyone = rough.at(order)
+    unit = jax.lax.rsqrt(rough.variances(everyone) + rough.noise[order])
+
+    def nearest(turns: Array) -> Array:
+        strength = jnp.abs(rough.entries(rough.at(order[turns]), everyone)) * unit
+        strength = jnp.where(jnp.arange(n) < turns[:, None], strength, -1.0)
+        best, index = jax.lax.top_k(strength.astype(np.float32), min(count, n))
+        return jnp.where(best < 0, n, order[index])
+
+    return jnp.column_stack([_in_batches(nearest, jnp.arange(n), 0), order])
+
+
+def _whitening(covariance: Covariance, members: Array) -> Array:
+    """One row of ``G``, on the columns ``members``."""
+    own, real = covariance.at(members), members < len(covariance)
+    noise = covariance.noise_variance[own[1]]
+    noise += 0.0 if covariance.row_noise is None else covariance.row_noise[members]
+    block = jnp.where(jnp.outer(real, real), covariance.entries(own, own), 0.0)
+    block += jnp.diag(jnp.where(real, noise, 1.0))
+    last = jax.scipy.linalg.solve(block, jnp.zeros_like(noise).at[-1].set(1), assume_a="pos")
+    return last * jax.lax.rsqrt(last[-1])
+
+
+def _at(v: Array, members: Array) -> Array:
+    return v.at[members].get(mode="fill", fill_value=0)
+
+
+def misfit(covariance: Covariance, neighbors: Array, v: Array) -> Array:
+    """``log det P + trace(vᵀ P⁻¹ v)``, with its derivative."""
+
+    def one(members: Array) -> Array:
+        row = _whitening(covariance, members)
+        return ((row @ _at(v, members)) ** 2).sum() - 2 * jnp.log(row[-1])
+
+    return _in_batches(jax.vmap(one), neighbors, len(covariance)).sum()
+
+
+class SparseInverse(NamedTuple):
+    """``P``, held as the entries of ``G`` at the columns ``neighbors``."""
+
+    neighbors: Array
+    G: Array
+
+    @classmethod
+    def of(cls, covariance: Covariance, neighbors: Array) -> Self:
+        rows = jax.vmap(lambda members: _whitening(covariance, members))
+        return cls(neighbors, _in_batches(rows, neighbors, len(covariance)))
+
+    @property
+    def log_det(self) -> Array:
+        return -2 * jnp.log(self.G[:, -1]).sum()
+
+    def solve(self, v: Array) -> Array:
+        columns = self.neighbors.T, self.G.T[..., None]
+
+        def forward(out: Array, column: Any) -> tuple[Array, None]:
+            return out + column[1] * _at(v, column[0]), None
+
+        def backward(out: Array, column: Any) -> tuple[Array, None]:
+            return out.at[column[0]].add(column[1] * white, mode="drop"), None
+
+        white = jax.lax.scan(forward, jnp.zeros_like(v), columns)[0]
+        return jax.lax.scan(backward, jnp.zeros_like(v), columns)[0]
+
+    def inverse_diagonal(self) -> Array:
+        return jnp.zeros_like(self.G[:, 0]).at[self.neighbors].add(self.G**2, mode="drop")
+
+    def sample(self, key: Array, count: int, draw: Callable[..., Array]) -> Array:
+        """Columns whose covariance is ``P``, from ``draw(key, shape)`` of unit variance."""
+
+        def next_row(out: Array, row: Any) -> tuple[Array, None]:
+            members, g, white = row
+            return out.at[members[-1]].set((white - g @ _at(out, members)) / g[-1]), None
+
+        white = draw(key, (len(self.G), count))
+        return jax.lax.scan(next_row, jnp.zeros_like(white), (self.neighbors, self.G, white))[0]
+
+
+class Neighborly(Solver):
+    """The approximation as a likelihood, whose mode is a cheap start for the exact one."""
+
+    _is_exact = False
+    neighbors: Array
+
+    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
+        total = misfit(covariance, self.neighbors, r[:, None])
+        return Estimate.direct(-(total + len(r) * LOG_2PI) / 2)
