@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         baselines,
         datasets,
         distributions,
+        experiments,
         kernels,
         linalg,
         models,
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
         compare,
     )
     from mthol.gp.distribution import MultiTaskGP
+    from mthol.storage import load
 
 __version__ = "0.1.0"
 
@@ -42,8 +44,10 @@ __all__ = [
     "compare",
     "datasets",
     "distributions",
+    "experiments",
     "kernels",
     "linalg",
+    "load",
     "models",
     "plots",
     "preconditioners",
@@ -60,6 +64,7 @@ _HOMES = {
     "MultiTaskGPRegressor": "estimators",
     "MultiTaskRegressor": "estimators",
     "compare": "estimators",
+    "load": "storage",
     "reparameterize": "distributions",
 }
 

@@ -1,47 +1,46 @@
 """The ``mthol`` command. JAX is imported only once a command needs it."""
 
-import argparse
+import os
 import sys
+import warnings
 from collections.abc import Sequence
-from pathlib import Path
+from importlib import import_module
+from typing import Any
 
-from mthol import __version__
+from mthol.cli.arguments import parser
+from mthol.cli.console import say
 
-
-def _demo(args: argparse.Namespace) -> None:
-    if args.splits < 1:
-        raise ValueError(f"--splits must be at least 1, not {args.splits}.")
-    if not args.out.parent.is_dir():
-        raise ValueError(f"There is no folder {args.out.parent}. Make it, or choose another --out.")
-    if args.out.suffix.lower() not in (".png", ".pdf", ".svg"):
-        raise ValueError(f"--out must end in .png, .pdf or .svg, unlike {args.out}.")
-    from mthol.experiments import demo
-
-    print(demo.run(args.out, args.splits))
+_MISTAKES = (OSError, ValueError, TypeError, MemoryError, FloatingPointError)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="mthol", description="Bayesian multi-task learning.")
-    parser.add_argument("--version", action="version", version=f"mthol {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    demo = commands.add_parser("demo", help="fit embedded data, beside separate and pooled models")
-    demo.add_argument(
-        "--out", type=Path, default=Path("mthol-demo.png"), help="the picture (%(default)s)"
-    )
-    demo.add_argument(
-        "--splits", type=int, default=3, help="random splits to average (%(default)s)"
-    )
-    demo.set_defaults(run=_demo)
-    return parser
+def _warn(message: Any, *_: Any, **__: Any) -> None:
+    say(f"mthol: warning: {message}")
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, FileNotFoundError) and error.filename:
+        return f"There is no file {error.filename}. Check its name and its folder."
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
+    return str(error) or "There is not enough memory. Use fewer rows or inputs."
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    args = _parser().parse_args(argv)
+    args = parser().parse_args(argv)
     try:
-        args.run(args)
-    except (OSError, ValueError) as error:
-        print(f"mthol: {error}", file=sys.stderr)
+        with warnings.catch_warnings():
+            warnings.showwarning = _warn
+            getattr(import_module(f"mthol.cli.{args.module}"), args.command)(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has all that it wants. Python must not try to flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except _MISTAKES as error:
+        if os.environ.get("MTHOL_DEBUG"):
+            raise
+        say(f"mthol: {_reason(error)}")
         return 1
     except KeyboardInterrupt:
         return 130

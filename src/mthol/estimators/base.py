@@ -1,5 +1,6 @@
 """What every multi-task estimator shares: reading tables, and shaping predictions."""
 
+import os
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -86,6 +87,19 @@ class TableEstimator(BaseEstimator, ABC):
     def _read(self, X: Any) -> tuple[Floats, Tasks, tuple[int, ...]]:
         check_is_fitted(self)
         return self._schema.read(X, type(self).__name__)
+
+    def _required_state(self) -> list[str]:
+        """What a saved model cannot do without."""
+        return ["_schema", "tasks_", "input_names_", "converged_"]
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to a file for `mthol.load`. A failure leaves an earlier file whole.
+
+        The file of a multi-task estimator holds its training rows.
+        """
+        from mthol.storage import save
+
+        save(self, path)
 
     def _mean_score(
         self, X: Any, y: Any, sample_weight: Any, metric: Callable[[Any, Any, Floats], float]

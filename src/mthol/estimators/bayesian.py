@@ -36,6 +36,9 @@ class BayesianEstimator(TableEstimator):
     def _tables(self, max_rows: int) -> tuple[int, list[str]]:
         """The number of rows, and the model's own parts of the summary."""
 
+    def _required_state(self) -> list[str]:
+        return [*super()._required_state(), "_problem", "_posterior", "_run", "degree_"]
+
     def _by_task(self, matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(matrix, self.tasks_, self.tasks_)
 

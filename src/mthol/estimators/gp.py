@@ -10,8 +10,8 @@ from mthol.estimators import settings
 from mthol.estimators.base import Fitted, TableClassifier, TableRegressor, known_noise, real_targets
 from mthol.estimators.gp_base import GPEstimator
 from mthol.estimators.schema import Rows, Schema
-from mthol.gp.exact import require_memory
 from mthol.gp.laplace import LINKS
+from mthol.gp.memory import require_memory
 from mthol.inference.gaussian import Floats
 from mthol.inference.least_squares import Squash
 from mthol.inference.logistic import link_log_odds, sample_labels

@@ -38,7 +38,7 @@ class GPRun(NamedTuple):
     diagnostics: Diagnostics | None
     solver: str
     approximate: bool
-    steps: int = 0
+    gradients: Floats | None = None
 
 
 class _Mode(NamedTuple):
@@ -156,7 +156,7 @@ def fit_map(
         None,
         type(mode.solver).__name__,
         _is_approximate(mode.solver, problem),
-        len(mode.found.seconds),
+        mode.found.gradients,
     )
     attributes.update(_problem=mode.problem, _posterior=mode.posterior, _run=run, degree_=degree)
     return Fitted(attributes, " ".join(troubles + _trouble(mode.found, search)) or None)

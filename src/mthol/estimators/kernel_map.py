@@ -14,7 +14,7 @@ from sklearn.utils.extmath import randomized_svd, row_norms, safe_sparse_dot
 from mthol.estimators import settings
 from mthol.estimators.scaling import Scaling
 from mthol.estimators.schema import Rows
-from mthol.gp.exact import require_memory
+from mthol.gp.memory import require_memory
 from mthol.inference.gaussian import Floats
 from mthol.kernels import Kernel
 from mthol.linalg.sparse import as_rows

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from mthol.estimators.base import Fitted
 from mthol.estimators.scaling import Scaling, target_scaling
 from mthol.estimators.schema import Rows
+from mthol.gp.memory import require_bytes
 from mthol.inference.degree import Degree, cross_validate
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.evidence import Evidence, fit_evidence
@@ -40,18 +41,25 @@ class Units(NamedTuple):
 
 
 class Run(NamedTuple):
-    """How a fit was made. MAP has no chains and no diagnostics."""
+    """How a fit was made. MAP has no chains or diagnostics, but each step's largest gradient."""
 
     chains: Chains | None
     prior: LinearPrior
     degree: Degree
     diagnostics: Diagnostics | None
+    gradients: Floats | None = None
 
 
 def to_problem(
     rows: Rows, num_tasks: int, shared: NDArray[np.bool_], binary: bool, alike: bool
 ) -> tuple[Problem, Units]:
     """Centre and scale. An input that is constant within every task gets a shared coefficient."""
+    (n, p), most = rows.X.shape, np.bincount(rows.task).max()
+    require_bytes(
+        8.0 * p * (3 * n + 10 * num_tasks * min(most, p) + 6 * p),
+        f"A linear fit to {n:,} rows of {p:,} inputs in {num_tasks:,} tasks",
+        "Each category is an input, so leave out any column that is an identifier.",
+    )
     y_mean, y_scale = (0.0, 1.0) if binary else target_scaling(rows.y, rows.weight)
     scaling = Scaling.learn(rows.X, rows.weight, alike)
     X = scaling.apply(rows.X)
@@ -101,7 +109,7 @@ def fit_map(
     attributes.update(
         _posterior=ModeApproximation.around(found, evidence),
         degree_=degree,
-        _run=Run(None, found.prior, degree, None),
+        _run=Run(None, found.prior, degree, None, found.mode.gradients),
     )
     return Fitted(attributes, " ".join(troubles) or None)
 
@@ -114,6 +122,12 @@ def fit_nuts(
     rng: np.random.Generator,
 ) -> Fitted:
     """Sample the posterior, and judge the run."""
+    draws, size = sampler.num_chains * sampler.num_samples, problem.X.shape[1] + 1
+    require_bytes(
+        32.0 * draws * problem.num_tasks * size,
+        f"Keeping {draws:,} draws of {problem.num_tasks * size:,} coefficients",
+        "Use fewer samples, or MAP.",
+    )
     evidence = fit_evidence(problem)
     prior = default_prior(problem, evidence, degree)
     centered = parameterization == "centered"

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import pandas as pd
-from matplotlib.figure import Figure
 from tqdm import tqdm
 
 from mthol import plots
 from mthol.baselines import PooledClassifier, SeparateClassifier
 from mthol.datasets import load_digit_pairs
 from mthol.estimators import MultiTaskClassifier
+from mthol.plots.canvas import new_figure
 
 
 def run(picture: Path, splits: int) -> str:
@@ -28,9 +28,9 @@ def run(picture: Path, splits: int) -> str:
             for name, model in models.items():
                 errors[name].append(1 - model.fit(train.X, train.y).score(test.X, test.y))
                 bar.update()
-    figure = Figure(figsize=(7, 6), layout="constrained")
+    figure = new_figure(7, 6)
     plots.task_correlation(ours, ax=figure.subplots())
-    figure.savefig(picture, dpi=120)
+    figure.savefig(picture)
     tasks = len(ours.tasks_)
     return "\n".join(
         [

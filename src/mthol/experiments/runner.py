@@ -64,6 +64,8 @@ def run(
     with tqdm(total=len(seeds) * len(entries), desc=title, unit="fit", disable=not title) as bar:
         for seed in seeds:
             split = protocol.split(seed)
+            if not len(split[1].y):
+                raise ValueError("That leaves no row to test on. Lower train_share.")
             rows = fingerprint(*((part.X, part.y) for part in split))
             viewed = cache(partial(_apply, split))
             for name, entry in entries.items():

@@ -6,7 +6,8 @@ from typing import Any
 from jax.sharding import Mesh
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.exact import COPIES, Cholesky, Kronecker
+from mthol.gp.exact import Cholesky, Kronecker
+from mthol.gp.memory import COPIES
 from mthol.gp.pcg import PCG, check_resources
 from mthol.gp.preconditioners import PivotedCholesky, Preconditioner
 from mthol.gp.solver import MEMORY_BUDGET, Solver

@@ -145,6 +145,12 @@ class Engine:
 
         return self._at_precision(work, tolerance)
 
+    def ratios(self, b: Array) -> tuple[Array, Array]:
+        """For one column: the factor by which each iteration changes ``rᵀ P⁻¹ r``, and how many."""
+        times, tolerance = self._product(b.dtype), self.solver.tolerance
+        run = self._run(b.dtype, times, b, tolerance, lambda energy: energy, True)
+        return run.betas[:, 0], run.solution.iterations[0]
+
     def remaining(self, b: Array, prior: Array, tolerance: float) -> Solution:
         """``prior - bᵀ A⁻¹ b``: never too low, and too high by at most ``tolerance²`` of itself."""
         least = 100 * jnp.finfo(b.dtype).eps * prior

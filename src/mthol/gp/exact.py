@@ -1,36 +1,21 @@
 """The exact solvers: a dense Cholesky factor, and eigenvectors of a Kronecker product."""
 
-import os
 from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from mthol.gp.covariance import Covariance
+from mthol.gp.memory import require_memory
 from mthol.gp.solver import LOG_2PI, Estimate, Solver, with_gradient_of
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import square_root
 from mthol.linalg.tiles import flipped
 from mthol.trees import Node
 
-# A value and gradient hold about this many matrices of the size that is factorised.
-COPIES = 5
 _SMALLEST_SPLIT = 400
-
-
-def require_memory(side: int, dtype: Any, what: str, remedy: str) -> None:
-    """Refuse dense matrices that the machine cannot hold, before any is built."""
-    needed = COPIES * side**2 * np.dtype(dtype).itemsize
-    known = "SC_PHYS_PAGES" in getattr(os, "sysconf_names", {})
-    present = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 64e9
-    if needed > present:
-        raise MemoryError(
-            f"{what} on {side:,} rows needs about {needed / 1e9:,.0f} GB, and this machine has "
-            f"{present / 1e9:.0f}. {remedy}"
-        )
 
 
 def inverse_from_root(root: Array) -> Array:
@@ -79,7 +64,7 @@ class Cholesky(Solver):
     """Factorise the dense covariance: exact, in time ``n³`` and memory ``n²``."""
 
     def _for(self, covariance: Covariance) -> Solver:
-        remedy = "Use solvers.Auto or solvers.PCG."
+        remedy = "Use the default solver, or PCG."
         require_memory(len(covariance), covariance.dtype, "A Cholesky factor", remedy)
         return self
 

@@ -38,6 +38,10 @@ def check_resources(memory_budget: Any, mesh: Any) -> None:
         raise TypeError("mesh must be a jax.sharding.Mesh, such as jax.make_mesh((2,), ('rows',)).")
 
 
+def _ratios(engine: Engine, _: Operator, r: Array, __: Any) -> tuple[None, Any]:
+    return None, engine.ratios(r[:, None])
+
+
 class _Iterative(Node):
     solver: "PCG"
     covariance: Covariance
@@ -172,6 +176,11 @@ class PCG(Solver):
             1
         ]
         return self._replace(_pivots=pivots), log_det
+
+    def _residuals(self, covariance: Covariance, r: Array) -> Any:
+        """The relative residual of a solve at each iteration, in the norm of ``P⁻¹``."""
+        ratios, count = jax.jit(PCG._on_cells, static_argnums=2)(self, covariance, _ratios, r)[1]
+        return np.sqrt(np.cumprod(np.append(1.0, np.abs(ratios[: int(count)]))))
 
     def _loose(self) -> Self:
         return self._replace(tolerance=self.tolerance / _SOLVE_TIGHTENING)

@@ -76,6 +76,8 @@ class Found(NamedTuple):
     converged: bool
     status: int
     seconds: Floats
+    #: The largest entry of the gradient at each step.
+    gradients: Floats
     route: dict[str, Floats]
     memory: Any
 
@@ -228,6 +230,5 @@ def find_gp_mode(
     search.checkpoint.save(stage, (state, record, path, status, converged))
     averaged = converged and optimizer is not None and stochastic
     end = path.positions[-window:].mean(0) if averaged else state.position
-    return Found(
-        named(end), bool(converged), int(status), path.seconds, named(path.positions), state.memory
-    )
+    sizes, route = np.abs(path.gradients).max(1), named(path.positions)
+    return Found(named(end), bool(converged), int(status), path.seconds, sizes, route, state.memory)

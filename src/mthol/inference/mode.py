@@ -15,6 +15,7 @@ from mthol.inference.static import Arguments
 
 # Steps in a row without a new low in the loss or in the gradient: rounding has taken over.
 _PATIENCE = 50
+_RECORDED_STEPS = 2000
 
 
 class Mode(NamedTuple):
@@ -23,6 +24,8 @@ class Mode(NamedTuple):
     values: dict[str, Any]
     gradient: float
     steps: int
+    #: That entry after each of the first steps.
+    gradients: Any
 
 
 class _Search(NamedTuple):
@@ -31,6 +34,7 @@ class _Search(NamedTuple):
     idle: Array
     lowest: Array
     gradient: Array
+    gradients: Array
 
 
 def as_params(sites: dict[str, Any]) -> dict[str, Array]:
@@ -46,7 +50,7 @@ def _search(
     size: int,
     tolerance: float,
     max_steps: int,
-) -> tuple[dict[str, Array], Array, Array]:
+) -> tuple[dict[str, Array], Array, Array, Array]:
     args = arguments.unpack()
     guide = AutoDelta(model, init_loc_fn=init_to_value(values=start))
     optimizer = LBFGS(lambda z: as_params(offsets(z)), size)
@@ -62,14 +66,16 @@ def _search(
         best = state.optim_state
         now = jnp.stack([best.loss, jnp.abs(best.gradient).max()])
         idle = jnp.where((now < search.lowest).any(), 0, search.idle + 1)
-        return _Search(state, search.steps + 1, idle, jnp.minimum(now, search.lowest), now[1])
+        lowest, record = jnp.minimum(now, search.lowest), search.gradients.at[search.steps]
+        return _Search(
+            state, search.steps + 1, idle, lowest, now[1], record.set(now[1], mode="drop")
+        )
 
     zero, far = jnp.array(0), jnp.full(2, jnp.inf)
-    first = _Search(
-        svi.init(jax.random.key(0), *args, init_params=as_params(start)), zero, zero, far, far[0]
-    )
+    begun = svi.init(jax.random.key(0), *args, init_params=as_params(start))
+    first = _Search(begun, zero, zero, far, far[0], jnp.zeros(_RECORDED_STEPS))
     last = jax.lax.while_loop(unfinished, advance, first)
-    return guide.median(svi.get_params(last.state)), last.gradient, last.steps
+    return guide.median(svi.get_params(last.state)), last.gradient, last.steps, last.gradients
 
 
 def find_mode(
@@ -87,5 +93,5 @@ def find_mode(
     ``offsets`` takes a vector of ``size`` entries to a change in each site's unconstrained value.
     """
     found = _search(model, Arguments.of(args), start, offsets, size, tolerance, max_steps)
-    values, gradient, steps = jax.device_get(found)
-    return Mode(values, float(gradient), int(steps))
+    values, gradient, steps, gradients = jax.device_get(found)
+    return Mode(values, float(gradient), int(steps), gradients[:steps])

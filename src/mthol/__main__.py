@@ -1,0 +1,5 @@
+import sys
+
+from mthol.cli import main
+
+sys.exit(main())

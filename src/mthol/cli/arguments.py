@@ -1,0 +1,162 @@
+"""The commands and their options."""
+
+import argparse
+from pathlib import Path
+from typing import Any, NoReturn
+
+from mthol import __version__
+
+MODELS = ("linear", "gp", "separate", "pooled", "mtfl", "mtrl", "mtgp", "mthol-published")
+PAPER = ("sarcos", "sentiment", "school", "letters")
+EXPERIMENTS = (*PAPER, "preconditioning", "training", "degrees")
+SOLVERS = ("auto", "cholesky", "pcg", "var", "fitc", "pitc")
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation that works today could be made ambiguous by a later option.
+        super().__init__(allow_abbrev=False, **options)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"mthol: {message}. See {self.prog} --help.\n")
+
+
+def _whole(least: int) -> Any:
+    def read(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) < 2**31:
+            raise argparse.ArgumentTypeError(f"give a whole number from {least}, not {text!r}")
+        return int(text)
+
+    return read
+
+
+def _degree(text: str) -> Any:
+    try:
+        return text if text == "auto" else tuple(map(float, text.split(",")))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"give 2, 1,2,3 or auto, not {text!r}") from None
+
+
+def _level(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not 0 < float(text) < 1:
+        raise argparse.ArgumentTypeError(f"give a share such as 0.9, not {text!r}")
+    return float(text)
+
+
+def _columns(group: Any, flag: str, text: str) -> None:
+    group.add_argument(flag, nargs="+", action="extend", default=[], metavar="COLUMN", help=text)
+
+
+def _reading(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("reading the file").add_argument
+    add(
+        "--decimal",
+        choices=("point", "comma"),
+        help="the decimal mark, where the cells leave doubt",
+    )
+    add("--encoding", help="of text that is not UTF-8, marked UTF-16 or Windows-1252")
+    add("--sheet", help="the sheet of a workbook")
+
+
+def _training(command: argparse.ArgumentParser) -> None:
+    roles = command.add_argument_group("columns")
+    roles.add_argument("--task", metavar="COLUMN", help="says which task each row is of")
+    _columns(roles, "--target", "what to predict; several, without --task, are one task each")
+    _columns(roles, "--inputs", "what to predict from (every other column)")
+    _columns(roles, "--drop", "columns to leave out")
+    _columns(roles, "--categories", "inputs that are categories, whatever they look like")
+    roles.add_argument(
+        "--target-type",
+        choices=("real", "classes"),
+        help="(classes if the target has two values, and otherwise real)",
+    )
+    add = command.add_argument_group("the fit").add_argument
+    add("--inference", choices=("map", "nuts"), default="map", help="(%(default)s)")
+    add("--degree", type=_degree, help="of the prior: a number, a list such as 1,2,3, or auto (2)")
+    add("--kernel", help="for a GP, such as rbf or matern52+linear; for the others, rbf or linear")
+    add("--solver", choices=SOLVERS, help="for a GP (auto)")
+    add("--max-steps", type=_whole(1), metavar="N", help="of the search for the mode")
+    add("--num-chains", type=_whole(1), metavar="N", help="for NUTS (4)")
+    add("--num-warmup", type=_whole(1), metavar="N", help="for NUTS, in each chain")
+    add("--num-samples", type=_whole(8), metavar="N", help="for NUTS, in each chain")
+    add("--target-accept", type=_level, metavar="SHARE", help="for NUTS")
+    add("--seed", type=_whole(0), default=0, metavar="N", help="(%(default)s)")
+    _reading(command)
+
+
+def parser() -> argparse.ArgumentParser:
+    top = _Parser(prog="mthol", description="Bayesian multi-task learning.")
+    top.add_argument("--version", action="version", version=f"mthol {__version__}")
+    commands = top.add_subparsers(required=True, metavar="COMMAND", dest="command")
+
+    def command(name: str, module: str, text: str) -> argparse.ArgumentParser:
+        found = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+        found.set_defaults(module=module)
+        return found
+
+    table = {
+        "type": Path,
+        "metavar": "FILE",
+        "help": "CSV, TSV, xlsx or Parquet; - is standard input",
+    }
+    page: dict[str, Any] = {
+        "type": Path,
+        "metavar": "FILE.html",
+        "help": "write a page with pictures",
+    }
+
+    fit = command("fit", "fitting", "fit a model to a table, save it, and print its summary")
+    fit.add_argument("file", **table)  # type: ignore[arg-type]
+    fit.add_argument("--out", type=Path, required=True, metavar="MODEL", help="the file to write")
+    fit.add_argument("--model", choices=MODELS[:2], default="linear", help="(%(default)s)")
+    fit.add_argument("--report", **page)
+    fit.add_argument("--test", type=Path, metavar="FILE", help="other rows, to judge in the report")
+    fit.add_argument("--checkpoint", metavar="FOLDER", help="resume a GP or NUTS fit from here")
+    _training(fit)
+
+    predict = command("predict", "using", "print each row's prediction, as CSV")
+    predict.add_argument("model", type=Path, metavar="MODEL")
+    predict.add_argument("file", **table)  # type: ignore[arg-type]
+    predict.add_argument("--level", type=_level, help="add an interval, such as 0.9")
+    _columns(predict, "--keep", "columns of the file to copy, such as an identifier")
+    _reading(predict)
+
+    compare = command("compare", "fitting", "rank models by their predictions of held-out rows")
+    compare.add_argument(
+        "files",
+        type=Path,
+        nargs="+",
+        metavar="FILE",
+        help="a table, for K-fold; or models that were saved after NUTS, for PSIS-LOO",
+    )
+    compare.add_argument(
+        "--models",
+        nargs="+",
+        choices=MODELS,
+        default=["linear", "separate", "pooled"],
+        metavar="NAME",
+        help=f"from {', '.join(MODELS)} (linear separate pooled)",
+    )
+    compare.add_argument("--folds", type=_whole(2), default=5, metavar="N", help="(%(default)s)")
+    _training(compare)
+
+    summary = command("summary", "using", "describe a saved model")
+    summary.add_argument("model", type=Path, metavar="MODEL")
+    summary.add_argument("--rows", type=_whole(2), default=30, metavar="N", help="in a table (30)")
+    summary.add_argument("--report", **page)
+
+    demo = command("demo", "showing", "fit embedded data, beside separate and pooled models")
+    demo.add_argument(
+        "--out", type=Path, default="mthol-demo.png", help="the picture (%(default)s)"
+    )
+    demo.add_argument("--splits", type=_whole(1), default=3, metavar="N", help="(%(default)s)")
+
+    again = command("reproduce", "showing", "run, or resume, an experiment of the two papers")
+    again.add_argument("name", choices=EXPERIMENTS, metavar="NAME", help=", ".join(EXPERIMENTS))
+    again.add_argument("--out", type=Path, metavar="FOLDER", help="(mthol-results/NAME)")
+    again.add_argument("--quick", action="store_true", help="a small size, to see that it runs")
+    again.add_argument("--splits", type=_whole(1), metavar="N", help="splits or repeats")
+    again.add_argument(
+        "--only", nargs="+", default=[], metavar="TEXT", help="the methods with this in their names"
+    )
+    return top

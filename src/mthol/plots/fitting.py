@@ -1,0 +1,81 @@
+"""How a fit went: what it learned of the degree, and how it converged."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from scipy import stats
+from sklearn.utils.validation import check_is_fitted
+
+from mthol.gp.distribution import MultiTaskGP
+from mthol.gp.pcg import PCG
+from mthol.inference.degree import degree_prior
+from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes
+
+
+def knows_degree(model: Any) -> bool:
+    """Whether the fit sampled the degree, or chose it."""
+    chains = model._run.chains
+    return hasattr(model, "degree_scores_") or (chains is not None and "degree" in chains.draws)
+
+
+def degree(model: Any, ax: Axes | None = None) -> Axes:
+    """The degree's prior and posterior; after MAP, each degree's score in cross-validation."""
+    check_is_fitted(model)
+    if not knows_degree(model):
+        raise ValueError("This fit has one fixed degree. Fit several tasks with degree='auto'.")
+    ax, asked = axes(ax), model._run.degree
+    ax.set(xlabel="degree", title="The degree of the prior")
+    if model._run.chains is None:
+        ax.plot(model.degree_scores_, "o-", color=BLUE)
+        ax.set(xticks=model.degree_scores_.index, ylabel="held-out log density, less the best")
+        return ax
+    draws = model._run.chains.draws["degree"].ravel()
+    if isinstance(asked, tuple):
+        at = np.arange(len(asked))
+        ax.bar(at - 0.2, 1 / len(at), 0.4, color="white", ec=GREY, hatch="//", label="prior")
+        ax.bar(at + 0.2, [np.mean(draws == t) for t in asked], 0.4, color=BLUE, label="posterior")
+        ax.set_xticks(at, [f"{t:g}" for t in asked])
+        ax.set_ylabel("probability")
+    else:
+        prior, grid = degree_prior(), np.linspace(0.01, max(6, np.quantile(draws, 0.995)), 200)
+        density = stats.lognorm.pdf(grid, float(prior.scale), scale=np.exp(float(prior.loc)))
+        ax.plot(grid, density, "--", color="black", label="prior")
+        ax.hist(draws, 40, density=True, color=BLUE, alpha=0.7, label="posterior")
+        ax.set(ylabel="density", xlim=(0, grid[-1]))
+    ax.legend(fontsize="small")
+    return ax
+
+
+def convergence(fit: Any, y: Any = None, ax: Axes | None = None) -> Axes:
+    """How a solver converged.
+
+    For an estimator, it is the gradient along the search for the mode, or each NUTS chain's log
+    density. For a `MultiTaskGP` under `PCG`, it is the residual while solving for ``y``; call it
+    again on the same axes to compare preconditioners.
+    """
+    if isinstance(fit, MultiTaskGP):
+        if not isinstance(fit.solver, PCG) or y is None:
+            raise ValueError("Give a MultiTaskGP whose solver is PCG, and the y to solve for.")
+        residuals, ax = fit.solver._residuals(*fit._centered(y)), axes(ax)
+        style = ("-", "--", "-.", ":")[len(ax.lines) % 4]
+        color = ("black", BLUE, ORANGE, GREEN, PURPLE)[len(ax.lines) % 5]
+        ax.semilogy(residuals, style, color=color, label=type(fit.solver.preconditioner).__name__)
+        ax.set(xlabel="iteration", ylabel="preconditioned residual", title="Conjugate gradients")
+        ax.legend(fontsize="small")
+        return ax
+    check_is_fitted(fit)
+    run, ax = fit._run, axes(ax)
+    if run.chains is None:
+        ax.semilogy(np.maximum(run.gradients, 1e-16), ".-", color=BLUE)
+        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        ax.set(xlabel="step", ylabel="largest gradient, in standard deviations")
+    else:
+        for i, chain in enumerate(run.chains.statistics["lp"]):
+            color = (BLUE, ORANGE, GREEN, PURPLE)[i % 4]
+            ax.plot(chain, lw=0.5, alpha=0.7, color=color, label=f"chain {i + 1}")
+        ax.set(xlabel="draw", ylabel="log density")
+        ax.legend(fontsize="small", ncols=4)
+    what = "The search for the mode" if run.chains is None else "NUTS"
+    ax.set_title(f"{what} {'converged' if fit.converged_ else 'did not converge'}")
+    return ax

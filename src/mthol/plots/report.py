@@ -1,0 +1,101 @@
+"""A fit's summary and pictures as one HTML page, which needs no other file."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from html import escape
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mthol import __version__
+from mthol.plots import effects, fitting, predictive, tasks
+from mthol.plots.canvas import new_figure
+
+_MOST_ROWS = 1500
+_HEAD = """<!DOCTYPE html>
+<html lang="en"><head><meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+ content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<title>mthol report</title>
+<style>
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 52em; margin: 2em auto; padding: 0 1em;
+  color: #111; background: white }
+pre { background: #f4f4f4; padding: 1em; overflow-x: auto; font-size: 13px }
+img { max-width: 100% }
+.warning { border-left: 4px solid #D55E00; padding-left: 1em; font-weight: bold }
+</style></head><body>
+"""
+
+
+class _Picture(NamedTuple):
+    title: str
+    caption: str
+    draw: Callable[..., Any]
+    size: tuple[float, float] = (7.5, 4.2)
+
+    def html(self) -> str:
+        figure, image = new_figure(*self.size), io.BytesIO()
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            self.draw(ax=figure.subplots())
+            figure.savefig(image, format="png")
+        data = base64.b64encode(image.getvalue()).decode()
+        return (
+            f"<h2>{escape(self.title)}</h2>\n<p>{escape(self.caption)}</p>\n"
+            f'<img alt="{escape(self.title)}" src="data:image/png;base64,{data}">'
+        )
+
+
+def _of_rows(model: Any, X: Any, y: Any, held_out: bool) -> Iterator[_Picture]:
+    rows = np.sort(np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS])
+    which = (
+        f"These are {len(rows):,} of the {len(X):,} " if len(rows) < len(X) else "These are the "
+    )
+    which += "test rows." if held_out else "training rows, which flatter the model."
+    given = model, X.iloc[rows], y.iloc[rows]
+    yield _Picture("Predictions", which, partial(predictive.predictions, *given))
+    caption = f"Points near the diagonal mean that the uncertainty is honest. {which}"
+    yield _Picture("Calibration", caption, partial(predictive.calibration, *given), (4.8, 4.8))
+
+
+def _of_model(model: Any) -> Iterator[_Picture]:
+    several, linear = len(model.tasks_) > 1, hasattr(model, "coef_") and model.coef_.size
+    if several:
+        for order, caption in (
+            (1, "Red tasks respond to the inputs alike, and blue ones in opposite ways."),
+            (2, "Order 2 also links two tasks that are both like a third."),
+        ):
+            draw = partial(tasks.task_correlation, model, order)
+            yield _Picture(f"How the tasks relate, at order {order}", caption, draw, (7.5, 6.5))
+        caption = "Each task is joined to the two with which it is most strongly correlated."
+        yield _Picture("The task graph", caption, partial(tasks.task_graph, model), (7.5, 7.5))
+    if linear:
+        caption = "Widely spread ticks mean that the tasks differ in that input's effect."
+        size = 7.5, 1.8 + 0.22 * min(30, model.coef_.shape[1])
+        yield _Picture("Coefficients", caption, partial(effects.coefficients, model), size)
+    if linear and several:
+        caption = "The input in whose effect the tasks differ most, beside one model for each task."
+        yield _Picture("Shrinkage", caption, partial(effects.shrinkage, model))
+    if fitting.knows_degree(model):
+        caption = "Data often say little about the degree, and then any degree will do."
+        yield _Picture("The degree", caption, partial(fitting.degree, model))
+    caption = "A search's gradient should fall; NUTS chains should overlap and have no trend."
+    yield _Picture("Convergence", caption, partial(fitting.convergence, model))
+
+
+def page(model: Any, X: Any = None, y: Any = None, held_out: bool = False) -> str:
+    """The page. With a DataFrame X and its y, it also shows predictions for those rows."""
+    pictures = [*(() if X is None else _of_rows(model, X, y, held_out)), *_of_model(model)]
+    parts = [
+        "<h1>mthol report</h1>",
+        '<p class="warning">This fit did not converge, so do not trust it.</p>'
+        * (not model.converged_),
+        f"<h2>Summary</h2>\n<pre>{escape(model.summary())}</pre>",
+        *(picture.html() for picture in pictures),
+        f"<p>Made by mthol {__version__}.</p>",
+    ]
+    return _HEAD + "\n".join(filter(None, parts)) + "\n</body></html>\n"

@@ -1,0 +1,84 @@
+"""How the tasks relate."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+from scipy.cluster import hierarchy
+
+from mthol.estimators import settings
+from mthol.plots.canvas import BLUE, RED, axes, label_ticks, literal
+
+_MOST_NAMED_NODES, _MOST_OPTIMALLY_ORDERED = 150, 500
+
+
+def _clustered(model: Any, order: float, deviations: bool) -> pd.DataFrame:
+    correlation = model.task_correlation(order, deviations=deviations)
+    if (m := len(correlation)) <= 2:
+        return correlation
+    distances = 1 - correlation.to_numpy()[np.triu_indices(m, 1)]
+    tree = hierarchy.linkage(distances, "average", optimal_ordering=m <= _MOST_OPTIMALLY_ORDERED)
+    leaves = hierarchy.leaves_list(tree)
+    return correlation.iloc[leaves, leaves]
+
+
+def task_correlation(
+    model: Any, order: float = 1, ax: Axes | None = None, *, deviations: bool = False
+) -> Axes:
+    """Draw ``model.task_correlation(order)``, with similar tasks next to each other."""
+    correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 6)
+    image = ax.imshow(correlation, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
+    label_ticks(ax.xaxis, correlation.index, rotation=90)
+    label_ticks(ax.yaxis, correlation.index)
+    what = "Correlation of the tasks' deviations" if deviations else "Task correlation"
+    ax.set(xlabel="task", ylabel="task", title=f"{what}, order {order:g}")
+    ax.figure.colorbar(image, ax=ax, label="correlation", shrink=0.8)
+    return ax
+
+
+def task_graph(
+    model: Any,
+    order: float = 1,
+    ax: Axes | None = None,
+    *,
+    deviations: bool = False,
+    links: int = 2,
+) -> Axes:
+    """The tasks round a circle, each joined to the ``links`` with the strongest correlation."""
+    links = settings.count("links", links)
+    correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 7)
+    m, values = len(correlation), correlation.to_numpy() - np.eye(len(correlation))
+    angles = 2 * np.pi * np.arange(m) / m
+    nodes = np.column_stack([np.cos(angles), np.sin(angles)])
+    nearest = np.argsort(-np.abs(values), axis=1)[:, :links]
+    pairs = sorted({(min(i, j), max(i, j)) for i in range(m) for j in nearest[i] if i != j})
+    t = np.linspace(0, 1, 25)[:, None]
+    for sign, color, style in ((1, RED, "solid"), (-1, BLUE, "dashed")):
+        own = [(i, j) for i, j in pairs if sign * values[i, j] > 0]
+        arcs = [
+            (1 - t) ** 2 * nodes[i] + 0.7 * t * (1 - t) * (nodes[i] + nodes[j]) + t**2 * nodes[j]
+            for i, j in own
+        ]
+        widths = [(3 if m < 50 else 1.3) * abs(values[pair]) for pair in own]
+        ax.add_collection(LineCollection(arcs, linewidths=widths, colors=color, linestyles=style))
+    ax.plot(*nodes.T, "o", color="black", ms=5 if m < 50 else 2)
+    for i in range(0, m, -(-m // _MOST_NAMED_NODES)):
+        left = nodes[i, 0] < 0
+        ax.text(
+            *(1.04 * nodes[i]),
+            literal(correlation.index[i]),
+            rotation=np.degrees(angles[i]) + 180 * left,
+            rotation_mode="anchor",
+            ha="right" if left else "left",
+            va="center",
+            fontsize="small" if m < 60 else "xx-small",
+        )
+    keys = [Line2D([], [], color=RED), Line2D([], [], color=BLUE, ls="dashed")]
+    ax.legend(keys, ["alike", "opposed"], loc="lower right", frameon=False, fontsize="small")
+    ax.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), aspect="equal")
+    ax.set_title(f"Each task's strongest links{' in its deviations' * deviations}, order {order:g}")
+    ax.set_axis_off()
+    return ax

@@ -1,0 +1,5 @@
+"""Saved models: a zip of JSON and NumPy arrays, which runs no code when it is opened."""
+
+from mthol.storage.archive import load, save
+
+__all__ = ["load", "save"]

@@ -1,0 +1,190 @@
+"""Between a model's parts and JSON. Only the types that are listed here can come out of a file."""
+
+import dataclasses
+import datetime
+import decimal
+import os
+import uuid
+import zoneinfo
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+import pandas as pd
+import scipy.sparse
+from jax.sharding import Mesh
+
+from mthol.kernels import Kernel
+from mthol.linalg.sparse import Source, SparseRows
+from mthol.storage.records import DISTRIBUTIONS, RECORDS
+
+_NAMES = {kind: name for name, kind in RECORDS.items()}
+_TRANSIENT = {"_cache"}
+_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+#: Stands where an optax optimiser was: it is code, and only a new fit would use it.
+UNSAVED_OPTIMIZER = "an optax optimiser that was not saved"
+
+
+def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
+    return pd.Timestamp(text) if zone is None else pd.Timestamp(text).tz_convert(zone)
+
+
+def _zone(time: Any) -> str | None:
+    return time.tzinfo.key if isinstance(time.tzinfo, zoneinfo.ZoneInfo) else None
+
+
+def _generator(state: dict[str, Any]) -> Any:
+    name = _GENERATORS[_GENERATORS.index(state["bit_generator"])]
+    bits = getattr(np.random, name)()
+    bits.state = state
+    return np.random.Generator(bits)
+
+
+def _random_state(state: dict[str, Any]) -> np.random.RandomState:
+    found = np.random.RandomState(_generator(state).bit_generator)
+    found.set_state(state)
+    return found
+
+
+def _csr(data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+    matrix = scipy.sparse.csr_array((data, indices, indptr), shape)
+    matrix.check_format(full_check=True)
+    return matrix
+
+
+def _objects(items: list[Any], shape: tuple[int, ...]) -> Any:
+    return np.fromiter(items, object, len(items)).reshape(shape)
+
+
+# For each name in the file: the type, its parts, and the way back. The first match wins.
+_VALUES: dict[str, tuple[Any, Callable[[Any], Any], Callable[..., Any]]] = {
+    "scalar": (np.generic, lambda x: [np.asarray(x)], lambda x: x[()]),
+    "float": (float, lambda x: [repr(x)], float),
+    "tuple": (tuple, list, lambda *items: items),
+    "range": (range, lambda x: [x.start, x.stop, x.step], range),
+    "dict": (dict, lambda x: [list(pair) for pair in x.items()], lambda *pairs: dict(pairs)),
+    "objects": (np.ndarray, lambda x: [list(x.flat), x.shape], _objects),
+    "series": (pd.Series, lambda x: [x.to_numpy(), x.index.to_numpy()], pd.Series),
+    "index": (pd.Index, lambda x: [x.to_numpy()], pd.Index),
+    "sparse": (scipy.sparse.csr_array, lambda x: [x.data, x.indices, x.indptr, x.shape], _csr),
+    "sparse_rows": (
+        SparseRows,
+        lambda x: [x.index, x.squares, x.source.matrix, x.source.keep],
+        lambda index, squares, *source: SparseRows(index, squares, Source(*source)),
+    ),
+    "time": (datetime.datetime, lambda x: [x.isoformat(), _zone(x)], _timestamp),
+    "date": (datetime.date, lambda x: [x.isoformat()], datetime.date.fromisoformat),
+    "clock": (datetime.time, lambda x: [x.isoformat()], datetime.time.fromisoformat),
+    "duration": (datetime.timedelta, lambda x: [pd.Timedelta(x).value], pd.Timedelta),
+    "period": (pd.Period, lambda x: [str(x), x.freqstr], pd.Period),
+    "interval": (pd.Interval, lambda x: [x.left, x.right, x.closed], pd.Interval),
+    "decimal": (decimal.Decimal, lambda x: [str(x)], decimal.Decimal),
+    "uuid": (uuid.UUID, lambda x: [str(x)], uuid.UUID),
+    "bytes": (bytes, lambda x: [x.hex()], bytes.fromhex),
+    "generator": (np.random.Generator, lambda x: [x.bit_generator.state], _generator),
+    "random_state": (np.random.RandomState, lambda x: [x.get_state(legacy=False)], _random_state),
+}
+
+
+class MissingKernel(ValueError):
+    """The file is sound, but it needs a class that only its author can give."""
+
+
+def fields_of(kind: Any) -> list[str]:
+    names = kind._fields if issubclass(kind, tuple) else [f.name for f in dataclasses.fields(kind)]
+    return [name for name in names if name not in _TRANSIENT]
+
+
+class Encoder:
+    """``keep(array)`` stores an array and returns its name."""
+
+    def __init__(self, keep: Callable[[np.ndarray], str]) -> None:
+        self._keep, self._kept = keep, dict[int, tuple[Any, Any]]()
+        self._kernels: dict[str, type] = {}
+
+    def _array(self, x: Any) -> Any:
+        if id(x) not in self._kept:
+            values = np.asarray(x)
+            # The layout in memory decides the order of sums, and so a prediction's last digit.
+            order = np.argsort([-abs(s) for s in values.strides], kind="stable").astype(int)
+            name = self._keep(values.transpose(order).copy())
+            self._kept[id(x)] = x, {"type": "array", "file": name, "axes": order.argsort().tolist()}
+        return self._kept[id(x)][1]
+
+    def named(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self(value) for name, value in values.items()}
+
+    def __call__(self, x: Any) -> Any:
+        kind = type(x)
+        if x is None or kind in (bool, int, str) or (kind is float and np.isfinite(x)):
+            return x
+        if kind is list:
+            return [self(item) for item in x]
+        if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
+            parts = jax.random.key_data(x), str(jax.random.key_impl(x))
+            return {"type": "key", "parts": self(list(parts))}
+        if isinstance(x, np.ndarray | jax.Array) and x.dtype != object:
+            return self._array(x)
+        if kind in _NAMES or isinstance(x, Kernel):
+            fields = self.named({name: getattr(x, name) for name in fields_of(kind)})
+            if kind in _NAMES:
+                return {"type": _NAMES[kind], "fields": fields}
+            if self._kernels.setdefault(kind.__name__, kind) is not kind:
+                raise TypeError(f"Two kernel classes are named {kind.__name__}. Rename one.")
+            return {"type": "own_kernel", "name": kind.__name__, "fields": fields}
+        if DISTRIBUTIONS.get(kind.__name__) is kind:
+            fields = self.named({name: getattr(x, name) for name in x.arg_constraints})
+            return {"type": "distribution", "name": kind.__name__, "fields": fields}
+        if isinstance(x, optax.GradientTransformation):
+            return UNSAVED_OPTIMIZER
+        if isinstance(x, Mesh | os.PathLike):
+            return None if isinstance(x, Mesh) else os.fspath(x)
+        for name, (known, parts, _) in _VALUES.items():
+            if isinstance(x, known):
+                return {"type": name, "parts": self(parts(x))}
+        raise TypeError(
+            f"A {kind.__name__} ({x!r:.60}) cannot be saved. As a label, convert it to text or a "
+            "number before the fit."
+        )
+
+
+class Decoder:
+    """``read(name)`` gives a stored array, and ``kernels`` the user's classes by name."""
+
+    def __init__(self, read: Callable[[str], np.ndarray], kernels: Mapping[str, type]) -> None:
+        self._read, self._kernels = read, kernels
+
+    def named(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self(value) for name, value in values.items()}
+
+    def _own_kernel(self, name: str, fields: dict[str, Any]) -> Kernel:
+        if name not in self._kernels:
+            raise MissingKernel(
+                f"This model uses the kernel {name!r}, whose code is not in the file. In Python, "
+                f"pass its class: mthol.load(path, kernels={{{name!r}: the_class}})."
+            )
+        if set(wanted := fields_of(self._kernels[name])) != set(fields):
+            raise MissingKernel(
+                f"The saved kernel {name!r} has the fields {sorted(fields)}, but the class given "
+                f"has {sorted(wanted)}. Pass the class that the model was fitted with."
+            )
+        kernel: Kernel = object.__new__(self._kernels[name])
+        return kernel._replace(**fields)
+
+    def __call__(self, x: Any) -> Any:
+        if not isinstance(x, dict):
+            return [self(item) for item in x] if isinstance(x, list) else x
+        kind = x["type"]
+        if kind == "array":
+            return self._read(x["file"]).transpose(x["axes"])
+        if kind == "key":
+            data, method = self(x["parts"])
+            return jax.random.wrap_key_data(data, impl=method)
+        if kind in _VALUES:
+            return _VALUES[kind][2](*self(x["parts"]))
+        fields = self.named(x["fields"])
+        if kind == "own_kernel":
+            return self._own_kernel(x["name"], fields)
+        return (DISTRIBUTIONS[x["name"]] if kind == "distribution" else RECORDS[kind])(**fields)
