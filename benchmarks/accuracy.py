@@ -2,11 +2,11 @@
 
 import argparse
 
-import pandas as pd
-from protocol import SETTINGS
-
 import mthol
 from mthol import baselines
+from mthol.experiments.protocol import PROTOCOLS
+from mthol.experiments.runner import Entry, run
+from mthol.experiments.store import Store
 
 
 def contenders(task_column, binary):
@@ -24,19 +24,14 @@ def contenders(task_column, binary):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(SETTINGS), help=", ".join(SETTINGS))
+    parser.add_argument("names", nargs="*", default=["parkinsons", "landmine", "sarcos", "letters"])
     parser.add_argument("--splits", type=int, default=10)
     args = parser.parse_args()
     for name in args.names:
-        setting, scores = SETTINGS[name], []
-        for seed in range(args.splits):
-            train, test = setting.split(seed)
-            models = contenders(train.task_column, setting.binary)
-            scores.append(
-                {k: setting.figure(m.fit(train.X, train.y), test) for k, m in models.items()}
-            )
-        table = pd.DataFrame(scores).agg(["mean", "sem"]).T
-        print(f"\n{name}: {setting.figure.__name__}\n{table.round(4)}", flush=True)
+        protocol = PROTOCOLS[name]
+        models = contenders(protocol.load(0).task_column, protocol.binary)
+        entries = {label: Entry(model) for label, model in models.items()}
+        print(run(entries, protocol, range(args.splits), Store(None), name).table(), flush=True)
 
 
 if __name__ == "__main__":

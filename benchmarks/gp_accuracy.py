@@ -5,26 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
-from protocol import SETTINGS, error_rate, nmse_per_task
 from sklearn.base import clone
-from sklearn.feature_extraction.text import TfidfTransformer
 
 from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, datasets
+from mthol.experiments.protocol import PROTOCOLS
+from mthol.experiments.scores import score
 
 
-def sentiment(seed):
-    """TF-IDF of the tokens that occur in at least two training reviews."""
-    parts = datasets.load_sentiment().split(0.1, random_state=seed)
-    kept = 1 + np.flatnonzero((parts[0].X[:, 1:] > 0).sum(0) >= 2)
-    weights = TfidfTransformer(sublinear_tf=True).fit(parts[0].X[:, kept])
-    return [
-        replace(d, X=scipy.sparse.hstack([d.X[:, :1], weights.transform(d.X[:, kept])], "csr"))
-        for d in parts
-    ]
-
-
-def jura(_):
+def jura():
     """Cadmium at the validation sites, from the coordinates, with nickel and zinc everywhere."""
     train, test = (replace(d, X=d.X[["metal", "Xloc", "Yloc"]]) for d in datasets.load_jura())
     a, b = (
@@ -36,45 +24,33 @@ def jura(_):
     )
 
 
-def absolute_error(model, test):
-    return float(np.abs(model.predict(test.X) - test.y).mean())
-
-
-def sign_error(model, test):
-    return float(np.mean((model.predict(test.X) > 0.5) != test.y))
+def figure(name, model, test):
+    if name == "jura":
+        return float(np.abs(model.predict(test.X) - test.y).mean())
+    return score(PROTOCOLS[name].metric, model, test).overall
 
 
 STUDIES = {
-    "jura": (jura, MultiTaskGPRegressor(), absolute_error),
-    "sarcos-10": (SETTINGS["sarcos"].split, MultiTaskGPRegressor(), nmse_per_task),
-    "sarcos-20": (
-        replace(SETTINGS["sarcos"], share=0.2).split,
-        MultiTaskGPRegressor(),
-        nmse_per_task,
-    ),
-    "letters": (SETTINGS["letters"].split, MultiTaskGPClassifier(kernel="rbf"), error_rate),
-    "letters-laplace": (
-        SETTINGS["letters"].split,
-        MultiTaskGPClassifier(kernel="rbf", approximation="laplace"),
-        error_rate,
-    ),
-    "letters-regression": (
-        SETTINGS["letters"].split,
-        MultiTaskGPRegressor(kernel="rbf", target_scaling="shared"),
-        sign_error,
-    ),
-    "sentiment": (sentiment, MultiTaskGPClassifier(), error_rate),
+    "jura": MultiTaskGPRegressor(),
+    "sarcos-10": MultiTaskGPRegressor(),
+    "sarcos-20": MultiTaskGPRegressor(),
+    "sentiment-10": MultiTaskGPClassifier(),
+    **{
+        f"letters-10-{kind}": MultiTaskGPClassifier(kernel="rbf", approximation=kind)
+        for kind in ("auto", "laplace", "least_squares")
+    },
 }
 
 
-def scores(name, seed):
-    split, model, figure = STUDIES[name]
-    train, test = split(seed)
-    model = clone(model).set_params(task_column=train.task_column, progress=False)
-    joint = figure(model.fit(train.X, train.y), test)
+def scores(study, seed):
+    name, *rest = study.split("-")
+    train, test = PROTOCOLS[name]._replace(share=int(rest[0]) / 100).split(seed) if rest else jura()
+    model = clone(STUDIES[study]).set_params(task_column=train.task_column, progress=False)
+    joint = figure(name, model.fit(train.X, train.y), test)
     tasks, sizes = np.unique(test.task, return_counts=True)
     pairs = [(train.take(train.task == t), test.take(test.task == t)) for t in tasks]
-    return joint, np.average([figure(model.fit(a.X, a.y), b) for a, b in pairs], weights=sizes)
+    alone = [figure(name, model.fit(a.X, a.y), b) for a, b in pairs]
+    return joint, np.average(alone, weights=sizes)
 
 
 if __name__ == "__main__":

@@ -5,13 +5,15 @@ import timeit
 
 import numpy as np
 from process import run_cold
-from protocol import SETTINGS, full_rank_columns
+from protocol import full_rank_columns
+
+from mthol.experiments.protocol import PROTOCOLS
 
 
 def ours():
     import mthol
 
-    train, _ = SETTINGS["school-20"].split(0)
+    train, _ = PROTOCOLS["school"].split(0)
     X = train.X[["school", *full_rank_columns(train)]]
     return {"converged": mthol.MultiTaskRegressor("school").fit(X, train.y).converged_}
 
@@ -19,7 +21,7 @@ def ours():
 def peer():
     from statsmodels.regression.mixed_linear_model import MixedLM
 
-    train, _ = SETTINGS["school-20"].split(0)
+    train, _ = PROTOCOLS["school"].split(0)
     X = train.X[full_rank_columns(train)]
     X = ((X - X.mean()) / X.std()).assign(intercept=1.0)
     return {"converged": bool(MixedLM(train.y, X, train.task, exog_re=X).fit().converged)}

@@ -12,9 +12,12 @@ import time
 import numpy as np
 import pandas as pd
 from process import run_cold
-from protocol import SETTINGS, covered, full_rank_columns, nmse
+from protocol import covered, full_rank_columns
 from scipy.special import logsumexp
 from scipy.stats import norm
+
+from mthol.experiments.protocol import PROTOCOLS
+from mthol.experiments.scores import score
 
 
 def figures(coef, intercept, noise, test, X):
@@ -34,7 +37,7 @@ def figures(coef, intercept, noise, test, X):
 
 
 def standardized(seed):
-    train, test = SETTINGS["school-20"].split(seed)
+    train, test = PROTOCOLS["school"].split(seed)
     names = full_rank_columns(train)
     mean, std = train.X[names].mean(), train.X[names].std()
     return train, test, (train.X[names] - mean) / std, ((test.X[names] - mean) / std).to_numpy()
@@ -90,14 +93,14 @@ def quality(seed):
 
     import mthol
 
-    train, test = SETTINGS["school-20"].split(seed)
+    train, test = PROTOCOLS["school"].split(seed)
     model = mthol.MultiTaskRegressor("school", degree="auto", inference="nuts", progress=False)
     data = model.fit(train.X, train.y).to_arviz(pointwise=False)
     row = {
         "converged": float(model.converged_),
         "degree": model.degree_,
         "degree_ess": float(az.ess(data, var_names=["degree"])["degree"]),
-        "nmse": nmse(model, test),
+        "nmse": score("nmse", model, test).overall,
         "covered": covered(model, test),
     }
     print(f"split {seed}: {model.summary().splitlines()[2]}\n  {row}", flush=True)

@@ -4,11 +4,11 @@ import argparse
 
 import numpy as np
 import pandas as pd
-from protocol import SETTINGS
 from scipy.cluster import hierarchy
 from sklearn.metrics import roc_auc_score
 
 import mthol
+from mthol.experiments.protocol import PROTOCOLS
 
 
 def scores(correlation):
@@ -27,7 +27,7 @@ if __name__ == "__main__":
     parser.add_argument("--inference", default="map", choices=["map", "nuts"])
     inference = parser.parse_args().inference
     rows = {}
-    parts = {"all rows": mthol.datasets.load_landmine(), "20%": SETTINGS["landmine"].split(0)[0]}
+    parts = {"all rows": mthol.datasets.load_landmine(), "20%": PROTOCOLS["landmine"].split(0)[0]}
     for name, data in parts.items():
         model = mthol.MultiTaskClassifier("field", inference=inference).fit(data.X, data.y)
         for deviations in (False, True):

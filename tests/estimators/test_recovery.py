@@ -109,3 +109,13 @@ def test_tasks_linked_through_a_third_show_up_at_order_two():
     for order, truth in ((1, 0.0), (2, 0.5)):
         lower, upper = (m.loc[0, 2] for m in model.task_correlation_interval(order, level=0.99))
         assert truth - 0.2 < lower < truth < upper < truth + 0.2
+
+
+def test_a_shared_slope_is_not_held_at_zero_by_many_idle_inputs():
+    rng = np.random.default_rng(0)
+    coef = np.column_stack([rng.normal(0.4, 1, 30), np.zeros((30, 15))])
+    X, y = simulate.table(coef, 60, noise=1e-3, intercept=rng.normal(size=30))
+    model = MultiTaskRegressor("task").fit(X, y)
+    new = (0 * X[:2]).assign(task=99, x0=[0.0, 1.0])
+    # The tasks' mean slope is under two standard errors, so it is shrunk hard, but not to 0.
+    assert 0.1 < np.diff(model.predict(new))[0] / coef[:, 0].mean() < 1

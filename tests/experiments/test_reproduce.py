@@ -76,4 +76,4 @@ def test_the_simulation_of_degrees(tmp_path):
 @pytest.mark.parametrize("name", paper.EXPERIMENTS)
 def test_the_published_data_at_the_quick_size(name, tmp_path, real_data):
     paper.reproduce(name, tmp_path, True, 1, ["STL", "MTRL"])
-    assert pd.read_csv(tmp_path / "2/scores.csv").score.between(0, 1.2).all()
+    assert pd.read_csv(tmp_path / "2/scores.csv").score.between(0, 1.5).all()

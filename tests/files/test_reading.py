@@ -114,6 +114,7 @@ def test_a_workbook_with_notes_a_title_and_formatted_labels(tmp_path):
         ("site,x,score\na,5 kg,1\nb,6 kg,2\nc,7.5 kg,3\n", "'x' has numbers with a unit"),
         ("site,x,score\n" + "".join(f"a,id-{i},{i}\n" for i in range(30)), "like an identifier"),
         ("site,x,score\na,1,yes\nb,2,no\nc,3,yes\nc,3,no\nd,4,Yes\n", "it has 'Yes' in row 6"),
+        (CLEAN.replace("café", "ca\0fé"), "Row 5 has a NUL"),
         ("", "It is empty"),
         (HEADER, "no rows under it"),
         (gzip.compress(CLEAN.encode())[:-9], "gzip data are damaged"),
@@ -195,3 +196,15 @@ def test_any_text_gives_rows_or_a_value_error(tmp_path_factory, text):
         except ValueError as error:
             outcome = str(error).endswith(".")
     assert outcome
+
+
+def test_labels_that_differ_only_in_case_are_kept_apart_aloud(tmp_path):
+    with pytest.warns(UserWarning, match="'diet' has both 'low' and 'Low' in row 5"):
+        assert read(tmp_path, CLEAN.replace("café", "Low")).X.diet.nunique() == 3
+
+
+def test_a_workbook_of_text_with_decimal_commas_leaves_1_200_in_doubt(tmp_path):
+    cells = {"site": "a", "x": ["1.200", "3", "4"], "score": ["1,5", "2", "3"]}
+    pd.DataFrame(cells).to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(ValueError, match="'x' has '1.200' in row 2"):
+        read(tmp_path, (tmp_path / "a.xlsx").read_bytes())

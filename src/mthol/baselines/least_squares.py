@@ -23,7 +23,7 @@ class Quadratic(NamedTuple):
     values: Floats
     pull: Floats
     squares: Floats
-    count: Floats
+    rows: Floats
 
     @classmethod
     def of(cls, problem: Problem, intercept: bool = True) -> Self:
@@ -38,9 +38,9 @@ class Quadratic(NamedTuple):
 
     def averaged(self) -> Self:
         """With each task's mean squared error in place of its sum."""
-        n = self.count[:, None]
+        n = self.rows[:, None]
         return self._replace(
-            values=self.values / n, pull=self.pull / n, squares=self.squares / self.count
+            values=self.values / n, pull=self.pull / n, squares=self.squares / self.rows
         )
 
     def rotate(self, W: Floats) -> Floats:

@@ -47,7 +47,7 @@ def posterior(loss: Quadratic, F: Floats, own: Floats, noise: Floats) -> Weights
     pooled = (F.T @ loss.unrotate(b)).ravel()
     factors = S @ pooled
     misfit = (loss.squares - own * (loss.pull * b).sum(1)) / noise
-    volume = loss.count @ np.log(2 * np.pi * noise) - np.log(keep).sum()
+    volume = loss.rows @ np.log(2 * np.pi * noise) - np.log(keep).sum()
     value = -(misfit.sum() - pooled @ factors + volume) / 2 - np.log(np.diag(root)).sum()
 
     # In each task's eigenvectors: the mean and the covariance of what it shares.
@@ -65,7 +65,7 @@ def posterior(loss: Quadratic, F: Floats, own: Floats, noise: Floats) -> Weights
         :, None
     ] * np.eye(d)
     expected = loss.errors(u) + (loss.values * np.diagonal(covariance, axis1=1, axis2=2)).sum(1)
-    slope_noise = (expected / noise - loss.count) / (2 * noise)
+    slope_noise = (expected / noise - loss.rows) / (2 * noise)
     return Weights(float(value), (slope_F, slope_own, slope_noise), loss.unrotate(u), covariance)
 
 
@@ -82,7 +82,7 @@ def _maximize(loss: Quadratic, rank: int) -> _Fit:
     m, d = loss.pull.shape
     W = loss.ridge(0.3 * loss.values.mean())
     values, vectors = np.linalg.eigh(W @ W.T / d + 1e-12 * np.eye(m))
-    unit, each = np.sqrt(values.mean()), m if loss.count.mean() >= _LEAST_ROWS_FOR_OWN else 1
+    unit, each = np.sqrt(values.mean()), m if loss.rows.mean() >= _LEAST_ROWS_FOR_OWN else 1
 
     def unpack(z: Floats) -> tuple[Floats, Floats, Floats]:
         own, noise = np.broadcast_to(np.exp(z[m * rank :]).reshape(2, each), (2, m))
@@ -100,7 +100,7 @@ def _maximize(loss: Quadratic, rank: int) -> _Fit:
     options = {"maxiter": _MOST_STEPS, "ftol": 2e-6, "maxcor": 30}
     best = scipy.optimize.minimize(objective, start, jac=True, bounds=bounds, options=options)
     free = m * rank - rank * (rank - 1) / 2
-    return _Fit(*unpack(best.x), 2 * best.fun + free * np.log(loss.count.sum()), best.status != 1)
+    return _Fit(*unpack(best.x), 2 * best.fun + free * np.log(loss.rows.sum()), best.status != 1)
 
 
 class _MTGP(Baseline):

@@ -74,22 +74,22 @@ def alternate(
     def objective(z: Floats, noise: Floats, width: Floats) -> tuple[float, Floats]:
         at = u + width * z.reshape(u.shape)
         value, slope = penalty(loss.unrotate(at))
-        value += (loss.errors(at) / noise + loss.count * np.log(noise)).sum() / 2
+        value += (loss.errors(at) / noise + loss.rows * np.log(noise)).sum() / 2
         slope = loss.rotate(slope) + (loss.values * at - loss.pull) / noise[:, None]
         return value, (width * slope).ravel()
 
     for _ in range(_MOST_ROUNDS):
-        noise = np.maximum(loss.errors(u) / loss.count, least_noise)
+        noise = np.maximum(loss.errors(u) / loss.rows, least_noise)
         ridge = penalty.beta(u.shape) / (penalty.floor + (u**2).sum() / min(u.shape))
         # The preconditioner: in these units, the objective's curvature is about 1.
         width = (loss.values / noise[:, None] + ridge) ** -0.5
-        options = {"maxiter": _INNER_STEPS, "gtol": np.sqrt(gain * loss.count.sum()) / 3, "norm": 2}
+        options = {"maxiter": _INNER_STEPS, "gtol": np.sqrt(gain * loss.rows.sum()) / 3, "norm": 2}
         found = scipy.optimize.minimize(
             objective, np.zeros(u.size), (noise, width), "CG", jac=True, options=options
         )
         u = u + width * found.x.reshape(u.shape)
         path.append(found.fun)
-        if len(path) > 1 and path[-2] - path[-1] < gain * loss.count.sum():
+        if len(path) > 1 and path[-2] - path[-1] < gain * loss.rows.sum():
             return Descent(loss.unrotate(u), np.array(path), True)
     return Descent(loss.unrotate(u), np.array(path), False)
 

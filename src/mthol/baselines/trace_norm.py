@@ -62,7 +62,7 @@ class _TraceNormBaseline(Baseline):
 
     def _fitter(self, problem: Problem) -> Callable[[Any], Floats]:
         solver = TraceNorm(self._loss(problem))
-        return lambda setting: solver.solve(*setting, _TUNING_TOLERANCE)
+        return lambda setting: solver.solve(setting[0], setting[1], _TUNING_TOLERANCE)
 
     def _tune(self, problem: Problem) -> Tuned:
         units = Centered.of(problem)

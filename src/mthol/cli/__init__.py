@@ -31,6 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _warn
+            warnings.simplefilter("default", UserWarning)
             getattr(import_module(f"mthol.cli.{args.module}"), args.command)(args)
         sys.stdout.flush()
     except BrokenPipeError:

@@ -29,7 +29,7 @@ def reuse_compiled_code() -> None:
     import jax
     import pooch
 
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         folder = pooch.os_cache("mthol") / f"compiled-{version('jaxlib')}"
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)

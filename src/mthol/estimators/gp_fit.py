@@ -1,11 +1,13 @@
 """Fit the GP by MAP or by NUTS, and judge the fit."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
+from numpy.typing import NDArray
 
 from mthol.estimators.base import Fitted
+from mthol.estimators.degree_choice import choose_degree
 from mthol.estimators.gp_problem import GPProblem
 from mthol.gp.auto import Auto
 from mthol.gp.distribution import fix_solver
@@ -13,7 +15,7 @@ from mthol.gp.exact import Cholesky
 from mthol.gp.inducing import Inducing
 from mthol.gp.pcg import PCG
 from mthol.gp.solver import REMEDIES, Solver, budget_of
-from mthol.inference.degree import Degree, scoring_folds
+from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.gaussian import Floats, normal_log_density
 from mthol.inference.gp_map import Found, Search, sites_at
@@ -107,25 +109,6 @@ def held_out_log_density(problem: GPProblem, posterior: FittedGP, rows: Any) -> 
     return normal_log_density(rows.y, offset + scale * mean, scale**2 * (variance + noise) + known)
 
 
-def _choose_degree(
-    problem: GPProblem,
-    kernel: Kernel,
-    degrees: tuple[float, ...],
-    solver: Solver,
-    search: Search,
-    rng: np.random.Generator,
-) -> tuple[Floats, bool]:
-    rows, totals, converged = problem.rows, np.zeros(len(degrees)), True
-    fold = scoring_folds(rows.task, rng)
-    for number in np.unique(fold[fold >= 0]):
-        train, test = problem._replace(rows=rows.take(fold != number)), rows.take(fold == number)
-        for j, degree in enumerate(degrees):
-            mode = _fit_mode(train, kernel, degree, solver, search, f"fold-{number}-{j}")
-            totals[j] += test.weight @ held_out_log_density(train, mode.posterior, test)
-            converged &= not _trouble(mode.found, search)
-    return totals / rows.weight[fold >= 0].sum(), converged
-
-
 def _is_approximate(solver: Solver, problem: GPProblem) -> bool:
     return isinstance(solver, PCG | Inducing) or problem.link is not None
 
@@ -133,23 +116,27 @@ def _is_approximate(solver: Solver, problem: GPProblem) -> bool:
 def fit_map(
     problem: GPProblem,
     kernel: Kernel,
-    degree: Degree,
+    degrees: Any,
     solver: Solver,
     search: Search,
     rng: np.random.Generator,
 ) -> Fitted:
     """Find the mode, at the best of the degrees if there are several."""
-    attributes: dict[str, Any] = {}
-    troubles = []
-    if isinstance(degree, tuple) and problem.num_tasks == 1:
-        degree = degree[0]
-    if isinstance(degree, tuple):
-        scores, converged = _choose_degree(problem, kernel, degree, solver, search, rng)
-        attributes["degree_scores_"] = pd.Series(scores - scores.max(), degree)
-        degree = degree[scores.argmax()]
-        if not converged:
-            troubles.append("A fit made to choose the degree did not converge. Raise max_steps.")
-    mode = _fit_mode(problem, kernel, float(degree), solver, search, "mode")
+    rows = problem.rows
+
+    def score(held_out: NDArray[np.bool_], number: int) -> Iterator[tuple[Floats, bool]]:
+        train, test = problem._replace(rows=rows.take(~held_out)), rows.take(held_out)
+        for j, t in enumerate(degrees):
+            mode = _fit_mode(train, kernel, t, solver, search, f"fold-{number}-{j}")
+            yield (
+                held_out_log_density(train, mode.posterior, test),
+                not _trouble(mode.found, search),
+            )
+
+    if isinstance(degrees, tuple) and problem.num_tasks == 1:
+        degrees = degrees[0]
+    degree, attributes, troubles = choose_degree(degrees, rows.task, rows.weight, score, rng)
+    mode = _fit_mode(problem, kernel, degree, solver, search, "mode")
     run = GPRun(
         None,
         degree,
@@ -158,7 +145,7 @@ def fit_map(
         _is_approximate(mode.solver, problem),
         mode.found.gradients,
     )
-    attributes.update(_problem=mode.problem, _posterior=mode.posterior, _run=run, degree_=degree)
+    attributes.update(_problem=mode.problem, _posterior=mode.posterior, _run=run)
     return Fitted(attributes, " ".join(troubles + _trouble(mode.found, search)) or None)
 
 

@@ -1,20 +1,20 @@
 """From checked rows to a posterior of the linear model, and back to the user's units."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from mthol.estimators.base import Fitted
+from mthol.estimators.degree_choice import choose_degree
 from mthol.estimators.scaling import Scaling, target_scaling
 from mthol.estimators.schema import Rows
 from mthol.gp.memory import require_bytes
-from mthol.inference.degree import Degree, cross_validate
+from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.evidence import Evidence, fit_evidence
-from mthol.inference.gaussian import Floats
+from mthol.inference.gaussian import Floats, normal_log_density
 from mthol.inference.linear_map import fit_mode
 from mthol.inference.linear_nuts import SCALARS, as_draws, default_prior, pinned_down, sample_linear
 from mthol.inference.nuts import Chains, Sampler
@@ -77,24 +77,34 @@ def to_problem(
     return problem, Units(scaling, y_mean, y_scale)
 
 
+def _held_out_log_density(posterior: ModeApproximation, rows: Problem) -> Floats:
+    if rows.binary:
+        return -np.logaddexp(0, (1 - 2 * rows.y) * posterior.log_odds(rows.X, rows.task))
+    mean, variance = posterior.latent(rows.X, rows.task)
+    variance += posterior.noise[rows.task] ** 2
+    variance += 0.0 if rows.row_noise is None else rows.row_noise
+    return normal_log_density(rows.y, mean, variance)
+
+
 def fit_map(
     problem: Problem,
     scales: Callable[[Problem], Evidence],
-    degree: Degree,
+    degrees: Any,
     max_steps: int,
     rng: np.random.Generator,
 ) -> Fitted:
     """Find the mode, at the best of the degrees if there are several."""
-    attributes: dict[str, Any] = {}
-    troubles = []
-    if isinstance(degree, tuple):
-        scores, converged = cross_validate(problem, degree, max_steps, rng)
-        attributes["degree_scores_"] = pd.Series(scores - scores.max(), degree)
-        degree = degree[scores.argmax()]
-        if not converged:
-            troubles.append("A fit made to choose the degree did not converge. Raise max_steps.")
+
+    def score(held_out: NDArray[np.bool_], _: int) -> Iterator[tuple[Floats, bool]]:
+        train, test = problem.take(~held_out), problem.take(held_out)
+        evidence = scales(train)
+        for found in (fit_mode(train, evidence, t, max_steps) for t in degrees):
+            densities = _held_out_log_density(ModeApproximation.around(found, evidence), test)
+            yield densities, found.converged and evidence.converged
+
+    degree, attributes, troubles = choose_degree(degrees, problem.task, problem.weight, score, rng)
     evidence = scales(problem)
-    found = fit_mode(problem, evidence, float(degree), max_steps)
+    found = fit_mode(problem, evidence, degree, max_steps)
     if not evidence.converged:
         troubles.append(
             f"The scales were still moving after {evidence.steps} steps. The data may be nearly "
@@ -108,7 +118,6 @@ def fit_map(
         )
     attributes.update(
         _posterior=ModeApproximation.around(found, evidence),
-        degree_=degree,
         _run=Run(None, found.prior, degree, None, found.mode.gradients),
     )
     return Fitted(attributes, " ".join(troubles) or None)

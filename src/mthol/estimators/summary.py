@@ -20,6 +20,8 @@ def table(title: str, frame: pd.DataFrame, most: int) -> str:
     """A titled table, with the middle left out if it is long."""
     if not len(frame):
         return ""
+    if all(isinstance(label, str) and label.isdecimal() for label in frame.index):
+        frame = frame.iloc[np.argsort([float(label) for label in frame.index], kind="stable")]
     body = frame.to_string(float_format=lambda x: f"{x:.4g}", max_rows=most, min_rows=most)
     return f"{title}\n{body}"
 

@@ -73,7 +73,7 @@ def counter(preconditioner: Any) -> Callable[[Covariance, Any], float]:
 
 def grid(X: Any, y: Any, preconditioner: Any) -> list[tuple[int, int, float]]:
     """The products needed at each lengthscale and noise variance."""
-    products, task = counter(preconditioner), np.zeros(len(y), int)
+    products, task = counter(preconditioner), jnp.zeros(len(y), int)
     with settings.numerics(len(y)):
         return [
             (a, b, products(Covariance(RBF(10.0**a), X, task, np.eye(1), np.full(1, 10.0**b)), y))
@@ -87,7 +87,7 @@ def draw(found: pd.DataFrame) -> Figure:
     sets, names = found.set.unique(), found.method.unique()
     figure = new_figure(1.4 + 1.02 * len(names), 1.5 + 1.15 * len(sets))
     panels = figure.subplots(len(sets), len(names), sharex=True, sharey=True, squeeze=False)
-    images = {}
+    images: dict[str, Any] = {}
     for (i, data), (j, name) in product(enumerate(sets), enumerate(names)):
         ax, counts, plain = panels[i, j], table[data, name].unstack(), table[data, "CG"].unstack()
         logs, base = (np.log10(x.clip(upper=_MOST_PRODUCTS).to_numpy()) for x in (counts, plain))

@@ -23,10 +23,10 @@ from mthol.inference.checkpoint import fingerprint
 
 
 class Entry(NamedTuple):
-    """A model, and how a split is changed for it. Models with equal views share that work."""
+    """A model, and a function that changes each split for it. Equal views share that work."""
 
     model: Any
-    view: Callable[[Split], Split] | None = None
+    view: Any = None
 
 
 def _describe(model: Any) -> str:

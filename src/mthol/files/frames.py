@@ -135,7 +135,7 @@ class New(NamedTuple):
 
     X: pd.DataFrame
     kept: pd.DataFrame
-    y: pd.DataFrame | None
+    y: Any
 
 
 def _as_known(cells: pd.Series, known: Any) -> pd.Series:

@@ -72,12 +72,18 @@ def _encoding(content: bytes, asked: str | None) -> str:
     marked = [name for mark, name in _MARKS if content.startswith(mark)][:1]
     for name in marked or ([asked] if asked else ["utf-8", "cp1252"]):
         try:
-            if "\0" not in content.decode(name):
-                return name
+            text = content.decode(name)
         except UnicodeError:
             continue
         except LookupError:
             raise ValueError(f"There is no text encoding named {name!r}. Try cp1250.") from None
+        if "\0" not in text:
+            return name
+        if text.count("\0") < len(text) / 50 and text[0].isprintable():
+            row = text.count("\n", 0, text.index("\0")) + 1
+            raise ValueError(
+                f"Row {row} has a NUL character, so the file may be damaged. Remove it."
+            )
     raise ValueError(
         f"It is not xlsx, Parquet, or text in {asked or 'UTF-8, marked UTF-16 or Windows-1252'}. "
         "Save it as CSV in UTF-8, or name its --encoding."

@@ -1,13 +1,14 @@
 """From a table's text to numbers and labels. What could be read in two ways is refused."""
 
 import re
+import warnings
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mthol.files.table import TEXT, Table
+from mthol.files.table import TEXT, Table, key
 
 MOST_CATEGORIES = 1000
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
@@ -113,9 +114,10 @@ class Values:
             return "."
         # 1.234 is taken at its face unless a semicolon or another column hints at decimal commas.
         plain = self.table.delimiter != ";" and not digits.text[doubtful].str.contains(",").any()
-        if plain and (self.table.delimiter is None or "," not in self._marks_elsewhere):
+        if plain and "," not in self._marks_elsewhere:
             return "."
-        if len(self._marks_elsewhere) == 1:
+        # In a workbook, 1.234 may be a true number beside columns that were typed as text.
+        if len(self._marks_elsewhere) == 1 and not (plain and self.table.delimiter is None):
             return next(iter(self._marks_elsewhere))
         raise ValueError(
             f"Column {name!r} has {at(cells, doubtful)}, whose mark may stand before decimals or "
@@ -166,6 +168,15 @@ class Values:
                 f"Column {name!r} has {at(cells, empty)}, where a label is needed. Fill it in (a "
                 "merged cell fills only its first row), or remove the row."
             )
+        spellings: dict[str, str] = {}
+        for label in cells.unique():
+            if (first := spellings.setdefault(key(label).rstrip("."), label)) != label:
+                warnings.warn(
+                    f"Column {name!r} has both {first!r} and {at(cells, cells == label)}. They "
+                    "count as different labels.",
+                    stacklevel=1,
+                )
+                break
         return cells.astype(object)
 
     def categories(self, name: str) -> pd.Series:

@@ -68,7 +68,8 @@ class Engine:
         self.rounding: Array | None = None
         self.P: Pivoted | _OnRows
         self.rows, self.pivots, kind = rows, solver._pivots, solver.preconditioner
-        covariance, placement = jax.lax.stop_gradient(rows or (None, None))
+        fixed: Any = jax.lax.stop_gradient(rows or (None, None))
+        covariance, placement = fixed
         if isinstance(kind, PivotedCholesky):
             if self.pivots is None:
                 self.pivots = choose_pivots(operator, ranks.inputs, self.keys[0])

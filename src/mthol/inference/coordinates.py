@@ -71,7 +71,7 @@ def set_up(problem: Problem, evidence: Evidence) -> tuple[Coordinates, LinearPri
     loadings = basis.copy()
     loadings[problem.varying] *= variances.inputs.scales[:, None]
     prior = LinearPrior(
-        mu_factors=variances.shared.scales,
+        mu_factors=evidence.hierarchy.shared_scale[:-1],
         intercept_scale=float(variances.intercept.scales[0]),
         noise_level=1.0 if problem.binary else variances.noise.scales,
         loadings=loadings,

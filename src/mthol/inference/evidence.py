@@ -106,7 +106,10 @@ def _scales(problem: Problem, variances: Variances) -> tuple[Floats, Floats]:
             variances.tasks.scales, variances.inputs.scales
         )
     local[:, -1] = variances.intercept.scales
-    return np.append(variances.shared.scales, GRAND_INTERCEPT_SCALE), local
+    # A shared coefficient is never taken to be surer than the mean of the tasks' deviations. Else,
+    # if most are plainly 0, pooling would hold the rest at 0 too, with intervals of no width.
+    chance = (np.where(problem.varying, local[:, :-1], local[:, -1:]) ** 2).mean(0) / len(local)
+    return np.append(np.sqrt(variances.shared.scales**2 + chance), GRAND_INTERCEPT_SCALE), local
 
 
 def _row_variances(problem: Problem, fit: Hierarchy) -> Floats:
@@ -147,8 +150,9 @@ def _noise_step(
 
 
 def _step(problem: Problem, variances: Variances, fit: Hierarchy, root: Floats) -> Variances:
-    explained = fit.spread.shared.explained[:-1]
-    shared = variances.shared.step(fit.shared_mean[:-1] ** 2, explained, explained**2 / 2)
+    share = (variances.shared.scales / fit.shared_scale[:-1]) ** 2
+    explained = share * fit.spread.shared.explained[:-1]
+    shared = variances.shared.step(share * fit.shared_mean[:-1] ** 2, explained, explained**2 / 2)
     basis, resolution = fit.spread.local.basis, fit.spread.resolution()
     explained = np.maximum(((resolution @ basis) * basis).sum(1), 0.0)
     local = np.stack([fit.local_mean**2, explained, explained**2 / 2])

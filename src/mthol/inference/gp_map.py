@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
-from numpyro.infer import SVI, Trace_ELBO, init_to_value
+from numpyro.infer import SVI, init_to_value
 from numpyro.infer.autoguide import AutoDelta
 from tqdm import tqdm
 
@@ -24,7 +24,7 @@ from mthol.inference.first_order import FirstOrder
 from mthol.inference.gaussian import Floats
 from mthol.inference.gp_start import Start
 from mthol.inference.lbfgs import LBFGS, State
-from mthol.inference.mode import as_params
+from mthol.inference.mode import PointLoss, as_params
 from mthol.inference.static import Arguments
 from mthol.models.gp import GPPrior, GPRows, empty_record, gp_model, hyperparameters
 
@@ -104,7 +104,7 @@ def _step(
 
     guide = AutoDelta(latent_sites, init_loc_fn=init_to_value(values=start))
     slack = 4 * record["standard_error"]
-    svi = SVI(gp_model, guide, _optimizer(start, widths, optimizer, slack), Trace_ELBO())
+    svi = SVI(gp_model, guide, _optimizer(start, widths, optimizer, slack), PointLoss())
     args = data, prior, solver, True
     begun = svi.init(jax.random.key(0), *args, init_params=as_params(start))
     after, _ = svi.update(

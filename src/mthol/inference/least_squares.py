@@ -1,6 +1,6 @@
 """Probabilities from a regression on class labels (Rasmussen and Williams, 2006, section 6.5)."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
@@ -17,14 +17,17 @@ class Squash(NamedTuple):
     link: str
 
     @classmethod
-    def learn(cls, mean: Floats, variance: Floats, y: Floats, weight: Floats, link: str) -> Self:
+    def learn(
+        cls, mean: Floats, variance: Floats, y: Floats, weight: Floats, link: str
+    ) -> "Squash":
         """Make the labels likeliest under their leave-one-out predictions, given a weak prior."""
 
-        def squash(z: Floats) -> Self:
+        def squash(z: Floats) -> "Squash":
             return cls(float(4 * np.exp(z[0])), float(z[1]), link)
 
         def loss(z: Floats) -> float:
-            odds = link_log_odds(*squash(z).moments(mean[None], variance[None]), link)
+            means, variances = squash(z).moments(mean[None], variance[None])
+            odds = link_log_odds(means, variances, link)
             return float(weight @ np.logaddexp(0, (1 - 2 * y) * odds) + z @ z / 2)
 
         return squash(scipy.optimize.minimize(loss, np.zeros(2), bounds=[(-5, 5)] * 2).x)

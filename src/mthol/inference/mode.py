@@ -7,15 +7,17 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
-from numpyro.infer import SVI, Trace_ELBO, init_to_value
+from numpyro import handlers
+from numpyro.infer import ELBO, SVI, init_to_value
 from numpyro.infer.autoguide import AutoDelta
+from numpyro.infer.util import log_density
 
 from mthol.inference.lbfgs import LBFGS
 from mthol.inference.static import Arguments
 
 # Steps in a row without a new low in the loss or in the gradient: rounding has taken over.
 _PATIENCE = 50
-_RECORDED_STEPS = 2000
+_RECORDED_STEPS = 20_000
 
 
 class Mode(NamedTuple):
@@ -37,6 +39,23 @@ class _Search(NamedTuple):
     gradients: Array
 
 
+class PointLoss(ELBO):
+    """The negative log density at an ``AutoDelta``'s point.
+
+    ``Trace_ELBO`` is the same sum, but in the order of a set, which changes from one process to
+    the next. That changes the last digits of a fit, and defeats JAX's cache of compiled code.
+    """
+
+    def loss_with_mutable_state(
+        self, rng_key: Array, param_map: dict[str, Any], model: Any, guide: Any, *args: Any
+    ) -> dict[str, Any]:
+        point = handlers.substitute(handlers.seed(guide, rng_key), param_map)
+        replayed = handlers.replay(model, handlers.trace(point).get_trace(*args))
+        value, sites = log_density(replayed, args, {}, param_map)
+        state = {name: site["value"] for name, site in sites.items() if site["type"] == "mutable"}
+        return {"loss": -value, "mutable_state": state or None}
+
+
 def as_params(sites: dict[str, Any]) -> dict[str, Array]:
     return {f"{name}_auto_loc": value for name, value in sites.items()}
 
@@ -54,7 +73,7 @@ def _search(
     args = arguments.unpack()
     guide = AutoDelta(model, init_loc_fn=init_to_value(values=start))
     optimizer = LBFGS(lambda z: as_params(offsets(z)), size)
-    svi = SVI(model, guide, optimizer, Trace_ELBO())
+    svi = SVI(model, guide, optimizer, PointLoss())
 
     def unfinished(search: _Search) -> Array:
         return (

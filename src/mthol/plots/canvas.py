@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PURPLE, GREY = "#56B4E9", "#CC79A7", "#777777"
-_MOST_LABELS, _LONGEST_LABEL = 40, 28
+_MOST_LABELS, _LONGEST_LABEL = 45, 28
 
 
 def new_figure(width: float, height: float) -> Figure:

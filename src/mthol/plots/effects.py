@@ -54,8 +54,9 @@ def coefficients(
         ax, rows = axes(ax, 6.5, 1.5 + 0.22 * len(order)), np.arange(len(order))
         lower, upper = np.quantile(draws[:, order], settings.tails(level), axis=0)
         ticks = effects[:, order].ravel(), np.tile(rows, len(effects))
-        ax.plot(*ticks, "|", color=ORANGE, alpha=max(0.3, len(effects) ** -0.25), label="each task")
+        ax.plot(*ticks, "|", color=ORANGE, alpha=max(0.4, len(effects) ** -0.1), label="each task")
         ax.hlines(rows, lower, upper, color=BLUE, lw=3, zorder=3, label=f"population, {level:.0%}")
+        ax.plot(np.median(draws[:, order], 0), rows, "o", color=BLUE, ms=4, zorder=3)
         ax.axvline(0, color="black", lw=0.7)
         label_ticks(ax.yaxis, model.input_names_[order])
         on = "log odds" if model._binary else "target"

@@ -67,7 +67,12 @@ def convergence(fit: Any, y: Any = None, ax: Axes | None = None) -> Axes:
     check_is_fitted(fit)
     run, ax = fit._run, axes(ax)
     if run.chains is None:
-        ax.semilogy(np.maximum(run.gradients, 1e-16), ".-", color=BLUE)
+        ax.semilogy(
+            np.maximum(run.gradients, 1e-16),
+            ".-" if len(run.gradients) < 200 else "-",
+            lw=1,
+            color=BLUE,
+        )
         ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         ax.set(xlabel="step", ylabel="largest gradient, in standard deviations")
     else:

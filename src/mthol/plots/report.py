@@ -52,9 +52,7 @@ class _Picture(NamedTuple):
 
 def _of_rows(model: Any, X: Any, y: Any, held_out: bool) -> Iterator[_Picture]:
     rows = np.sort(np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS])
-    which = (
-        f"These are {len(rows):,} of the {len(X):,} " if len(rows) < len(X) else "These are the "
-    )
+    which = "These are " + f"{len(rows):,} of " * (len(rows) < len(X)) + f"the {len(X):,} "
     which += "test rows." if held_out else "training rows, which flatter the model."
     given = model, X.iloc[rows], y.iloc[rows]
     yield _Picture("Predictions", which, partial(predictive.predictions, *given))

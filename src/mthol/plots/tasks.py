@@ -68,7 +68,8 @@ def task_graph(
     for i in range(0, m, -(-m // _MOST_NAMED_NODES)):
         left = nodes[i, 0] < 0
         ax.text(
-            *(1.04 * nodes[i]),
+            1.04 * nodes[i, 0],
+            1.04 * nodes[i, 1],
             literal(correlation.index[i]),
             rotation=np.degrees(angles[i]) + 180 * left,
             rotation_mode="anchor",

@@ -123,8 +123,8 @@ class Encoder:
         if kind is list:
             return [self(item) for item in x]
         if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
-            parts = jax.random.key_data(x), str(jax.random.key_impl(x))
-            return {"type": "key", "parts": self(list(parts))}
+            key = [jax.random.key_data(x), str(jax.random.key_impl(x))]
+            return {"type": "key", "parts": self(key)}
         if isinstance(x, np.ndarray | jax.Array) and x.dtype != object:
             return self._array(x)
         if kind in _NAMES or isinstance(x, Kernel):
