@@ -1,5 +1,6 @@
 """The scripts, the notebooks and the code in the docs run, each in a clean process."""
 
+import os
 import re
 import subprocess
 import sys
@@ -8,6 +9,9 @@ from pathlib import Path
 import nbclient
 import nbformat
 import pytest
+import simulate
+
+import mthol
 
 ROOT = Path(__file__).parent.parent
 
@@ -42,15 +46,50 @@ def test_notebook(path, tmp_path, monkeypatch):
     assert any("image/png" in output.get("data", {}) for output in outputs)
 
 
-@files(
-    "README.md",
-    "docs/estimators.md",
-    "docs/posterior.md",
-    "docs/prior.md",
-    "docs/gp.md",
-    "docs/solvers.md",
-)
+def blocks(path, language):
+    return re.findall(rf"```{language}\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
+
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("path", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_page(path, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", path.read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    run("-W", "error::UserWarning", "-c", "\n".join(blocks), cwd=tmp_path)
+    run("-W", "error::UserWarning", "-c", "\n".join(blocks(path, "python")), cwd=tmp_path)
+
+
+@files("README.md", "docs/cli.md")
+def test_commands(path, tmp_path):
+    """On a stand-in for the Parkinsons file. Installing and testing are what CI itself does."""
+    X, y = simulate.small()
+    X.columns = ["age", "test_time", "HNR", "subject#"]
+    table = X.assign(motor_UPDRS=y + 20, total_UPDRS=y + 30)
+    table.to_csv(tmp_path / "parkinsons_updrs.data", index=False)
+    lines = "".join(blocks(path, "sh")).splitlines()
+    script = "\n".join(line for line in lines if not line.startswith(("pip ", "make ")))
+    folder = str(Path(sys.executable).parent)
+    env = os.environ | {
+        "PATH": folder + os.pathsep + os.environ["PATH"],
+        "XDG_CACHE_HOME": str(tmp_path),
+    }
+    done = subprocess.run(
+        ["bash", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert "mean,std" in done.stdout
+
+
+@pytest.mark.parametrize("path", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda p: p.name)
+def test_links_lead_somewhere(path):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
+        assert (found := path.parent / target if target else path).exists(), target
+        titles = re.findall(r"^#+ (.*)", found.read_text("utf-8"), re.M) if anchor else []
+        slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
+        assert not anchor or anchor in slugs, (target, anchor)
+
+
+def test_the_api_page_lists_every_public_name():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    modules = [mthol, *(getattr(mthol, name) for name in mthol.__all__)]
+    names = {name for module in modules for name in getattr(module, "__all__", ())}
+    assert [name for name in names if not re.search(rf"`(mthol\.)?{name}[`(]", page)] == []
