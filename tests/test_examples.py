@@ -82,7 +82,8 @@ def test_commands(path, tmp_path):
 @pytest.mark.parametrize("path", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda p: p.name)
 def test_links_lead_somewhere(path):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", path.read_text("utf-8")):
-        assert (found := path.parent / target if target else path).exists(), target
+        found = path.parent / target if target else path
+        assert found.exists(), target
         titles = re.findall(r"^#+ (.*)", found.read_text("utf-8"), re.M) if anchor else []
         slugs = [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
         assert not anchor or anchor in slugs, (target, anchor)

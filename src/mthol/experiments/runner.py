@@ -7,7 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
-from sklearn.base import clone, is_classifier
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
@@ -21,6 +22,8 @@ from mthol.experiments.scores import LABELS, score
 from mthol.experiments.store import Store
 from mthol.inference.checkpoint import fingerprint
 
+_CONTAINERS = (np.ndarray, list, tuple, dict)
+
 
 class Entry(NamedTuple):
     """A model, and a function that changes each split for it. Equal views share that work."""
@@ -30,8 +33,12 @@ class Entry(NamedTuple):
 
 
 def _describe(model: Any) -> str:
-    """The settings that differ from the defaults, however long."""
-    return model.__repr__(N_CHAR_MAX=10**6) if hasattr(model, "_repr_html_") else repr(model)
+    """The settings that differ from the defaults, with nothing abbreviated."""
+    if not isinstance(model, BaseEstimator):
+        return f"{type(model).__name__}({model.get_params()})"
+    values = model.get_params().values()
+    long = [x.tolist() if hasattr(x, "tolist") else x for x in values if isinstance(x, _CONTAINERS)]
+    return model.__repr__(N_CHAR_MAX=10**6) + "".join(map(repr, long))
 
 
 def _trial(entry: Entry, viewed: Callable[[Any], Split], metric: str) -> dict[str, Any]:

@@ -30,7 +30,10 @@ Row = tuple[int, list[str]]
 
 
 class Grid(NamedTuple):
-    """One way to see a file as rows: by a delimiter, or one sheet. ``rows()`` starts afresh."""
+    """One way to see a file as rows: by a delimiter, or one sheet.
+
+    ``rows(header)`` starts afresh, and is strict about the rows after that one.
+    """
 
     rows: Any
     delimiter: str | None = None
@@ -90,19 +93,19 @@ def _encoding(content: bytes, asked: str | None) -> str:
     )
 
 
-def _text_rows(content: bytes, encoding: str, delimiter: str, strict: bool) -> Iterator[Row]:
+def _text_rows(content: bytes, encoding: str, delimiter: str, header: float) -> Iterator[Row]:
     lines = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     number = 1
     try:
         for cells in reader:
             # A quote that never closes would swallow the rows after it.
-            if strict and reader.line_num > number and _holds_rows(cells, delimiter):
+            if number > header and reader.line_num > number and _holds_rows(cells, delimiter):
                 raise csv.Error("a quoted cell holds other rows")
             yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
-        if strict:
+        if number > header:
             raise ValueError(
                 f"Row {number} cannot be read: {error}. Look for a quotation mark without its pair."
             ) from error
@@ -110,7 +113,7 @@ def _text_rows(content: bytes, encoding: str, delimiter: str, strict: bool) -> I
 
 def _holds_rows(cells: list[str], delimiter: str) -> bool:
     lines = (line for cell in cells for line in cell.splitlines()[1:])
-    return any(line.count(delimiter) >= max(2, len(cells) - 1) for line in lines)
+    return any(line.count(delimiter) >= max(1, len(cells) - 1) for line in lines)
 
 
 def text_grids(content: bytes, encoding: str | None) -> list[Grid]:
@@ -141,7 +144,7 @@ def _damaged(error: Exception) -> ValueError:
     )
 
 
-def _sheet_rows(sheet: Any, strict: bool) -> Iterator[Row]:
+def _sheet_rows(sheet: Any, header: float) -> Iterator[Row]:
     sheet.reset_dimensions()
     try:
         for number, cells in enumerate(sheet.iter_rows(), 1):

@@ -2,6 +2,7 @@
 
 import difflib
 import io
+import math
 import unicodedata
 import warnings
 from collections.abc import Iterator, Sequence
@@ -78,7 +79,7 @@ class _Header(NamedTuple):
 
 
 def _best_header(grid: Grid, wanted: set[str]) -> _Header:
-    top = (row for row in islice(grid.rows(False), 10 * MOST_TITLE_ROWS) if any(row[1]))
+    top = (row for row in islice(grid.rows(math.inf), 10 * MOST_TITLE_ROWS) if any(row[1]))
     found = [
         _Header(len(wanted & set(map(_squeezed, row[1]))), sum(map(bool, row[1])), row, grid)
         for row in islice(top, MOST_TITLE_ROWS + 1)
@@ -95,7 +96,7 @@ def _best_header(grid: Grid, wanted: set[str]) -> _Header:
 def _body(header: _Header) -> Iterator[Row]:
     start, names = header.row
     width = max(j for j, name in enumerate(names) if name.strip()) + 1
-    for number, cells in header.grid.rows(True):
+    for number, cells in header.grid.rows(start):
         if number <= start or not (content := "".join(cells)).strip(" \t\xa0\x1a"):
             continue
         if len(cells) != len(names):

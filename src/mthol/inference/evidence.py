@@ -106,9 +106,9 @@ def _scales(problem: Problem, variances: Variances) -> tuple[Floats, Floats]:
             variances.tasks.scales, variances.inputs.scales
         )
     local[:, -1] = variances.intercept.scales
-    # A shared coefficient is never taken to be surer than the mean of the tasks' deviations. Else,
-    # if most are plainly 0, pooling would hold the rest at 0 too, with intervals of no width.
-    chance = (np.where(problem.varying, local[:, :-1], local[:, -1:]) ** 2).mean(0) / len(local)
+    # A shared coefficient is never taken to be surer than the weighted mean of the tasks'
+    # deviations. Else, if most are plainly 0, pooling would hold the rest there too, with no doubt.
+    chance = 1 / (np.where(problem.varying, local[:, :-1], local[:, -1:]) ** -2).sum(0)
     return np.append(np.sqrt(variances.shared.scales**2 + chance), GRAND_INTERCEPT_SCALE), local
 
 
