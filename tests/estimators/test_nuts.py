@@ -19,10 +19,11 @@ NEW = X[:3].assign(task=["new", "new", "other"], x0=0.1, x1=0.2, x2=0.3)
 
 
 def nuts(estimator=MultiTaskRegressor, **options):
+    """Another CPU's rounding acts as a new seed, and at 1,000 draws some seeds fail on R-hat."""
     return estimator(
         "task",
         inference="nuts",
-        **{"num_chains": 2, "num_samples": 1000, "progress": False, **options},
+        **{"num_chains": 2, "num_samples": 2500, "progress": False, **options},
     )
 
 

@@ -97,10 +97,10 @@ def draw(found: pd.DataFrame) -> Figure:
             gain = np.where(np.isinf(counts) & (name == "SKI"), np.nan, base - logs)
             label = "times fewer products than CG, log10 (blue is better; × did not converge)"
             images[label] = ax.imshow(gain, "RdBu", vmin=-2, vmax=2), slice(1, None)
-        ax.plot(*np.nonzero(np.isinf(counts.to_numpy()))[::-1], "kx", mfc="w", ms=5)
+        ax.plot(*np.nonzero(np.isinf(counts.to_numpy()))[::-1], "wX", mec="k", mew=0.6, ms=7)
         ax.set_xticks(range(len(LOG_LENGTHSCALES)), LOG_LENGTHSCALES)
         ax.set_yticks(range(len(LOG_NOISES)), LOG_NOISES)
-        ax.set_title(name if i == 0 else "", fontsize=9)
+        ax.set_title(name if i == 0 else "", fontsize=8.5)
         ax.set_ylabel(data if j == 0 else "")
     for label, (image, columns) in images.items():
         wide = isinstance(columns, slice)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import NullLocator
 from tqdm import tqdm
 
 from mthol import preconditioners, solvers
@@ -98,7 +98,7 @@ def draw(found: pd.DataFrame) -> Figure:
         column[0].set(title=name, ylabel="error rate" if name in SETS[2:] else "RMSE / sd")
         column[1].set(xlabel="seconds", ylabel="negative log likelihood")
         column[1].set_xticks(stops := found.seconds.unique(), [f"{s:.2g}" for s in stops])
-        column[1].xaxis.set_minor_formatter(NullFormatter())
+        column[1].xaxis.set_minor_locator(NullLocator())
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return figure
 
