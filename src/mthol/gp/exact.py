@@ -64,7 +64,7 @@ class Cholesky(Solver):
     """Factorise the dense covariance: exact, in time ``n³`` and memory ``n²``."""
 
     def _for(self, covariance: Covariance) -> Solver:
-        remedy = "Use the default solver, or PCG."
+        remedy = "Use solvers.Auto or solvers.PCG."
         require_memory(len(covariance), covariance.dtype, "A Cholesky factor", remedy)
         return self
 
