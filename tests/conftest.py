@@ -11,9 +11,16 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from mthol.estimators import compiled
+
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def room_for_compiled_code():
+    compiled.trim()
 
 
 @pytest.fixture

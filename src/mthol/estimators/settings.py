@@ -13,6 +13,7 @@ import optax
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
+from mthol.estimators import compiled
 from mthol.estimators.schema import Rows
 from mthol.gp.auto import Auto
 from mthol.gp.solver import Solver
@@ -135,4 +136,5 @@ def numerics(matrix_size: int) -> Iterator[None]:
     """Float64 whatever the user's JAX settings, and one BLAS thread where more only contend."""
     threads = 1 if matrix_size < 300 else None
     with _TURN, jax.enable_x64(True), threadpool_limits(threads, "blas"):
+        compiled.trim()
         yield
