@@ -55,6 +55,13 @@ def test_alike_tasks_are_put_together_and_linked(model):
     assert (kinds[:, 0] == kinds[:, 1]).all()
 
 
+def test_the_colours_tell_apart_tasks_that_are_all_alike(model):
+    assert plots.task_correlation(model).images[0].get_clim() == (-1, 1)
+    alike = mthol.MultiTaskRegressor("task").fit(*simulate.table(COEF + 5, 12))
+    # The two kinds of task have coefficients (7, 5, 5) and (5, 7, 5).
+    assert plots.task_correlation(alike).images[0].get_clim() == pytest.approx((95 / 99, 1), 0.03)
+
+
 def test_coefficients_and_shrinkage(model):
     found = named(plots.coefficients(model, "x0"), "estimate").get_ydata()
     np.testing.assert_allclose(found, np.sort(COEF[:, 0]), atol=0.5)

@@ -13,6 +13,7 @@ from mthol.estimators import settings
 from mthol.plots.canvas import BLUE, RED, axes, label_ticks, literal
 
 _MOST_NAMED_NODES, _MOST_OPTIMALLY_ORDERED = 150, 500
+_ALL_ALIKE = 0.8
 
 
 def _clustered(model: Any, order: float, deviations: bool) -> pd.DataFrame:
@@ -28,14 +29,21 @@ def _clustered(model: Any, order: float, deviations: bool) -> pd.DataFrame:
 def task_correlation(
     model: Any, order: float = 1, ax: Axes | None = None, *, deviations: bool = False
 ) -> Axes:
-    """Draw ``model.task_correlation(order)``, with similar tasks next to each other."""
+    """Draw ``model.task_correlation(order)``, with similar tasks next to each other.
+
+    The colours span -1 to 1, or only the range in use when every correlation is above 0.8.
+    """
     correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 6)
-    image = ax.imshow(correlation, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
+    colors, lowest, label = "RdBu_r", -1.0, "correlation"
+    if len(correlation) > 2 and correlation.min(axis=None) > _ALL_ALIKE:
+        colors, lowest = "Reds", min(correlation.min(axis=None), 0.999)
+        label += " (all are high: note the scale)"
+    image = ax.imshow(correlation, cmap=colors, vmin=lowest, vmax=1, interpolation="nearest")
     label_ticks(ax.xaxis, correlation.index, rotation=90)
     label_ticks(ax.yaxis, correlation.index)
     what = "Correlation of the tasks' deviations" if deviations else "Task correlation"
     ax.set(xlabel="task", ylabel="task", title=f"{what}, order {order:g}")
-    ax.figure.colorbar(image, ax=ax, label="correlation", shrink=0.8)
+    ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
     return ax
 
 
@@ -62,7 +70,7 @@ def task_graph(
             (1 - t) ** 2 * nodes[i] + 0.7 * t * (1 - t) * (nodes[i] + nodes[j]) + t**2 * nodes[j]
             for i, j in own
         ]
-        widths = [(3 if m < 50 else 1.3) * abs(values[pair]) for pair in own]
+        widths = [(3 if m < 50 else 0.8) * abs(values[pair]) for pair in own]
         ax.add_collection(LineCollection(arcs, linewidths=widths, colors=color, linestyles=style))
     ax.plot(*nodes.T, "o", color="black", ms=5 if m < 50 else 2)
     for i in range(0, m, -(-m // _MOST_NAMED_NODES)):
