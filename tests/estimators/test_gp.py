@@ -9,6 +9,7 @@ import pytest
 import scipy.sparse
 from scipy.stats import norm
 from sklearn.base import clone
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as reference
@@ -241,6 +242,13 @@ def test_the_classifier_learns_a_curved_boundary_and_opposed_tasks():
     )
     with pytest.raises(ValueError, match="the label 'up'"):
         fitted.condition(new[:1], ["up"])
+
+
+def test_a_flat_stretch_of_the_evidence_does_not_throw_the_classifier_off():
+    X, y = make_blobs(21, random_state=0)
+    model = MultiTaskGPClassifier().fit(X, y > 0)
+    assert model.converged_
+    assert model.score(X, y > 0) > 0.8
 
 
 def test_sparse_counts_with_a_task_of_one_class():

@@ -35,3 +35,14 @@ def test_the_evidence_and_its_gradient_are_near_monte_carlos(link, chance):
     assert float(found) == pytest.approx(sampled(1, 0.5), abs=0.04)
     rises = [sampled(1.01, 0.5) - sampled(0.99, 0.5), sampled(1, 0.51) - sampled(1, 0.49)]
     np.testing.assert_allclose(gradient, np.array(rises) / 0.02, atol=0.05)
+
+
+def test_sites_far_from_settled_give_no_evidence(monkeypatch):
+    made = case(n=9)
+    gp, y = made.gp(), 1.0 * (made.y > 0)
+    problem = gp._covariance, gp.loc, Labels(y, 1.0, "logit"), Sites(y + 100, 1000 * (0.5 - y))
+    assert log_evidence(*problem)[0].converged
+    monkeypatch.setattr("mthol.gp.propagation._MOST_SWEEPS", 1)
+    found, _ = log_evidence(*problem)
+    assert np.isnan(found.value)
+    assert not found.converged

@@ -24,7 +24,7 @@ _MIXTURES = {"logit": (PROBIT_SCALES, PROBIT_LOG_WEIGHTS), "probit": (np.ones(1)
 _LEAST_PRECISION = 1e-7
 _MOST_SWEEPS = 300
 # On the root mean square move of the latent values, in their standard deviations.
-_TOLERANCE = 1e-3
+_TOLERANCE, _ASTRAY = 1e-3, 1.0
 
 
 class Sites(NamedTuple):
@@ -56,7 +56,11 @@ def _matched(labels: Labels, mean: Array, variance: Array) -> tuple[Array, Sites
 def propagate(
     covariance: Covariance, loc: Array, labels: Labels, start: Sites
 ) -> tuple[Sites, Array, Array]:
-    """Update all the sites at once until they settle. Also their log normaliser, and a `Status`."""
+    """Update all the sites at once until they settle. Also their log normaliser, and a `Status`.
+
+    Sites that end far from settled are NaN, as their evidence could be any number, and a search
+    would take a high one for progress.
+    """
     K = covariance.entries(covariance.rows, covariance.rows)
 
     def sweep(state: tuple[Sites, Array, Array, Array, Array, Array]) -> tuple:
@@ -102,6 +106,7 @@ def propagate(
     sites, normalizer, _, _, size, _ = jax.lax.while_loop(
         lambda state: (state[4] > _TOLERANCE) & (state[5] < _MOST_SWEEPS), sweep, first
     )
+    sites = Sites(*(jnp.where(size < _ASTRAY, x, jnp.nan) for x in sites))
     return sites, normalizer, jnp.where(size <= _TOLERANCE, 0, Status.BREAKDOWN.value)
 
 

@@ -33,8 +33,9 @@ _WINDOW, _STOCHASTIC_WINDOW, _FIRST_ORDER_WINDOW = 6, 3, 20
 # Nats over a window, and the gradient in guessed posterior standard deviations, that count as 0.
 _GAIN, _GAIN_PER_ROW, _GRADIENT = 0.01, 1e-5, 0.3
 _STALLED_STEPS = 30
-# In any log hyperparameter. Under PCG, a wild trial can cost a thousand iterations.
-_LONGEST_MOVE = 0.7
+# In any log hyperparameter. A wild trial can cost PCG a thousand iterations, and at an enormous
+# signal the approximations for two classes break down.
+_LONGEST_PCG_MOVE, _LONGEST_CLASSES_MOVE = 0.7, 3.0
 _QUIET_SECONDS = 15
 
 
@@ -198,8 +199,9 @@ def find_gp_mode(
     with bar:
         while not converged and len(path.seconds) < search.max_steps:
             before = state.position
-            if stochastic and optimizer is None:
-                reach = np.abs(widths * state.direction).max() / _LONGEST_MOVE
+            if (stochastic or data.link is not None) and optimizer is None:
+                longest = _LONGEST_PCG_MOVE if stochastic else _LONGEST_CLASSES_MOVE
+                reach = np.abs(widths * state.direction).max() / longest
                 state = state._replace(length=np.minimum(state.length, 1 / max(reach, 1e-12)))
             # Fixed probes keep L-BFGS's gradients consistent; fresh ones keep the others' unbiased.
             state, record = evaluate(state, record, 0 if optimizer is None else len(path.seconds))
