@@ -68,6 +68,13 @@ class Squares(Sample):
         return self._effects(Ridge(self.penalties[choice]))
 
 
+def _penalized(model: Any, penalty: float) -> Any:
+    """From scikit-learn 1.10, logistic regression takes ``alpha`` in place of ``C``."""
+    if hasattr(model, "alpha"):
+        return model.set_params(alpha=penalty)
+    return model.set_params(C=1 / penalty)
+
+
 class Logistic(Sample):
     """Logistic regression, by its log loss in five folds."""
 
@@ -89,7 +96,7 @@ class Logistic(Sample):
                 continue
             model, rows = self._model(), (self.X[train], self.y[train], self.weight[train])
             for j, penalty in enumerate(self.penalties):
-                model.set_params(C=1 / penalty).fit(*rows)
+                _penalized(model, penalty).fit(*rows)
                 margins[j, test] = (2 * self.y[test] - 1) * model.decision_function(self.X[test])
         return margins
 
@@ -100,7 +107,7 @@ class Logistic(Sample):
         if len(np.unique(self.y)) < 2:
             share = (self.weight @ self.y + 1) / (self.weight.sum() + 2)
             return np.append(np.zeros(self._width), logit(share))
-        model = self._model().set_params(C=1 / self.penalties[choice])
+        model = _penalized(self._model(), self.penalties[choice])
         return self._factor(self._margins[choice]) * self._effects(model)
 
 

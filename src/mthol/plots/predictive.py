@@ -103,7 +103,7 @@ def calibration(model: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
         promised, events = [chance[b].mean() for b in bins], [truth[b] for b in bins]
         ax.set(xlabel=f"predicted {_name(model)}", ylabel="observed share")
     else:
-        promised = list(_LEVELS)
+        promised = list(np.array(_LEVELS))
         bounds = (np.reshape(model.predict_interval(X, p), (2, -1))[:, seen] for p in promised)
         events = [(lower <= truth) & (truth <= upper) for lower, upper in bounds]
         ax.set(xlabel="level of the interval", ylabel="share of targets inside")
