@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.util import lazy_property, validate_sample
 
+from mthol.distributions.protocol import NO_LOC_SCALE, real_matrix, refused
 from mthol.distributions.shapes import centered, matrix_location
 from mthol.distributions.spectral import (
     as_float,
@@ -17,6 +18,7 @@ from mthol.distributions.spectral import (
     power_and_spectrum,
     spectral_power,
 )
+from mthol.linalg.precision import full_precision
 
 
 def _gaussian_term(matrix: Array, degree: Array, scale_tril: Array) -> tuple[Array, Array]:
@@ -71,10 +73,11 @@ class HighOrderMatrixNormal(Distribution):
         "degree": constraints.positive,
         "covariance_matrix": constraints.positive_definite,
         "scale_tril": constraints.lower_cholesky,
-        "loc": constraints.real_matrix,
+        "loc": real_matrix,
     }
-    support = constraints.real_matrix
+    support = real_matrix
     reparametrized_params = ["degree", "covariance_matrix", "scale_tril", "loc"]
+    num_rows = scale = refused(NO_LOC_SCALE)
 
     def __init__(
         self,
@@ -102,6 +105,7 @@ class HighOrderMatrixNormal(Distribution):
         super().__init__(batch, self.loc.shape[-2:], validate_args=validate_args)
 
     @lazy_property
+    @full_precision
     def covariance_matrix(self) -> Array:
         return self.scale_tril @ self.scale_tril.mT
 
@@ -109,6 +113,7 @@ class HighOrderMatrixNormal(Distribution):
     def mean(self) -> Array:
         return jnp.broadcast_to(self.loc, self.shape())
 
+    @full_precision
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         dtype = jnp.result_type(self.scale_tril, self.degree, self.loc)
         normal = jax.random.normal(key, self.shape(sample_shape), dtype)

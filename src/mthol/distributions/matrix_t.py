@@ -10,8 +10,15 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, InverseWishart, constraints
 from numpyro.distributions.util import validate_sample
 
+from mthol.distributions.protocol import NO_LOC_SCALE, real_matrix, refused, refusing_loc_scale
 from mthol.distributions.shapes import centered, matrix_location
 from mthol.distributions.spectral import as_float, log_jacobian, log_spectrum, spectral_power
+from mthol.linalg.precision import full_precision
+
+
+class _InverseWishart(InverseWishart):
+    sample = full_precision(InverseWishart.sample)
+    log_prob = full_precision(InverseWishart.log_prob)
 
 
 class HighOrderMatrixT(Distribution):
@@ -47,11 +54,13 @@ class HighOrderMatrixT(Distribution):
         "degree": constraints.positive,
         "df": constraints.positive,
         "scale": constraints.positive,
-        "loc": constraints.real_matrix,
+        "loc": real_matrix,
     }
-    support = constraints.real_matrix
+    support = real_matrix
     reparametrized_params = ["degree", "df", "scale", "loc"]
+    num_rows = num_cols = refused(NO_LOC_SCALE)
 
+    @refusing_loc_scale
     def __init__(
         self,
         num_rows: int,
@@ -83,6 +92,7 @@ class HighOrderMatrixT(Distribution):
         """Degrees of freedom of the chi-squared diagonal of a ``k x k`` Bartlett factor."""
         return self.df[..., None] + jnp.arange(min(self.event_shape))[::-1]
 
+    @full_precision
     def _matrix_t(self, normal: Array, bartlett: Array) -> Array:
         """Make ``Z`` from a standard normal ``(k, K)`` matrix and a ``(k, k)`` Bartlett factor.
 
@@ -134,6 +144,7 @@ class HighOrderMatrixT(Distribution):
         rest = jacobian - (self.df + d + m - 1) / 2 * kernel
         return normalizer.astype(rest.dtype) + rest
 
+    @full_precision
     def covariance_given(self, value: ArrayLike) -> InverseWishart:
         """The distribution of the task covariance ``Ω`` given ``W``: Eq. (9) in its proper form.
 
@@ -150,4 +161,4 @@ class HighOrderMatrixT(Distribution):
         d, m = self.event_shape
         z = spectral_power(centered(value, self.loc) / self._unit[..., None, None], self.degree)
         scatter = self._psi[..., None, None] * jnp.eye(m, dtype=z.dtype) + z.mT @ z
-        return InverseWishart(m - 1 + self.df + d, scale_tril=jnp.linalg.cholesky(scatter))
+        return _InverseWishart(m - 1 + self.df + d, scale_tril=jnp.linalg.cholesky(scatter))

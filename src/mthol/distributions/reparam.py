@@ -16,6 +16,7 @@ from numpyro.primitives import Messenger
 from mthol.distributions.matrix_normal import HighOrderMatrixNormal
 from mthol.distributions.matrix_t import HighOrderMatrixT
 from mthol.distributions.spectral import power_and_spectrum, spectral_power
+from mthol.linalg.precision import full_precision
 
 Prior = HighOrderMatrixT | HighOrderMatrixNormal
 
@@ -39,6 +40,7 @@ def _unwrap(name: str, fn: dist.Distribution) -> Prior:
     return fn
 
 
+@full_precision
 def _degree_one(name: str, prior: Prior, batch: tuple[int, ...]) -> Array:
     """Sample ``Z``, whose singular values are those of ``W`` to the power ``t``, from its parts."""
 
@@ -155,6 +157,11 @@ def reparameterize(
         handler = _NonCentered(run, site, scale)
         with handler:
             result = run()
+        if handler.z is None and site in handler.seen:
+            raise ValueError(
+                f"Site {site!r} already has a value: it is observed, or inside scan. For scan, "
+                "pass the step function to reparameterize, in place of the model."
+            )
         if handler.z is None:
             raise ValueError(
                 f"The model samples no site named {site!r}. Its sites: {', '.join(handler.seen)}."

@@ -9,6 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from mthol.linalg.precision import full_precision
+
 
 def as_float(value: ArrayLike) -> Array:
     """Convert to an array, promoting integers. A Python number does not raise float32 to 64."""
@@ -58,6 +60,7 @@ def log_jacobian(spectrum: Array, exponent: ArrayLike, shape: tuple[int, ...]) -
     return jnp.where(singular, jnp.where(t > 1, -jnp.inf, jnp.inf), value)
 
 
+@full_precision
 def _recompose(u: Array, values: Array, vt: Array) -> Array:
     return (u * values[..., None, :]) @ vt
 
@@ -69,6 +72,7 @@ def _tall_power(matrix: Array, exponent: Array) -> tuple[Array, Array]:
 
 
 @_tall_power.defjvp
+@full_precision
 def _tall_power_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:

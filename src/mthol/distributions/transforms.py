@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import constraints
 from numpyro.distributions.transforms import Transform
 
+from mthol.distributions.protocol import real_matrix
 from mthol.distributions.spectral import as_float, log_jacobian, log_spectrum, spectral_power
 
 
@@ -29,8 +29,8 @@ class SpectralPowerTransform(Transform):
     True
     """
 
-    domain = constraints.real_matrix
-    codomain = constraints.real_matrix
+    domain = real_matrix
+    codomain = real_matrix
 
     def __init__(self, exponent: ArrayLike) -> None:
         self.exponent = exponent

@@ -17,6 +17,7 @@ from mthol.gp.covariance import Covariance, Grid, WithMeans
 from mthol.gp.distribution import MultiTaskGP
 from mthol.gp.solver import Solver
 from mthol.kernels import Kernel
+from mthol.linalg.precision import full_precision
 from mthol.models.linear import Quantity, fixed_or_sampled
 from mthol.trees import as_dtype
 
@@ -107,6 +108,7 @@ def _log_normal(name: str) -> Array:
     return jnp.exp(numpyro.sample(f"log_{name}", dist.Normal(np.log(SCALES[name]), LOG_SPREAD)))
 
 
+@full_precision
 def task_covariance(sites: dict[str, Any], extra: int = 0) -> Any:
     """``B``, with ``extra`` new tasks after the known ones, which share only the common part."""
     shared, m = sites["shared_scale"] ** 2, len(sites["mean"])
@@ -235,6 +237,7 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: dict[str, Array], rows: C
     return out
 
 
+@full_precision
 def gp_model(data: GPRows, prior: GPPrior, solver: Solver | None, for_mode: bool = False) -> None:
     """The GP's marginal likelihood (approximate, for classes) under `hyperparameters`.
 

@@ -130,7 +130,7 @@ class GaussianStatistics(NamedTuple):
     def observe(self, coef: Array, intercept: Array, noise: Array) -> None:
         """Add the log likelihood of all the rows as the factor ``y``."""
         augmented = jnp.column_stack([coef.T, intercept, -jnp.ones_like(intercept)])
-        residual = jnp.einsum("mrp,mp->mr", self.root, augmented)
+        residual = jnp.einsum("mrp,mp->mr", self.root, augmented, precision="highest")
         squares = jnp.square(residual).sum(-1) / noise**2
         numpyro.factor("y", -(squares + self.count * jnp.log(2 * np.pi * noise**2)).sum() / 2)
 

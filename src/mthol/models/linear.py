@@ -9,6 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mthol.distributions import HighOrderMatrixT
+from mthol.linalg.precision import full_precision
 from mthol.models.likelihoods import BernoulliRows, Observations
 
 Quantity: TypeAlias = ArrayLike | dist.Distribution
@@ -50,6 +51,7 @@ class LinearPrior(NamedTuple):
     task_loadings: Any = 1.0
     mu_factors: Any = 1.0
 
+    @full_precision
     def deviations(self, W: Any) -> Any:
         """The ``(..., p, m)`` differences between the tasks' coefficients and ``mu``."""
         W = W if self.loadings is None else self.loadings @ W
