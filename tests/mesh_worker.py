@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 
 def values(mesh):
@@ -40,6 +42,47 @@ def own_rows(mesh):
     parameters = {name: getattr(made, name) for name in ("lengthscale", "B", "noise")}
     found = jax.device_get(jax.jit(jax.value_and_grad(value))(parameters, *rows))
     return np.concatenate([np.ravel(x) for x in jax.tree.leaves(found)]).tolist()
+
+
+def recipe():
+    """Run the page's code, and fit once more with its mesh as the current one."""
+    page = (Path(__file__).parent.parent / "docs/scaling.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    X, y, mthol = names["X"], names["y"], names["mthol"]
+    with jax.set_mesh(names["mesh"]):
+        model = mthol.MultiTaskGPRegressor(2, kernel="rbf", solver=names["solver"]).fit(X, y)
+        predicted = model.predict(X)
+    found = X, y, names["predicted"], predicted, names["log_density"]
+    return [np.asarray(x).tolist() for x in found]
+
+
+def lower_on_every_mesh():
+    """Divided arrays on either kind of axis, with and without a current mesh."""
+    from dense_gp import case
+
+    from mthol.solvers import FITC, PCG
+
+    def everything(solver, X, task, y):
+        def gp(lengthscale):
+            return made._replace(X=X, task=task, lengthscale=lengthscale).gp(solver)
+
+        slope = jax.grad(lambda lengthscale: gp(lengthscale).log_prob(y))(made.lengthscale)
+        return slope, gp(made.lengthscale).condition(y).predict(X, task)
+
+    made = case(n=24)
+    explicit = jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Explicit,))
+    automatic = jax.make_mesh((1, 2), ("a", "b"), axis_types=(AxisType.Auto,) * 2)
+    for mesh, current, solver in [
+        (explicit, None, PCG(0, mesh=explicit)),
+        (explicit, None, PCG(0)),
+        (explicit, None, FITC(0)),
+        (explicit, explicit, None),
+        (automatic, automatic, PCG(0, mesh=explicit)),
+    ]:
+        divided = NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+        rows = jax.device_put((made.X, made.task, made.y), divided)
+        with jax.set_mesh(current):
+            jax.jit(everything).lower(solver, *rows)
 
 
 def memory(mesh):
@@ -93,9 +136,12 @@ if __name__ == "__main__":
         )
     else:
         jax.config.update("jax_num_cpu_devices", 2)
-    mesh = jax.make_mesh((2,), ("rows",), axis_types=(jax.sharding.AxisType.Auto,))
+    mesh = jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Auto,))
     if job == "devices":
         result = {"values": values(jax.make_mesh((2,), ("any",))), "memory": memory(mesh)}
+    elif job == "recipe":
+        lower_on_every_mesh()
+        result = recipe()
     elif job == "die":
         result = fit(mesh, folder, 7 if jax.process_index() else None)
     else:

@@ -53,7 +53,11 @@ def blocks(path, language):
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("path", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+# The mesh tests run scaling.md, on two devices.
+WITH_CODE = [p for p in PAGES if blocks(p, "python") and p.name != "scaling.md"]
+
+
+@pytest.mark.parametrize("path", WITH_CODE, ids=lambda p: p.name)
 def test_page(path, tmp_path):
     run("-W", "error::UserWarning", "-c", "\n".join(blocks(path, "python")), cwd=tmp_path)
 

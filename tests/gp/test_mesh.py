@@ -9,7 +9,7 @@ from pathlib import Path
 import mesh_worker
 import numpy as np
 import pytest
-from dense_gp import case
+from dense_gp import Case, case
 
 from mthol import MultiTaskGPRegressor
 
@@ -42,6 +42,17 @@ def test_two_devices_give_the_same_answer_in_half_the_memory_each(tmp_path):
     found = json.loads(out)
     np.testing.assert_allclose(found["values"], mesh_worker.values(None), rtol=1e-6, atol=1e-7)
     assert found["memory"] < 0.6 * mesh_worker.memory(None)
+
+
+def test_the_recipe_in_the_docs_runs_on_explicit_axes_and_under_set_mesh(tmp_path):
+    [(code, out, err)] = run("recipe", tmp_path, 1)
+    assert code == 0, err
+    X, y, plain, under_set_mesh, log_density = map(np.array, json.loads(out))
+    exact = MultiTaskGPRegressor(2, kernel="rbf").fit(X, y).predict(X)
+    np.testing.assert_allclose(plain, exact, atol=0.01)
+    np.testing.assert_allclose(under_set_mesh, plain, atol=1e-4)
+    dense = Case(X[:, :2], X[:, 2].astype(int), 1.0, np.eye(2), np.full(2, 0.1), y)
+    assert log_density == pytest.approx(dense.log_density(), abs=1e-3)
 
 
 def test_two_processes_stop_when_one_dies_and_then_resume(tmp_path):

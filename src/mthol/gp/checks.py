@@ -9,6 +9,7 @@ from jax import Array
 
 from mthol.gp.covariance import Covariance, Grid, find_grid
 from mthol.kernels import Kernel
+from mthol.linalg.sharding import replicated
 from mthol.linalg.sparse import SparseRows, as_rows
 from mthol.trees import as_dtype, is_known
 
@@ -25,7 +26,7 @@ def check_rows(
 ) -> tuple[Any, Array]:
     """Inputs and tasks as arrays; with ``like``, of the same kind as those inputs."""
     with jax.ensure_compile_time_eval():
-        X, task = as_rows(X, keep_bytes), jnp.asarray(task)
+        X, task = as_rows(X, keep_bytes), replicated(jnp.asarray(task))
     if len(X.shape) != 2 or not len(X):
         raise ValueError(f"X must have shape (n, p), not {X.shape}. For one input, use X[:, None].")
     if task.shape != (len(X),) or not jnp.issubdtype(task.dtype, jnp.integer):

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from mthol.kernels import Kernel
+from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
 from mthol.trees import Node, is_known
 
@@ -80,6 +81,7 @@ class Covariance(Node):
         """The covariance without noise between two sets of ``(inputs, tasks)``."""
         return coupled(self.kernel(rows[0], columns[0]), self.B, rows[1], columns[1])
 
+    @full_precision
     def variances(self, rows: tuple[Any, Array]) -> Array:
         return self.kernel.diagonal(rows[0]) * jnp.diagonal(self.B)[rows[1]]
 
@@ -109,6 +111,7 @@ def _pairs(rows: Array, second: Array) -> Array:
 
 
 @_pairs.defjvp
+@full_precision
 def _pairs_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     # A product transposes to a product, which is many times quicker than a gather's scatter.
     (rows, second), m = primals, primals[0].shape[1]

@@ -7,33 +7,41 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution
 
+from mthol.distributions.protocol import real_vector, refused
 from mthol.gp.auto import exact_solver
 from mthol.gp.checks import check_covariance, check_observations, check_vector
 from mthol.gp.covariance import Covariance, Grid
 from mthol.gp.pcg import PCG
 from mthol.gp.prediction import Posterior, draw
-from mthol.gp.solver import Estimate, Solver, budget_of, report
+from mthol.gp.solver import Estimate, Solver, budget_of, checked
 from mthol.kernels import Kernel
 from mthol.linalg.cg import Solution
+from mthol.linalg.precision import full_precision
+from mthol.linalg.sharding import on_their_mesh
 from mthol.trees import as_dtype
 
 
 @jax.jit
+@full_precision
+@on_their_mesh
 def _estimate(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
-    with jax.default_matmul_precision("highest"):
-        return jnp.vectorize(
-            lambda one: tuple(solver._estimate(covariance, one)), signature="(n)->(),(),(),(),()"
-        )(r)
+    return jnp.vectorize(
+        lambda one: tuple(solver._estimate(covariance, one)), signature="(n)->(),(),(),(),()"
+    )(r)
 
 
 @jax.jit
+@full_precision
+@on_their_mesh
 def _solve(solver: Solver, covariance: Covariance, v: Array) -> Solution:
     return solver._loose()._system(covariance).solve(v)
 
 
 @jax.jit
+@full_precision
+@on_their_mesh
 def fix_solver(solver: Solver, covariance: Covariance) -> Solver:
     return solver._fixed(covariance)
 
@@ -70,9 +78,13 @@ class MultiTaskGP(Distribution):
     ((), (3,))
     """
 
-    arg_constraints: dict[str, Any] = {}
-    support = constraints.real_vector
+    arg_constraints = {"loc": real_vector}
+    support = real_vector
     pytree_data_fields = ("_covariance", "solver", "loc")
+    scale = refused(
+        "MultiTaskGP has no single scale, so LocScaleReparam does not apply. Its latent functions "
+        "are integrated out already: pass y as obs."
+    )
 
     def __init__(
         self,
@@ -92,7 +104,8 @@ class MultiTaskGP(Distribution):
             raise TypeError(
                 f"solver must be one of mthol.solvers, such as Auto(key), not {solver!r}."
             )
-        budget = budget_of(solver)
+        # A compiled function that closes over X holds its Gram matrix as a constant.
+        budget = budget_of(solver) / 8
         self._covariance = covariance = check_covariance(
             kernel, X, task, task_covariance, noise_variance, row_noise, budget, _grid
         )
@@ -114,19 +127,33 @@ class MultiTaskGP(Distribution):
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         draws = draw(self.solver, self._covariance, key, math.prod(sample_shape))
-        return self.loc + draws.T.reshape(*sample_shape, -1)
+        return self.loc + draws.T.reshape(*sample_shape, len(draws))
 
     def estimate(self, y: ArrayLike) -> Estimate:
         """`log_prob` as ``value``, with its ``standard_error`` and how the solver fared.
 
         It gives no warning: look at ``converged``, ``status``, ``iterations`` and ``residual``.
         """
+        if self.loc.ndim > 1:
+            return self._estimate_stacked(jnp.asarray(y))
         return Estimate(*_estimate(self.solver, *self._centered(y)))
+
+    def _estimate_stacked(self, y: Array) -> Estimate:
+        """NumPyro's ``scan`` stacks its steps' distributions into one, along leading axes."""
+        stack = self.loc.shape[:-1]
+        batch = jnp.broadcast_shapes(stack, y.shape[:-1])
+
+        def one(place: tuple[Array, ...]) -> Estimate:
+            member = jax.tree.map(lambda leaf: leaf[place[1:]], self)
+            return member.estimate(place[0])
+
+        places = [jnp.broadcast_to(index, batch).ravel() for index in jnp.indices(stack)]
+        rows = jnp.broadcast_to(y, (*batch, y.shape[-1])).reshape(-1, y.shape[-1])
+        return jax.tree.map(lambda leaf: leaf.reshape(batch), jax.lax.map(one, (rows, *places)))
 
     def log_prob(self, value: ArrayLike) -> Array:
         found = self.estimate(value)
-        report(found.status, isinstance(self.solver, PCG))
-        return found.value
+        return checked(found.value, found.status, isinstance(self.solver, PCG))
 
     def solve(self, v: ArrayLike) -> Solution:
         """The inverse covariance times an ``(n,)`` or ``(n, k)`` array, and how the solve went."""

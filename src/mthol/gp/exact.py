@@ -12,6 +12,7 @@ from mthol.gp.memory import require_memory
 from mthol.gp.solver import LOG_2PI, Estimate, Solver, with_gradient_of
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import square_root
+from mthol.linalg.precision import full_precision
 from mthol.linalg.tiles import flipped
 from mthol.trees import Node
 
@@ -41,6 +42,7 @@ def _log_density(A: Array, r: Array) -> Array:
 
 
 @_log_density.defjvp
+@full_precision
 def _log_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
     root, alpha, value = _factorize(*primals)
     slope = (jnp.outer(alpha, alpha) - inverse_from_root(root)) / 2

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
@@ -17,6 +18,7 @@ from mthol.gp.preconditioners import PivotedCholesky, Preconditioner
 from mthol.gp.solver import MEMORY_BUDGET, Estimate, Solver
 from mthol.linalg import sharding
 from mthol.linalg.cg import Solution
+from mthol.linalg.precision import full_precision
 from mthol.trees import Node, is_known, require_count, static
 
 # The square root of the largest relative error in a predictive variance.
@@ -28,7 +30,8 @@ _SOLVE_TIGHTENING = 1e-3
 def as_key(key: Any, owner: str) -> Array:
     if key is None:
         raise ValueError(f"{owner} makes random choices. Give it a key: key=jax.random.key(0).")
-    return jax.random.key(key) if isinstance(key, int | np.integer) else key
+    is_seed = not np.shape(key) and jnp.issubdtype(getattr(key, "dtype", int), jnp.integer)
+    return jax.random.key(key) if is_seed else key
 
 
 def check_resources(memory_budget: Any, mesh: Any) -> None:
@@ -131,20 +134,19 @@ class PCG(Solver):
         asked = (P.rank, P.task_rank) if isinstance(P, PivotedCholesky) else (None, None)
         return choose_ranks(points, cells, m, memory, *asked)
 
+    @full_precision
     def _on_cells(
         self, covariance: Covariance, work: Callable[..., Any], v: Any = None, whole: Any = None
     ) -> tuple[Any, Any]:
         """Run ``work(engine, operator, v, whole)`` on each device; it returns (cells, anything)."""
-        mesh = None if self.mesh is None else sharding.row_mesh(self.mesh)
+        mesh = self.mesh
         cells, placement = lay_out(covariance, 1 if mesh is None else mesh.size)
         rows = (covariance, placement) if mesh is None else None
         ranks, crossed = self._ranks(covariance), is_crossed(covariance)
 
-        def on_device(split: Any, shared: Any) -> tuple[Any, Any]:
+        def on_device(split: Any, shared: Any, axis: sharding.Axis) -> tuple[Any, Any]:
             solver, kernel, B, whole = shared
-            operator = Operator(
-                kernel, B, split[0], crossed, None if mesh is None else sharding.ROWS
-            )
+            operator = Operator(kernel, B, split[0], crossed, axis)
             engine = Engine(solver, jax.lax.stop_gradient(operator), ranks, rows)
             return work(engine, operator, split[1], whole)
 

@@ -12,9 +12,11 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from mthol.gp.checks import check_rows
 from mthol.gp.covariance import Covariance
 from mthol.gp.pcg import PCG
-from mthol.gp.solver import Solver, System, budget_of, report
+from mthol.gp.solver import Solver, System, budget_of, checked
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import nugget_cholesky, square_root
+from mthol.linalg.precision import full_precision
+from mthol.linalg.sharding import on_their_mesh
 from mthol.linalg.sparse import SparseRows
 from mthol.trees import Node
 
@@ -52,11 +54,13 @@ def in_chunks(function: Callable[[Array], Any], count: int, most: int) -> Any:
 
 
 @jax.jit
+@on_their_mesh
 def _prepare(solver: Solver, covariance: Covariance) -> System:
     return solver._system(covariance)
 
 
 @jax.jit
+@on_their_mesh
 def _solve(system: System, v: Array) -> Solution:
     return system.solve(v)
 
@@ -90,6 +94,7 @@ class Posterior(Node):
     solved_effects: Array
 
     @classmethod
+    @full_precision
     def of(cls, solver: Solver, prior: Covariance, r: Array, effects: Array | None = None) -> Self:
         effects = jnp.zeros((len(prior.B), 0), r.dtype) if effects is None else effects
         system, H = _prepare(solver, prior), effects[prior.task]
@@ -108,6 +113,7 @@ class Posterior(Node):
         return cross, solve_triangular(self.beta_root, unexplained, lower=True)
 
     @partial(jax.jit, static_argnames="spread")
+    @on_their_mesh
     def _chunk(self, query: Query, index: Array, spread: bool) -> Any:
         query = query.take(index)
         cross, factor = self._cross(query)
@@ -121,15 +127,15 @@ class Posterior(Node):
             jnp.broadcast_to(left.status, mean.shape),
         )
 
+    @full_precision
     def _moments(self, query: Query, spread: bool = True) -> tuple[Array, Any]:
         most = _chunk_size(self.solver, self.prior)
         mean, variance, status = in_chunks(
             partial(self._chunk, query, spread=spread), len(query.task), most
         )
-        if spread:
-            report(status, True)
-        return mean, variance
+        return mean, checked(variance, status) if spread else None
 
+    @full_precision
     def _covariance(self, query: Query) -> Array:
         cross, factor = jax.jit(Posterior._cross)(self, query)
         explained = cross.T @ _solve_all(self.solver, self.prior, self.system, cross)
@@ -137,8 +143,11 @@ class Posterior(Node):
         out -= (explained + explained.T) / 2
         return jnp.fill_diagonal(out, jnp.maximum(jnp.diagonal(out), 0.0), inplace=False)
 
+    @full_precision
     def _sample(self, query: Query, key: Array, count: int) -> Array:
         k = len(query.task)
+        if not count:
+            return jnp.zeros((0, k), self.prior.dtype)
         joinable = self.solver._is_exact and not isinstance(query.X, SparseRows)
         if joinable and (isinstance(self.solver, PCG) or k > _MOST_DENSE_DRAWS):
             return self._corrected_prior_draws(query, key, count)
@@ -167,11 +176,14 @@ class Posterior(Node):
         return self._moments(query, False)[0] + draws[n:].T + error
 
     @jax.jit
+    @on_their_mesh
     def _correction(self, query: Query, solved: Array, moved: Array, index: Array) -> Array:
         cross, factor = self._cross(query.take(index))
         return moved.T @ factor - solved.T @ cross
 
     @jax.jit
+    @full_precision
+    @on_their_mesh
     def _precisions(self) -> Solution:
         """The precision of each observation given all the others."""
         found = self.system.inverse_diagonal()
@@ -180,9 +192,9 @@ class Posterior(Node):
 
     def _left_out(self) -> tuple[Array, Array]:
         """Each observation less its prediction from the others, and that error's variance."""
-        precisions = self._precisions()
-        report(precisions.status, True)
-        return self.alpha / precisions.x, 1 / precisions.x
+        found = self._precisions()
+        precisions = checked(found.x, found.status)
+        return self.alpha / precisions, 1 / precisions
 
     def predict(self, X: Any, task: Any) -> tuple[Array, Array]:
         """The mean and the variance, without noise, at each new row."""
@@ -211,18 +223,20 @@ def _solve_all(solver: Solver, covariance: Covariance, system: System, v: Array)
     solved = in_chunks(
         lambda j: _solve(system, v[:, j]), v.shape[1], _chunk_size(solver, covariance)
     )
-    report(solved.status, True)
-    return solved.x
+    return checked(solved.x, solved.status)
 
 
 @partial(jax.jit, static_argnames="count")
+@full_precision
+@on_their_mesh
 def _draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Solution:
-    with jax.default_matmul_precision("highest"):
-        return solver._sample(covariance, key, count)
+    return solver._sample(covariance, key, count)
 
 
 def draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Array:
     """``(n, count)`` draws of the observations, with a zero mean."""
+    if not count:
+        return jnp.zeros((len(covariance), 0), covariance.dtype)
     if isinstance(solver, PCG):
         most = max(1, _chunk_size(solver, covariance) // 16)
         found = in_chunks(
@@ -230,5 +244,4 @@ def draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Arra
         )
     else:
         found = _draw(solver, covariance, key, count)
-    report(found.status, isinstance(solver, PCG))
-    return found.x
+    return checked(found.x, found.status, isinstance(solver, PCG))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.custom_batching import custom_vmap
 
 from mthol.gp.covariance import Covariance
 from mthol.linalg import tiles
@@ -37,17 +38,46 @@ class SolverWarning(RuntimeWarning):
 
 
 def _warn(status: Any) -> None:
-    if worst := int(np.max(status)):
+    if worst := int(np.max(status, initial=0)):
         warnings.warn(REMEDIES[Status(worst)], SolverWarning, stacklevel=1)
 
 
-def report(status: Array, compiled: bool) -> None:
-    """Warn of a failure: at once if it is known, and with ``compiled``, when the program runs."""
-    if not is_traced(status):
-        _warn(status)
-    elif compiled:
-        worst = status.max().astype(np.int32)
-        jax.lax.cond(worst > 0, lambda: jax.debug.callback(_warn, worst), lambda: None)
+@custom_vmap
+def _warn_when_run(status: Array) -> None:
+    worst = status.max(initial=0).astype(np.int32)
+    jax.lax.cond(worst > 0, lambda: jax.debug.callback(_warn, worst), lambda: None)
+
+
+@_warn_when_run.def_vmap
+def _warn_once_for_a_batch(size: int, batched: Any, status: Array) -> tuple[None, None]:
+    # A batched cond runs both branches, and so would call the host after sound solves too.
+    return _warn_when_run(status), None
+
+
+@jax.custom_jvp
+def _checked_when_run(value: Array, status: Array) -> Array:
+    _warn_when_run(status)
+    return value
+
+
+@_checked_when_run.defjvp
+def _nan_on_failure(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    value, status = primals
+    factor = jnp.where(status.any(), jnp.nan, 1).astype(value.dtype)
+    return factor * value, factor * tangents[0]
+
+
+def checked(value: Array, status: Array, compiled: bool = True) -> Array:
+    """``value``, with a `SolverWarning` if the solve behind it failed.
+
+    A compiled program calls the host only after a failure. Its derivative, which is what runs in
+    the loop of a sampler or an optimiser, never does: there a failure gives NaN. ``compiled=False``
+    is for direct methods, whose failures are NaN already.
+    """
+    if is_traced(status):
+        return _checked_when_run(value, status) if compiled else value
+    _warn(status)
+    return value
 
 
 class Estimate(NamedTuple):

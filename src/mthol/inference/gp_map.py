@@ -26,6 +26,7 @@ from mthol.inference.gp_start import Start
 from mthol.inference.lbfgs import LBFGS, State
 from mthol.inference.mode import PointLoss, as_params
 from mthol.inference.static import Arguments
+from mthol.linalg.precision import full_precision
 from mthol.models.gp import GPPrior, GPRows, empty_record, gp_model, hyperparameters
 
 _MEMORY = 100
@@ -95,6 +96,7 @@ def _optimizer(start: dict[str, Any], widths: Any, optimizer: Any, slack: Any) -
 
 
 @partial(jax.jit, static_argnames="optimizer")
+@full_precision
 def _step(
     arguments: Arguments, start: Any, widths: Array, optimizer: Any, state: State, record: Any
 ) -> tuple[State, Any]:

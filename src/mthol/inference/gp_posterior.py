@@ -16,10 +16,11 @@ from mthol.gp.distribution import MultiTaskGP
 from mthol.gp.exact import Cholesky
 from mthol.gp.pcg import PCG
 from mthol.gp.prediction import Posterior, Query
-from mthol.gp.solver import Solver, report
+from mthol.gp.solver import Solver, checked
 from mthol.inference.gaussian import Floats
 from mthol.inference.mixtures import spaced
 from mthol.inference.posterior import Tasks
+from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import as_rows
 from mthol.models.gp import (
     GPPrior,
@@ -37,6 +38,7 @@ _ROWS_THAT_FIX_A_MEAN = 200
 
 
 @partial(jax.jit, static_argnames=("link", "allowed"))
+@full_precision
 def _as_regression(gp: MultiTaskGP, y: Array, weight: Any, link: str, allowed: bool) -> Any:
     labels = labels_of(GPRows(None, None, y, weight, link=link))
     propagate = classes.propagates(gp.solver, weight is not None, allowed)
@@ -122,8 +124,7 @@ class FittedGP:
             noise, targets, status = _as_regression(
                 gp, data.y, data.weight, data.link, prior.propagate
             )
-            covariance = laplace.with_noise(covariance, noise)
-            report(status, True)
+            covariance = laplace.with_noise(covariance, checked(noise, status))
         uncertain = np.ones(prior.num_tasks, bool)
         if isinstance(gp.solver, PCG) and not prior.integrate_means:
             uncertain[:fitted] = np.bincount(data.task)[:fitted] < _ROWS_THAT_FIX_A_MEAN

@@ -12,6 +12,7 @@ from mthol.gp.solver import Solver
 from mthol.gp.vecchia import Neighborly
 from mthol.inference.gp_map import Found, Search, find_gp_mode, sites_at
 from mthol.inference.gp_start import starting_points
+from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
 from mthol.models.gp import GPPrior, GPRows, as_distribution, kernel_from, task_covariance
 
@@ -37,6 +38,7 @@ def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
 
 
 @jax.jit
+@full_precision
 def _prepared(solver: PCG, covariance: Covariance) -> tuple[PCG, jax.Array]:
     return solver._prepared(covariance)
 

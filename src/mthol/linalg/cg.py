@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import Axis, total
 from mthol.linalg.sparse import as_rows
 from mthol.trees import require_count
@@ -152,9 +153,10 @@ def as_problem(A: Any, b: Any) -> tuple[Operator, Array]:
         return A, b.reshape(len(b), -1).astype(shape.dtype)
     if (A := jnp.asarray(A)).shape != (len(b), len(b)):
         raise ValueError(f"The matrix must be {len(b)} x {len(b)}, but has shape {A.shape}.")
-    return as_problem(lambda v: jnp.matmul(A, v, precision="highest"), b)
+    return as_problem(lambda v: A @ v, b)
 
 
+@full_precision
 def cg(
     A: Any,
     b: Any,

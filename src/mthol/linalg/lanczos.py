@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from mthol.linalg.cg import Operator, Run, Solution, Status, as_problem, ratio
+from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import Axis, total
 from mthol.trees import require_count
 
@@ -147,6 +148,7 @@ def _as_function(f: Function) -> Callable[[Array], Array]:
     return _NAMED[f]
 
 
+@full_precision
 def matrix_function(
     A: Any, v: Any, f: Function, *, tolerance: float = 1e-5, max_iterations: int = 300
 ) -> Solution:
@@ -169,8 +171,7 @@ def matrix_function(
     """
     matvec, columns = as_problem(A, v)
     steps = min(require_count("max_iterations", max_iterations), 2 * len(columns))
-    with jax.default_matmul_precision("highest"):
-        solution = lanczos(matvec, columns, _as_function(f), tolerance, steps)
+    solution = lanczos(matvec, columns, _as_function(f), tolerance, steps)
     return solution.column(0) if np.ndim(v) == 1 else solution
 
 

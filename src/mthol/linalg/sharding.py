@@ -1,20 +1,31 @@
 """Rows spread over a device mesh. Without an axis, each function is its one-device form."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from contextlib import nullcontext
+from functools import wraps
+from typing import Any, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import AxisType, Mesh, PartitionSpec
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-Axis: TypeAlias = str | None
-ROWS = "rows"
+from mthol.trees import is_traced
+
+Axis: TypeAlias = tuple[str, ...] | None
+T = TypeVar("T")
 
 
-def row_mesh(mesh: Mesh) -> Mesh:
-    """All the devices of a mesh along one axis."""
-    return Mesh(mesh.devices.ravel(), (ROWS,), axis_types=(AxisType.Auto,))
+def replicated(x: Array) -> Array:
+    """An array that is divided along explicit axes, whole on each device. Any other, unchanged.
+
+    With explicit axes JAX refuses to guess how the result of indexing or factorising is divided.
+    """
+    sharding = jax.typeof(x).sharding
+    if not any(sharding.spec):
+        return x
+    mesh = sharding.mesh if is_traced(x) else x.sharding.mesh  # type: ignore[attr-defined]
+    return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec()))
 
 
 def total(x: Any, axis: Axis) -> Any:
@@ -57,15 +68,52 @@ def around_ring(visit: Callable[[Any], Array], rows: Any, own: Array, axis: Axis
     return jax.lax.scan(step, (own, rows), length=size - 1)[0][0]
 
 
+def _mesh_in_use(tree: Any) -> AbstractMesh:
+    """That of `jax.set_mesh`, or else that of the arrays. It is empty if there is neither."""
+    context = jax.sharding.get_abstract_mesh()
+    meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree))
+    return next((mesh for mesh in (context, *meshes) if not mesh.empty), context)
+
+
+def on_their_mesh(function: Callable[..., T]) -> Callable[..., T]:
+    """Give the arrays that ``function`` creates the explicit mesh of its arguments, if any."""
+
+    @wraps(function)
+    def placed(*args: Any, **kwargs: Any) -> T:
+        mesh = _mesh_in_use(args)
+        with jax.sharding.use_abstract_mesh(mesh) if mesh.explicit_axes else nullcontext():
+            return function(*args, **kwargs)
+
+    return placed
+
+
 def over_rows(
-    function: Callable[[Any, Any], Any], mesh: Mesh | None, split: Any, whole: Any
+    function: Callable[[Any, Any, Axis], Any], mesh: Mesh | None, split: Any, whole: Any
 ) -> Any:
-    """Call ``function(split, whole)``, with the leaves of ``split`` divided among the devices.
+    """Call ``function(split, whole, axis)``, with the leaves of ``split`` divided among devices.
 
     It returns a pair in the same way: what is divided, then what is the same on every device.
     """
     if mesh is None:
-        return function(split, whole)
-    specs = PartitionSpec(ROWS), PartitionSpec()
-    mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=specs, check_vma=False)
+        return function(split, whole, None)
+    # JAX allows one mesh in a program, so any that is in use stands in for the solver's.
+    used = _mesh_in_use((split, whole))
+    if not used.empty and used.size != mesh.size:
+        raise ValueError(
+            f"The solver's mesh has {mesh.size} devices, but that of jax.set_mesh or of the "
+            f"arrays has {used.size}. Give the solver the same mesh."
+        )
+    own = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+    chosen = own if used.empty else used
+    axis = chosen.axis_names
+    specs = PartitionSpec(axis), PartitionSpec()
+    mapped = jax.shard_map(
+        lambda split, whole: function(split, whole, axis),
+        mesh=None if used.explicit_axes else chosen,
+        in_specs=specs,
+        out_specs=specs,
+        check_vma=False,
+    )
+    if used.explicit_axes:
+        mapped = on_their_mesh(jax.sharding.auto_axes(mapped, out_sharding=PartitionSpec()))
     return mapped(split, whole)

@@ -1,6 +1,8 @@
 """Rows of a SciPy sparse matrix inside compiled code, where only their inner products are seen."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,34 @@ import scipy.sparse
 from jax import Array
 from jax.experimental.sparse import BCOO, BCSR
 
-from mthol.trees import Node, static
+from mthol.linalg.sharding import replicated
+from mthol.trees import Node, is_known, static
+
+# Rows are made dense this many at a time, and stored entries are visited in runs of this length.
+_PANEL, _RUN = 64, 1024
+
+
+class _Packed(NamedTuple):
+    """A CSR matrix whose ``columns`` are positions in ``used``, the columns that hold an entry."""
+
+    starts: np.ndarray
+    used: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+
+    def fold(self, index: Array, add: Callable[..., Array], total: Array) -> Array:
+        """``total = add(total, rows, columns, values)`` for runs of the entries of these rows."""
+        starts, columns = jnp.asarray(self.starts), jnp.asarray(self.columns)
+        values, stops = jnp.asarray(self.values, total.dtype), starts[index + 1]
+        ends = jnp.cumsum(stops - starts[index])
+
+        def visit(number: Array, total: Array) -> Array:
+            place = number * _RUN + jnp.arange(_RUN)
+            row = jnp.searchsorted(ends[:-1], place, side="right")
+            entry = stops[row] - ends[row] + place
+            return add(total, row, columns[entry], jnp.where(place < ends[-1], values[entry], 0))
+
+        return jax.lax.fori_loop(0, -(-ends[-1] // _RUN), visit, total)
 
 
 class Source:
@@ -18,22 +47,51 @@ class Source:
     def __init__(self, matrix: Any, keep: bool) -> None:
         self.matrix = scipy.sparse.csr_array(matrix, dtype=float)
         self.keep = keep
-        self._gram: Any = None
 
-    def products(self, other: "Source", mine: Any, theirs: Any) -> Any:
-        if other is not self or not self.keep:
-            return (self.matrix[mine] @ other.matrix[theirs].T).toarray()
-        if self._gram is None:
-            self._gram = (self.matrix @ self.matrix.T).toarray()
-        return self._gram[mine][:, theirs]
+    @cached_property
+    def _packed(self) -> _Packed:
+        used, columns = np.unique(self.matrix.indices, return_inverse=True)
+        return _Packed(self.matrix.indptr, used, columns.astype(np.int32), self.matrix.data)
+
+    def products(self, other: "Source", mine: Array, theirs: Array, dtype: Any) -> Array:
+        """The inner products of these rows with those of ``other``, on the device."""
+        left, right = self._packed, other._packed
+        if not (len(left.used) and len(right.used) and len(mine) and len(theirs)):
+            return jnp.zeros((len(mine), len(theirs)), dtype)
+        size, width = min(_PANEL, len(theirs)), len(right.used)
+        shared = np.isin(left.used, right.used)
+        # A column that the other matrix lacks points at a row of zeros, past the end of its own.
+        place = jnp.asarray(np.where(shared, np.searchsorted(right.used, left.used), width))
+
+        def panel(index: Array) -> Array:
+            def scatter(dense: Array, row: Array, column: Array, value: Array) -> Array:
+                return dense.at[column, row].add(value)
+
+            def multiply(out: Array, row: Array, column: Array, value: Array) -> Array:
+                return out.at[row].add(value[:, None] * dense[place[column]])
+
+            dense = right.fold(index, scatter, jnp.zeros((width + 1, size), dtype))
+            return left.fold(mine, multiply, jnp.zeros((len(mine), size), dtype))
+
+        panels = jax.lax.map(panel, jnp.pad(theirs, (0, -len(theirs) % size)).reshape(-1, size))
+        return panels.swapaxes(0, 1).reshape(len(mine), -1)[:, : len(theirs)]
 
 
 class SparseRows(Node):
-    """The rows at ``index`` of a source, with their squared norms."""
+    """The rows at ``index`` of a source, with their squared norms.
 
-    index: Array
-    squares: Array
+    If the source keeps them, ``gram`` holds these rows' inner products with all of its rows.
+    """
+
+    index: Any
+    squares: Any
     source: Source = static()
+    gram: Array | None = None
+
+    def __post_init__(self) -> None:
+        if self.source.keep:
+            matrix = self.source.matrix
+            vars(self)["gram"] = (matrix[self.index] @ matrix.T).toarray()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -50,18 +108,12 @@ class SparseRows(Node):
         return jax.tree.map(lambda leaf: leaf[rows], self)
 
     def products(self, other: "SparseRows") -> Array:
-        dtype = self.dtype
-
-        def on_host(mine: Any, theirs: Any) -> Any:
-            found = self.source.products(other.source, np.asarray(mine), np.asarray(theirs))
-            # The callback's thread may not share the caller's 64-bit flag, so bits go back as such.
-            return np.ascontiguousarray(found, dtype).view(np.uint32)
-
-        words = dtype.itemsize // 4
-        shape = jax.ShapeDtypeStruct((len(self), len(other) * words), np.uint32)
-        bits = jax.pure_callback(on_host, shape, self.index, other.index, vmap_method="sequential")
-        bits = bits.reshape(len(self), len(other), words) if words > 1 else bits
-        return jax.lax.bitcast_convert_type(bits, dtype)
+        if self.gram is not None and other.source is self.source:
+            return jax.lax.stop_gradient(self.gram)[:, other.index]
+        if is_known(self.index, other.index):
+            left, right = (x.source.matrix[np.asarray(x.index)] for x in (self, other))
+            return jnp.asarray((left @ right.T).toarray(), self.dtype)
+        return self.source.products(other.source, self.index, other.index, self.dtype)
 
 
 def as_rows(X: Any, keep_bytes: float = 0) -> Any:
@@ -74,9 +126,10 @@ def as_rows(X: Any, keep_bytes: float = 0) -> Any:
         X = scipy.sparse.coo_array(entries, X.shape)
     if scipy.sparse.issparse(X):
         source = Source(X, 8 * X.shape[0] ** 2 <= keep_bytes)
-        squares = jnp.asarray(source.matrix.multiply(source.matrix).sum(1))
-        return SparseRows(jnp.arange(X.shape[0], dtype=np.int32), squares, source)
+        squares = source.matrix.multiply(source.matrix).sum(1)
+        index = np.arange(X.shape[0], dtype=np.int32)
+        return jax.tree.map(jnp.asarray, SparseRows(index, squares, source))
     if isinstance(X, SparseRows):
         return X
-    X = jnp.asarray(X)
+    X = replicated(jnp.asarray(X))
     return X if jnp.issubdtype(X.dtype, jnp.floating) else X.astype(float)
