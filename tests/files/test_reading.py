@@ -61,6 +61,7 @@ VARIANTS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:The file is not UTF-8")
 @pytest.mark.parametrize("name", VARIANTS)
 def test_a_variant_reads_as_the_clean_file(name, tmp_path):
     assert_clean(read(tmp_path, VARIANTS[name]))

@@ -70,6 +70,9 @@ def _training(command: argparse.ArgumentParser) -> None:
         choices=("real", "classes"),
         help="(classes if the target has two values, and otherwise real)",
     )
+    roles.add_argument(
+        "--keep-totals", action="store_true", help="rows that look like totals or averages are data"
+    )
     add = command.add_argument_group("the fit").add_argument
     add("--inference", choices=("map", "nuts"), default="map", help="(%(default)s)")
     add("--degree", type=_degree, help="of the prior: a number, a list such as 1,2,3, or auto (2)")

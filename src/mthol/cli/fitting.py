@@ -60,7 +60,9 @@ def fit(args: Namespace) -> None:
     X, y = data.X, data.y
     if args.test:
         columns = known_columns(data.X)
-        X, _, y = read_new(source(args, args.test), columns, (), args.target, data.classes)
+        X, _, y = read_new(
+            source(args, args.test), columns, (), args.target, data.classes, data.task
+        )
         y = y.set_axis(data.y.columns, axis=1) if data.y.ndim == 2 else y.iloc[:, 0]
     reuse_compiled_code()
     model = _estimator(args.model, args, data).fit(data.X, data.y)

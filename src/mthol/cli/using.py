@@ -18,7 +18,8 @@ _RESULTS = ("row", "mean", "std", "class", "lower", "upper")
 
 
 def source(args: Namespace, path: Path) -> Source:
-    return Source(path, {"point": ".", "comma": ","}.get(args.decimal), args.encoding, args.sheet)
+    decimal = {"point": ".", "comma": ","}.get(args.decimal)
+    return Source(path, decimal, args.encoding, args.sheet, getattr(args, "keep_totals", False))
 
 
 def require_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:

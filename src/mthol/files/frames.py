@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mthol.files.table import key, read_table
+from mthol.files.table import NO_SAVED_VALUES, Table, read_table
+from mthol.files.totals import refuse_totals
 from mthol.files.values import Values, at
-
-_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 
 
 class Source(NamedTuple):
@@ -23,6 +22,7 @@ class Source(NamedTuple):
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    keep_totals: bool = False
 
     @contextmanager
     def open(self, wanted: Sequence[object]) -> Iterator[Values]:
@@ -60,7 +60,7 @@ def _class_labels(values: Values, names: list[str], told: bool) -> pd.DataFrame 
         if not told and len(np.unique(found.to_numpy()[~missing])) != 2:
             return None
         return found.map(lambda x: f"{x:.15g}", na_action="ignore").astype(object)
-    if not told and numeric.sum(axis=None) > (~numeric & ~missing).sum(axis=None):
+    if not told and numeric.to_numpy().sum() > (~numeric & ~missing).to_numpy().sum():
         return None
     cells = pd.DataFrame({name: values.text(name) for name in names}).astype(object)
     if len(set(cells.to_numpy().ravel()) - {""}) == 2:
@@ -75,7 +75,20 @@ def _class_labels(values: Values, names: list[str], told: bool) -> pd.DataFrame 
     return cells.where(~missing)
 
 
+def _require_saved(table: Table, name: str, gaps_allowed: bool = False) -> None:
+    """Refuse formulas without values; or only warn, where they leave gaps among other values."""
+    if rows := table.unsaved.get(name):
+        message = f"Column {name!r}, from row {rows[0]}, has {NO_SAVED_VALUES}"
+        filled, formula = table.cells[name] != "", table.cells.index.isin(rows)
+        if gaps_allowed and filled.any() and not filled[formula].any():
+            warnings.warn(message, stacklevel=1)
+        elif formula.any():
+            raise ValueError(message)
+
+
 def _targets(values: Values, names: list[str], classes: bool | None) -> tuple[pd.DataFrame, bool]:
+    for name in names:
+        _require_saved(values.table, name, gaps_allowed=True)
     labels = None if classes is False else _class_labels(values, names, bool(classes))
     if labels is not None:
         return labels, True
@@ -93,16 +106,6 @@ def _with_a_target(values: Values, y: pd.DataFrame, decimal: str | None) -> Valu
     return values
 
 
-def _refuse_a_total(values: Values) -> None:
-    cells = values.table.cells
-    for name, last in cells.iloc[-1].items():
-        if key(last).rstrip(":") in _TOTALS and (cells[name] == last).sum() == 1:
-            raise ValueError(
-                f"Row {cells.index[-1]} has {last!r} in column {name!r}, so it looks like a "
-                "summary of the other rows. Remove it; or if it is data, move it up."
-            )
-
-
 def read_training(source: Source, roles: Roles) -> Training:
     """The rows that have a target. Unless ``inputs`` are named, every other column is one."""
     if roles.task is not None and len(roles.targets) > 1:
@@ -118,15 +121,18 @@ def read_training(source: Source, roles: Roles) -> Training:
             raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one role.")
         y, classes = _targets(values, targets, roles.classes)
         values = _with_a_target(values, y, source.decimal)
-        _refuse_a_total(values)
-        cells = values.table.cells
+        cells, task = values.table.cells, tasks[0] if tasks else None
+        inputs = named or [name for name in cells if name not in used]
+        for name in [*tasks, *inputs]:
+            _require_saved(values.table, name)
+        if not source.keep_totals:
+            refuse_totals(values, task, targets)
         X = {name: values.labels(name) for name in tasks}
-        for name in named or [name for name in cells if name not in used]:
+        for name in inputs:
             X[name] = values.categories(name) if name in categories else values.input(name)
         if not X:
             raise ValueError("It has no column for an input or a task.")
         y = y.loc[cells.index]
-        task = tasks[0] if tasks else None
         return Training(pd.DataFrame(X), y.iloc[:, 0] if len(targets) == 1 else y, task, classes)
 
 
@@ -153,17 +159,21 @@ def read_new(
     keep: Sequence[str] = (),
     targets: Sequence[str] = (),
     classes: bool = False,
+    task: str | None = None,
 ) -> New:
     """``columns`` gives each of the model's columns its known labels, or None for numbers."""
     with source.open([*columns, *targets]) as values:
         y = None
         if targets:
-            y, _ = _targets(values, list(map(values.table.find, targets)), classes)
+            targets = list(map(values.table.find, targets))
+            y, _ = _targets(values, targets, classes)
             values = _with_a_target(values, y, source.decimal)
             y = y.loc[values.table.cells.index]
+            if not source.keep_totals:
+                refuse_totals(values, task and values.table.find(task), targets)
         X = {}
         for name, known in columns.items():
-            found = values.table.find(name)
+            _require_saved(values.table, found := values.table.find(name))
             X[name] = (
                 values.numbers(found) if known is None else _as_known(values.labels(found), known)
             )

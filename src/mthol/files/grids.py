@@ -5,25 +5,25 @@ import csv
 import datetime
 import gzip
 import io
+import logging
 import re
 import sys
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+
+from bs4.dammit import UnicodeDammit
 
 MOST_BYTES = 2_000_000_000
 _DELIMITERS = ",;\t|"
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_FORMULA_WITHOUT_VALUE = re.compile(rb"[/:]f>\s*(?:</|<(?:\w+:)?v(?: ?/>|>0?<))")
+
+# What it would log, we raise.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 #: A row's number, as an editor or a spreadsheet shows it, and its cells.
 Row = tuple[int, list[str]]
@@ -32,12 +32,14 @@ Row = tuple[int, list[str]]
 class Grid(NamedTuple):
     """One way to see a file as rows: by a delimiter, or one sheet.
 
-    ``rows(header)`` starts afresh, and is strict about the rows after that one.
+    ``rows(header)`` starts afresh, and is strict about the rows after that one. ``unsaved()``
+    gives each column's rows, if any, that hold a formula whose value the file lacks.
     """
 
-    rows: Any
+    rows: Callable[[float], Iterator[Row]]
     delimiter: str | None = None
     sheet: str | None = None
+    unsaved: Callable[[], dict[int, list[int]]] = dict
 
 
 def too_large(what: str) -> ValueError:
@@ -63,7 +65,7 @@ def content_of(path: Path) -> bytes:
     return content
 
 
-def _up_to_limit(file: Any) -> bytes:
+def _up_to_limit(file: IO[bytes] | gzip.GzipFile) -> bytes:
     out = io.BytesIO()
     while block := file.read(1 << 24):
         require_size(out.tell() + len(block))
@@ -71,30 +73,40 @@ def _up_to_limit(file: Any) -> bytes:
     return out.getvalue()
 
 
-def _encoding(content: bytes, asked: str | None) -> str:
-    marked = [name for mark, name in _MARKS if content.startswith(mark)][:1]
-    for name in marked or ([asked] if asked else ["utf-8", "cp1252"]):
-        try:
-            text = content.decode(name)
-        except UnicodeError:
-            continue
-        except LookupError:
-            raise ValueError(f"There is no text encoding named {name!r}. Try cp1250.") from None
-        if "\0" not in text:
-            return name
-        if text.count("\0") < len(text) / 50 and text[0].isprintable():
-            row = text.count("\n", 0, text.index("\0")) + 1
-            raise ValueError(
-                f"Row {row} has a NUL character, so the file may be damaged. Remove it."
-            )
-    raise ValueError(
-        f"It is not xlsx, Parquet, or text in {asked or 'UTF-8, marked UTF-16 or Windows-1252'}. "
-        "Save it as CSV in UTF-8, or name its --encoding."
-    )
+def _text(content: bytes, asked: str | None) -> str:
+    """Decode by the byte order mark, or else as asked, or else as UTF-8 or Windows-1252."""
+    try:
+        "".encode(asked or "utf-8")
+    except LookupError:
+        raise ValueError(f"There is no text encoding named {asked!r}. Try cp1250.") from None
+    if not content:
+        return ""
+    allowed = [codecs.lookup(asked).name] if asked else ["utf-8", "cp1252"]
+    found = UnicodeDammit(content, user_encodings=allowed)
+    text, mark = found.unicode_markup or "", found.detector.sniffed_encoding
+    guessed = found.original_encoding not in ([mark] if mark else allowed)
+    nuls = text.count("\0")
+    if text and (guessed or found.contains_replacement_characters or nuls >= len(text) / 50):
+        raise ValueError(
+            f"It is not xlsx, Parquet, or text in {asked or 'UTF-8, marked UTF-16 or Windows-1252'}"
+            ". Save it as CSV in UTF-8, or name its --encoding."
+        )
+    if nuls:
+        row = text.count("\n", 0, text.index("\0")) + 1
+        raise ValueError(f"Row {row} has a NUL character, so the file may be damaged. Remove it.")
+    if not asked and found.original_encoding == "cp1252":
+        start = next(re.finditer(r"[^\0-\x7f]", text)).start()
+        words = re.findall(r"\w*[^\0-\x7f]\w*", text[max(0, start - 20) : start + 20])
+        warnings.warn(
+            f"The file is not UTF-8, so it was read as Windows-1252, which gives {words[0]!r}. If "
+            "that is garbled, name its --encoding, such as cp1250, cp1251 or shift_jis.",
+            stacklevel=1,
+        )
+    return text
 
 
-def _text_rows(content: bytes, encoding: str, delimiter: str, header: float) -> Iterator[Row]:
-    lines = io.TextIOWrapper(io.BytesIO(content), encoding, newline="")
+def _text_rows(content: bytes, delimiter: str, header: float) -> Iterator[Row]:
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8", newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     number = 1
     try:
@@ -117,8 +129,8 @@ def _holds_rows(cells: list[str], delimiter: str) -> bool:
 
 
 def text_grids(content: bytes, encoding: str | None) -> list[Grid]:
-    encoding = _encoding(content, encoding)
-    return [Grid(partial(_text_rows, content, encoding, mark), mark) for mark in _DELIMITERS]
+    content = _text(content, encoding).encode()
+    return [Grid(partial(_text_rows, content, mark), mark) for mark in _DELIMITERS]
 
 
 def _shown(cell: Any) -> str:
@@ -153,6 +165,35 @@ def _sheet_rows(sheet: Any, header: float) -> Iterator[Row]:
         raise _damaged(error) from error
 
 
+def _unsaved(content: bytes, title: str) -> dict[int, list[int]]:
+    """A program that writes formulas leaves them empty, or all 0, for a spreadsheet to work out."""
+    import openpyxl
+
+    archive = zipfile.ZipFile(io.BytesIO(content))
+    parts = [name for name in archive.namelist() if name.endswith(".xml")]
+    if not any(_FORMULA_WITHOUT_VALUE.search(archive.read(name)) for name in parts):
+        return {}
+    deferred = any(b'fullCalcOnLoad="1"' in archive.read(n) for n in parts if "workbook" in n)
+    empty: dict[int, list[int]] = {}
+    zero: dict[int, list[int]] = {}
+    with warnings.catch_warnings(action="ignore"):
+        sheets = [
+            openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=saved)[title]
+            for saved in (False, True)
+        ]
+        for sheet in sheets:
+            sheet.reset_dimensions()
+        for number, row in enumerate(zip(*sheets, strict=True), 1):
+            for j, (typed, saved) in enumerate(zip(*row, strict=True)):
+                # A formula whose result is empty text is saved with the type "str".
+                if typed.data_type == "f" and saved.value is None and saved.data_type != "str":
+                    empty.setdefault(j, []).append(number)
+                elif typed.data_type == "f":
+                    zero.setdefault(j, []).append(number)
+                    deferred &= saved.value == 0
+    return (zero if deferred else {}) | empty
+
+
 def workbook_grids(content: bytes, sheet: str | None) -> list[Grid]:
     import openpyxl
 
@@ -171,4 +212,9 @@ def workbook_grids(content: bytes, sheet: str | None) -> list[Grid]:
     ]
     if not sheets:
         raise ValueError(f"It has no sheet {sheet!r}. Choose from: {', '.join(book.sheetnames)}.")
-    return [Grid(partial(_sheet_rows, found), sheet=found.title) for found in sheets]
+    return [
+        Grid(
+            partial(_sheet_rows, found), None, found.title, partial(_unsaved, content, found.title)
+        )
+        for found in sheets
+    ]

@@ -1,12 +1,11 @@
 """Find the table in a file: its header, by the names that are wanted, and then its rows."""
 
 import difflib
-import io
 import math
 import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -21,6 +20,12 @@ from mthol.files.grids import Grid, Row
 MOST_CELLS, MOST_COLUMNS, MOST_TITLE_ROWS = 200_000_000, 10_000, 100
 _CHUNK_CELLS = 200_000
 TEXT = pd.StringDtype("pyarrow")
+#: The name of an index that holds the rows' numbers in a file, which messages then use.
+FILE_ROW = "row of the file"
+NO_SAVED_VALUES = (
+    "formulas with no saved values. Open the workbook in a spreadsheet program and save it, so "
+    "that they are worked out."
+)
 
 
 def key(name: object) -> str:
@@ -30,10 +35,16 @@ def key(name: object) -> str:
 
 @dataclass(frozen=True)
 class Table:
-    """Text cells (or Parquet's numbers), indexed by their rows' numbers in the file."""
+    """Text cells (or Parquet's numbers), indexed by their rows' numbers in the file.
+
+    ``categorical`` has the columns that the file marks so, each with its order if it has one.
+    ``unsaved`` has the rows in which a column holds a formula without its value.
+    """
 
     cells: pd.DataFrame
     delimiter: str | None
+    categorical: Mapping[str, list[str] | None] = field(default_factory=dict)
+    unsaved: Mapping[str, list[int]] = field(default_factory=dict)
 
     def find(self, name: object) -> str:
         """The column that a name stands for."""
@@ -115,6 +126,9 @@ def _body(header: _Header) -> Iterator[Row]:
 def _from_grids(options: list[Grid], wanted: Sequence[object]) -> Table:
     headers = [_best_header(grid, set(map(_squeezed, wanted))) for grid in options]
     header = max(headers, key=lambda h: h[:2])
+    formulas = header.grid.unsaved()
+    if formulas and not (header.width and next(_body(header), None)):
+        raise ValueError(f"It holds only {NO_SAVED_VALUES}")
     if not header.width:
         raise ValueError("It is empty. It needs a row of column names, and rows of data.")
     sheets = [h.grid.sheet for h in headers if h.grid.sheet and h.matches == header.matches > 0]
@@ -130,46 +144,50 @@ def _from_grids(options: list[Grid], wanted: Sequence[object]) -> Table:
         for part, cells in zip(parts, zip(*(c for _, c in chunk), strict=True), strict=True):
             part.append(pa.array(cells, pa.string()))
     columns = [pd.array(_tidy(pa.chunked_array(part, pa.string())), TEXT) for part in parts]
-    return _table(names, columns, pd.Index(numbers), header.grid.delimiter)
+    unsaved = {
+        _name(name): below
+        for j, name in enumerate(names)
+        if (below := [number for number in formulas.get(j, ()) if number > header.row[0]])
+    }
+    return Table(_cells(names, columns, pd.Index(numbers)), header.grid.delimiter, {}, unsaved)
+
+
+def _as_text(values: pa.Array | pa.ChunkedArray) -> pd.api.extensions.ExtensionArray:
+    if not pa.types.is_integer(values.type):
+        values = pa.chunked_array([[_spelled(x) for x in values.to_pylist()]], pa.string())
+    return pd.array(_tidy(values.cast(pa.string())), TEXT)
 
 
 def _from_parquet(content: bytes) -> Table:
-    import pyarrow.parquet as pq
+    from mthol.files.parquet import parquet_columns
 
-    try:
-        file = pq.ParquetFile(io.BytesIO(content))
-        about = file.metadata
-        _require_shape(about.num_rows, about.num_columns)
-        grids.require_size(
-            sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
-        )
-        found = file.read()
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(
-            f"It is not a readable Parquet file ({error!s:.80}). Write it again."
-        ) from error
-    columns = []
-    for column in found.columns:
-        if pa.types.is_floating(column.type):
-            columns.append(column.to_numpy())
-            continue
-        if not pa.types.is_integer(column.type):
-            column = pa.chunked_array([[_spelled(x) for x in column.to_pylist()]], pa.string())
-        columns.append(pd.array(_tidy(column.cast(pa.string())), TEXT))
-    names = ["" if name.startswith("__index_level_") else name for name in found.column_names]
-    return _table(names, columns, pd.RangeIndex(1, len(found) + 1), None)
+    found = parquet_columns(content, _require_shape)
+    columns = [
+        c.values.to_numpy() if pa.types.is_floating(c.values.type) else _as_text(c.values)
+        for c in found
+    ]
+    categorical = {
+        _name(c.name): None if c.order is None else list(dict.fromkeys(_as_text(c.order)))
+        for c in found
+        if c.categorical
+    }
+    rows = pd.RangeIndex(1, max(map(len, columns), default=0) + 1)
+    return Table(_cells([c.name for c in found], columns, rows), None, categorical)
 
 
 def _spelled(value: object) -> str | None:
     return None if value is None else str(value).removesuffix(" 00:00:00")
 
 
-def _table(names: list[str], columns: list, rows: pd.Index, delimiter: str | None) -> Table:
+def _name(typed: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", typed).strip("\ufeff").split())
+
+
+def _cells(names: list[str], columns: list, rows: pd.Index) -> pd.DataFrame:
     if not len(rows):
         raise ValueError("It has a header, but no rows under it.")
     kept = {}
-    for j, (name, column) in enumerate(zip(names, columns, strict=True), 1):
-        name = " ".join(unicodedata.normalize("NFC", name).strip("\ufeff").split())
+    for j, (name, column) in enumerate(zip(map(_name, names), columns, strict=True), 1):
         if name in kept:
             raise ValueError(
                 f"Two columns are named {name!r}; the second is column {j}. Rename it."
@@ -178,7 +196,7 @@ def _table(names: list[str], columns: list, rows: pd.Index, delimiter: str | Non
             kept[name] = column
         elif (column != "").any():
             warnings.warn(f"Column {j} has no name, so it is not used.", stacklevel=1)
-    return Table(pd.DataFrame(kept, rows), delimiter)
+    return pd.DataFrame(kept, rows.rename(FILE_ROW))
 
 
 def read_table(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mthol.files.quantities import is_scale, kind_of_quantity
 from mthol.files.table import TEXT, Table, key
 
 MOST_CATEGORIES = 1000
@@ -58,6 +59,7 @@ class Values:
     def __init__(self, table: Table, decimal: str | None) -> None:
         self.table, self._decimal = table, decimal
         self._digits: dict[str, _Digits] = {}
+        self._doubted: set[str] = set()
 
     def text(self, name: str) -> pd.Series:
         cells = self.table.cells[name]
@@ -98,6 +100,23 @@ class Values:
         scans = (self._scan(n) for n in names if (self.numeric(n) | self.missing(n)).all())
         return {mark for digits in scans for mark in digits.marks}
 
+    def _warn_of_thousands(self, name: str, doubtful: pd.Series) -> None:
+        """Every point here has three digits after it, and no cell shows that they are decimals."""
+        digits, delimiter = self._scan(name), self.table.delimiter
+        whole = digits.text[digits.numeric & ~doubtful].str.lstrip("+-0").str.len()
+        # A writer that pads 30.300 with zeros would have padded 950 too.
+        padded = (whole > 0).any() and digits.text[doubtful].str.endswith("0").any()
+        # Commas between the cells all but rule out decimal commas. Tabs and bars do not.
+        likely = padded or delimiter in ("\t", "|") or (delimiter == "," and (whole == 3).any())
+        if likely and name not in self._doubted:
+            self._doubted.add(name)
+            warnings.warn(
+                f"Column {name!r} has {at(self.text(name), doubtful)}, whose point was read as a "
+                "decimal mark. If it stands between thousands, pass --decimal comma; if not, "
+                "--decimal point.",
+                stacklevel=1,
+            )
+
     def _mark(self, name: str) -> str:
         digits, cells = self._scan(name), self.text(name)
         if self._decimal is not None:
@@ -115,6 +134,8 @@ class Values:
         # 1.234 is taken at its face unless a semicolon or another column hints at decimal commas.
         plain = self.table.delimiter != ";" and not digits.text[doubtful].str.contains(",").any()
         if plain and "," not in self._marks_elsewhere:
+            if not self._marks_elsewhere:
+                self._warn_of_thousands(name, doubtful)
             return "."
         # In a workbook, 1.234 may be a true number beside columns that were typed as text.
         if len(self._marks_elsewhere) == 1 and not (plain and self.table.delimiter is None):
@@ -186,10 +207,13 @@ class Values:
                 f"Column {name!r} has {count:,} categories, and the limit is {MOST_CATEGORIES:,}. "
                 f"If it is an identifier, leave it out with --drop {name!r}."
             )
-        return cells.astype("category")
+        order = self.table.categorical.get(name)
+        return cells.astype("category" if order is None else pd.CategoricalDtype(order, True))
 
     def input(self, name: str) -> pd.Series:
-        """Numbers, or categories where the cells are plainly words."""
+        """Numbers, or categories where the cells are plainly words or the file says so."""
+        if name in self.table.categorical:
+            return self.categories(name)
         remedy = f", or use --categories {name!r} or --drop {name!r}"
         numeric, missing = self.numeric(name), self.missing(name)
         words = ~numeric & ~missing
@@ -202,6 +226,13 @@ class Values:
                 f"numbers, such as days since a start{remedy}."
             )
         kinds = cells[words].nunique()
+        if numeric.any() and not missing.any() and is_scale(cells, words):
+            warnings.warn(
+                f"Column {name!r} has {at(cells, words)} among its numbers, so it is taken as "
+                f"categories. Write a number there, or confirm with --categories {name!r}.",
+                stacklevel=1,
+            )
+            return self.categories(name)
         if numeric.any() and (numeric.sum() >= words.sum() or cells[numeric].nunique() >= kinds):
             return self.numbers(name, remedy)
         units = pd.Series(cells[words].unique()).str.extract(f"^{_WITH_UNIT}$")[0]
@@ -210,7 +241,14 @@ class Values:
                 f"Column {name!r} has numbers with a unit, such as {at(cells, words)}. Remove the "
                 f"unit{remedy}."
             )
-        if kinds > max(20, len(cells) / 2):
+        many = kinds > max(20, len(cells) / 2)
+        if kind := kind_of_quantity(cells[words].unique()[:MOST_CATEGORIES]):
+            found = f"Column {name!r} looks like {kind.name}, such as {at(cells, words)}"
+            advice = f"To make it numbers, write each as a plain number, {kind.number}{remedy}."
+            if many:
+                raise ValueError(f"{found}. {advice}")
+            warnings.warn(f"{found}, but is taken as categories. {advice}", stacklevel=1)
+        if many:
             raise ValueError(
                 f"Column {name!r} has {kinds:,} different texts in {len(cells):,} rows, like an "
                 f"identifier. Leave it out with --drop {name!r}, or insist with --categories."
