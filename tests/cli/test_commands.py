@@ -96,6 +96,16 @@ def test_nuts_warns_aloud_and_its_models_are_compared(mthol_command, data):
     assert table(mthol_command("compare m again")[1]).elpd_diff.tolist() == [0, 0]
 
 
+def test_a_total_is_refused_unless_it_is_meant_and_copies_are_named(mthol_command, data):
+    rows = pd.read_csv("data.csv", dtype=str, keep_default_na=False)
+    pd.concat([rows, rows, rows[:1].assign(task="Total")]).to_csv("data.csv", index=False)
+    line = "compare data.csv --task task --target y --folds 2 --models pooled"
+    assert re.search("Row 162 has 'Total'.*--keep-totals", mthol_command(line)[2])
+    status, _, err = mthol_command(f"{line} --keep-totals")
+    assert (status, err.count("Whole rows repeat")) == (0, 1)
+    assert "row 82, a copy of row 2." in err
+
+
 def test_compare_ranks_models(mthol_command, data):
     line = "compare data.csv --task task --target y --folds 2 --models pooled mtrl linear"
     assert table(mthol_command(line)[1]).model.tolist()[-1] == "pooled"

@@ -3,8 +3,11 @@ import pandas as pd
 import pytest
 import simulate
 from scipy import stats
+from sklearn import config_context
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import BayesianRidge, LinearRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import mthol
 from mthol.baselines import PooledClassifier, PooledRegressor
@@ -32,6 +35,16 @@ def test_the_table_ranks_and_says_what_it_cannot_score():
     assert list(table.index) == ["ours", "pooled", "line"]
     assert table.elpd_diff["pooled"] < -2 * table.se_diff["pooled"] < 0
     assert not hasattr(models["ours"], "coef_")
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_a_pipeline_that_changes_nothing_scores_as_its_last_step(routing):
+    alone = PooledRegressor("task")
+    piped = make_pipeline(FunctionTransformer(), alone)
+    models = {"alone": alone, "piped": piped, "nested": make_pipeline(FunctionTransformer(), piped)}
+    with config_context(enable_metadata_routing=routing):
+        table = mthol.compare(models, X, Y, folds=2)
+    np.testing.assert_allclose(table.elpd_diff, 0, atol=1e-9)
 
 
 def test_classifiers_are_scored_by_their_probabilities():

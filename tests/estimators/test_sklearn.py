@@ -1,13 +1,15 @@
 import jax
 import numpy as np
+import pytest
 import simulate
 from sklearn.compose import make_column_transformer
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from mthol import MultiTaskClassifier, MultiTaskGPRegressor, MultiTaskRegressor
+from mthol.baselines import PooledClassifier
 
 
 def within_the_searchs_tolerance(estimator):
@@ -34,6 +36,19 @@ def test_a_grid_search_over_a_pipeline():
     search = GridSearchCV(pipeline, grid, cv=KFold(3, shuffle=True, random_state=0)).fit(X, y)
     assert search.best_score_ > 0.85
     assert len(set(search.cv_results_["mean_test_score"])) == 2
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_cross_validation_of_classes_with_gaps(masked):
+    rng = np.random.default_rng(0)
+    X, gaps = rng.normal(size=(40, 1)), rng.random((40, 2)) < 0.2
+    y = np.ma.masked_array(X + rng.normal(size=(40, 2)) > 0, gaps, int)
+    filled, expected = y.astype(float).filled(np.nan), []
+    for train, test in KFold(2).split(X):
+        predicted = PooledClassifier().fit(X[train], filled[train]).predict(X[test])
+        expected.append((y[test] == predicted).mean(0).mean())
+    given = {"y": y, "cv": 2} if masked else {"y": filled, "cv": KFold(2)}
+    np.testing.assert_allclose(cross_val_score(PooledClassifier(), X, **given), expected)
 
 
 def test_results_are_float64_numpy_whatever_the_jax_setting():

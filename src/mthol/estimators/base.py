@@ -111,9 +111,8 @@ class TableEstimator(BaseEstimator, ABC):
         if self._schema.outputs is None:
             columns.labels(truth.iloc[:, 0], "y")
         seen = truth.notna().to_numpy()
-        weight = per_observation(
-            1.0 if sample_weight is None else sample_weight, "sample_weight", seen
-        )
+        weight = 1.0 if sample_weight is None else sample_weight
+        weight = per_observation(weight, "sample_weight", seen, self._schema.outputs)
         scores = [
             metric(truth.iloc[rows, j].to_numpy(), predicted[rows, j], weight[rows, j])
             for j, rows in enumerate(seen.T)
@@ -173,7 +172,8 @@ class TableRegressor(RegressorMixin, TableEstimator):
         mean, variance, noise = self._moments(inputs, task)
         if not return_std:
             return mean.reshape(shape)
-        variance = variance + include_noise * (noise + known_noise(row_noise, shape))
+        known = known_noise(row_noise, shape, self._schema.outputs)
+        variance = variance + include_noise * (noise + known)
         return mean.reshape(shape), np.sqrt(variance).reshape(shape)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -183,10 +183,13 @@ class TableRegressor(RegressorMixin, TableEstimator):
         )
 
 
-def known_noise(row_noise: Any, shape: tuple[int, ...]) -> Floats:
+def known_noise(
+    row_noise: Any, shape: tuple[int, ...], outputs: NDArray[Any] | None = None
+) -> Floats:
     """The known variance of each prediction, flattened."""
     cells = np.ones(shape, bool).reshape(shape[0], -1)
-    return per_observation(0.0 if row_noise is None else row_noise, "row_noise", cells).ravel()
+    known = 0.0 if row_noise is None else row_noise
+    return per_observation(known, "row_noise", cells, outputs).ravel()
 
 
 def _two_classes(values: pd.Series) -> NDArray[Any]:

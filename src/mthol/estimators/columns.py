@@ -1,5 +1,6 @@
 """Check single columns, and turn them into numbers."""
 
+import datetime
 import difflib
 import warnings
 from collections.abc import Hashable, Sequence
@@ -12,9 +13,13 @@ import scipy.sparse
 from numpy.typing import NDArray
 from pandas.api import types
 
+from mthol.estimators.foreign import to_pandas
+from mthol.files.quantities import is_scale
+from mthol.files.table import FILE_ROW
 from mthol.inference.gaussian import Floats
 
 _MOST_INDICATOR_CELLS = 500_000_000
+_TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
 
 
 def plain(value: Any) -> Any:
@@ -28,12 +33,18 @@ def listing(values: Sequence[Any] | NDArray[Any], most: int = 12) -> str:
     return shown + (f" and {len(values) - most} more" if len(values) > most else "")
 
 
+def row_name(index: pd.Index, row: int) -> str:
+    """A row, counted from 0, with its label; or as an editor numbers it, if it is from a file."""
+    label = plain(index[row])
+    if index.name == FILE_ROW:
+        return f"row {label}"
+    return f"row {row}" + f" (index {label!r})" * (str(label) != str(row))
+
+
 def place(column: pd.Series, bad: Any) -> str:
-    """Name the first bad row, counting from 0, and say how many others there are."""
+    """Name the first bad row, and say how many others there are."""
     rows = np.flatnonzero(bad)
-    label = plain(column.index[rows[0]])
-    index = "" if str(label) == str(rows[0]) else f" (index {label!r})"
-    return f"row {rows[0]}{index}" + (f" and {len(rows) - 1} more" if len(rows) > 1 else "")
+    return row_name(column.index, rows[0]) + f" and {len(rows) - 1} more" * (len(rows) > 1)
 
 
 def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueError:
@@ -51,6 +62,8 @@ def as_frame(X: Any) -> pd.DataFrame:
             "X is sparse, and without a kernel this model needs dense input. Pass X.toarray(), or "
             "set kernel='linear'."
         )
+    if (found := to_pandas(X)) is not None:
+        X = found
     if not isinstance(X, pd.DataFrame):
         if hasattr(X, "columns") and hasattr(X, "to_numpy"):
             X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
@@ -93,11 +106,16 @@ def unmasked(array: Any) -> NDArray[Any]:
     return np.where(np.ma.getmaskarray(array), np.nan, array.data.astype(object))
 
 
+def _holds_times(column: pd.Series) -> bool:
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    return not categorical and (column.dtype.kind in "mM" or types.infer_dtype(column) in _TIMES)
+
+
 def numbers(column: pd.Series, where: str, *, allow_missing: bool = False) -> Floats:
     """A column as finite floats. ``where`` names it in errors."""
     if types.is_complex_dtype(column):
         raise ValueError(f"Complex data not supported: {where} is complex. Split it into two.")
-    if column.dtype.kind in "mM":
+    if _holds_times(column):
         raise ValueError(
             f"{where} holds dates or durations. Convert it to a number, such as days since a start."
         )
@@ -144,10 +162,16 @@ def _spelling(label: Any) -> str:
     return str(plain(label)).strip().removesuffix(".0")
 
 
+def _comparable(label: Hashable) -> Hashable:
+    """A day is the same label whether a library gives it as a date or as its midnight."""
+    return pd.Timestamp(label) if type(label) is datetime.date else label
+
+
 def positions(column: pd.Series, known: NDArray[Any], where: str) -> NDArray[np.intp]:
     """Each label's position in ``known``, or a negative number of its own if it is new."""
     codes, found = pd.factorize(column)
-    lookup = {label: i for i, label in enumerate(pd.Series(known))}
+    found = list(map(_comparable, found))
+    lookup = {_comparable(label): i for i, label in enumerate(pd.Series(known))}
     spelled = {_spelling(label): plain(label) for label in known}
     for label in found:
         twin = None if label in lookup else spelled.get(_spelling(label))
@@ -171,7 +195,7 @@ class Input:
     def learn(cls, column: pd.Series) -> Self:
         """Text is categorical unless it spells numbers; a mix that is mostly numbers is refused."""
         name, where = plain(column.name), f"Column {plain(column.name)!r} of X"
-        if types.is_numeric_dtype(column) or column.dtype.kind in "mM":
+        if types.is_numeric_dtype(column) or _holds_times(column):
             return cls(name)
         if not isinstance(column.dtype, pd.CategoricalDtype):
             if (bad := ~column.map(types.is_hashable).astype(bool)).any():
@@ -182,7 +206,13 @@ class Input:
             words = pd.to_numeric(column.astype(object), errors="coerce").isna() & column.notna()
             if not words.any():
                 return cls(name)
-            if words.sum() < column.count() / 2:
+            if not words.all() and column.notna().all() and is_scale(column, words):
+                warnings.warn(
+                    f"{where} has {column[words].iloc[0]!r} among its numbers, so it is taken as "
+                    "categories. Write a number there, or confirm with astype('category').",
+                    stacklevel=2,
+                )
+            elif words.sum() < column.count() / 2:
                 raise ValueError(
                     f"{where} is mostly numbers, but has {column[words].iloc[0]!r} in "
                     f"{place(column, words)}. Correct it, or use astype('category') for categories."

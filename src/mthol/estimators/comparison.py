@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from numpy.typing import NDArray
+from sklearn import config_context
 from sklearn.base import clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
 from mthol.estimators import settings
+from mthol.estimators.base import TableEstimator
 from mthol.estimators.columns import as_frame
-from mthol.estimators.schema import as_table, locate, split_table
+from mthol.estimators.foreign import eager, to_pandas
+from mthol.estimators.schema import REPEATED, as_table, learn, locate, split_table
 from mthol.inference.arviz import leave_one_out
 from mthol.inference.degree import folds_within_tasks
 from mthol.inference.gaussian import Floats, normal_log_density
@@ -63,9 +67,27 @@ def _by_loo(fits: Mapping[str, Any]) -> dict[str, Scored]:
     return scored
 
 
-def _gives_std(model: Any) -> bool:
-    final = model[-1] if isinstance(model, Pipeline) else model
-    return "return_std" in inspect.signature(final.predict).parameters
+def _final(model: Any) -> Any:
+    return _final(model[-1]) if isinstance(model, Pipeline) else model
+
+
+def _mean_and_std(model: Any, X: Any) -> tuple[Floats, Floats | None]:
+    if "return_std" not in inspect.signature(_final(model).predict).parameters:
+        return model.predict(X), None
+    # With routing on, a pipeline would pass `return_std` only to a step that has requested it.
+    with config_context(enable_metadata_routing=False):
+        return model.predict(X, return_std=True)
+
+
+def _take(X: Any, rows: NDArray[np.intp]) -> Any:
+    """Rows of a table, in its own library, which a pipeline's steps may rely on."""
+    found = eager(X)
+    return _safe_indexing(X, rows) if found is None else found[rows].to_native()
+
+
+def _ranks(table: pd.DataFrame, wide: bool) -> Floats:
+    ranks = pd.factorize(table.to_numpy().ravel(), sort=True)[0].reshape(table.shape)
+    return np.where(ranks < 0, np.nan, ranks)
 
 
 def _held_out(model: Any, X: Any, truth: pd.DataFrame) -> tuple[Floats, Floats]:
@@ -82,7 +104,7 @@ def _held_out(model: Any, X: Any, truth: pd.DataFrame) -> tuple[Floats, Floats]:
                 chance = np.where(y[seen] == model.classes_[1], proba[seen], 1 - proba[seen])
             density = np.log(np.maximum(chance, np.finfo(float).eps))
         return density, 1.0 * wrong
-    mean, std = model.predict(X, return_std=True) if _gives_std(model) else (model.predict(X), None)
+    mean, std = _mean_and_std(model, X)
     squares = (np.reshape(mean, y.shape)[seen] - y[seen].astype(float)) ** 2
     if std is not None:
         variance = np.reshape(std, y.shape)[seen] ** 2
@@ -97,7 +119,7 @@ def _folds(models: Mapping[str, Any], X: Any, folds: int, rng: np.random.Generat
         raise ValueError(f"There are {size} rows, too few for {folds} folds. Use fewer.")
     task = np.zeros(size, np.intp)
     for model in models.values():
-        column = getattr(model[-1] if isinstance(model, Pipeline) else model, "task_column", None)
+        column = getattr(_final(model), "task_column", None)
         if column is not None:
             labels, names, _ = split_table(frame, column)
             task = pd.factorize(labels[locate("task_column", column, names)])[0]
@@ -108,6 +130,10 @@ def _by_folds(models: Mapping[str, Any], X: Any, y: Any, fold: Any) -> dict[str,
     truth, _ = as_table(y, "y", len(fold))
     if len({is_classifier(model) for model in models.values()}) > 1:
         raise ValueError("The models mix classifiers and regressors. Compare one kind at a time.")
+    ours = [model for model in models.values() if isinstance(model, TableEstimator)]
+    if ours:
+        # Check the whole table once, so that a message has its row numbers and not a fold's.
+        learn(X, y, ours[0].task_column, _ranks)
     scored: dict[str, Scored] = {}
     for name, model in models.items():
         parts, converged = [], True
@@ -117,9 +143,11 @@ def _by_folds(models: Mapping[str, Any], X: Any, y: Any, fold: Any) -> dict[str,
             with warnings.catch_warnings():
                 if hasattr(fitted, "_log_likelihood"):
                     warnings.simplefilter("ignore", ConvergenceWarning)
-                fitted.fit(_safe_indexing(X, train), _safe_indexing(y, train))
+                if ours:
+                    warnings.filterwarnings("ignore", REPEATED)
+                fitted.fit(_take(X, train), _safe_indexing(y, train))
             converged &= getattr(fitted, "converged_", True)
-            parts.append(_held_out(fitted, _safe_indexing(X, test), truth.iloc[test]))
+            parts.append(_held_out(fitted, _take(X, test), truth.iloc[test]))
         density, loss = np.concatenate(parts, axis=1)
         error = {"error": loss.mean()} if is_classifier(model) else {"rmse": np.sqrt(loss.mean())}
         notes = ["it gives no predictive distribution"] * bool(np.isnan(density).any())
@@ -162,6 +190,8 @@ def compare(
     if X is None:
         scored = _by_loo(models)
     else:
+        X = X if (collected := eager(X)) is None else collected.to_native()
+        y = y if (converted := to_pandas(y)) is None else converted
         fold = _folds(
             models, X, settings.count("folds", folds, 2), settings.generator(random_state)
         )

@@ -12,8 +12,13 @@ import scipy.sparse
 from numpy.typing import NDArray
 
 from mthol.estimators import columns
-from mthol.estimators.columns import Input, as_frame, listing, not_found, plain
+from mthol.estimators.columns import Input, as_frame, listing, not_found, plain, row_name
+from mthol.estimators.foreign import to_pandas
+from mthol.estimators.repeats import find_repeats
 from mthol.inference.gaussian import Floats
+
+#: How the warning about repeated rows starts.
+REPEATED = "Whole rows repeat"
 
 
 class Rows(NamedTuple):
@@ -142,7 +147,9 @@ class Schema:
 
 def as_table(values: Any, name: str, num_rows: int) -> tuple[pd.DataFrame, bool]:
     """One value, or one row of values, for each row of X; and whether it was the latter."""
-    if not isinstance(values, pd.Series | pd.DataFrame):
+    if (found := to_pandas(values)) is not None:
+        values = found
+    else:
         if np.ma.isMaskedArray(values):
             values = columns.unmasked(values)
         values = np.asarray(values, object if isinstance(values, list | tuple) else None)
@@ -168,8 +175,13 @@ def in_order(table: pd.DataFrame, outputs: NDArray[Any] | None) -> pd.DataFrame:
     raise ValueError(f"y has the columns {listing(table.columns)}, but needs {listing(outputs)}.")
 
 
-def per_observation(values: Any, name: str, needed: NDArray[np.bool_]) -> Floats:
-    """Non-negative numbers for the ``(n, outputs)`` cells: one in all, one a row, or one a cell."""
+def per_observation(
+    values: Any, name: str, needed: NDArray[np.bool_], outputs: NDArray[Any] | None = None
+) -> Floats:
+    """Non-negative numbers for the ``(n, outputs)`` cells: one in all, one a row, or one a cell.
+
+    Columns that have the names of the ``outputs`` are matched by them, and any others in order.
+    """
     if np.isscalar(values):
         values = np.full(len(needed), values)
     table, _ = as_table(values, name, len(needed))
@@ -178,6 +190,9 @@ def per_observation(values: Any, name: str, needed: NDArray[np.bool_]) -> Floats
             f"{name} has {table.shape[1]} columns, but y has {needed.shape[1]}. "
             "Give one value for each row, or one for each entry of y."
         )
+    named = not isinstance(table.columns, pd.RangeIndex)
+    if named and outputs is not None and set(table.columns) == set(outputs):
+        table = table[list(outputs)]
     out = np.zeros(needed.shape)
     for j in range(needed.shape[1]):
         column = table.iloc[:, j % table.shape[1]]
@@ -189,16 +204,37 @@ def per_observation(values: Any, name: str, needed: NDArray[np.bool_]) -> Floats
     return out
 
 
-def _observed(targets: Floats, sample_weight: Any, row_noise: Any) -> Rows:
+def _observed(
+    targets: Floats, outputs: NDArray[Any] | None, sample_weight: Any, row_noise: Any
+) -> Rows:
     """The cells that have a target and a weight, without inputs; ``task`` holds their columns."""
     seen = ~np.isnan(targets)
-    weight = per_observation(1.0 if sample_weight is None else sample_weight, "sample_weight", seen)
+    weight = per_observation(
+        1.0 if sample_weight is None else sample_weight, "sample_weight", seen, outputs
+    )
     cells = row, column = np.nonzero(weight)
     if not len(row):
         raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
     if row_noise is not None:
-        row_noise = per_observation(row_noise, "row_noise", seen)[cells]
+        row_noise = per_observation(row_noise, "row_noise", seen, outputs)[cells]
     return Rows(None, column, targets[cells], weight[cells], row_noise, row)
+
+
+def _warn_of_repeats(rows: Rows, index: pd.Index) -> None:
+    if (found := find_repeats(rows.X, rows.task, rows.y, rows.weight)) is None:
+        return
+    # A row of a wide table is a copy only if each of its targets is.
+    whole = found.copies & (np.bincount(rows.position, ~found.copies)[rows.position] == 0)
+    if whole.any():
+        first, count = whole.argmax(), np.count_nonzero(np.bincount(rows.position[whole]))
+        copy, original = (row_name(index, rows.position[i]) for i in (first, found.original[first]))
+        warnings.warn(
+            f"{REPEATED} far more often than their values explain: {count:,} of {len(index):,} "
+            f"equal an earlier one, and the first is {copy}, a copy of {original}. Each counts as "
+            "new evidence, so intervals will be too narrow. If a join or an append made them, "
+            "remove the duplicates; if they are meant, give each once with a sample_weight.",
+            stacklevel=4,
+        )
 
 
 def learn(
@@ -224,7 +260,8 @@ def learn(
     if table.columns.has_duplicates:
         raise ValueError("Two columns of y have the same name. Give each task its own.")
     inputs = [Input.learn(frame[name]) for name in frame.columns if name != task_column]
-    found_rows = _observed(read_targets(table, wide), sample_weight, row_noise)
+    outputs = np.asarray(table.columns) if wide else None
+    found_rows = _observed(read_targets(table, wide), outputs, sample_weight, row_noise)
     row, column, weight = found_rows.position, found_rows.task, found_rows.weight
     if weight.sum() < 0.05 * len(row):
         warnings.warn(
@@ -232,7 +269,6 @@ def learn(
             f"{weight.sum():.3g}. For relative weights, divide them by their mean.",
             stacklevel=3,
         )
-    outputs = np.asarray(table.columns) if wide else None
     if task_column is None:
         present, task = np.unique(column, return_inverse=True)
         tasks = present if outputs is None else outputs[present]
@@ -250,7 +286,8 @@ def learn(
     encoded = schema.encode(frame) if sparse is None else sparse
     if not np.array_equal(row, np.arange(len(frame))):
         encoded = encoded[row]
-    return schema, found_rows._replace(X=encoded, task=task)
+    _warn_of_repeats(rows := found_rows._replace(X=encoded, task=task), frame.index)
+    return schema, rows
 
 
 def extend(
@@ -265,7 +302,7 @@ def extend(
     """Check further rows of a table that is already known. New tasks join the end."""
     frame, inputs = schema.align(X, owner)
     table, outputs = in_order(as_table(y, "y", len(frame))[0], schema.outputs), schema.outputs
-    rows = _observed(read_targets(table, outputs is not None), sample_weight, row_noise)
+    rows = _observed(read_targets(table, outputs is not None), outputs, sample_weight, row_noise)
     if outputs is not None:
         labels = pd.Series(outputs[rows.task])
     elif schema.task_column is not None:
@@ -276,4 +313,5 @@ def extend(
     if (new := columns.positions(labels, tasks, "The task column") < 0).any():
         tasks = pd.concat([pd.Series(tasks), pd.Series(columns.distinct(labels[new]))]).to_numpy()
     task = columns.positions(labels, tasks, "The task column")
-    return replace(schema, tasks=tasks), rows._replace(X=inputs[rows.position], task=task)
+    _warn_of_repeats(rows := rows._replace(X=inputs[rows.position], task=task), frame.index)
+    return replace(schema, tasks=tasks), rows
