@@ -1,14 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := $(VENV)-lowest
 
-.PHONY: demo test lint lock
+.PHONY: demo test test-lowest test-lowest-quick lint lock
 
 demo: $(VENV)/.ready
 	$(BIN)/mthol demo
 
 test: $(VENV)/.ready
 	$(BIN)/pytest -n 2 --dist loadgroup
+
+test-lowest: $(LOWEST)/.ready
+	$(LOWEST)/bin/pytest -n 2 --dist loadgroup
+
+test-lowest-quick: $(LOWEST)/.ready
+	$(LOWEST)/bin/pytest -n 2 --dist loadgroup tests/files tests/estimators/test_frames.py \
+		tests/test_libraries.py
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .
@@ -26,4 +34,12 @@ $(BIN)/uv:
 
 $(VENV)/.ready: pyproject.toml requirements.lock | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements.lock -e .
+	touch $@
+
+# Each dependency is at its floor. What they need, and the test tools, are the newest that fit.
+$(LOWEST)/.ready: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST)/bin/python --resolution lowest-direct \
+		--only-binary :all: pyproject.toml -o $(LOWEST)/floors.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST)/bin/python -c $(LOWEST)/floors.txt -e '.[dev]'
 	touch $@
