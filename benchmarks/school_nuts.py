@@ -6,7 +6,6 @@ which the first 500 (ours) or 1,000 (the peer's default) are warm-up.
 """
 
 import argparse
-import os
 import time
 
 import numpy as np
@@ -18,6 +17,7 @@ from scipy.stats import norm
 
 from mthol.experiments.protocol import PROTOCOLS
 from mthol.experiments.scores import score
+from mthol.inference.nuts import cores
 
 
 def figures(coef, intercept, noise, test, X):
@@ -71,7 +71,7 @@ def peer(seed):
         inference_method="numpyro",
         draws=1500,
         chains=4,
-        cores=os.cpu_count(),
+        cores=cores(),
         random_seed=0,
         progressbar=False,
     )

@@ -4,17 +4,21 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
 from mthol.cli.arguments import parser
+from mthol.cli.cache import heal
 from mthol.cli.console import say
+from mthol.files.interrupts import COMPILER, IMPORTER, interruptible
 
 _MISTAKES = (OSError, ValueError, TypeError, MemoryError, FloatingPointError)
 
 
 def _warn(message: Any, *_: Any, **__: Any) -> None:
-    say(f"mthol: warning: {message}")
+    if not heal(str(message)):
+        say(f"mthol: warning: {message}")
 
 
 def _reason(error: Exception) -> str:
@@ -26,10 +30,14 @@ def _reason(error: Exception) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
-    args = parser().parse_args(argv)
+    """Run a command, and return its exit status.
+
+    Without ``argv`` the command is the whole process, which Ctrl-C then ends at once.
+    """
+    fragile = [IMPORTER] if argv is None else [IMPORTER, COMPILER]
     try:
-        with warnings.catch_warnings():
+        with interruptible(fragile), warnings.catch_warnings():
+            args = parser().parse_args(argv)
             warnings.showwarning = _warn
             warnings.simplefilter("default", UserWarning)
             getattr(import_module(f"mthol.cli.{args.module}"), args.command)(args)
@@ -44,5 +52,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         say(f"mthol: {_reason(error)}")
         return 1
     except KeyboardInterrupt:
+        if argv is None:
+            # Drafts are gone by now. Python's own exit would crash on XLA's unfinished work.
+            with suppress(OSError, KeyboardInterrupt):
+                sys.stdout.flush()
+            os._exit(130)
         return 130
     return 0

@@ -1,10 +1,12 @@
 """The two streams, and the start of JAX."""
 
 import io
-import os
 import re
 import sys
-from importlib.metadata import version
+
+from mthol.cli.cache import reuse_compiled_code
+
+__all__ = ["reuse_compiled_code", "say", "show"]
 
 
 def _printable(text: str) -> str:
@@ -22,20 +24,3 @@ def show(text: str) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     sys.stdout.write(_printable(text) if sys.stdout.isatty() else text)
-
-
-def reuse_compiled_code() -> None:
-    """Keep what JAX compiles in the user's cache, unless the user has chosen a place for it."""
-    import jax
-    import pooch
-
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        folder = pooch.os_cache("mthol") / f"compiled-{version('jaxlib')}"
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError:
-            return
-        if not os.access(folder, os.W_OK):
-            return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

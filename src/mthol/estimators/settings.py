@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from mthol.estimators import compiled
 from mthol.estimators.schema import Rows
+from mthol.files.interrupts import interruptible
 from mthol.gp.auto import Auto
 from mthol.gp.solver import Solver
 from mthol.inference.checkpoint import Checkpoint, fingerprint
@@ -133,8 +134,11 @@ def generator(random_state: Any) -> np.random.Generator:
 
 @contextmanager
 def numerics(matrix_size: int) -> Iterator[None]:
-    """Float64 whatever the user's JAX settings, and one BLAS thread where more only contend."""
+    """Float64 whatever the user's JAX settings, and one BLAS thread where more only contend.
+
+    Ctrl-C takes effect once the program that is being compiled, if any, is finished.
+    """
     threads = 1 if matrix_size < 300 else None
-    with _TURN, jax.enable_x64(True), threadpool_limits(threads, "blas"):
+    with _TURN, interruptible(), jax.enable_x64(True), threadpool_limits(threads, "blas"):
         compiled.trim()
         yield

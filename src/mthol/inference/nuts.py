@@ -4,16 +4,16 @@ Chains run in threads, so they use every core without a change to JAX's settings
 """
 
 import math
-import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import joblib
 import numpy as np
 from jax import Array
 from numpyro import handlers
@@ -239,7 +239,13 @@ def run_nuts(
     bar = tqdm(total=len(states) * length, desc="NUTS", disable=not sampler.progress, mininterval=1)
     with bar, ThreadPoolExecutor(workers) as pool:
         try:
-            return Chains(*_stack(*pool.map(chain, range(len(states)), states)))
+            runs = [pool.submit(chain, *each) for each in enumerate(states)]
+            for run in runs:
+                # Not every system lets Ctrl-C end a wait that has no limit.
+                while wait([run], timeout=0.1).not_done:
+                    pass
+                run.result()
+            return Chains(*_stack(*(run.result() for run in runs)))
         finally:
             stop.set()
 
@@ -249,5 +255,5 @@ def _stack(*trees: Any) -> Any:
 
 
 def cores() -> int:
-    """The number of cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of cores that this process may use, by its affinity and a container's quota."""
+    return joblib.cpu_count()

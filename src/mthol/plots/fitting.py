@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
+from mthol.files.interrupts import interruptible
 from mthol.gp.distribution import MultiTaskGP
 from mthol.gp.pcg import PCG
 from mthol.inference.degree import degree_prior
@@ -57,7 +58,8 @@ def convergence(fit: Any, y: Any = None, ax: Axes | None = None) -> Axes:
     if isinstance(fit, MultiTaskGP):
         if not isinstance(fit.solver, PCG) or y is None:
             raise ValueError("Give a MultiTaskGP whose solver is PCG, and the y to solve for.")
-        residuals, ax = fit.solver._residuals(*fit._centered(y)), axes(ax)
+        with interruptible():
+            residuals, ax = fit.solver._residuals(*fit._centered(y)), axes(ax)
         style = ("-", "--", "-.", ":")[len(ax.lines) % 4]
         color = ("black", BLUE, ORANGE, GREEN, PURPLE)[len(ax.lines) % 5]
         ax.semilogy(residuals, style, color=color, label=type(fit.solver.preconditioner).__name__)

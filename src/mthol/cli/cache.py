@@ -1,0 +1,84 @@
+"""Keep what JAX compiles from one command to the next, sound and within a size.
+
+JAX's own cap is not used. It stops all writing in a folder that was filled without it, reads the
+whole folder at each write, and does not see the folders of other versions of jaxlib.
+"""
+
+import atexit
+import glob
+import os
+import re
+import shutil
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+
+MOST_BYTES = 500_000_000
+_TROUBLE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(.*?)': ")
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def trim(current: Path, most_bytes: int) -> None:
+    """Cut this folder and those of other versions to one total, longest unused entries first."""
+    entries = []
+    for path in current.parent.glob("compiled-*/*"):
+        # Another command may be trimming too.
+        with suppress(OSError):
+            found = path.stat()
+            used = max(found.st_atime, found.st_mtime)
+            entries.append((path.parent == current, used, found.st_size, path))
+    excess = sum(size for *_, size, _ in entries) - most_bytes
+    for *_, size, path in sorted(entries):
+        if excess <= 0:
+            break
+        _remove(path)
+        excess -= size
+    for folder in set(current.parent.glob("compiled-*")) - {current}:
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def heal(warning: str) -> bool:
+    """Whether a warning is JAX's about its cache. If so, remove the entries that it names.
+
+    JAX warns before it compiles, and never overwrites, so this lets it write a sound entry.
+    """
+    if not (trouble := _TROUBLE.match(warning)):
+        return False
+    import jax
+
+    folder = Path(jax.config.values["jax_compilation_cache_dir"])
+    for path in folder.glob(f"{glob.escape(trouble[2])}-*"):
+        _remove(path)
+    return True
+
+
+def reuse_compiled_code() -> None:
+    """Keep what JAX compiles in the user's cache, unless the user has chosen a place for it."""
+    import jax
+    import pooch
+
+    if jax.config.values["jax_compilation_cache_dir"] is None:
+        folder = pooch.os_cache("mthol") / f"compiled-{version('jaxlib')}"
+        if not folder.is_dir():
+            _remove(folder)
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:
+            return
+        if not os.access(folder, os.W_OK):
+            return
+        asked = jax.config.values["jax_compilation_cache_max_size"]
+        most_bytes = MOST_BYTES if asked < 0 else asked
+        trim(folder, most_bytes)
+        atexit.register(trim, folder, most_bytes)
+        jax.config.update("jax_compilation_cache_max_size", -1)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
