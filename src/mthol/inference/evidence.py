@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mthol.inference import progress
 from mthol.inference.gaussian import Floats, Spread, solve
 from mthol.inference.logistic import Sites
 from mthol.inference.pooling import PooledVariances
@@ -183,6 +184,7 @@ def iterate(problem: Problem, variances: Variances, sites: Sites | None, learn: 
         moments = [v.log for v in variances] + [fit.shared_mean, fit.local_mean.ravel()]
         previous, state = state, np.concatenate(moments)
         converged = bool(np.abs(state - previous).max() < _TOLERANCE)
+        progress.advance("fitting the scales")
         if converged or step == _MAX_STEPS:
             break
         if learn:

@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
 from jax import Array
 from numpyro import handlers
 from numpyro.infer import ELBO, SVI, init_to_value
 from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.util import log_density
 
+from mthol.inference import progress
 from mthol.inference.lbfgs import LBFGS
 from mthol.inference.static import Arguments
 
@@ -69,7 +72,9 @@ def _search(
     size: int,
     tolerance: float,
     max_steps: int,
-) -> tuple[dict[str, Array], Array, Array, Array]:
+    before: _Search,
+) -> tuple[dict[str, Array], _Search]:
+    """Go on from ``before``, whose state is the optimiser's, or is blank before the first step."""
     args = arguments.unpack()
     guide = AutoDelta(model, init_loc_fn=init_to_value(values=start))
     optimizer = LBFGS(lambda z: as_params(offsets(z)), size)
@@ -90,11 +95,11 @@ def _search(
             state, search.steps + 1, idle, lowest, now[1], record.set(now[1], mode="drop")
         )
 
-    zero, far = jnp.array(0), jnp.full(2, jnp.inf)
     begun = svi.init(jax.random.key(0), *args, init_params=as_params(start))
-    first = _Search(begun, zero, zero, far, far[0], jnp.zeros(_RECORDED_STEPS))
+    state = optax.tree.where(before.steps == 0, begun.optim_state, before.state)
+    first = before._replace(state=begun._replace(optim_state=state))
     last = jax.lax.while_loop(unfinished, advance, first)
-    return guide.median(svi.get_params(last.state)), last.gradient, last.steps, last.gradients
+    return guide.median(svi.get_params(last.state)), last._replace(state=last.state.optim_state)
 
 
 def find_mode(
@@ -111,6 +116,16 @@ def find_mode(
 
     ``offsets`` takes a vector of ``size`` entries to a change in each site's unconstrained value.
     """
-    found = _search(model, Arguments.of(args), start, offsets, size, tolerance, max_steps)
-    values, gradient, steps, gradients = jax.device_get(found)
-    return Mode(values, float(gradient), int(steps), gradients[:steps])
+    shapes = jax.eval_shape(LBFGS(offsets, size).init, as_params(start))
+    blank, far = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), np.full(2, np.inf)
+    zero, record = np.zeros((), int), np.zeros(_RECORDED_STEPS)
+    search = _Search(*jax.device_put((blank, zero, zero, far, far[0], record)))
+    resume, steps = partial(_search, model, Arguments.of(args), start, offsets, size, tolerance), 0
+    for stride in progress.strides():
+        values, search = resume(min(steps + stride, max_steps), search)
+        taken, steps = int(search.steps) - steps, int(search.steps)
+        progress.advance(f"searching for the mode, gradient {float(search.gradient):.0e}", taken)
+        if taken < stride:
+            break
+    values, gradients = jax.device_get((values, search.gradients))
+    return Mode(values, float(search.gradient), steps, gradients[:steps])
