@@ -13,7 +13,7 @@ import scipy.optimize
 
 from mthol.baselines.base import Baseline, Centered, Tuned
 from mthol.baselines.least_squares import Quadratic, as_log_odds
-from mthol.estimators import settings
+from mthol.estimators import relations, settings
 from mthol.estimators.base import TableClassifier, TableRegressor
 from mthol.estimators.scaling import Scaling
 from mthol.inference.gaussian import Floats
@@ -132,6 +132,7 @@ class _MTGP(Baseline):
         return best
 
     def _tune(self, problem: Problem) -> Tuned:
+        relations.require_matrices(5, problem.num_tasks, type(self).__name__, "Fit fewer.")
         units = Centered.of(problem)
         loss = Quadratic.of(replace(problem, y=units.targets))
         F, own, noise, _, converged = self._best(loss)

@@ -12,6 +12,7 @@ from mthol.estimators.base import Fitted, TableClassifier, TableRegressor
 from mthol.estimators.kernel_map import KernelMap
 from mthol.estimators.scaling import target_scaling
 from mthol.estimators.schema import Rows, Schema
+from mthol.gp.memory import require_bytes
 from mthol.inference.gaussian import Floats
 from mthol.inference.posterior import Tasks
 from mthol.inference.problem import Problem, with_intercept
@@ -116,6 +117,12 @@ class _Pooled(Baseline):
 
     def _tune(self, problem: Problem) -> Tuned:
         m, p = problem.num_tasks, problem.X.shape[1]
+        if self.task_intercepts:
+            require_bytes(
+                8.0 * m * (3 * len(problem.y) + 3 * m),
+                f"A pooled fit with an intercept for each of {m:,} tasks",
+                "Fit fewer tasks, or use task_intercepts=False.",
+            )
         trials = []
         # Scaling the tasks' indicators gives their intercepts a penalty of their own.
         for size in (0.3, 1.0, 3.0, 10.0, 30.0) if self.task_intercepts else (0.0,):

@@ -62,6 +62,7 @@ class BayesianEstimator(TableEstimator):
         DataFrame labelled by task
         """
         check_is_fitted(self)
+        relations.require_matrices(2, len(self.tasks_), "task_correlation")
         factors = self._correlation_factors(settings.positive("order", order), deviations, False)
         return self._by_task(relations.mean_correlation(factors))
 
@@ -70,6 +71,7 @@ class BayesianEstimator(TableEstimator):
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The ends of central intervals for `task_correlation`. A GP needs NUTS for them."""
         check_is_fitted(self)
+        relations.require_matrices(6, len(self.tasks_), "task_correlation_interval")
         factors = self._correlation_factors(settings.positive("order", order), deviations, True)
         lower, upper = relations.correlation_quantiles(factors, settings.tails(level))
         return self._by_task(lower), self._by_task(upper)
@@ -97,7 +99,10 @@ class BayesianEstimator(TableEstimator):
         return arviz.from_groups(groups, coords, dims, attrs)
 
     def summary(self, max_rows: int = 30) -> str:
-        """Describe the fit in the user's units, with at most ``max_rows`` rows in each table."""
+        """Describe the fit in the user's units, with at most ``max_rows`` rows in each table.
+
+        Of more than 1,000 tasks it shows the most telling, and says so.
+        """
         check_is_fitted(self)
         run, (num_rows, tables) = self._run, self._tables(max_rows)
         learned = run.chains is not None and "degree" in run.chains.draws
@@ -114,5 +119,6 @@ class BayesianEstimator(TableEstimator):
         if hasattr(self, "degree_scores_"):
             scores = self.degree_scores_.to_frame("log density a row, less the best")
             parts.append(summary.table("Degrees, by cross-validation", scores, max_rows))
-        parts += [*tables, summary.extreme_pairs(self.task_correlation())]
+        factors = self._correlation_factors(1.0, False, False)
+        parts += [*tables, summary.extreme_pairs(factors, self.tasks_)]
         return summary.Summary("\n\n".join(filter(None, parts)))

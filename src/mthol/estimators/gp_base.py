@@ -116,27 +116,29 @@ class GPEstimator(BayesianEstimator):
         self._posterior, self._schema, self.tasks_ = posterior, schema, schema.tasks
         return self
 
-    def _covariances(self, deviations: bool = False) -> Floats:
-        """Draws of the standardised task covariance, with or without its shared part."""
+    def _some_draws(self) -> list[dict[str, Floats]]:
         check_is_fitted(self)
-        posterior = self._posterior
-        sites = [posterior.sites(i) for i in spaced(len(posterior), _MATRIX_DRAWS)]
-        shared = [deviations * (len(self.tasks_) > 1) * s["shared_scale"] ** 2 for s in sites]
-        return np.array(
-            [posterior.task_covariance(s) - c for s, c in zip(sites, shared, strict=True)]
-        )
+        return [self._posterior.sites(i) for i in spaced(len(self._posterior), _MATRIX_DRAWS)]
 
     def _correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
         if spread and self._run.chains is None:
             raise ValueError("The GP's mode has no spread in its tasks. Fit with inference='nuts'.")
-        values, vectors = np.linalg.eigh(self._covariances(deviations))
-        return relations.correlation_factor(
-            vectors * np.sqrt(np.maximum(values, 0))[:, None], order
-        )
+        draws = self._some_draws()
+        roots = (relations.task_root(sites, len(self.tasks_), deviations) for sites in draws)
+        factors = (relations.correlation_factor(root, order, own) for root, own in roots)
+        return relations.stack(factors, len(draws))
+
+    def _signals(self) -> Floats:
+        """The square root of the diagonal of `task_covariance`."""
+        roots = (relations.task_root(sites, len(self.tasks_)) for sites in self._some_draws())
+        variances = np.mean([(root**2).sum(1) + own**2 for root, own in roots], axis=0)
+        return np.sqrt(variances) * self._problem.units.scale[:-1]
 
     def task_covariance(self) -> pd.DataFrame:
         """``B``, which multiplies ``kernel_``, in the units of y: its mode or posterior mean."""
-        mean, scale = self._covariances().mean(0), self._problem.units.scale[:-1]
+        draws, scale = self._some_draws(), self._problem.units.scale[:-1]
+        relations.require_matrices(4, len(scale), "task_covariance")
+        mean = sum(map(self._posterior.task_covariance, draws)) / len(draws)
         return self._by_task(mean * np.outer(scale, scale))
 
     def _require_own_rows(self) -> None:
@@ -177,7 +179,7 @@ class GPEstimator(BayesianEstimator):
 
     def _tables(self, max_rows: int) -> tuple[int, list[str]]:
         rows = self._problem.rows
-        tasks = {"rows": np.bincount(rows.task), "signal": np.sqrt(np.diag(self.task_covariance()))}
+        tasks = {"rows": np.bincount(rows.task), "signal": self._signals()}
         if hasattr(self, "noise_"):
             tasks["noise"] = self.noise_
         note = "; approximate" * self._run.approximate
@@ -187,5 +189,5 @@ class GPEstimator(BayesianEstimator):
         return len(rows.y), [
             f"Kernel: {names}\nSolver: {self._run.solver}{note}".replace("'·'", "below"),
             summary.table("Lengthscales", self.lengthscales(), max_rows),
-            summary.table("Tasks", pd.DataFrame(tasks, self.tasks_), max_rows),
+            summary.task_table(pd.DataFrame(tasks, self.tasks_), max_rows),
         ]

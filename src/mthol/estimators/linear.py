@@ -42,7 +42,7 @@ class MultiTaskRegressor(LinearEstimator, TableRegressor):
     parameterization : {"auto", "centered", "noncentered"}, default "auto"
         For NUTS. Centred suits tasks whose data pin their coefficients down.
     progress : bool, default True
-        Show the progress of NUTS on standard error.
+        Show the progress of NUTS, and of a MAP fit that lasts over 15 seconds, on standard error.
     checkpoint : path of a folder, optional
         For NUTS: keep the chains there. The same call then resumes where it was stopped.
     random_state : int, Generator, RandomState or None, default 0

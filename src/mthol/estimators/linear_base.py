@@ -12,7 +12,7 @@ from mthol.estimators.bayesian import BayesianEstimator
 from mthol.estimators.linear_fit import Run, Units, fit_map, fit_nuts, to_problem
 from mthol.estimators.mapped import MappedEstimator
 from mthol.estimators.schema import Rows, Schema
-from mthol.inference import omega
+from mthol.inference import omega, progress
 from mthol.inference.calibration import calibrate
 from mthol.inference.evidence import Evidence, fit_evidence
 from mthol.inference.gaussian import Floats
@@ -91,7 +91,8 @@ class LinearEstimator(BayesianEstimator, MappedEstimator):
         sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()), rows)
         with settings.numerics(problem.X.shape[1]):
             if inference == "map":
-                fitted = fit_map(problem, self._scales, degree, max_steps, rng)
+                with progress.shown(bool(self.progress)):
+                    fitted = fit_map(problem, self._scales, degree, max_steps, rng)
             else:
                 fitted = fit_nuts(problem, degree, form, sampler, rng)
         posterior = fitted.attributes["_posterior"]
@@ -102,10 +103,16 @@ class LinearEstimator(BayesianEstimator, MappedEstimator):
             fitted.attributes["noise_"] = units.y_scale * posterior.noise[:-1]
         return fitted
 
-    def _effect_draws(self, most: int) -> Floats:
+    def _affordable(self, draws: int) -> int:
         check_is_fitted(self)
-        affordable = max(200, 20_000_000 // self._posterior.effects.size)
-        return self._posterior.draws(min(most, affordable)).all_effects
+        return min(draws, max(200, 20_000_000 // self._posterior.effects.size))
+
+    def _effect_draws(self, most: int) -> Floats:
+        count = self._affordable(most)
+        return self._posterior.draws(count).all_effects
+
+    def _population_draws(self) -> Floats:
+        return self._posterior.population_draws(self._affordable(_MATRIX_DRAWS))
 
     def coef_interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of central intervals for ``coef_``, each of its shape."""
@@ -117,9 +124,13 @@ class LinearEstimator(BayesianEstimator, MappedEstimator):
     def _correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
         sampled = spread or self._run.chains is not None
         effects = self._effect_draws(_MATRIX_DRAWS) if sampled else self._posterior.effects[None]
-        slopes = effects[:, :-1, :-1] - deviations * effects[:, -1:, :-1]
         scaling = self._units.inputs
-        return relations.correlation_factor(scaling.slopes(slopes) * scaling.std, order)
+
+        def factor(draw: Floats) -> Floats:
+            slopes = draw[:-1, :-1] - deviations * draw[-1, :-1]
+            return relations.correlation_factor(scaling.slopes(slopes) * scaling.std, order)
+
+        return relations.stack(map(factor, effects), len(effects))
 
     def _prior_draws(self, count: int, repeat: bool) -> dict[str, Floats]:
         """Posterior draws of what ``Ω`` depends on."""
@@ -140,12 +151,15 @@ class LinearEstimator(BayesianEstimator, MappedEstimator):
         degree. To see how alike the tasks are, use `task_correlation`.
         """
         draws = self._prior_draws(_MATRIX_DRAWS, repeat=False)
+        relations.require_matrices(4, len(self.tasks_), "task_covariance")
         with settings.numerics(len(self.tasks_)):
             return self._by_task(omega.mean_covariance(draws))
 
     def sample_task_covariance(self, num_draws: int = 1000, *, random_state: Any = 0) -> Floats:
         """Posterior draws of ``Ω``, of shape (num_draws, tasks, tasks). Needs NUTS."""
         draws = self._prior_draws(settings.count("num_draws", num_draws), repeat=True)
+        what = f"sample_task_covariance with {num_draws:,} draws"
+        relations.require_matrices(num_draws + 6, len(self.tasks_), what)
         with settings.numerics(len(self.tasks_)):
             return omega.sample_covariance(draws, settings.generator(random_state))
 
@@ -166,7 +180,7 @@ class LinearEstimator(BayesianEstimator, MappedEstimator):
         return self._units.target(self._problem.y), pointwise
 
     def _tables(self, max_rows: int) -> tuple[int, list[str]]:
-        effects = self._effect_draws(_MATRIX_DRAWS)[:, -1]
+        effects = self._population_draws()
         problem, kept = self._problem, self._units.inputs.kept
         kind = np.full(len(kept), "constant", object)
         kind[kept] = np.where(problem.varying, "per task", "shared")
@@ -184,5 +198,5 @@ class LinearEstimator(BayesianEstimator, MappedEstimator):
             tasks["noise"] = self.noise_
         return len(problem.y), [
             summary.table("Coefficients", pd.DataFrame(inputs, self.input_names_), max_rows),
-            summary.table("Tasks", pd.DataFrame(tasks, self.tasks_), max_rows),
+            summary.task_table(pd.DataFrame(tasks, self.tasks_), max_rows),
         ]

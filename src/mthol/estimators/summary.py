@@ -2,11 +2,17 @@
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from mthol.estimators import relations
 from mthol.estimators.columns import plain
 from mthol.inference.degree import Degree, degree_prior
 from mthol.inference.gaussian import Floats
+
+_PAIRS = 3
+# Every pair is looked at up to the first number of tasks; above it, those of the second number.
+_MOST_EXHAUSTIVE, _LEADERS = 5000, 300
 
 
 class Summary(str):
@@ -22,22 +28,41 @@ def table(title: str, frame: pd.DataFrame, most: int) -> str:
         return ""
     if all(isinstance(label, str) and label.isdecimal() for label in frame.index):
         frame = frame.iloc[np.argsort([float(label) for label in frame.index], kind="stable")]
-    body = frame.to_string(float_format=lambda x: f"{x:.4g}", max_rows=most, min_rows=most)
+    with pd.option_context("display.unicode.east_asian_width", True):
+        body = frame.to_string(float_format=lambda x: f"{x:.4g}", max_rows=most, min_rows=most)
     return f"{title}\n{body}"
 
 
-def extreme_pairs(correlation: pd.DataFrame, most: int = 3) -> str:
-    """The most and the least alike pairs of tasks."""
-    i, j = np.triu_indices(len(correlation), 1)
-    values = correlation.to_numpy()[i, j]
-    order, names = np.argsort(-values), correlation.index
+def task_table(frame: pd.DataFrame, most: int) -> str:
+    """The table of tasks; of many, those nearest either end of any column."""
+    if len(frame) <= relations.MANY_TASKS or not most or most >= len(frame):
+        return table("Tasks", frame, most)
+    outlying = (frame.rank() - (len(frame) + 1) / 2).abs().max(axis=1).to_numpy()
+    shown = np.sort(np.argsort(-outlying, kind="stable")[:most])
+    title = f"Tasks: the {most:,} of {len(frame):,} with the highest and lowest values"
+    return table(title, frame.iloc[shown], most)
+
+
+def extreme_pairs(factors: Floats, names: NDArray[np.generic]) -> str:
+    """The most and the least alike pairs of tasks, from ``(draws, tasks, k)`` factors."""
+    heading, m, most = "Task correlations", len(names), _PAIRS
+    if m > relations.MANY_TASKS:
+        among = np.arange(m)
+        if m > _MOST_EXHAUSTIVE:
+            among = relations.most_varied(factors, _LEADERS)
+            heading += f", of the {_LEADERS} most varied tasks with all {m:,}"
+        kept = relations.in_extreme_pairs(factors, among, most)
+        factors, names = factors[:, kept], names[kept]
+    i, j = np.triu_indices(len(names), 1)
+    values = relations.mean_correlation(factors)[i, j]
+    order, labels = np.argsort(-values), pd.Index(names)
     lines = [
         f"  {title}: "
-        + ", ".join(f"{plain(names[i[k]])} & {plain(names[j[k]])} ({values[k]:+.2f})" for k in ks)
+        + ", ".join(f"{plain(labels[i[k]])} & {plain(labels[j[k]])} ({values[k]:+.2f})" for k in ks)
         for title, ks in (("highest", order[:most]), ("lowest", order[most:][::-1][:most]))
         if len(ks)
     ]
-    return "\n".join(["Task correlations", *lines]) if lines else ""
+    return "\n".join([heading, *lines]) if lines else ""
 
 
 def degree_report(degree: Degree, draws: Floats) -> str:

@@ -59,6 +59,10 @@ class Draws(NamedTuple):
         kept = spaced(len(self.all_effects), most)
         return self._replace(all_effects=self.all_effects[kept], all_noise=self.all_noise[kept])
 
+    def population_draws(self, most: int) -> Floats:
+        """The population's effects in `draws`."""
+        return self.all_effects[spaced(len(self.all_effects), most), -1]
+
     def _root(self, task: int) -> Floats:
         unseen = self.unseen_scale[task] * self.unseen_root
         return np.hstack([self.new_root, unseen]) if task < 0 else unseen
@@ -157,6 +161,15 @@ class ModeApproximation(NamedTuple):
             np.zeros((width, 0)),
             np.zeros(m + 1),
         )
+
+    def population_draws(self, most: int) -> Floats:
+        """The population's effects in `draws`, in memory that does not grow with the tasks."""
+        rng, hierarchy = np.random.default_rng(0), self.hierarchy
+        # The population's normals come after every task's in the stream.
+        for effects in self.effects:
+            normal = rng.normal(size=(most, len(effects)))
+        deviations = hierarchy.shared_scale * hierarchy.spread.shared.apply(normal)
+        return self.effects[-1] + self.contraction * deviations
 
     def latent(self, X: Floats, task: Tasks) -> tuple[Floats, Floats]:
         mean, variance = np.empty((2, len(X)))

@@ -1,6 +1,7 @@
 """What the pictures share: figures, labels, and Okabe and Ito's colour-blind-safe colours."""
 
 from typing import Any
+from unicodedata import east_asian_width
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,7 @@ from matplotlib.figure import Figure
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PURPLE, GREY = "#56B4E9", "#CC79A7", "#777777"
-_MOST_LABELS, _LONGEST_LABEL = 45, 28
+MOST_LABELS, _LONGEST_LABEL, _LONGEST_WIDE_LABEL = 45, 28, 20
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -24,15 +25,22 @@ def axes(ax: Axes | None, width: float = 6.5, height: float = 4.0) -> Axes:
     return plt.subplots(figsize=(width, height), layout="constrained")[1] if ax is None else ax
 
 
+def wide_letters(text: str) -> int:
+    """How many letters are as wide as they are high, as Chinese, Japanese and Korean ones are."""
+    return sum(east_asian_width(c) in "WF" for c in text)
+
+
 def literal(label: Any) -> str:
     """A user's label, shortened, in which a dollar sign starts no formula."""
     text = " ".join(str(label).split())
-    text = text if len(text) <= _LONGEST_LABEL else f"{text[:13]}…{text[-14:]}"
+    wide = wide_letters(text) > len(text) / 2
+    half = (_LONGEST_WIDE_LABEL if wide else _LONGEST_LABEL) // 2
+    text = text if len(text) <= 2 * half else f"{text[: half - 1]}…{text[-half:]}"
     return text.replace("$", r"\$")
 
 
 def label_ticks(axis: Axis, labels: Any, **style: Any) -> None:
     """Name the positions 0, 1, 2 and so on; of many, only as many as can be read."""
-    ticks = np.arange(0, len(labels), max(1, -(-len(labels) // _MOST_LABELS)))
+    ticks = np.arange(0, len(labels), max(1, -(-len(labels) // MOST_LABELS)))
     size = "x-small" if len(ticks) > 25 else "small"
     axis.set_ticks(ticks, [literal(labels[i]) for i in ticks], fontsize=size, **style)

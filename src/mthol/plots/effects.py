@@ -1,5 +1,6 @@
 """The coefficients of a linear model."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,10 +8,11 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from mthol.baselines import SeparateClassifier, SeparateRegressor
-from mthol.estimators import settings
+from mthol.estimators import relations, settings
 from mthol.estimators.columns import listing
 from mthol.estimators.linear_base import LinearEstimator
-from mthol.plots.canvas import BLUE, GREY, ORANGE, axes, label_ticks, literal
+from mthol.plots.canvas import BLUE, GREY, MOST_LABELS, ORANGE, axes, label_ticks, literal
+from mthol.plots.fonts import legible
 
 _MOST_INPUTS = 30
 
@@ -49,7 +51,7 @@ def coefficients(
     else:
         units = model._units
         effects = model.coef_ * units.inputs.std
-        draws = units.effects(model._effect_draws(1000)[:, -1])[0] * units.inputs.std
+        draws = units.effects(model._population_draws())[0] * units.inputs.std
         order = np.argsort((effects**2).mean(0))[-_MOST_INPUTS:]
         ax, rows = axes(ax, 6.5, 1.5 + 0.22 * len(order)), np.arange(len(order))
         lower, upper = np.quantile(draws[:, order], settings.tails(level), axis=0)
@@ -63,31 +65,38 @@ def coefficients(
         ax.set(xlabel=f"change in the {on} for one standard deviation", ylabel="input")
     ax.set_title("Coefficients")
     ax.legend(fontsize="small")
-    return ax
+    return legible(ax)
 
 
 def shrinkage(model: Any, input: Any = None, ax: Axes | None = None) -> Axes:
     """Each task's coefficient here and in a tuned fit to that task alone, by the task's rows.
 
-    The default ``input`` is the one in whose effect the tasks differ most.
+    The default ``input`` is the one in whose effect the tasks differ most. Of more than 1,000
+    tasks it draws the 45 whose coefficient is furthest from the mean.
     """
     j, problem = _position(model, input), model._problem
+    ours, shown, title = model.coef_[:, j], np.arange(problem.num_tasks), ""
+    if len(ours) > relations.MANY_TASKS:
+        shown = np.sort(np.argsort(-np.abs(ours - ours.mean()))[:MOST_LABELS])
+        title = f"\nthe {len(shown)} of {len(ours):,} tasks furthest from the mean"
+        problem = problem.take(np.isin(problem.task, shown))
+        problem = replace(problem, task=np.searchsorted(shown, problem.task), num_tasks=len(shown))
     separate = SeparateClassifier() if problem.binary else SeparateRegressor()
     with settings.numerics(problem.X.shape[1]):
         effects = (
-            separate._tune(problem).effects if problem.X.size else model._posterior.effects[:-1]
+            separate._tune(problem).effects if problem.X.size else model._posterior.effects[shown]
         )
-    alone, ours = model._units.effects(effects)[0][:, j], model.coef_[:, j]
+    alone, ours = model._units.effects(effects)[0][:, j], ours[shown]
     sizes = np.bincount(problem.task)
     order, ax = np.lexsort((ours, sizes)), axes(ax)
     ax.vlines(range(len(order)), alone[order], ours[order], color=GREY, lw=0.6)
     ax.plot(alone[order], "o", color=ORANGE, mfc="white", ms=4, label="fitted alone")
     ax.plot(ours[order], "o", color=BLUE, ms=3, label="fitted together")
-    label_ticks(ax.xaxis, model.tasks_[order], rotation=90)
+    label_ticks(ax.xaxis, model.tasks_[shown[order]], rotation=90)
     ax.set(
         xlabel=f"task, from {sizes.min():,} rows to {sizes.max():,}",
         ylabel=f"coefficient of {literal(model.input_names_[j])}",
-        title="What the tasks borrow from each other",
+        title=f"What the tasks borrow from each other{title}",
     )
     ax.legend(fontsize="small")
-    return ax
+    return legible(ax)

@@ -12,6 +12,7 @@ from mthol.estimators.base import real_targets
 from mthol.estimators.schema import as_table, in_order, locate
 from mthol.inference.gaussian import Floats
 from mthol.plots.canvas import BLUE, GREY, ORANGE, SKY, axes, literal
+from mthol.plots.fonts import legible
 
 _LEVELS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
 
@@ -86,7 +87,7 @@ def predictions(
         xlabel="prediction" if along is None else literal(along), ylabel=_name(model), title=title
     )
     ax.legend(fontsize="small")
-    return ax
+    return legible(ax)
 
 
 def calibration(model: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
@@ -114,4 +115,4 @@ def calibration(model: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
     ax.plot(promised, hits / counts, "o-", color=BLUE, ms=4, label="observed")
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal", title="Calibration")
     ax.legend(fontsize="small", loc="upper left")
-    return ax
+    return legible(ax)

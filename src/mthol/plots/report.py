@@ -8,10 +8,12 @@ from functools import partial
 from html import escape
 from typing import Any, NamedTuple
 
+import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
 
 from mthol import __version__
-from mthol.plots import effects, fitting, predictive, tasks
+from mthol.plots import effects, fitting, fonts, predictive, tasks
 from mthol.plots.canvas import new_figure
 
 _MOST_ROWS = 1500
@@ -25,10 +27,36 @@ _HEAD = """<!DOCTYPE html>
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 52em; margin: 2em auto; padding: 0 1em;
   color: #111; background: white }
 pre { background: #f4f4f4; padding: 1em; overflow-x: auto; font-size: 13px }
-img { max-width: 100% }
+img, svg { max-width: 100%; height: auto; overflow: visible }
 .warning { border-left: 4px solid #D55E00; padding-left: 1em; font-weight: bold }
 </style></head><body>
 """
+
+
+def _as_png(figure: Figure, title: str) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    data = base64.b64encode(image.getvalue()).decode()
+    return f'<img alt="{escape(title)}" src="data:image/png;base64,{data}">'
+
+
+def _as_svg(figure: Figure, title: str) -> str:
+    """The reader's browser draws the text, in its own fonts. The data are pixels, to stay small."""
+    for ax in figure.axes:
+        for artist in (*ax.lines, *ax.collections):
+            artist.set_rasterized(True)
+        # A label must end at its tick, however long it turns out in that font.
+        for label in ax.get_xticklabels():
+            if label.get_rotation():
+                label.set(rotation_mode="anchor", ha="right", va="center")
+    image = io.StringIO()
+    with matplotlib.rc_context(
+        {"svg.fonttype": "none", "svg.image_inline": True, "svg.hashsalt": "mthol"}
+    ):
+        figure.savefig(
+            image, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        )
+    return f'<svg role="img" aria-label="{escape(title)}"' + image.getvalue().partition("<svg")[2]
 
 
 class _Picture(NamedTuple):
@@ -38,16 +66,14 @@ class _Picture(NamedTuple):
     size: tuple[float, float] = (7.5, 4.2)
 
     def html(self) -> str:
-        figure, image = new_figure(*self.size), io.BytesIO()
+        figure = new_figure(*self.size)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing")
+            warnings.filterwarnings(
+                "ignore", f"Glyph .* missing|Matplotlib currently does not support|{fonts.NO_FONT}"
+            )
             self.draw(ax=figure.subplots())
-            figure.savefig(image, format="png")
-        data = base64.b64encode(image.getvalue()).decode()
-        return (
-            f"<h2>{escape(self.title)}</h2>\n<p>{escape(self.caption)}</p>\n"
-            f'<img alt="{escape(self.title)}" src="data:image/png;base64,{data}">'
-        )
+            image = (_as_svg if fonts.lacking(figure) else _as_png)(figure, self.title)
+        return f"<h2>{escape(self.title)}</h2>\n<p>{escape(self.caption)}</p>\n{image}"
 
 
 def _of_rows(model: Any, X: Any, y: Any, held_out: bool) -> Iterator[_Picture]:

@@ -9,15 +9,32 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from scipy.cluster import hierarchy
 
-from mthol.estimators import settings
-from mthol.plots.canvas import BLUE, RED, axes, label_ticks, literal
+from mthol.estimators import relations, settings
+from mthol.estimators.bayesian import BayesianEstimator
+from mthol.plots.canvas import BLUE, MOST_LABELS, RED, axes, label_ticks, literal, wide_letters
+from mthol.plots.fonts import legible
 
 _MOST_NAMED_NODES, _MOST_OPTIMALLY_ORDERED = 150, 500
 _ALL_ALIKE = 0.8
 
 
-def _clustered(model: Any, order: float, deviations: bool) -> pd.DataFrame:
-    correlation = model.task_correlation(order, deviations=deviations)
+def _telling(model: BayesianEstimator, order: float, deviations: bool) -> pd.DataFrame:
+    """The correlations of all the tasks; of many, those of as many as can be named."""
+    if len(getattr(model, "tasks_", ())) <= relations.MANY_TASKS:
+        return model.task_correlation(order, deviations=deviations)
+    factors = model._correlation_factors(settings.positive("order", order), deviations, False)
+    shown = relations.most_varied(factors, MOST_LABELS)
+    names = model.tasks_[shown]
+    return pd.DataFrame(relations.mean_correlation(factors[:, shown]), names, names)
+
+
+def _choice(model: BayesianEstimator, shown: int) -> str:
+    m = len(model.tasks_)
+    return f"\nthe {shown} most varied of {m:,} tasks" * (shown < m)
+
+
+def _clustered(model: BayesianEstimator, order: float, deviations: bool) -> pd.DataFrame:
+    correlation = _telling(model, order, deviations)
     if (m := len(correlation)) <= 2:
         return correlation
     distances = 1 - correlation.to_numpy()[np.triu_indices(m, 1)]
@@ -31,7 +48,8 @@ def task_correlation(
 ) -> Axes:
     """Draw ``model.task_correlation(order)``, with similar tasks next to each other.
 
-    The colours span -1 to 1, or only the range in use when every correlation is above 0.8.
+    The colours span -1 to 1, or only the range in use when every correlation is above 0.8. Of
+    more than 1,000 tasks it draws 45, each in turn the least like those chosen before it.
     """
     correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 6)
     colors, lowest, label = "RdBu_r", -1.0, "correlation"
@@ -42,9 +60,10 @@ def task_correlation(
     label_ticks(ax.xaxis, correlation.index, rotation=90)
     label_ticks(ax.yaxis, correlation.index)
     what = "Correlation of the tasks' deviations" if deviations else "Task correlation"
-    ax.set(xlabel="task", ylabel="task", title=f"{what}, order {order:g}")
+    title = f"{what}, order {order:g}{_choice(model, len(correlation))}"
+    ax.set(xlabel="task", ylabel="task", title=title)
     ax.figure.colorbar(image, ax=ax, label=label, shrink=0.8)
-    return ax
+    return legible(ax)
 
 
 def task_graph(
@@ -55,7 +74,10 @@ def task_graph(
     deviations: bool = False,
     links: int = 2,
 ) -> Axes:
-    """The tasks round a circle, each joined to the ``links`` with the strongest correlation."""
+    """The tasks round a circle, each joined to the ``links`` with the strongest correlation.
+
+    Of many tasks, it draws those that `task_correlation` does.
+    """
     links = settings.count("links", links)
     correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 7)
     m, values = len(correlation), correlation.to_numpy() - np.eye(len(correlation))
@@ -87,7 +109,11 @@ def task_graph(
         )
     keys = [Line2D([], [], color=RED), Line2D([], [], color=BLUE, ls="dashed")]
     ax.legend(keys, ["alike", "opposed"], loc="lower right", frameon=False, fontsize="small")
-    ax.set(xlim=(-1.3, 1.3), ylim=(-1.3, 1.3), aspect="equal")
-    ax.set_title(f"Each task's strongest links{' in its deviations' * deviations}, order {order:g}")
+    # A wide letter takes about 4% of the picture's radius.
+    widest = max(wide_letters(text.get_text()) for text in ax.texts)
+    reach = np.clip(1.08 / (1 - 0.04 * widest), 1.3, 3.0)
+    ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
+    title = f"Each task's strongest links{' in its deviations' * deviations}, order {order:g}"
+    ax.set_title(title + _choice(model, m))
     ax.set_axis_off()
-    return ax
+    return legible(ax)
