@@ -61,7 +61,7 @@ def ours(path, grid, repeats):
 
 def useful_flops(case, iterations):
     """Operations in the main matrix products and factorisations; exponentials are not counted."""
-    from mthol.gp.pivoted import choose_ranks
+    from mthol.gp.preconditioners.pivoted import choose_ranks
 
     (n, p), m, columns = case.X.shape, len(case.B), 16
     points = len(np.unique(case.X, axis=0))

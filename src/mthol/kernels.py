@@ -9,19 +9,20 @@ Kernels add and multiply, with each other and with numbers. They are pytrees, so
 """
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from mthol.linalg.sparse import SparseRows, as_rows
+from mthol.linalg.sparse import Inputs, SparseRows, as_rows
 from mthol.trees import Node, is_traced, static
 
 __all__ = ["RBF", "Constant", "Kernel", "Linear", "Matern12", "Matern32", "Matern52"]
 
-# Up to here, differences are as quick as a matrix product, and they lose no digits on long series.
+# With this few inputs, differences are as quick as a matrix product, and lose no digits.
 _FEW_INPUTS = 3
 
 
@@ -49,11 +50,11 @@ class Kernel(Node):
             if isinstance(value, list | tuple) and name != "columns":
                 vars(self)[name] = np.asarray(value, float) if not is_traced(value) else value
 
-    def __call__(self, X: Any, Z: Any) -> Array:
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
         """The ``(n, k)`` covariances between the rows of X, ``(n, p)``, and of Z, ``(k, p)``."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, X, Z).")
 
-    def diagonal(self, X: Any) -> Array:
+    def diagonal(self, X: Inputs) -> Array:
         """Each row's variance."""
         return jax.vmap(lambda x: self(x[None], x[None])[0, 0])(X)
 
@@ -61,16 +62,16 @@ class Kernel(Node):
         """The same kernel, of the inputs at these positions only."""
         return Restricted(self, tuple(int(j) for j in columns))
 
-    def __add__(self, other: Any) -> "Kernel":
+    def __add__(self, other: "Kernel | ArrayLike") -> "Kernel":
         return Sum(self, other if isinstance(other, Kernel) else Constant(other))
 
-    def __mul__(self, other: Any) -> "Kernel":
+    def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel":
         return Product(self, other if isinstance(other, Kernel) else Constant(other))
 
     __radd__, __rmul__ = __add__, __mul__
 
 
-def _require_positive(name: str, value: Any) -> None:
+def _require_positive(name: str, value: ArrayLike | Sequence[float]) -> None:
     if not is_traced(value) and not np.all((np.asarray(value) > 0) & np.isfinite(value)):
         raise ValueError(f"{name} must be finite and above 0, not {value}.")
 
@@ -78,28 +79,28 @@ def _require_positive(name: str, value: Any) -> None:
 class Constant(Kernel):
     """The same covariance between all rows. A number stands for this in a sum or a product."""
 
-    variance: Any = 1.0
+    variance: ArrayLike = 1.0
 
     def __post_init__(self) -> None:
         _require_positive("A kernel's constant", self.variance)
 
-    def __call__(self, X: Any, Z: Any) -> Array:
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
         return jnp.full((X.shape[0], Z.shape[0]), self.variance * 1.0)
 
-    def diagonal(self, X: Any) -> Array:
+    def diagonal(self, X: Inputs) -> Array:
         return jnp.full(X.shape[0], self.variance * 1.0)
 
 
 class Scaled(Kernel):
     """A kernel of the inputs divided by ``lengthscale``: a number, or one for each input."""
 
-    lengthscale: Any = 1.0
+    lengthscale: ArrayLike | Sequence[float] = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _require_positive("lengthscale", self.lengthscale)
 
-    def _lengths(self, X: Any) -> Array:
+    def lengths(self, X: Inputs) -> Array:
         lengths = jnp.asarray(self.lengthscale)
         if isinstance(X, SparseRows) and lengths.size > 1:
             raise ValueError("Sparse inputs take one lengthscale. Rescale their columns instead.")
@@ -110,24 +111,26 @@ class Scaled(Kernel):
             )
         return lengths
 
-    def _products(self, X: Any, Z: Any) -> Array:
-        lengths = self._lengths(X)
-        if isinstance(X, SparseRows):
+    def _products(self, X: Inputs, Z: Inputs) -> Array:
+        lengths = self.lengths(X)
+        if isinstance(X, SparseRows) and isinstance(Z, SparseRows):
             return X.products(Z) / lengths**2
+        if isinstance(X, SparseRows) or isinstance(Z, SparseRows):
+            raise ValueError("One of X and Z is sparse. Make both sparse, or both dense.")
         return jnp.matmul(X / lengths, (Z / lengths).T, precision="highest")
 
-    def _squares(self, X: Any) -> Array:
-        lengths = self._lengths(X)
+    def _squares(self, X: Inputs) -> Array:
+        lengths = self.lengths(X)
         return X.squares / lengths**2 if isinstance(X, SparseRows) else ((X / lengths) ** 2).sum(1)
 
 
 class Linear(Scaled):
     """``x · z / lengthscale²``, with one lengthscale or one for each input."""
 
-    def __call__(self, X: Any, Z: Any) -> Array:
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
         return self._products(as_rows(X), as_rows(Z))
 
-    def diagonal(self, X: Any) -> Array:
+    def diagonal(self, X: Inputs) -> Array:
         return self._squares(as_rows(X))
 
 
@@ -139,12 +142,12 @@ class Stationary(Scaled):
     def _profile(self, squared: Array) -> Array:
         apart = squared > 0
         r = jnp.where(apart, jnp.sqrt(2 * self._smoothness * jnp.where(apart, squared, 1.0)), 0.0)
-        terms: list[Any] = [1.0, r, r**2 / 3][: round(self._smoothness + 0.5)]
-        return sum(terms) * jnp.exp(-r)
+        terms = [r, r**2 / 3][: round(self._smoothness - 0.5)]
+        return sum(terms, 1.0) * jnp.exp(-r)
 
-    def __call__(self, X: Any, Z: Any) -> Array:
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
         X, Z = as_rows(X), as_rows(Z)
-        lengths = self._lengths(X)
+        lengths = self.lengths(X)
         if isinstance(X, SparseRows):
             size = self._squares(X)[:, None] + self._squares(Z)
             squared = size - 2 * self._products(X, Z)
@@ -164,14 +167,14 @@ class Stationary(Scaled):
             squared = jnp.where(squared > 4 * jnp.finfo(squared.dtype).eps * size, squared, 0.0)
         return self._profile(squared)
 
-    def diagonal(self, X: Any) -> Array:
+    def diagonal(self, X: Inputs) -> Array:
         X = as_rows(X)
-        return jnp.ones(X.shape[0], jnp.result_type(X.dtype, self._lengths(X)))
+        return jnp.ones(X.shape[0], jnp.result_type(X.dtype, self.lengths(X)))
 
-    def _frequencies(self, key: Array, count: int, X: Array) -> Array:
+    def frequencies(self, key: Array, count: int, X: Array) -> Array:
         """``(count, p)`` draws from the spectral density: a normal or a Student t."""
         first, second = jax.random.split(key)
-        draws = jax.random.normal(first, (count, X.shape[1]), X.dtype) / self._lengths(X)
+        draws = jax.random.normal(first, (count, X.shape[1]), X.dtype) / self.lengths(X)
         if (nu := self._smoothness) == np.inf:
             return draws
         return draws / jnp.sqrt(jax.random.gamma(second, nu, (count, 1), X.dtype) / nu)
@@ -208,10 +211,10 @@ class Sum(Kernel):
     left: Kernel
     right: Kernel
 
-    def __call__(self, X: Any, Z: Any) -> Array:
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
         return self.left(X, Z) + self.right(X, Z)
 
-    def diagonal(self, X: Any) -> Array:
+    def diagonal(self, X: Inputs) -> Array:
         return self.left.diagonal(X) + self.right.diagonal(X)
 
 
@@ -219,10 +222,10 @@ class Product(Kernel):
     left: Kernel
     right: Kernel
 
-    def __call__(self, X: Any, Z: Any) -> Array:
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
         return self.left(X, Z) * self.right(X, Z)
 
-    def diagonal(self, X: Any) -> Array:
+    def diagonal(self, X: Inputs) -> Array:
         return self.left.diagonal(X) * self.right.diagonal(X)
 
 
@@ -230,7 +233,7 @@ class Restricted(Kernel):
     kernel: Kernel
     columns: tuple[int, ...] = static()
 
-    def _select(self, X: Any) -> Array:
+    def _select(self, X: Inputs) -> Array:
         if isinstance(X := as_rows(X), SparseRows):
             raise ValueError("Kernel.on needs dense inputs. Select the columns of X beforehand.")
         if not all(-X.shape[1] <= j < X.shape[1] for j in self.columns):
@@ -240,8 +243,8 @@ class Restricted(Kernel):
             )
         return X[:, np.array(self.columns, int)]
 
-    def __call__(self, X: Any, Z: Any) -> Array:
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
         return self.kernel(self._select(X), self._select(Z))
 
-    def diagonal(self, X: Any) -> Array:
+    def diagonal(self, X: Inputs) -> Array:
         return self.kernel.diagonal(self._select(X))

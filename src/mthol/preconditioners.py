@@ -1,18 +1,17 @@
 """Preconditioners for `mthol.solvers.PCG`."""
 
-from mthol.gp.preconditioners import (
+from mthol.gp.preconditioners.inner import SKI, Regularization
+from mthol.gp.preconditioners.low_rank import (
     FITC,
     PITC,
-    SKI,
     BlockJacobi,
     Identity,
     Nystrom,
     PartialSVD,
-    PivotedCholesky,
-    Regularization,
     Spectral,
-    Vecchia,
 )
+from mthol.gp.preconditioners.pivoted import PivotedCholesky
+from mthol.gp.preconditioners.vecchia import Vecchia
 
 __all__ = [
     "FITC",

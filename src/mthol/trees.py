@@ -1,11 +1,17 @@
 """A base class whose subclasses are frozen dataclasses and JAX pytrees."""
 
 import dataclasses
-from typing import Any, Self, dataclass_transform
+from collections.abc import Iterable
+from typing import Any, Self, TypeAlias, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+
+#: Any nest of arrays that JAX can flatten. Python's types cannot express it.
+PyTree: TypeAlias = Any
+T = TypeVar("T")
 
 
 def static(*, default: Any = dataclasses.MISSING) -> Any:
@@ -13,12 +19,12 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     """Whether any value is unknown until a compiled program runs, or carries a derivative."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def is_known(*trees: Any) -> bool:
+def is_known(*trees: object) -> bool:
     """Whether this process can read every value now."""
     remote = any(
         not getattr(x, "is_fully_addressable", True)
@@ -28,10 +34,10 @@ def is_known(*trees: Any) -> bool:
     return not remote and not is_traced(trees)
 
 
-def as_dtype(tree: Any, dtype: Any) -> Any:
+def as_dtype(tree: T, dtype: DTypeLike) -> T:
     """Give every float in a pytree one type."""
 
-    def convert(leaf: Any) -> jax.Array:
+    def convert(leaf: ArrayLike) -> jax.Array:
         return jnp.asarray(
             leaf, dtype if jnp.issubdtype(jnp.result_type(leaf), jnp.floating) else None
         )
@@ -39,10 +45,17 @@ def as_dtype(tree: Any, dtype: Any) -> Any:
     return jax.tree.map(convert, tree)
 
 
-def require_count(name: str, value: Any, least: int = 1) -> int:
+def require_count(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def require_counts(node: object, **least: int) -> None:
+    """`require_count` for each of these fields that the node has, unless it is None."""
+    for name, value in vars(node).items():
+        if name in least and value is not None:
+            require_count(name, value, least[name])
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
@@ -54,7 +67,7 @@ class Node:
         fixed = [f.name for f in fields if f.metadata.get("static")]
         traced = [f.name for f in fields if f.name not in fixed]
 
-        def flatten(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
+        def flatten(node: Node) -> tuple[list[object], tuple[object, ...]]:
             if stray := set(vars(node)) - {*fixed, *traced}:
                 raise TypeError(
                     f"{cls.__name__} must declare its attributes as annotated fields, such as "
@@ -62,18 +75,18 @@ class Node:
                 )
             return [getattr(node, k) for k in traced], tuple(getattr(node, k) for k in fixed)
 
-        def unflatten(constants: tuple[Any, ...], leaves: Any) -> Node:
+        def unflatten(constants: tuple[object, ...], leaves: Iterable[object]) -> Node:
             node = object.__new__(cls)
             vars(node).update(zip([*fixed, *traced], [*constants, *leaves], strict=True))
             return node
 
-        def with_names(node: Node) -> tuple[list[Any], tuple[Any, ...]]:
+        def with_names(node: Node) -> tuple[list[tuple[object, object]], tuple[object, ...]]:
             leaves, constants = flatten(node)
             return list(zip(map(jax.tree_util.GetAttrKey, traced), leaves, strict=True)), constants
 
         jax.tree_util.register_pytree_with_keys(cls, with_names, unflatten, flatten)
 
-    def _replace(self, **changes: Any) -> Self:
+    def _replace(self, **changes: object) -> Self:
         node = object.__new__(type(self))
         vars(node).update(vars(self), **changes)
         return node

@@ -21,7 +21,7 @@ def evidence(made, solver, link):
             lengthscale=jax.numpy.exp(theta[:2]), B=jax.numpy.exp(theta[2]) * made.B
         ).gp(solver)
         labels = Labels(1.0 * (made.y > 0), 1.0, link)
-        found, _ = log_evidence(gp.solver, gp._covariance, gp.loc + theta[3], labels, gp.loc)
+        found, _ = log_evidence(gp.solver, gp.covariance, gp.loc + theta[3], labels, gp.loc)
         return found.value, found.converged
 
     return jax.jit(jax.value_and_grad(value, has_aux=True))

@@ -6,8 +6,8 @@ from scipy.interpolate import RegularGridInterpolator
 
 from mthol import preconditioners as P
 from mthol.gp.operator import Operator, lay_out
-from mthol.gp.pivoted import Pivoted
-from mthol.gp.vecchia import SparseInverse, find_neighbors
+from mthol.gp.preconditioners.pivoted import Pivoted
+from mthol.gp.preconditioners.vecchia import SparseInverse, find_neighbors
 from mthol.kernels import Matern32
 from mthol.solvers import PCG
 
@@ -67,14 +67,12 @@ def name(preconditioner):
 def test_each_equals_its_dense_formula(preconditioner):
     @jax.jit
     def inverse_and_log_det(covariance):
-        built = preconditioner._build(covariance, lambda v: (K + D) @ v, KEY)
-        return (
-            (built(np.eye(50)), None)
-            if callable(built)
-            else (built.solve(jax.numpy.eye(50)), built.log_det)
-        )
+        if solve := preconditioner.inner_solve(covariance, lambda v: (K + D) @ v):
+            return solve(np.eye(50)), None
+        built = preconditioner.build(covariance, lambda v: (K + D) @ v, KEY)
+        return built.solve(jax.numpy.eye(50)), built.log_det
 
-    inverse, log_det = inverse_and_log_det(CASE.gp()._covariance)
+    inverse, log_det = inverse_and_log_det(CASE.gp().covariance)
     expected, slack = (
         FORMULAS[preconditioner]() + D,
         1e-3 if name(preconditioner) == "PartialSVD" else 1e-7,
@@ -111,7 +109,7 @@ def test_the_likelihood_with_and_without_a_log_determinant(preconditioner):
 def test_the_default_equals_its_dense_formula(layout, task_rank):
     scale = np.array([1, 2, 0.5, 1.5])
     made = case(layout, 48, m=4)._replace(B=(0.6 + 0.4 * np.eye(4)) * np.outer(scale, scale))
-    covariance = made.gp()._covariance
+    covariance = made.gp().covariance
     cells, placement = lay_out(covariance)
 
     @jax.jit
@@ -134,14 +132,14 @@ def test_the_default_equals_its_dense_formula(layout, task_rank):
 
 def test_spectral_frequencies_give_the_matern_kernel():
     x = np.array([[0.0, 0.0], [0.5, 1.0]])
-    waves = Matern32(np.array([1.0, 2.0]))._frequencies(KEY, 50_000, x)
+    waves = Matern32(np.array([1.0, 2.0])).frequencies(KEY, 50_000, x)
     r = np.sqrt(3 * 0.5)
     assert float(np.cos(waves @ x[1]).mean()) == pytest.approx((1 + r) * np.exp(-r), abs=0.01)
 
 
 @pytest.mark.parametrize("count", [3, 60])
 def test_vecchia_conditions_each_row_on_its_most_correlated_predecessors(count):
-    covariance, A = CASE.gp()._covariance, K + D
+    covariance, A = CASE.gp().covariance, K + D
     neighbors = jax.jit(find_neighbors, static_argnums=1)(covariance, count, KEY)
     order, G = np.asarray(neighbors[:, -1]), np.zeros((50, 50))
     for turn, i in enumerate(order):

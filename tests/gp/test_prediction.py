@@ -42,7 +42,7 @@ def test_moments_and_leave_one_out(solver):
 def test_joint_draws_with_uncertain_means(solver):
     effects, gp = np.diag([2.0, 0.5, 1.0]), CASE.gp(solver)
     X, task = 2 * NEW[0][:4], NEW[1][:4]
-    posterior = Posterior.of(gp.solver, gp._covariance, CASE.y, jax.numpy.asarray(effects))
+    posterior = Posterior.of(gp.solver, gp.covariance, CASE.y, jax.numpy.asarray(effects))
     own, cross = (effects**2)[CASE.task], CASE.signal(None, (X, task))
     cross += own[:, task]
     weights = np.linalg.solve(CASE.matrix + own[:, CASE.task], cross)

@@ -82,7 +82,7 @@ def test_every_solver(name):
     assert_fit_for_a_gpu(everything, (1.0, MADE.B))
 
 
-@pytest.mark.parametrize("name", sorted(set(preconditioners.__all__) - {"Preconditioner"}))
+@pytest.mark.parametrize("name", preconditioners.__all__)
 def test_every_preconditioner(name):
     solver = solvers.PCG(0, preconditioner=getattr(preconditioners, name)())
 

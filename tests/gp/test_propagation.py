@@ -24,7 +24,7 @@ def test_the_evidence_and_its_gradient_are_near_monte_carlos(link, chance):
     def value(factor, mean):
         gp = made._replace(B=factor**2 * made.B).gp()
         found, _ = log_evidence(
-            gp._covariance, gp.loc + mean, Labels(y, 1.0, link), Sites(gp.loc, gp.loc)
+            gp.covariance, gp.loc + mean, Labels(y, 1.0, link), Sites(gp.loc, gp.loc)
         )
         return found.value, found.converged
 
@@ -40,7 +40,7 @@ def test_the_evidence_and_its_gradient_are_near_monte_carlos(link, chance):
 def test_sites_far_from_settled_give_no_evidence(monkeypatch):
     made = case(n=9)
     gp, y = made.gp(), 1.0 * (made.y > 0)
-    problem = gp._covariance, gp.loc, Labels(y, 1.0, "logit"), Sites(y + 100, 1000 * (0.5 - y))
+    problem = gp.covariance, gp.loc, Labels(y, 1.0, "logit"), Sites(y + 100, 1000 * (0.5 - y))
     assert log_evidence(*problem)[0].converged
     monkeypatch.setattr("mthol.gp.propagation._MOST_SWEEPS", 1)
     found, _ = log_evidence(*problem)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from jax import Array
 from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.transforms import Transform
 
 NO_LOC_SCALE = (
     "LocScaleReparam does not apply to the high-order prior: it rescales entry by entry, and the "
@@ -21,14 +22,14 @@ class _RealArray(constraints.independent):
 
 
 @biject_to.register(_RealArray)
-def _identity(constraint: _RealArray) -> Any:
+def _identity(constraint: _RealArray) -> Transform:
     return biject_to(constraints.independent(constraints.real, constraint.event_dim))
 
 
 real_vector, real_matrix = _RealArray(constraints.real, 1), _RealArray(constraints.real, 2)
 
 
-def refused(reason: str) -> Any:
+def refused(reason: str) -> property:
     """An attribute that ``LocScaleReparam`` asks for, and that says why it is absent."""
 
     def refuse(_: object) -> NoReturn:
@@ -41,7 +42,7 @@ def refusing_loc_scale(init: Callable[..., None]) -> Callable[..., None]:
     """Explain the failure when ``LocScaleReparam`` rebuilds a prior from ``loc`` and ``scale``."""
 
     @wraps(init)
-    def checked(self: object, *args: Any, **kwargs: Any) -> None:
+    def checked(self: object, *args: object, **kwargs: object) -> None:
         if not args and "num_rows" not in kwargs and kwargs.keys() >= {"loc", "scale"}:
             raise TypeError(f"{type(self).__name__} was given no shape. {NO_LOC_SCALE}")
         init(self, *args, **kwargs)

@@ -17,6 +17,7 @@ from mthol.distributions.matrix_normal import HighOrderMatrixNormal
 from mthol.distributions.matrix_t import HighOrderMatrixT
 from mthol.distributions.spectral import power_and_spectrum, spectral_power
 from mthol.linalg.precision import full_precision
+from mthol.trees import T
 
 Prior = HighOrderMatrixT | HighOrderMatrixNormal
 
@@ -75,10 +76,10 @@ class _StopAt(Messenger):
 
 
 class _NonCentered(Messenger):
-    def __init__(self, run: Callable[[], Any], site: str, scale: str | None) -> None:
+    def __init__(self, run: Callable[[], object], site: str, scale: str | None) -> None:
         super().__init__()
         self.run, self.site, self.scale = run, site, scale
-        self.seen: dict[str, Any] = {}
+        self.seen: dict[str, Array] = {}
         self.z: Array | None = None
 
     def _look_ahead(self) -> dist.Distribution | None:
@@ -125,8 +126,8 @@ class _NonCentered(Messenger):
 
 
 def reparameterize(
-    model: Callable[..., Any], site: str = "W", scale: str | None = "scale"
-) -> Callable[..., Any]:
+    model: Callable[..., T], site: str = "W", scale: str | None = "scale"
+) -> Callable[..., T]:
     """Return the same model, in coordinates that suit NUTS when each task has little data.
 
     The matrix becomes a deterministic site, made by the spectral map from a standard normal and a
@@ -152,7 +153,7 @@ def reparameterize(
     """
 
     @wraps(model)
-    def reparameterized(*args: Any, **kwargs: Any) -> Any:
+    def reparameterized(*args: object, **kwargs: object) -> T:
         run = partial(model, *args, **kwargs)
         handler = _NonCentered(run, site, scale)
         with handler:

@@ -1,7 +1,5 @@
 """The spectral map as a NumPyro transform."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -41,7 +39,7 @@ class SpectralPowerTransform(Transform):
     def _inverse(self, y: ArrayLike) -> Array:
         return spectral_power(y, 1 / self.exponent)
 
-    def log_abs_det_jacobian(self, x: ArrayLike, y: ArrayLike, intermediates: Any = None) -> Array:
+    def log_abs_det_jacobian(self, x: ArrayLike, y: ArrayLike, intermediates: None = None) -> Array:
         x = as_float(x)
         return log_jacobian(log_spectrum(x), self.exponent, x.shape)
 
@@ -50,7 +48,7 @@ class SpectralPowerTransform(Transform):
 
     inverse_shape = forward_shape
 
-    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    def tree_flatten(self) -> tuple[tuple[object, ...], tuple[object, ...]]:
         return (self.exponent,), (("exponent",), {})
 
     def eq(self, other: object, static: bool = False) -> ArrayLike:

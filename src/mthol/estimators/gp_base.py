@@ -16,7 +16,6 @@ from mthol.estimators.base import Fitted
 from mthol.estimators.bayesian import BayesianEstimator
 from mthol.estimators.gp_problem import GPProblem, starting_kernel
 from mthol.estimators.schema import Rows, Schema
-from mthol.gp.solver import budget_of
 from mthol.inference.gaussian import Floats
 from mthol.inference.gp_map import Search
 from mthol.inference.gp_posterior import FittedGP
@@ -108,7 +107,7 @@ class GPEstimator(BayesianEstimator):
     def _take_in(self, schema: Schema, rows: Rows) -> Self:
         problem, before = self._problem.plus(rows, len(schema.tasks)), self._posterior
         with self._numerics():
-            data = problem.data(budget_of(before.solver))
+            data = problem.data(before.solver.memory_budget)
             posterior = before.with_rows(data, problem.prior(before.prior.kernel))
             posterior.given(0)
         for name, value in self._describe(problem, posterior).items():

@@ -9,12 +9,9 @@ from numpy.typing import NDArray
 from mthol.estimators.base import Fitted
 from mthol.estimators.degree_choice import choose_degree
 from mthol.estimators.gp_problem import GPProblem
-from mthol.gp.auto import Auto
 from mthol.gp.distribution import fix_solver
-from mthol.gp.exact import Cholesky
-from mthol.gp.inducing import Inducing
-from mthol.gp.pcg import PCG
-from mthol.gp.solver import REMEDIES, Solver, budget_of
+from mthol.gp.solvers.base import Solver
+from mthol.gp.solvers.failures import REMEDIES
 from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.gaussian import Floats, normal_log_density
@@ -62,17 +59,16 @@ def _spreads_to_learn(problem: GPProblem, prior: GPPrior) -> tuple[str, ...]:
 def _fit_mode(
     problem: GPProblem, kernel: Kernel, degree: float, solver: Solver, search: Search, stage: str
 ) -> _Mode:
-    data = problem.data(budget_of(solver))
+    data = problem.data(solver.memory_budget)
     prior = problem.prior(kernel, degree)
     nominal = nominal_covariance(data, prior)
-    used = solver._for(nominal)
-    if isinstance(used, Inducing):
+    used = solver.resolve(nominal)
+    if not used.keeps_covariance:
         solver = used = fix_solver(used, nominal)
-    prior = prior._replace(integrate_means=isinstance(used, Cholesky))
+    prior = prior._replace(integrate_means=used.is_dense)
     searched = prior._replace(learned=_spreads_to_learn(problem, prior))
-    found, used = search_in_stages(data, searched, used, search, stage, isinstance(solver, Auto))
-    if isinstance(solver, Auto) and isinstance(used, PCG):
-        solver = solver._replace(_preconditioner=used.preconditioner)
+    found, used = search_in_stages(data, searched, used, search, stage, solver.is_automatic)
+    solver = solver.informed_by(used)
     sites = sites_at(data, searched, found.latent)
     # From here on the spreads are taken as known, by NUTS too.
     spreads = {name: float(sites.pop(name)) for name in searched.learned}
@@ -110,7 +106,7 @@ def held_out_log_density(problem: GPProblem, posterior: FittedGP, rows: Any) -> 
 
 
 def _is_approximate(solver: Solver, problem: GPProblem) -> bool:
-    return isinstance(solver, PCG | Inducing) or problem.link is not None
+    return solver.is_approximate or problem.link is not None
 
 
 def fit_map(
@@ -169,10 +165,8 @@ def fit_nuts(
     )
     data, prior = mode.posterior.data, mode.posterior.prior
     sites = mode.posterior.sites(0)
-    fixed = fix_solver(
-        mode.solver, mode.posterior.distribution(sites, sites["mean"])[0]._covariance
-    )
-    sampler = sampler._replace(serial=getattr(fixed, "mesh", None) is not None)
+    fixed = fix_solver(mode.solver, mode.posterior.distribution(sites, sites["mean"])[0].covariance)
+    sampler = sampler._replace(serial=fixed.mesh is not None)
     chains = sample_gp(
         data,
         prior,

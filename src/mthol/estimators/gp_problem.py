@@ -14,7 +14,7 @@ from mthol.estimators.gp_units import TargetUnits
 from mthol.estimators.scaling import Scaling
 from mthol.estimators.schema import Rows
 from mthol.gp.covariance import find_grid
-from mthol.gp.solver import MEMORY_BUDGET
+from mthol.gp.solvers.base import MEMORY_BUDGET
 from mthol.inference.gaussian import Floats
 from mthol.linalg.sparse import as_rows
 from mthol.models.gp import GPPrior, GPRows, kernel_values

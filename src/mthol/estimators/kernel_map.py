@@ -108,7 +108,8 @@ class KernelMap(NamedTuple):
     def on(self, X: Any, num_components: int | None) -> Self:
         """With the rows of X as the basis, and at most this many components; None is all."""
         basis, n = self._inputs(X), X.shape[0]
-        require_memory(n, float, "The kernel map", "Use a GP estimator, or no kernel.")
+        remedy = "Use a GP estimator, or no kernel."
+        require_memory(n, float, "The kernel map", remedy, on_device=False)
         K = self._between(basis, basis)
         means, least, K = K.mean(0), 1e-14 * n * np.abs(K).max(), _centered(K)
         count = n if num_components is None else settings.count("num_components", num_components)

@@ -59,6 +59,7 @@ def to_problem(
         8.0 * p * (3 * n + 10 * num_tasks * min(most, p) + 6 * p),
         f"A linear fit to {n:,} rows of {p:,} inputs in {num_tasks:,} tasks",
         "Each category is an input, so leave out any column that is an identifier.",
+        on_device=False,
     )
     y_mean, y_scale = (0.0, 1.0) if binary else target_scaling(rows.y, rows.weight)
     scaling = Scaling.learn(rows.X, rows.weight, alike)

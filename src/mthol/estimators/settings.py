@@ -15,8 +15,8 @@ from threadpoolctl import threadpool_limits
 
 from mthol.estimators import compiled
 from mthol.estimators.schema import Rows
-from mthol.gp.auto import Auto
-from mthol.gp.solver import Solver
+from mthol.gp.solvers.auto import Auto
+from mthol.gp.solvers.base import Solver
 from mthol.inference.checkpoint import Checkpoint, fingerprint
 from mthol.inference.degree import Degree
 from mthol.inference.gaussian import Floats
@@ -82,8 +82,7 @@ def solver(value: Any, rng: np.random.Generator) -> Solver:
     value = Auto() if value is None else value
     if not isinstance(value, Solver):
         raise TypeError(f"solver must be one of mthol.solvers, such as PCG(), not {value!r}.")
-    seed = int(rng.integers(2**31))
-    return value._replace(key=seed) if getattr(value, "key", 0) is None else value
+    return value.with_key(int(rng.integers(2**31)))
 
 
 def optimizer(value: Any) -> Any:
@@ -105,8 +104,8 @@ def checkpoint(estimator: Any, rows: Rows) -> Checkpoint:
     if not isinstance(estimator.checkpoint, str | os.PathLike):
         raise ValueError(f"checkpoint must be the path of a folder, not {estimator.checkpoint!r}.")
     shaping = {k: v for k, v in estimator.get_params().items() if k not in _FREE_TO_CHANGE}
-    if getattr(shaping.get("solver"), "mesh", None) is not None:
-        shaping["solver"] = shaping["solver"]._replace(mesh=None)
+    if isinstance(chosen := shaping.get("solver"), Solver) and chosen.mesh is not None:
+        shaping["solver"] = chosen._replace(mesh=None)
     return Checkpoint(estimator.checkpoint, fingerprint(shaping, *rows[:5]))
 
 

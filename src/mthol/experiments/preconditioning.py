@@ -20,14 +20,14 @@ from mthol.estimators import settings
 from mthol.experiments.store import Store, chosen_names
 from mthol.files.writing import csv_text, markdown_table, write_text
 from mthol.gp.covariance import Covariance
-from mthol.gp.pcg import PCG
+from mthol.gp.solvers.pcg import PCG
 from mthol.kernels import RBF
 from mthol.linalg.cg import cg
 from mthol.plots.canvas import new_figure
 
 SETS = ("Concrete", "PowerPlant", "Protein")
 LOG_LENGTHSCALES, LOG_NOISES = (-1, 0, 1, 2), (-6, -4, -2, 0)
-_MOST_PRODUCTS, _MOST_SKI_ITERATIONS, _TOLERANCE = 3000, 100, 1e-5
+_MOST_PRODUCTS, _MOST_ITERATIONS, _TOLERANCE = 3000, {"SKI": 100}, 1e-5
 
 
 def methods(n: int) -> dict[str, Any]:
@@ -56,12 +56,12 @@ def counter(preconditioner: Any) -> Callable[[Covariance, Any], float]:
             spent = io_callback(tick, jax.ShapeDtypeStruct((), bool), v[0, 0] > 0)
             return jnp.where(spent, jnp.nan, A @ v)
 
-        most = _MOST_SKI_ITERATIONS if isinstance(preconditioner, P.SKI) else _MOST_PRODUCTS
+        most = _MOST_ITERATIONS.get(type(preconditioner).__name__, _MOST_PRODUCTS)
         run = partial(cg, times, y, tolerance=_TOLERANCE, max_iterations=most)
         if not preconditioner.gives_log_determinant:
-            return run(preconditioner._build(covariance, times, key), flexible=True).converged
+            return run(preconditioner.inner_solve(covariance, times), flexible=True).converged
         solver = PCG(key, preconditioner=preconditioner)
-        return solver._on_cells(covariance, lambda e, *_: (None, run(e.P.solve).converged))[1]
+        return solver.on_cells(covariance, lambda e, *_: (None, run(e.P.solve).converged))[1]
 
     def products(covariance: Covariance, y: Any) -> float:
         count[0] = 0
@@ -76,7 +76,7 @@ def grid(X: Any, y: Any, preconditioner: Any) -> list[tuple[int, int, float]]:
     products, task = counter(preconditioner), jnp.zeros(len(y), int)
     with settings.numerics(len(y)):
         return [
-            (a, b, products(Covariance(RBF(10.0**a), X, task, np.eye(1), np.full(1, 10.0**b)), y))
+            (a, b, products(Covariance(RBF(10.0**a), X, task, jnp.eye(1), jnp.full(1, 10.0**b)), y))
             for a, b in product(LOG_LENGTHSCALES, LOG_NOISES)
         ]
 

@@ -59,7 +59,7 @@ def curve(table: Dataset, method: str, n: int, seconds: float, seed: int) -> lis
     with settings.numerics(n):
         data, prior = problem.data(), problem.prior(starting_kernel("rbf", problem.inputs(train.X)))
         nominal, iterative = nominal_covariance(data, prior), method in ("CG", "PCG")
-        solver = _solver(method, seed)._for(nominal)
+        solver = _solver(method, seed).resolve(nominal)
         solver = solver if iterative else fix_solver(solver, nominal)
         start = starting_points(data, prior)
         start = start._replace(points=start.points[:1])

@@ -1,20 +1,21 @@
 """Check the arguments of a `MultiTaskGP`: shapes always, and values where they are known."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from mthol.gp.covariance import Covariance, Grid, find_grid
+from mthol.gp.covariance import Covariance, Grid, Rows, find_grid
 from mthol.kernels import Kernel
 from mthol.linalg.sharding import replicated
-from mthol.linalg.sparse import SparseRows, as_rows
+from mthol.linalg.sparse import Inputs, SparseRows, as_rows
 from mthol.trees import as_dtype, is_known
 
 
-def _require(value: Any, test: Any, message: str) -> None:
+def _require(value: ArrayLike, test: Callable[[np.ndarray], np.ndarray], message: str) -> None:
     if is_known(value) and not (good := test(np.asarray(value))).all():
         position = np.argwhere(~good)[0]
         where = f" at {position.tolist()}" if position.size else ""
@@ -22,8 +23,8 @@ def _require(value: Any, test: Any, message: str) -> None:
 
 
 def check_rows(
-    X: Any, task: Any, num_tasks: int, like: Any = None, keep_bytes: float = 0
-) -> tuple[Any, Array]:
+    X: Inputs, task: ArrayLike, num_tasks: int, like: Inputs | None = None, keep_bytes: float = 0
+) -> Rows:
     """Inputs and tasks as arrays; with ``like``, of the same kind as those inputs."""
     with jax.ensure_compile_time_eval():
         X, task = as_rows(X, keep_bytes), replicated(jnp.asarray(task))
@@ -45,7 +46,7 @@ def check_rows(
     return as_dtype(X, like.dtype), task
 
 
-def check_vector(name: str, value: Any, size: int, each: str, signed: bool = False) -> Array:
+def check_vector(name: str, value: ArrayLike, size: int, each: str, signed: bool = False) -> Array:
     """One finite number, or ``size`` of them."""
     if np.shape(value) not in ((), (1,), (size,)):
         raise ValueError(
@@ -57,7 +58,7 @@ def check_vector(name: str, value: Any, size: int, each: str, signed: bool = Fal
     return jnp.broadcast_to(as_rows(value), (size,))
 
 
-def check_observations(y: Any, size: int) -> Array:
+def check_observations(y: ArrayLike, size: int) -> Array:
     if np.shape(y)[-1:] != (size,):
         raise ValueError(
             f"y must have a value for each of the {size} rows, not shape {np.shape(y)}."
@@ -68,11 +69,11 @@ def check_observations(y: Any, size: int) -> Array:
 
 def check_covariance(
     kernel: Kernel,
-    X: Any,
-    task: Any,
-    B: Any,
-    noise_variance: Any,
-    row_noise: Any,
+    X: Inputs,
+    task: ArrayLike,
+    B: ArrayLike,
+    noise_variance: ArrayLike,
+    row_noise: ArrayLike | None,
     keep_bytes: float,
     grid: Grid | None,
 ) -> Covariance:
@@ -90,10 +91,11 @@ def check_covariance(
                 f"task_covariance must be positive semidefinite; an eigenvalue is {lowest:.3g}."
             )
         _require(B, lambda b: np.abs(b - b.T) <= 100 * slack, "task_covariance must be symmetric")
-    X, task = check_rows(X, task, len(B), keep_bytes=keep_bytes)
-    noise = check_vector("noise_variance", noise_variance, len(B), "tasks")
+    m = np.shape(B)[0]
+    X, task = check_rows(X, task, m, keep_bytes=keep_bytes)
+    noise = check_vector("noise_variance", noise_variance, m, "tasks")
     if row_noise is not None:
         row_noise = check_vector("row_noise", row_noise, len(X), "rows")
-    B, grid = as_rows(B), grid or find_grid(X, task, len(B))
+    B, grid = jnp.asarray(as_rows(B)), grid or find_grid(X, task, m)
     covariance = Covariance(kernel, X, task, (B + B.T) / 2, noise, row_noise, grid)
     return as_dtype(covariance, jnp.result_type(*jax.tree.leaves(covariance)))

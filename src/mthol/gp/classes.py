@@ -5,14 +5,13 @@ from jax import Array
 
 from mthol.gp import laplace, propagation
 from mthol.gp.covariance import Covariance
-from mthol.gp.exact import Cholesky
 from mthol.gp.laplace import Labels
-from mthol.gp.solver import Estimate, Solver
+from mthol.gp.solvers.base import Estimate, Solver
 
 
 def propagates(solver: Solver, weighted: bool, allowed: bool) -> bool:
     """Propagation needs every row's exact variance, and one site for each label."""
-    return allowed and isinstance(solver, Cholesky) and not weighted
+    return allowed and solver.is_dense and not weighted
 
 
 def log_evidence(

@@ -1,17 +1,20 @@
 """The covariance of a multi-task GP's observations, and the structure found in its inputs."""
 
-from typing import Any
+from dataclasses import KW_ONLY
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from mthol.kernels import Kernel
 from mthol.linalg.precision import full_precision
-from mthol.linalg.sparse import SparseRows
+from mthol.linalg.sparse import Inputs, SparseRows
 from mthol.trees import Node, is_known
 
+#: Inputs, and each one's task.
+Rows = tuple[Inputs, Array]
 # Beyond this many cells for each observed one, the grid's vectors cost more than its product saves.
 _SPARSEST_GRID = 5
 _MOST_ONE_HOT = 256
@@ -23,11 +26,11 @@ class Grid(Node):
     A task seen twice at one input makes a second point, so that no cell holds two rows.
     """
 
-    first: Any
-    point: Any
+    first: np.ndarray
+    point: np.ndarray
 
 
-def find_grid(X: Any, task: Any, num_tasks: int) -> Grid | None:
+def find_grid(X: Inputs, task: ArrayLike, num_tasks: int) -> Grid | None:
     """The grid of points by tasks, if the inputs are known and enough of them are shared."""
     if num_tasks == 1 or isinstance(X, SparseRows) or not is_known(X, task) or not X.shape[1]:
         return None
@@ -46,18 +49,18 @@ class Covariance(Node):
     """``B[task_a, task_b] k(x_a, x_b)``, plus each row's noise on the diagonal."""
 
     kernel: Kernel
-    X: Any
+    X: Inputs
     task: Array
-    B: Any
-    noise_variance: Any
-    row_noise: Any = None
+    B: Array
+    noise_variance: Array
+    row_noise: Array | None = None
     grid: Grid | None = None
 
     def __len__(self) -> int:
         return len(self.task)
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.B.dtype
 
     @property
@@ -71,18 +74,18 @@ class Covariance(Node):
         return complete and self.row_noise is None
 
     @property
-    def rows(self) -> tuple[Any, Array]:
+    def rows(self) -> Rows:
         return self.X, self.task
 
-    def at(self, index: Array) -> tuple[Any, Array]:
+    def at(self, index: Array) -> Rows:
         return self.X[index], self.task[index]
 
-    def entries(self, rows: tuple[Any, Array], columns: tuple[Any, Array]) -> Array:
+    def entries(self, rows: Rows, columns: Rows) -> Array:
         """The covariance without noise between two sets of ``(inputs, tasks)``."""
         return coupled(self.kernel(rows[0], columns[0]), self.B, rows[1], columns[1])
 
     @full_precision
-    def variances(self, rows: tuple[Any, Array]) -> Array:
+    def variances(self, rows: Rows) -> Array:
         return self.kernel.diagonal(rows[0]) * jnp.diagonal(self.B)[rows[1]]
 
     def dense(self) -> Array:
@@ -93,9 +96,10 @@ class Covariance(Node):
 class WithMeans(Covariance):
     """With a normal mean in each task, integrated out. Only `Cholesky` can take it."""
 
-    mean_variance: Any = 0.0
+    _: KW_ONLY
+    mean_variance: Array
 
-    def entries(self, rows: tuple[Any, Array], columns: tuple[Any, Array]) -> Array:
+    def entries(self, rows: Rows, columns: Rows) -> Array:
         means = jnp.where(rows[1][:, None] == columns[1], self.mean_variance[columns[1]], 0.0)
         return super().entries(rows, columns) + means
 
@@ -112,8 +116,8 @@ def _pairs(rows: Array, second: Array) -> Array:
 
 @_pairs.defjvp
 @full_precision
-def _pairs_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    # A product transposes to a product, which is many times quicker than a gather's scatter.
+def _pairs_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    # In reverse mode a gather becomes a slow scatter, but a one-hot product stays a product.
     (rows, second), m = primals, primals[0].shape[1]
     if m > _MOST_ONE_HOT:
         return _pairs(rows, second), tangents[0][:, second]

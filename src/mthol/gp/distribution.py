@@ -1,7 +1,6 @@
 """The multi-task Gaussian process as a NumPyro distribution over its observations."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,16 +9,17 @@ from jax.typing import ArrayLike
 from numpyro.distributions import Distribution
 
 from mthol.distributions.protocol import real_vector, refused
-from mthol.gp.auto import exact_solver
 from mthol.gp.checks import check_covariance, check_observations, check_vector
 from mthol.gp.covariance import Covariance, Grid
-from mthol.gp.pcg import PCG
 from mthol.gp.prediction import Posterior, draw
-from mthol.gp.solver import Estimate, Solver, budget_of, checked
+from mthol.gp.solvers.auto import exact_solver
+from mthol.gp.solvers.base import Estimate, Solver
+from mthol.gp.solvers.failures import checked
 from mthol.kernels import Kernel
 from mthol.linalg.cg import Solution
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import on_their_mesh
+from mthol.linalg.sparse import Inputs
 from mthol.trees import as_dtype
 
 
@@ -28,7 +28,7 @@ from mthol.trees import as_dtype
 @on_their_mesh
 def _estimate(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
     return jnp.vectorize(
-        lambda one: tuple(solver._estimate(covariance, one)), signature="(n)->(),(),(),(),()"
+        lambda one: tuple(solver.estimate(covariance, one)), signature="(n)->(),(),(),(),()"
     )(r)
 
 
@@ -36,14 +36,14 @@ def _estimate(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
 @full_precision
 @on_their_mesh
 def _solve(solver: Solver, covariance: Covariance, v: Array) -> Solution:
-    return solver._loose()._system(covariance).solve(v)
+    return solver.loose().system(covariance).solve(v)
 
 
 @jax.jit
 @full_precision
 @on_their_mesh
 def fix_solver(solver: Solver, covariance: Covariance) -> Solver:
-    return solver._fixed(covariance)
+    return solver.fixed(covariance)
 
 
 class MultiTaskGP(Distribution):
@@ -65,6 +65,8 @@ class MultiTaskGP(Distribution):
         The mean. For one in each task, pass ``means[task]``.
     row_noise : array of shape (n,), optional
         Known variances, added to the noise.
+    grid : Grid, optional
+        The shared inputs, if they were found before ``X`` was traced.
 
     Examples
     --------
@@ -80,7 +82,7 @@ class MultiTaskGP(Distribution):
 
     arg_constraints = {"loc": real_vector}
     support = real_vector
-    pytree_data_fields = ("_covariance", "solver", "loc")
+    pytree_data_fields = ("covariance", "solver", "loc")
     scale = refused(
         "MultiTaskGP has no single scale, so LocScaleReparam does not apply. Its latent functions "
         "are integrated out already: pass y as obs."
@@ -89,7 +91,7 @@ class MultiTaskGP(Distribution):
     def __init__(
         self,
         kernel: Kernel,
-        X: Any,
+        X: Inputs,
         task: ArrayLike,
         task_covariance: ArrayLike,
         noise_variance: ArrayLike,
@@ -98,24 +100,25 @@ class MultiTaskGP(Distribution):
         loc: ArrayLike = 0.0,
         row_noise: ArrayLike | None = None,
         validate_args: bool | None = None,
-        _grid: Grid | None = None,
+        grid: Grid | None = None,
     ) -> None:
         if not isinstance(solver, Solver | None):
             raise TypeError(
                 f"solver must be one of mthol.solvers, such as Auto(key), not {solver!r}."
             )
         # A compiled function that closes over X holds its Gram matrix as a constant.
-        budget = budget_of(solver) / 8
-        self._covariance = covariance = check_covariance(
-            kernel, X, task, task_covariance, noise_variance, row_noise, budget, _grid
+        budget = (solver or Solver).memory_budget / 8
+        self.covariance = covariance = check_covariance(
+            kernel, X, task, task_covariance, noise_variance, row_noise, budget, grid
         )
-        self.solver = exact_solver(covariance) if solver is None else solver._for(covariance)
+        self.solver = exact_solver(covariance) if solver is None else solver.resolve(covariance)
         self.loc = check_vector("loc", loc, len(covariance), "rows", signed=True)
         super().__init__((), (len(covariance),), validate_args=validate_args)
 
-    def _centered(self, y: ArrayLike) -> tuple[Covariance, Array]:
-        r = check_observations(y, len(self._covariance)) - self.loc
-        return as_dtype((self._covariance, r), jnp.result_type(self._covariance.dtype, r))
+    def centered(self, y: ArrayLike) -> tuple[Covariance, Array]:
+        """The `Covariance` and ``y - loc``, in one type: the arguments of a solver's methods."""
+        r = check_observations(y, len(self.covariance)) - self.loc
+        return as_dtype((self.covariance, r), jnp.result_type(self.covariance.dtype, r))
 
     @property
     def mean(self) -> Array:
@@ -123,10 +126,10 @@ class MultiTaskGP(Distribution):
 
     @property
     def variance(self) -> Array:
-        return self._covariance.variances(self._covariance.rows) + self._covariance.noise
+        return self.covariance.variances(self.covariance.rows) + self.covariance.noise
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        draws = draw(self.solver, self._covariance, key, math.prod(sample_shape))
+        draws = draw(self.solver, self.covariance, key, math.prod(sample_shape))
         return self.loc + draws.T.reshape(*sample_shape, len(draws))
 
     def estimate(self, y: ArrayLike) -> Estimate:
@@ -136,7 +139,7 @@ class MultiTaskGP(Distribution):
         """
         if self.loc.ndim > 1:
             return self._estimate_stacked(jnp.asarray(y))
-        return Estimate(*_estimate(self.solver, *self._centered(y)))
+        return Estimate(*_estimate(self.solver, *self.centered(y)))
 
     def _estimate_stacked(self, y: Array) -> Estimate:
         """NumPyro's ``scan`` stacks its steps' distributions into one, along leading axes."""
@@ -153,24 +156,24 @@ class MultiTaskGP(Distribution):
 
     def log_prob(self, value: ArrayLike) -> Array:
         found = self.estimate(value)
-        return checked(found.value, found.status, isinstance(self.solver, PCG))
+        return checked(found.value, found.status, self.solver.is_stochastic)
 
     def solve(self, v: ArrayLike) -> Solution:
         """The inverse covariance times an ``(n,)`` or ``(n, k)`` array, and how the solve went."""
-        columns = check_observations(jnp.transpose(jnp.asarray(v)), len(self._covariance)).T
-        columns = columns.reshape(len(columns), -1).astype(self._covariance.dtype)
-        solved = _solve(self.solver, *jax.lax.stop_gradient((self._covariance, columns)))
+        columns = check_observations(jnp.transpose(jnp.asarray(v)), len(self.covariance)).T
+        columns = columns.reshape(len(columns), -1).astype(self.covariance.dtype)
+        solved = _solve(self.solver, *jax.lax.stop_gradient((self.covariance, columns)))
         return solved.column(0) if jnp.ndim(v) == 1 else solved
 
     def condition(self, y: ArrayLike) -> Posterior:
         """The latent functions given ``y``: ``predict``, ``covariance``, ``sample`` and more."""
         if jnp.ndim(y) != 1:
             raise ValueError(f"y must be one vector, not of shape {jnp.shape(y)}.")
-        return Posterior.of(self.solver, *self._centered(y))
+        return Posterior.of(self.solver, *self.centered(y))
 
     def fixed_solver(self) -> Solver:
         """The solver, with its pivots held where these hyperparameters put them.
 
         With it, `log_prob` is a smooth function of the hyperparameters, which NUTS needs.
         """
-        return fix_solver(self.solver, self._covariance)
+        return fix_solver(self.solver, self.covariance)

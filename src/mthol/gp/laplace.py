@@ -4,7 +4,8 @@ With ``W`` the curvature of the likelihood at the mode, every system is ``K + W�
 whose rows have their own noise.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,10 @@ from jax import Array
 from jax.scipy.special import log_ndtr
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.solver import LOG_2PI, Estimate, Solver, with_gradient_of
+from mthol.gp.solvers.base import LOG_2PI, Estimate, Solver, with_gradient_of
 from mthol.linalg.cg import Status
 
-LINKS: dict[str, Any] = {"logit": jax.nn.log_sigmoid, "probit": log_ndtr}
+LINKS: dict[str, Callable[[Array], Array]] = {"logit": jax.nn.log_sigmoid, "probit": log_ndtr}
 _LEAST_CURVATURE = 1e-9
 _MOST_STEPS = 60
 # In nats. Newton's method squares the error, so the step that promises this leaves far less.
@@ -28,7 +29,7 @@ class Labels(NamedTuple):
     """Classes as 0 and 1, each counted ``weight`` times, and the name of the link."""
 
     y: Array
-    weight: Any
+    weight: Array | float
     link: str
 
     def log_likelihood(self, f: Array) -> Array:
@@ -59,7 +60,7 @@ def find_mode(
     lengths = jnp.asarray(np.append(_LENGTHS, 0.0), loc.dtype)
 
     def moved(f: Array, alpha: Array, direction: Array) -> tuple[Array, Array, Array]:
-        change = solver._signal(covariance, direction[:, None])[:, 0]
+        change = solver.signal(covariance, direction[:, None])[:, 0]
 
         def objective(length: Array) -> Array:
             at = f + length * change
@@ -73,7 +74,7 @@ def find_mode(
     def step(state: tuple[Mode, Array, Array]) -> tuple[Mode, Array, Array]:
         (f, alpha, _), _, count = state
         slope, noise = labels.slope_and_noise(f)
-        system = solver._loose()._system(with_noise(covariance, noise))
+        system = solver.loose().system(with_noise(covariance, noise))
         solved = system.solve((noise * (slope - alpha))[:, None]).column(0)
         f, alpha, promise = moved(f, alpha, solved.x)
         return Mode(f, alpha, solved.status.astype(int)), promise, count + 1
@@ -87,7 +88,7 @@ def find_mode(
     return mode._replace(status=jnp.maximum(mode.status, unfinished))
 
 
-def _pairing(slopes: Any, values: Any) -> Array:
+def _pairing(slopes: Covariance, values: Covariance) -> Array:
     pairs = zip(jax.tree.leaves(slopes), jax.tree.leaves(values), strict=True)
     return jnp.array([jnp.vdot(s, v) for s, v in pairs if s.dtype != jax.dtypes.float0]).sum()
 
@@ -102,7 +103,7 @@ def log_evidence(
     def volume(covariance: Covariance, f: Array) -> tuple[Array, Estimate]:
         """``-log det(I + K W) / 2``."""
         noise = labels.slope_and_noise(f)[1]
-        found = solver._estimate(with_noise(covariance, noise), jnp.zeros_like(f))
+        found = solver.estimate(with_noise(covariance, noise), jnp.zeros_like(f))
         return found.value + (jnp.log(noise) + LOG_2PI).sum() / 2, found
 
     both = jax.value_and_grad(volume, (0, 1), has_aux=True, allow_int=True)
@@ -110,8 +111,8 @@ def log_evidence(
     value += labels.log_likelihood(mode.f) - mode.alpha @ (mode.f - loc0) / 2
     # The mode moves by (I + K W)⁻¹ (dK alpha + d loc), and the determinant moves with it.
     noise = labels.slope_and_noise(mode.f)[1]
-    implicit = solver._loose()._system(with_noise(fixed, noise)).solve((noise * slope_f)[:, None])
-    pull, signal = implicit.x[:, 0], solver._signal(covariance, mode.alpha[:, None])[:, 0]
+    implicit = solver.loose().system(with_noise(fixed, noise)).solve((noise * slope_f)[:, None])
+    pull, signal = implicit.x[:, 0], solver.signal(covariance, mode.alpha[:, None])[:, 0]
     surrogate = (mode.alpha / 2 + pull) @ signal + (mode.alpha + pull) @ loc
     value = with_gradient_of(value, surrogate + _pairing(slopes, covariance), (covariance, loc))
     status = jnp.array([found.status, mode.status, implicit.status[0]]).max()

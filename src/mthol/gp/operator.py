@@ -14,17 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.gp.covariance import Covariance, coupled
+from mthol.gp.covariance import Covariance, Rows, coupled
 from mthol.kernels import Kernel
 from mthol.linalg import sharding, tiles
 from mthol.linalg.sharding import Axis
-from mthol.trees import Node, as_dtype, static
+from mthol.linalg.sparse import Inputs
+from mthol.trees import Node, PyTree, as_dtype, static
 
 
 class Cells(NamedTuple):
     """What is divided among devices: the points, and each cell's task, noise and occupancy."""
 
-    points: Any
+    points: Inputs
     task: Array
     noise: Array
     live: Array
@@ -83,7 +84,7 @@ class Operator(Node):
     crossed: bool = static()
     axis: Axis = static(default=None)
 
-    def total(self, x: Any) -> Any:
+    def total(self, x: PyTree) -> PyTree:
         return sharding.total(x, self.axis)
 
     def by_point(self, v: Array) -> Array:
@@ -107,11 +108,11 @@ class Operator(Node):
         """Whether ``B`` acts on the vectors, and is not part of `_matrix`."""
         return self.crossed and len(self.B) > 1
 
-    def _matrix(self) -> tuple[tiles.Entries, Any]:
+    def _matrix(self) -> tuple[tiles.Entries, Inputs | Rows]:
         if self._is_mixed:
             return self.kernel, self.cells.points
 
-        def entries(a: Any, b: Any) -> Array:
+        def entries(a: Rows, b: Rows) -> Array:
             return coupled(self.kernel(a[0], b[0]), self.B, a[1], b[1])
 
         return entries, (self.cells.points, self.cells.task)
@@ -153,7 +154,7 @@ class Operator(Node):
         """The product without the noise, which can be differentiated."""
         (entries, rows), wide = self._matrix(), self._wide(v, True)
 
-        def visit(other: Any) -> Array:
+        def visit(other: tuple[Inputs | Rows, Array]) -> Array:
             return tiles.product(entries, rows, *other)
 
         out = sharding.around_ring(visit, (rows, wide), visit((rows, wide)), self.axis)

@@ -2,49 +2,51 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.typing import ArrayLike
 
 from mthol.gp.checks import check_rows
-from mthol.gp.covariance import Covariance
-from mthol.gp.pcg import PCG
-from mthol.gp.solver import Solver, System, budget_of, checked
+from mthol.gp.covariance import Covariance, Rows
+from mthol.gp.solvers.base import Solver, System
+from mthol.gp.solvers.failures import checked
+from mthol.gp.solvers.pcg import PCG
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import nugget_cholesky, square_root
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import on_their_mesh
-from mthol.linalg.sparse import SparseRows
-from mthol.trees import Node
+from mthol.linalg.sparse import Inputs, SparseRows
+from mthol.trees import Node, T
 
 _LARGEST_CHUNK = 1024
 # An iterative solve holds about this many arrays of the size of its right-hand sides.
 _WORKING_COPIES = 12
 _MOST_DENSE_DRAWS = 2000
-# The noise that stands in for none in a joint prior draw, as a share of each row's variance.
+# PCG needs noise in every row, so new rows get this share of their variance in a joint draw.
 _NUGGET = 1e-6
 
 
 class Query(NamedTuple):
     """New rows. ``B`` may add tasks after the observed ones; ``effects`` has a row for each."""
 
-    X: Any
+    X: Inputs
     task: Array
     B: Array
     effects: Array
 
     @property
-    def rows(self) -> tuple[Any, Array]:
+    def rows(self) -> Rows:
         return self.X, self.task
 
     def take(self, index: Array) -> "Query":
         return self._replace(X=self.X[index], task=self.task[index])
 
 
-def in_chunks(function: Callable[[Array], Any], count: int, most: int) -> Any:
+def in_chunks(function: Callable[[Array], T], count: int, most: int) -> T:
     """Call ``function(positions)`` on chunks of one size, and join its results on the last axis."""
     number = -(-count // most)
     # Few distinct sizes, so that few programs are compiled.
@@ -56,7 +58,7 @@ def in_chunks(function: Callable[[Array], Any], count: int, most: int) -> Any:
 @jax.jit
 @on_their_mesh
 def _prepare(solver: Solver, covariance: Covariance) -> System:
-    return solver._system(covariance)
+    return solver.system(covariance)
 
 
 @jax.jit
@@ -102,41 +104,39 @@ class Posterior(Node):
         alpha, beta, root = _integrate(solved, H)
         return cls(solver, prior, system, effects, alpha, beta, root, solved[:, 1:])
 
-    def _query(self, X: Any, task: Any) -> Query:
+    def _query(self, X: Inputs, task: ArrayLike) -> Query:
         X, task = check_rows(X, task, len(self.prior.B), like=self.prior.X)
         return Query(X, task, self.prior.B, self.effects)
 
     def _cross(self, query: Query) -> tuple[Array, Array]:
         """The covariance with the observations, and a factor of what the effects add."""
-        cross = self.solver._cross(self.prior._replace(B=query.B), query.rows)
+        cross = self.solver.cross(self.prior._replace(B=query.B), query.rows)
         unexplained = query.effects[query.task].T - self.solved_effects.T @ cross
         return cross, solve_triangular(self.beta_root, unexplained, lower=True)
 
     @partial(jax.jit, static_argnames="spread")
     @on_their_mesh
-    def _chunk(self, query: Query, index: Array, spread: bool) -> Any:
+    def _chunk(self, query: Query, index: Array, spread: bool) -> tuple[Array, Array, Array]:
         query = query.take(index)
         cross, factor = self._cross(query)
         mean = self.alpha @ cross + query.effects[query.task] @ self.beta
         if not spread:
-            return mean, None, None
+            return mean, jnp.zeros_like(mean), jnp.zeros(mean.shape, int)
         left = self.system.remaining(cross, self.prior._replace(B=query.B).variances(query.rows))
-        return (
-            mean,
-            jnp.maximum(left.x, 0.0) + (factor**2).sum(0),
-            jnp.broadcast_to(left.status, mean.shape),
-        )
+        variance = jnp.maximum(left.x, 0.0) + (factor**2).sum(0)
+        return mean, variance, jnp.broadcast_to(left.status, mean.shape)
 
     @full_precision
-    def _moments(self, query: Query, spread: bool = True) -> tuple[Array, Any]:
+    def moments(self, query: Query, spread: bool = True) -> tuple[Array, Array]:
+        """`predict` at a `Query`. Without ``spread``, the variances are left at 0."""
+        chunk = partial(self._chunk, query, spread=spread)
         most = _chunk_size(self.solver, self.prior)
-        mean, variance, status = in_chunks(
-            partial(self._chunk, query, spread=spread), len(query.task), most
-        )
-        return mean, checked(variance, status) if spread else None
+        mean, variance, status = in_chunks(chunk, len(query.task), most)
+        return mean, checked(variance, status) if spread else variance
 
     @full_precision
-    def _covariance(self, query: Query) -> Array:
+    def covariance_at(self, query: Query) -> Array:
+        """`covariance` at a `Query`."""
         cross, factor = jax.jit(Posterior._cross)(self, query)
         explained = cross.T @ _solve_all(self.solver, self.prior, self.system, cross)
         out = self.prior._replace(B=query.B).entries(query.rows, query.rows) + factor.T @ factor
@@ -144,36 +144,34 @@ class Posterior(Node):
         return jnp.fill_diagonal(out, jnp.maximum(jnp.diagonal(out), 0.0), inplace=False)
 
     @full_precision
-    def _sample(self, query: Query, key: Array, count: int) -> Array:
+    def sample_at(self, query: Query, key: Array, count: int) -> Array:
+        """`sample` at a `Query`."""
         k = len(query.task)
         if not count:
             return jnp.zeros((0, k), self.prior.dtype)
-        joinable = self.solver._is_exact and not isinstance(query.X, SparseRows)
-        if joinable and (isinstance(self.solver, PCG) or k > _MOST_DENSE_DRAWS):
+        joinable = self.solver.keeps_covariance and not isinstance(query.X, SparseRows)
+        if joinable and (self.solver.is_stochastic or k > _MOST_DENSE_DRAWS):
             return self._corrected_prior_draws(query, key, count)
-        spread = _normal_draws(self._covariance(query), key, count)
-        return self._moments(query, False)[0] + spread
+        spread = _normal_draws(self.covariance_at(query), key, count)
+        return self.moments(query, False)[0] + spread
 
     def _corrected_prior_draws(self, query: Query, key: Array, count: int) -> Array:
         """Matheron's rule: draw from the prior at all the rows, less its own prediction."""
         prior, n, keys = self.prior, len(self.prior), jax.random.split(key, 3)
-        solver = self.solver if isinstance(self.solver, PCG) else PCG(keys[0])
-        X, task = jnp.vstack([prior.X, query.X]), jnp.concatenate([prior.task, query.task])
+        solver = self.solver.released() if self.solver.is_stochastic else PCG(keys[0])
+        X, task = jax.tree.map(lambda *parts: jnp.concatenate(parts), prior.rows, query.rows)
         nugget = max(_NUGGET, 1000 * float(jnp.finfo(prior.dtype).eps))
         least = nugget * (prior._replace(B=query.B).variances(query.rows) + prior.noise.min())
         noise = jnp.concatenate([prior.noise, least])
         joint = Covariance(prior.kernel, X, task, query.B, 0 * query.B[0], noise)
-        draws = draw(solver._replace(_pivots=None), joint, keys[1], count)
+        draws = draw(solver, joint, keys[1], count)
         beta = jax.random.normal(keys[2], (len(self.beta), count), prior.dtype)
         solved = _solve_all(self.solver, prior, self.system, draws[:n])
         moved = beta - self.solved_effects.T @ draws[:n]
         moved = solve_triangular(self.beta_root, moved, lower=True)
-        error = in_chunks(
-            partial(self._correction, query, solved, moved),
-            len(query.task),
-            _chunk_size(self.solver, prior),
-        )
-        return self._moments(query, False)[0] + draws[n:].T + error
+        correction = partial(self._correction, query, solved, moved)
+        error = in_chunks(correction, len(query.task), _chunk_size(self.solver, prior))
+        return self.moments(query, False)[0] + draws[n:].T + error
 
     @jax.jit
     @on_their_mesh
@@ -190,39 +188,38 @@ class Posterior(Node):
         shared = solve_triangular(self.beta_root, self.solved_effects.T, lower=True)
         return found._replace(x=jnp.maximum(found.x - (shared**2).sum(0), 1e-12 * found.x))
 
-    def _left_out(self) -> tuple[Array, Array]:
+    def left_out(self) -> tuple[Array, Array]:
         """Each observation less its prediction from the others, and that error's variance."""
         found = self._precisions()
         precisions = checked(found.x, found.status)
         return self.alpha / precisions, 1 / precisions
 
-    def predict(self, X: Any, task: Any) -> tuple[Array, Array]:
+    def predict(self, X: Inputs, task: ArrayLike) -> tuple[Array, Array]:
         """The mean and the variance, without noise, at each new row."""
-        return self._moments(self._query(X, task))
+        return self.moments(self._query(X, task))
 
-    def covariance(self, X: Any, task: Any) -> Array:
+    def covariance(self, X: Inputs, task: ArrayLike) -> Array:
         """The ``(k, k)`` covariance, without noise, between the new rows."""
-        return self._covariance(self._query(X, task))
+        return self.covariance_at(self._query(X, task))
 
-    def sample(self, key: Array, X: Any, task: Any, num_draws: int = 1) -> Array:
+    def sample(self, key: Array, X: Inputs, task: ArrayLike, num_draws: int = 1) -> Array:
         """``(num_draws, k)`` joint draws, without noise, at the new rows."""
-        return self._sample(self._query(X, task), key, num_draws)
+        return self.sample_at(self._query(X, task), key, num_draws)
 
     def leave_one_out(self) -> Array:
         """Each observation's log density given the others: exact, or under `PCG` an estimate."""
-        error, variance = self._left_out()
+        error, variance = self.left_out()
         return jax.scipy.stats.norm.logpdf(error, scale=jnp.sqrt(variance))
 
 
 def _chunk_size(solver: Solver, covariance: Covariance) -> int:
     column = _WORKING_COPIES * len(covariance) * covariance.dtype.itemsize
-    return int(max(16, min(_LARGEST_CHUNK, budget_of(solver) // column)))
+    return int(max(16, min(_LARGEST_CHUNK, solver.memory_budget // column)))
 
 
 def _solve_all(solver: Solver, covariance: Covariance, system: System, v: Array) -> Array:
-    solved = in_chunks(
-        lambda j: _solve(system, v[:, j]), v.shape[1], _chunk_size(solver, covariance)
-    )
+    most = _chunk_size(solver, covariance)
+    solved = in_chunks(lambda j: _solve(system, v[:, j]), v.shape[1], most)
     return checked(solved.x, solved.status)
 
 
@@ -230,18 +227,18 @@ def _solve_all(solver: Solver, covariance: Covariance, system: System, v: Array)
 @full_precision
 @on_their_mesh
 def _draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Solution:
-    return solver._sample(covariance, key, count)
+    return solver.sample(covariance, key, count)
 
 
 def draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Array:
     """``(n, count)`` draws of the observations, with a zero mean."""
     if not count:
         return jnp.zeros((len(covariance), 0), covariance.dtype)
-    if isinstance(solver, PCG):
+    if solver.is_stochastic:
         most = max(1, _chunk_size(solver, covariance) // 16)
         found = in_chunks(
             lambda j: _draw(solver, covariance, jax.random.fold_in(key, j[0]), len(j)), count, most
         )
     else:
         found = _draw(solver, covariance, key, count)
-    return checked(found.x, found.status, isinstance(solver, PCG))
+    return checked(found.x, found.status, solver.is_stochastic)

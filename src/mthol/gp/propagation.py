@@ -14,9 +14,9 @@ from jax.scipy.special import log_ndtr, logsumexp
 from jax.scipy.stats import norm
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.exact import Cholesky, inverse_from_root
 from mthol.gp.laplace import Labels, with_noise
-from mthol.gp.solver import Estimate, with_gradient_of
+from mthol.gp.solvers.base import Estimate, with_gradient_of
+from mthol.gp.solvers.cholesky import Cholesky, inverse_from_root
 from mthol.linalg.cg import Status
 from mthol.linalg.quadrature import PROBIT_LOG_WEIGHTS, PROBIT_SCALES
 
@@ -117,6 +117,6 @@ def log_evidence(
     fixed, loc0, start = jax.lax.stop_gradient((covariance, loc, start))
     sites, normalizer, status = propagate(fixed, loc0, labels, start)
     noise, targets = sites.as_regression()
-    found = Cholesky()._estimate(with_noise(covariance, noise), targets - loc)
+    found = Cholesky().estimate(with_noise(covariance, noise), targets - loc)
     value = with_gradient_of(found.value + normalizer, found.value, (covariance, loc))
     return found._replace(value=value, status=jnp.maximum(found.status, status)), sites

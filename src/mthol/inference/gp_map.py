@@ -5,6 +5,7 @@ along its last steps is negligible and the gradient is within its standard error
 """
 
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -17,8 +18,7 @@ from numpyro.infer import SVI, init_to_value
 from numpyro.infer.autoguide import AutoDelta
 from tqdm import tqdm
 
-from mthol.gp.pcg import PCG
-from mthol.gp.solver import Solver
+from mthol.gp.solvers.base import Solver
 from mthol.inference.checkpoint import Checkpoint
 from mthol.inference.first_order import FirstOrder
 from mthol.inference.gaussian import Floats
@@ -139,100 +139,139 @@ def _steps_left(path: Path, window: int, enough: float) -> float:
     return (done - window) * np.log(last / enough) / np.log(first / last)
 
 
-def find_gp_mode(
-    data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
-) -> Found:
-    """Search from the best of the starting points, or resume ``stage`` from the checkpoint."""
-    origin, optimizer = start.points[0], search.optimizer
-    # The order in which JAX flattens the guide's parameters.
-    order = sorted(origin, key=lambda name: f"{name}_auto_loc")
-    flat = [np.concatenate([np.ravel(point[name]) for name in order]) for point in start.points]
-    widths = np.concatenate([np.full(np.shape(origin[k]), start.widths[k]).ravel() for k in order])
-    fresh = jax.device_get(_optimizer(origin, widths, optimizer, 0.0).init(as_params(origin)))
-    rows, stochastic = Arguments.of((data, prior, solver)), isinstance(solver, PCG)
+class _Progress(NamedTuple):
+    """What a checkpoint holds. ``record`` is of the last evaluation, and ``status`` of the best."""
 
-    def evaluate(state: State, record: Any, number: int = 0) -> tuple[State, Any]:
-        arguments = rows
-        if number and isinstance(solver, PCG):
-            data, prior, _ = rows.unpack()
-            arguments = Arguments.of(
-                (data, prior, solver._replace(key=jax.random.fold_in(solver.key, number)))
-            )
-        return jax.device_get(_step(arguments, origin, widths, optimizer, state, record))
+    state: State
+    record: dict[str, Any]
+    path: Path
+    status: int
+    converged: bool
 
-    def named(z: Floats) -> dict[str, Floats]:
-        ends = np.cumsum([np.size(origin[k]) for k in order])
-        parts = zip(order, np.split(flat[0] + widths * z, ends[:-1], -1), strict=True)
+
+class _Objective:
+    """The loss over ``z``: the sample sites less the first start, in their guessed spreads."""
+
+    def __init__(self, arguments: tuple[GPRows, GPPrior, Solver], start: Start, optimizer: Any):
+        self.arguments, self.optimizer = Arguments.of(arguments), optimizer
+        self.origin = origin = start.points[0]
+        # The order in which JAX flattens the guide's parameters.
+        self.order = sorted(origin, key=lambda name: f"{name}_auto_loc")
+        self.widths = self.flat({k: np.full(np.shape(origin[k]), start.widths[k]) for k in origin})
+        method = _optimizer(origin, self.widths, optimizer, 0.0)
+        self.fresh = jax.device_get(method.init(as_params(origin)))
+
+    def flat(self, sites: dict[str, Floats]) -> Floats:
+        return np.concatenate([np.ravel(sites[name]) for name in self.order])
+
+    def named(self, z: Floats | Array) -> dict[str, Floats]:
+        origin, values = self.origin, self.flat(self.origin) + self.widths * z
+        ends = np.cumsum([np.size(origin[k]) for k in self.order])
+        parts = zip(self.order, np.split(values, ends[:-1], -1), strict=True)
         return {k: part.reshape(z.shape[:-1] + np.shape(origin[k])) for k, part in parts}
 
-    begin = time.monotonic()
-    none = np.zeros((0, len(widths)))
-    like = fresh, empty_record(data), Path(none, none, np.zeros(0)), 0, False
-    if saved := search.checkpoint.load(stage, like):
-        state, record, path, status, converged = saved
-        begin -= path.seconds[-1]
-    else:
-        tried = [evaluate(fresh._replace(position=(z - flat[0]) / widths), like[1]) for z in flat]
+    def step(self, state: State, record: Any, probes: int = 0) -> tuple[State, Any]:
+        """Evaluate the trial point, with the solver's own probes or with another set."""
+        data, prior, solver = (arguments := self.arguments).unpack()
+        if probes and solver.is_stochastic:
+            arguments = Arguments.of((data, prior, solver.reseeded(probes)))
+        problem = arguments, self.origin, self.widths, self.optimizer
+        return jax.device_get(_step(*problem, state, record))
+
+    def best_start(self, start: Start, record: Any) -> tuple[State, Any]:
+        places = [(self.flat(x) - self.flat(self.origin)) / self.widths for x in start.points]
+        tried = [self.step(self.fresh._replace(position=z), record) for z in places]
         state, record = min(tried, key=lambda found: found[0].loss)
         if start.memory is not None and start.memory.count > 1:
-            adopt = jax.jit(_optimizer(origin, widths, None, 0.0).adopt)
+            adopt = jax.jit(_optimizer(self.origin, self.widths, None, 0.0).adopt)
             state = jax.device_get(adopt(state, start.memory))
         if not np.isfinite(state.loss):
             raise FloatingPointError(
                 "The likelihood is not finite where the search starts. Check that the kernel is "
                 "positive definite, and that its values and their gradients are finite."
             )
-        path = like[2].plus(state, time.monotonic() - begin)
-        status, converged = record["status"], False
+        return state, record
 
-    window = _STOCHASTIC_WINDOW if stochastic else _WINDOW
-    window = window if optimizer is None else _FIRST_ORDER_WINDOW
-    rows_counted = len(data.y) if data.weight is None else data.weight.sum()
-    least_gain = search.looseness * max(_GAIN, _GAIN_PER_ROW * rows_counted)
-    quiet, checked = 0, 0
-    bar = tqdm(
-        desc="MAP",
-        initial=len(path.seconds),
-        total=search.max_steps,
-        delay=_QUIET_SECONDS,
-        disable=not search.progress,
-        mininterval=1,
-    )
-    with bar:
-        while not converged and len(path.seconds) < search.max_steps:
-            before = state.position
-            if (stochastic or data.link is not None) and optimizer is None:
-                longest = _LONGEST_PCG_MOVE if stochastic else _LONGEST_CLASSES_MOVE
-                reach = np.abs(widths * state.direction).max() / longest
-                state = state._replace(length=np.minimum(state.length, 1 / max(reach, 1e-12)))
-            # Fixed probes keep L-BFGS's gradients consistent; fresh ones keep the others' unbiased.
-            state, record = evaluate(state, record, 0 if optimizer is None else len(path.seconds))
-            path = path.plus(state, time.monotonic() - begin)
-            status = record["status"] if (state.position != before).any() else status
-            enough = max(least_gain, np.nan_to_num(record["standard_error"]) / 2)
-            done = len(path.seconds)
-            quiet = quiet + 1 if done > window and abs(path.gain(window)) < enough else 0
-            if quiet and optimizer is not None:
-                recent = path.gradients[-window:]
-                error = _rms(recent.std(0)) / window**0.5 if stochastic else 0.0
-                converged = _rms(recent.mean(0)) < max(_GRADIENT, 2 * error)
-            elif quiet:
-                converged = _rms(state.gradient) < _GRADIENT
-                if stochastic and not converged and done >= checked + window:
-                    checked = done
-                    other, _ = evaluate(fresh._replace(position=state.position), record, done)
-                    converged = _rms(state.gradient) < 2 * _rms(other.gradient - state.gradient)
-            if not converged and search.checkpoint.is_due(stage):
-                search.checkpoint.save(stage, (state, record, path, status, converged))
-            left = 0 if converged else int(_steps_left(path, window, enough)) + 1
-            bar.total = min(search.max_steps, done + left)
+    def advance(self, before: _Progress, longest: float, begin: float) -> _Progress:
+        """One step, in which L-BFGS moves no site by more than ``longest``."""
+        state, lbfgs = before.state, self.optimizer is None
+        if lbfgs and longest < np.inf:
+            reach = np.abs(self.widths * state.direction).max() / longest
+            state = state._replace(length=state.length.clip(max=1 / max(reach, 1e-12)))
+        # Fixed probes keep L-BFGS's gradients consistent; fresh ones keep the others' unbiased.
+        state, record = self.step(state, before.record, 0 if lbfgs else len(before.path.seconds))
+        moved = (state.position != before.state.position).any()
+        path = before.path.plus(state, time.monotonic() - begin)
+        return _Progress(state, record, path, record["status"] if moved else before.status, False)
+
+
+class _Stopping:
+    """The test of convergence. ``quiet`` counts the steps in a row with a negligible gain."""
+
+    def __init__(self, objective: _Objective, stochastic: bool, least_gain: float) -> None:
+        self.objective, self.stochastic, self.least_gain = objective, stochastic, least_gain
+        self.lbfgs, self.quiet, self.checked = objective.optimizer is None, 0, 0
+        window = _STOCHASTIC_WINDOW if stochastic else _WINDOW
+        self.window = window if self.lbfgs else _FIRST_ORDER_WINDOW
+
+    def negligible_gain(self, now: _Progress) -> float:
+        return max(self.least_gain, np.nan_to_num(now.record["standard_error"]) / 2)
+
+    def has_converged(self, now: _Progress) -> bool:
+        done, window, gradient = len(now.path.seconds), self.window, now.state.gradient
+        flat = done > window and abs(now.path.gain(window)) < self.negligible_gain(now)
+        self.quiet = self.quiet + 1 if flat else 0
+        if flat and not self.lbfgs:
+            recent = now.path.gradients[-window:]
+            error = _rms(recent.std(0)) / window**0.5 if self.stochastic else 0.0
+            return _rms(recent.mean(0)) < max(_GRADIENT, 2 * error)
+        small = flat and _rms(gradient) < _GRADIENT
+        if small or not (flat and self.stochastic and done >= self.checked + window):
+            return small
+        # Other probes at the same point show how much of the gradient is noise.
+        self.checked, here = done, self.objective.fresh._replace(position=now.state.position)
+        other, _ = self.objective.step(here, now.record, done)
+        return _rms(gradient) < 2 * _rms(other.gradient - gradient)
+
+
+def _begin(objective: _Objective, data: GPRows, start: Start, load: Callable) -> _Progress:
+    """The checkpoint's progress, or else the first evaluation."""
+    begin, none = time.monotonic(), np.zeros((0, len(objective.widths)))
+    empty = _Progress(objective.fresh, empty_record(data), Path(none, none, np.zeros(0)), 0, False)
+    if saved := load(empty):
+        return saved
+    state, record = objective.best_start(start, empty.record)
+    path = empty.path.plus(state, time.monotonic() - begin)
+    return _Progress(state, record, path, record["status"], False)
+
+
+def find_gp_mode(
+    data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
+) -> Found:
+    """Search from the best of the starting points, or resume ``stage`` from the checkpoint."""
+    objective = _Objective((data, prior, solver), start, search.optimizer)
+    noisy = solver.is_stochastic
+    rows = len(data.y) if data.weight is None else data.weight.sum()
+    stop = _Stopping(objective, noisy, search.looseness * max(_GAIN, _GAIN_PER_ROW * rows))
+    longest = _LONGEST_PCG_MOVE if noisy else _LONGEST_CLASSES_MOVE if data.link else np.inf
+    now = _begin(objective, data, start, partial(search.checkpoint.load, stage))
+    begin, done = time.monotonic() - now.path.seconds[-1], len(now.path.seconds)
+    shown = {"delay": _QUIET_SECONDS, "disable": not search.progress, "mininterval": 1}
+    with tqdm(desc="MAP", initial=done, total=search.max_steps, **shown) as bar:
+        while not now.converged and done < search.max_steps:
+            now, done = objective.advance(now, longest, begin), done + 1
+            now = now._replace(converged=stop.has_converged(now))
+            if not now.converged and search.checkpoint.is_due(stage):
+                search.checkpoint.save(stage, now)
+            left = int(_steps_left(now.path, stop.window, stop.negligible_gain(now))) + 1
+            bar.total = done if now.converged else min(search.max_steps, done + left)
             bar.update()
-            if (optimizer is None and quiet > _STALLED_STEPS) or path.seconds[
-                -1
-            ] > search.max_seconds:
+            stalled = stop.lbfgs and stop.quiet > _STALLED_STEPS
+            if stalled or now.path.seconds[-1] > search.max_seconds:
                 break
-    search.checkpoint.save(stage, (state, record, path, status, converged))
-    averaged = converged and optimizer is not None and stochastic
-    end = path.positions[-window:].mean(0) if averaged else state.position
-    sizes, route = np.abs(path.gradients).max(1), named(path.positions)
-    return Found(named(end), bool(converged), int(status), path.seconds, sizes, route, state.memory)
+    search.checkpoint.save(stage, now)
+    state, _, path, status, converged = now
+    averaged = converged and noisy and not stop.lbfgs
+    end = objective.named(path.positions[-stop.window :].mean(0) if averaged else state.position)
+    sizes, route = np.abs(path.gradients).max(1), objective.named(path.positions)
+    return Found(end, bool(converged), int(status), path.seconds, sizes, route, state.memory)

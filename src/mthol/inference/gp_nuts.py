@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import ortho_group
 
-from mthol.gp.solver import Solver
+from mthol.gp.solvers.base import Solver
 from mthol.inference.degree import Degree, degree_prior
 from mthol.inference.gaussian import Floats
 from mthol.inference.nuts import Chains, Sampler, run_nuts

@@ -10,13 +10,11 @@ import numpy as np
 from jax import Array
 
 from mthol.gp import classes, laplace
-from mthol.gp.auto import Auto
 from mthol.gp.covariance import WithMeans
 from mthol.gp.distribution import MultiTaskGP
-from mthol.gp.exact import Cholesky
-from mthol.gp.pcg import PCG
 from mthol.gp.prediction import Posterior, Query
-from mthol.gp.solver import Solver, checked
+from mthol.gp.solvers.base import Solver
+from mthol.gp.solvers.failures import checked
 from mthol.inference.gaussian import Floats
 from mthol.inference.mixtures import spaced
 from mthol.inference.posterior import Tasks
@@ -42,7 +40,7 @@ _ROWS_THAT_FIX_A_MEAN = 200
 def _as_regression(gp: MultiTaskGP, y: Array, weight: Any, link: str, allowed: bool) -> Any:
     labels = labels_of(GPRows(None, None, y, weight, link=link))
     propagate = classes.propagates(gp.solver, weight is not None, allowed)
-    return classes.as_regression(gp.solver, gp._covariance, gp.loc, labels, propagate)
+    return classes.as_regression(gp.solver, gp.covariance, gp.loc, labels, propagate)
 
 
 class Given(NamedTuple):
@@ -104,8 +102,7 @@ class FittedGP:
     def distribution(self, sites: dict[str, Floats], mean: Floats) -> tuple[MultiTaskGP, Any]:
         kernel, B = kernel_from(self.prior.kernel, sites), self.task_covariance(sites)
         gp, extra = as_distribution(self.data, kernel, B, self.noise(sites)[:-1], mean, self.solver)
-        if isinstance(self.solver, Auto):
-            gp.solver = self.solver._to_predict(gp._covariance)
+        gp.solver = self.solver.for_prediction(gp.covariance)
         return gp, extra
 
     def given(self, number: int) -> Given:
@@ -116,17 +113,17 @@ class FittedGP:
         fitted = len(sites["mean"])
         mean = np.concatenate([sites["mean"], prior.mean[fitted:]])
         gp, weight_terms = self.distribution(sites, mean)
-        covariance, targets = gp._covariance, data.y
+        covariance, targets = gp.covariance, data.y
         if data.link is not None:
-            if isinstance(gp.solver, Cholesky):
-                gp._covariance = WithMeans(**vars(covariance), mean_variance=prior.mean_scale**2)
+            if gp.solver.is_dense:
+                gp.covariance = WithMeans(**vars(covariance), mean_variance=prior.mean_scale**2)
                 gp.loc = prior.mean[data.task]
             noise, targets, status = _as_regression(
                 gp, data.y, data.weight, data.link, prior.propagate
             )
             covariance = laplace.with_noise(covariance, checked(noise, status))
         uncertain = np.ones(prior.num_tasks, bool)
-        if isinstance(gp.solver, PCG) and not prior.integrate_means:
+        if gp.solver.is_stochastic and not prior.integrate_means:
             uncertain[:fitted] = np.bincount(data.task)[:fitted] < _ROWS_THAT_FIX_A_MEAN
         loc, effects = (
             np.where(uncertain, prior.mean, mean),
@@ -140,10 +137,9 @@ class FittedGP:
 
     def _chosen(self) -> Tasks:
         solver = self.solver
-        if len(self) > 1 and isinstance(solver, Auto):
+        if len(self) > 1 and solver.is_automatic:
             solver = self.distribution(self.sites(0), self.prior.mean)[0].solver
-        iterative = isinstance(solver, PCG)
-        return spaced(len(self), _ITERATIVE_DRAWS if iterative else _DRAWS)
+        return spaced(len(self), _ITERATIVE_DRAWS if solver.is_stochastic else _DRAWS)
 
     def _queries(
         self, X: Any, task: Tasks, numbers: Tasks, joint: bool
@@ -165,7 +161,7 @@ class FittedGP:
         """The latent means and variances, and the noise variances: each ``(draws, rows)``."""
         parts = []
         for given, query, loc in self._queries(X, task, self._chosen(), False):
-            mean, variance = jax.device_get(given.posterior._moments(query, spread))
+            mean, variance = jax.device_get(given.posterior.moments(query, spread))
             variance = variance + (task < 0) * self.new_mean_scale**2 if spread else 0 * loc
             parts.append((loc + mean, variance, self.noise(given.sites)[np.maximum(task, -1)] ** 2))
         means, variances, noises = np.stack(parts, axis=1)
@@ -175,8 +171,8 @@ class FittedGP:
         """The latent covariance between the rows."""
         means, total = [], np.zeros((len(task), len(task)))
         for given, query, loc in self._queries(X, task, self._chosen(), True):
-            means.append(loc + np.asarray(given.posterior._moments(query, False)[0]))
-            total += np.asarray(given.posterior._covariance(query))
+            means.append(loc + np.asarray(given.posterior.moments(query, False)[0]))
+            total += np.asarray(given.posterior.covariance_at(query))
         spread = np.array(means) - np.mean(means, axis=0)
         same_new_task = (task[:, None] == task) & (task < 0)
         return (total + spread.T @ spread) / len(means) + same_new_task * self.new_mean_scale**2
@@ -196,7 +192,7 @@ class FittedGP:
         each, parts = -(-count // len(numbers)), []
         for given, query, loc in self._queries(X, task, numbers, True):
             key = jax.random.key(rng.integers(2**31))
-            draws = loc + np.asarray(given.posterior._sample(query, key, each))
+            draws = loc + np.asarray(given.posterior.sample_at(query, key, each))
             means = self.new_mean_scale * rng.normal(size=(each, len(query.B)))
             draws += (task < 0) * means[:, np.asarray(query.task)]
             noise = self.noise(given.sites)[np.maximum(task, -1)] ** 2
@@ -207,7 +203,7 @@ class FittedGP:
     def latent_left_out(self, number: int) -> tuple[Floats, Floats]:
         """The mean and variance of each row's latent value, given the other rows."""
         given = self.given(number)
-        error, variance = jax.device_get(given.posterior._left_out())
+        error, variance = jax.device_get(given.posterior.left_out())
         noise = np.asarray(given.posterior.prior.noise)
         return given.targets - error, np.maximum(variance - noise, 0.0)
 
@@ -216,5 +212,5 @@ class FittedGP:
         if self.data.link is not None:
             return *self.latent_left_out(number), 0.0
         given = self.given(number)
-        error, variance = jax.device_get(given.posterior._left_out())
+        error, variance = jax.device_get(given.posterior.left_out())
         return given.targets - error, variance, np.asarray(given.weight_terms)

@@ -1,15 +1,17 @@
 """Easier searches whose results start the GP's search for its mode."""
 
+from typing import cast
+
 import jax
 import numpy as np
 
-from mthol.gp.auto import is_affordable
 from mthol.gp.covariance import Covariance, find_grid
-from mthol.gp.exact import Cholesky
-from mthol.gp.pcg import PCG
-from mthol.gp.preconditioners import Vecchia
-from mthol.gp.solver import Solver
-from mthol.gp.vecchia import Neighborly
+from mthol.gp.preconditioners.vecchia import Vecchia
+from mthol.gp.solvers.auto import is_affordable
+from mthol.gp.solvers.base import Solver
+from mthol.gp.solvers.cholesky import Cholesky
+from mthol.gp.solvers.neighborly import Neighborly
+from mthol.gp.solvers.pcg import PCG
 from mthol.inference.gp_map import Found, Search, find_gp_mode, sites_at
 from mthol.inference.gp_start import starting_points
 from mthol.linalg.precision import full_precision
@@ -34,19 +36,20 @@ def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
     ):
         return None
     X, task, y, weight, row_noise = (None if part is None else part[rows] for part in data[:5])
-    return GPRows(X, task, y, weight, row_noise, data.link, find_grid(X, task, num_tasks))
+    fewer = GPRows(X, task, y, weight, row_noise, data.link)
+    return fewer._replace(grid=find_grid(fewer.X, fewer.task, num_tasks))
 
 
 @jax.jit
 @full_precision
-def _prepared(solver: PCG, covariance: Covariance) -> tuple[PCG, jax.Array]:
-    return solver._prepared(covariance)
+def _prepared(solver: PCG, covariance: Covariance) -> tuple[PCG, jax.Array, jax.Array]:
+    return solver.prepared(covariance)
 
 
 def _covariance_at(data: GPRows, prior: GPPrior, solver: PCG, found: Found) -> Covariance:
     sites = sites_at(data, prior, found.latent)
     parts = kernel_from(prior.kernel, sites), task_covariance(sites), sites["noise"], sites["mean"]
-    return as_distribution(data, *parts, solver)[0]._covariance
+    return as_distribution(data, *parts, solver)[0].covariance
 
 
 def _by_neighbors(
@@ -58,13 +61,13 @@ def _by_neighbors(
     if data.link is not None or data.grid is not None or solver.mesh is not None:
         return rough, solver
     covariance = _covariance_at(data, prior, solver, rough)
-    other = solver._replace(preconditioner=Vecchia())
-    fixed, log_det = _prepared(other, covariance)
+    other = solver.with_preconditioner(Vecchia())
+    _, neighbors, log_det = _prepared(other, covariance)
     # Each determinant exceeds the true one by about its approximation's divergence from the truth.
-    if not log_det < _prepared(solver, covariance)[1]:
+    if not log_det < _prepared(solver, covariance)[2]:
         return rough, solver
     start = starting_points(data, prior)._replace(points=[rough.latent], memory=rough.memory)
-    found = find_gp_mode(data, prior, Neighborly(fixed._pivots), start, search, f"{stage}-near")
+    found = find_gp_mode(data, prior, Neighborly(neighbors), start, search, f"{stage}-near")
     return found, _prepared(other, _covariance_at(data, prior, solver, found))[0]
 
 
@@ -76,18 +79,15 @@ def search_in_stages(
     With ``adapt``, that fit also chooses the preconditioner of the solver that is returned.
     """
     start = starting_points(data, prior)
-    if (
-        isinstance(solver, PCG)
-        and search.optimizer is None
-        and (fewer := _thinned(data, prior.num_tasks))
-    ):
+    staged = solver.is_stochastic and search.optimizer is None
+    if staged and (fewer := _thinned(data, prior.num_tasks)):
         dense = is_affordable(len(fewer.y), fewer.y.dtype, solver.memory_budget)
         loose = search._replace(looseness=_LOOSENESS)
         rough, _ = search_in_stages(
             fewer, prior, Cholesky() if dense else solver, loose, f"{stage}-thin"
         )
         if adapt:
-            rough, solver = _by_neighbors(data, prior, solver, rough, search, stage)
+            rough, solver = _by_neighbors(data, prior, cast(PCG, solver), rough, search, stage)
         start = start._replace(points=[rough.latent], memory=rough.memory)
     elif "loading_scale" in prior.learned and len(data.y) >= _ROWS_FOR_LOADINGS * prior.num_tasks:
         # From an arbitrary W, the penalty would remove the loadings before they found structure.

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import Axis, total
@@ -82,11 +83,11 @@ def iterate(
     b: Array,
     precondition: Operator,
     measure: Callable[[Array, Array], Array],
-    tolerance: Any,
+    tolerance: float | Array,
     max_iterations: int,
     *,
     flexible: bool = False,
-    verify: Any = True,
+    verify: bool | Array = True,
     axis: Axis = None,
 ) -> Run:
     """Run each column of ``b`` until ``measure(residuals, bᵀx)`` is at most the tolerance.
@@ -141,7 +142,7 @@ def iterate(
     return Run(Solution(last.x, last.iterations, residual, status), last.alphas, last.betas, z)
 
 
-def as_problem(A: Any, b: Any) -> tuple[Operator, Array]:
+def as_problem(A: ArrayLike | Operator, b: ArrayLike) -> tuple[Operator, Array]:
     """A matrix or a function as a function, and a vector or a matrix as columns."""
     b = as_rows(b)
     if b.ndim not in (1, 2):
@@ -158,8 +159,8 @@ def as_problem(A: Any, b: Any) -> tuple[Operator, Array]:
 
 @full_precision
 def cg(
-    A: Any,
-    b: Any,
+    A: ArrayLike | Operator,
+    b: ArrayLike,
     preconditioner: Operator | None = None,
     *,
     tolerance: float = 1e-5,
@@ -187,7 +188,7 @@ def cg(
     ([0.5, 0.5, 0.5], 1, True)
     """
     matvec, columns = as_problem(A, b)
-    # Scaling keeps squares of very large or very small columns in range.
+    # Each column is scaled to 1, so that its squares neither overflow nor underflow.
     unit = jnp.where(columns.any(0), jnp.abs(columns).max(0), 1.0)
     size = jnp.linalg.norm(columns / unit, axis=0)
     solution = iterate(

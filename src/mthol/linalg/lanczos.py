@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from mthol.linalg.cg import Operator, Run, Solution, Status, as_problem, ratio
 from mthol.linalg.precision import full_precision
@@ -52,6 +53,10 @@ class _Basis(NamedTuple):
     beside: Array
 
 
+#: The number of checks so far, the basis, and each column's last ``f(T) e₁``, change and steps.
+_Stage = tuple[int, _Basis, Array, Array, Array]
+
+
 def _first_column(f: Callable[[Array], Array], diagonal: Array, beside: Array) -> Array:
     """``f(T) e₁``. Past the end of an exhausted Krylov space, ``T`` repeats its first entry."""
     used = jnp.concatenate([jnp.ones(1, bool), beside[:-1] > 0])
@@ -66,7 +71,7 @@ def lanczos(
     matvec: Operator,
     v: Array,
     f: Callable[[Array], Array],
-    tolerance: Any,
+    tolerance: float | Array,
     max_iterations: int,
     precondition: Operator | None = None,
     axis: Axis = None,
@@ -79,7 +84,7 @@ def lanczos(
     inverse = precondition or (lambda u: u)
     eps = jnp.finfo(v.dtype).eps
 
-    def normalized(u: Array, least: Any) -> tuple[Array, Array, Array]:
+    def normalized(u: Array, least: ArrayLike) -> tuple[Array, Array, Array]:
         dual = inverse(u)
         size = jnp.sqrt(jnp.maximum(total((u * dual).sum(0), axis), 0.0))
         size = jnp.where(size <= least, 0.0, size)
@@ -110,7 +115,7 @@ def lanczos(
         found = jax.lax.map(lambda part: _first_column(f, *part), parts)
         return jnp.pad(found, ((0, 0), (0, max_iterations + 1 - size)))
 
-    def stage(state: tuple[Any, ...]) -> tuple[Any, ...]:
+    def stage(state: _Stage) -> _Stage:
         number, basis, before, change, steps = state
         bounds = jnp.array([0, *checks])
         basis = jax.lax.fori_loop(bounds[number], bounds[number + 1], extend, basis)
@@ -150,7 +155,12 @@ def _as_function(f: Function) -> Callable[[Array], Array]:
 
 @full_precision
 def matrix_function(
-    A: Any, v: Any, f: Function, *, tolerance: float = 1e-5, max_iterations: int = 300
+    A: ArrayLike | Operator,
+    v: ArrayLike,
+    f: Function,
+    *,
+    tolerance: float = 1e-5,
+    max_iterations: int = 300,
 ) -> Solution:
     """``f(A) v`` for a symmetric positive definite ``A``. Check the result's ``converged``.
 
@@ -176,7 +186,12 @@ def matrix_function(
 
 
 def solve_function(
-    A: Any, v: Any, f: Function, *, tolerance: float = 1e-5, max_iterations: int = 300
+    A: ArrayLike | Operator,
+    v: ArrayLike,
+    f: Function,
+    *,
+    tolerance: float = 1e-5,
+    max_iterations: int = 300,
 ) -> Solution:
     """Solve ``f(A) z = v``, with the arguments of `matrix_function`."""
     function = _as_function(f)

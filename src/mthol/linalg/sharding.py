@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import wraps
-from typing import Any, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-from mthol.trees import is_traced
+from mthol.trees import PyTree, T, is_traced
 
 Axis: TypeAlias = tuple[str, ...] | None
-T = TypeVar("T")
 
 
 def replicated(x: Array) -> Array:
@@ -28,7 +27,7 @@ def replicated(x: Array) -> Array:
     return jax.sharding.reshard(x, NamedSharding(mesh, PartitionSpec()))
 
 
-def total(x: Any, axis: Axis) -> Any:
+def total(x: PyTree, axis: Axis) -> PyTree:
     """The sum of every device's part."""
     return x if axis is None else jax.lax.psum(x, axis)
 
@@ -38,12 +37,12 @@ def gathered(x: Array, axis: Axis) -> Array:
     return x if axis is None else jax.lax.all_gather(x, axis, tiled=True)
 
 
-def first_row(rows_each: int, axis: Axis) -> Any:
+def first_row(rows_each: int, axis: Axis) -> Array | int:
     """The position of this device's first row among all the rows."""
     return 0 if axis is None else jax.lax.axis_index(axis) * rows_each
 
 
-def take(rows: Any, index: Array, axis: Axis) -> Any:
+def take(rows: PyTree, index: Array, axis: Axis) -> PyTree:
     """The rows at these positions, whichever device holds them."""
     if axis is None:
         return rows[index]
@@ -56,19 +55,19 @@ def take(rows: Any, index: Array, axis: Axis) -> Any:
     return total(jax.tree.map(own, rows[local]), axis)
 
 
-def around_ring(visit: Callable[[Any], Array], rows: Any, own: Array, axis: Axis) -> Array:
+def around_ring(visit: Callable[[PyTree], Array], rows: PyTree, own: Array, axis: Axis) -> Array:
     """``own`` plus ``visit(rows)`` for every other device's rows, held one device at a time."""
     if axis is None or (size := jax.lax.axis_size(axis)) == 1:
         return own
 
-    def step(carry: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
+    def step(carry: tuple[Array, PyTree], _: None) -> tuple[tuple[Array, PyTree], None]:
         visiting = jax.lax.ppermute(carry[1], axis, [(i, (i + 1) % size) for i in range(size)])
         return (carry[0] + visit(visiting), visiting), None
 
     return jax.lax.scan(step, (own, rows), length=size - 1)[0][0]
 
 
-def _mesh_in_use(tree: Any) -> AbstractMesh:
+def _mesh_in_use(tree: PyTree) -> AbstractMesh:
     """That of `jax.set_mesh`, or else that of the arrays. It is empty if there is neither."""
     context = jax.sharding.get_abstract_mesh()
     meshes = (jax.typeof(leaf).sharding.mesh for leaf in jax.tree.leaves(tree))
@@ -79,7 +78,7 @@ def on_their_mesh(function: Callable[..., T]) -> Callable[..., T]:
     """Give the arrays that ``function`` creates the explicit mesh of its arguments, if any."""
 
     @wraps(function)
-    def placed(*args: Any, **kwargs: Any) -> T:
+    def placed(*args: object, **kwargs: object) -> T:
         mesh = _mesh_in_use(args)
         with jax.sharding.use_abstract_mesh(mesh) if mesh.explicit_axes else nullcontext():
             return function(*args, **kwargs)
@@ -88,8 +87,11 @@ def on_their_mesh(function: Callable[..., T]) -> Callable[..., T]:
 
 
 def over_rows(
-    function: Callable[[Any, Any, Axis], Any], mesh: Mesh | None, split: Any, whole: Any
-) -> Any:
+    function: Callable[[PyTree, PyTree, Axis], PyTree],
+    mesh: Mesh | None,
+    split: PyTree,
+    whole: PyTree,
+) -> PyTree:
     """Call ``function(split, whole, axis)``, with the leaves of ``split`` divided among devices.
 
     It returns a pair in the same way: what is divided, then what is the same on every device.

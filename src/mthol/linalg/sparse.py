@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 from jax.experimental.sparse import BCOO, BCSR
+from jax.typing import DTypeLike
 
 from mthol.linalg.sharding import replicated
 from mthol.trees import Node, is_known, static
@@ -44,7 +45,7 @@ class _Packed(NamedTuple):
 class Source:
     """A matrix on the host. With ``keep``, its rows' inner products are computed only once."""
 
-    def __init__(self, matrix: Any, keep: bool) -> None:
+    def __init__(self, matrix: scipy.sparse.sparray, keep: bool) -> None:
         self.matrix = scipy.sparse.csr_array(matrix, dtype=float)
         self.keep = keep
 
@@ -53,7 +54,7 @@ class Source:
         used, columns = np.unique(self.matrix.indices, return_inverse=True)
         return _Packed(self.matrix.indptr, used, columns.astype(np.int32), self.matrix.data)
 
-    def products(self, other: "Source", mine: Array, theirs: Array, dtype: Any) -> Array:
+    def products(self, other: "Source", mine: Array, theirs: Array, dtype: DTypeLike) -> Array:
         """The inner products of these rows with those of ``other``, on the device."""
         left, right = self._packed, other._packed
         if not (len(left.used) and len(right.used) and len(mine) and len(theirs)):
@@ -83,8 +84,8 @@ class SparseRows(Node):
     If the source keeps them, ``gram`` holds these rows' inner products with all of its rows.
     """
 
-    index: Any
-    squares: Any
+    index: Array | np.ndarray
+    squares: Array | np.ndarray
     source: Source = static()
     gram: Array | None = None
 
@@ -98,13 +99,13 @@ class SparseRows(Node):
         return len(self.index), self.source.matrix.shape[1]
 
     @property
-    def dtype(self) -> Any:
+    def dtype(self) -> np.dtype:
         return self.squares.dtype
 
     def __len__(self) -> int:
         return len(self.index)
 
-    def __getitem__(self, rows: Any) -> "SparseRows":
+    def __getitem__(self, rows: Array | np.ndarray | slice) -> "SparseRows":
         return jax.tree.map(lambda leaf: leaf[rows], self)
 
     def products(self, other: "SparseRows") -> Array:
@@ -113,7 +114,11 @@ class SparseRows(Node):
         if is_known(self.index, other.index):
             left, right = (x.source.matrix[np.asarray(x.index)] for x in (self, other))
             return jnp.asarray((left @ right.T).toarray(), self.dtype)
-        return self.source.products(other.source, self.index, other.index, self.dtype)
+        mine, theirs = jnp.asarray(self.index), jnp.asarray(other.index)
+        return self.source.products(other.source, mine, theirs, self.dtype)
+
+
+Inputs: TypeAlias = Array | np.ndarray | SparseRows
 
 
 def as_rows(X: Any, keep_bytes: float = 0) -> Any:

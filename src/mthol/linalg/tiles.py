@@ -5,16 +5,17 @@ no more memory than the products do.
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from mthol.linalg.sharding import Axis, around_ring
+from mthol.trees import PyTree
 
-Entries = Callable[[Any, Any], Array]
+Entries = Callable[[PyTree, PyTree], Array]
 # A tile of this side stays in the cache, and is large enough to share among cores.
 TILE = 1024
 # A kernel of several terms holds a few arrays of its own size while it is built.
@@ -26,7 +27,7 @@ def flipped(matrix: Array) -> Array:
     return jax.lax.optimization_barrier(matrix.mT)
 
 
-def _split(rows: Any, mode: str, tile: int = TILE) -> Any:
+def _split(rows: PyTree, mode: str, tile: int = TILE) -> PyTree:
     def split(leaf: Array) -> Array:
         count = -(-len(leaf) // tile)
         size = len(leaf) if count == 1 else -(-len(leaf) // (16 * count)) * 16
@@ -36,21 +37,21 @@ def _split(rows: Any, mode: str, tile: int = TILE) -> Any:
     return jax.tree.map(split, rows)
 
 
-def _at(tiles: Any, i: Array) -> Any:
+def _at(tiles: PyTree, i: Array) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[i], tiles)
 
 
-def _length(rows: Any) -> int:
+def _length(rows: PyTree) -> int:
     return len(jax.tree.leaves(rows)[0])
 
 
-def _lower_triangle(count: int, dtype: Any) -> tuple[Any, Any, Any]:
+def _lower_triangle(count: int, dtype: DTypeLike) -> tuple[np.ndarray, ...]:
     """Each tile's position, and its share: the diagonal's tiles are met from both sides."""
     i, j = np.tril_indices(count)
     return i, j, np.where(i == j, 0.5, 1.0).astype(dtype)
 
 
-def stored(entries: Entries, rows: Any, room: float) -> Callable[[Array], Array]:
+def stored(entries: Entries, rows: PyTree, room: float) -> Callable[[Array], Array]:
     """Build the whole matrix, in ``room`` times its own size, and return the product with it."""
     n = _length(rows)
     if room >= _COPIES_TO_BUILD:
@@ -61,11 +62,11 @@ def stored(entries: Entries, rows: Any, room: float) -> Callable[[Array], Array]
     return lambda v: (matrix @ v)[:n]
 
 
-def product(entries: Entries, rows: Any, columns: Any, v: Array) -> Array:
+def product(entries: Entries, rows: PyTree, columns: PyTree, v: Array) -> Array:
     """The product with a rectangular matrix."""
     right = _split(columns, "edge"), _split(v, "constant")
 
-    def panel(own: Any) -> Array:
+    def panel(own: PyTree) -> Array:
         part = jax.checkpoint(lambda other, u: entries(own, other) @ u)
         zero = jnp.zeros((_length(own), v.shape[1]), v.dtype)
         return jax.lax.scan(lambda out, tile: (out + part(*tile), None), zero, right)[0]
@@ -74,12 +75,12 @@ def product(entries: Entries, rows: Any, columns: Any, v: Array) -> Array:
     return out.reshape(-1, v.shape[1])[: _length(rows)]
 
 
-def symmetric_product(entries: Entries, rows: Any, v: Array, axis: Axis = None) -> Array:
+def symmetric_product(entries: Entries, rows: PyTree, v: Array, axis: Axis = None) -> Array:
     """The product with a symmetric matrix, building each pair of mirrored tiles once."""
     tiles, parts = _split(rows, "edge"), _split(v, "constant")
     across = flipped(parts)
 
-    def step(out: tuple[Array, Array], place: Any) -> tuple[tuple[Array, Array], None]:
+    def step(out: tuple[Array, Array], place: PyTree) -> tuple[tuple[Array, Array], None]:
         i, j, share = place
         tile = entries(_at(tiles, i), _at(tiles, j))
         down, up = tile @ parts[j], across[i] @ tile
@@ -91,14 +92,14 @@ def symmetric_product(entries: Entries, rows: Any, v: Array, axis: Axis = None) 
     return around_ring(lambda other: product(entries, rows, *other), (rows, v), own, axis)
 
 
-def bilinear(entries: Entries, rows: Any, u: Array, v: Array, axis: Axis = None) -> Array:
+def bilinear(entries: Entries, rows: PyTree, u: Array, v: Array, axis: Axis = None) -> Array:
     """This device's part of ``trace(uᵀ A v)``, for a symmetric ``A`` and constant ``u``, ``v``."""
     tiles = _split(rows, "edge")
     left, right = (_split(jnp.hstack(pair), "constant") for pair in ((u, v), (v, u)))
     right = flipped(right)
 
     @jax.checkpoint
-    def term(place: Any) -> Array:
+    def term(place: tuple[Array, ...]) -> Array:
         i, j, share = place
         return (entries(_at(tiles, i), _at(tiles, j)) * ((share * left[i]) @ right[j])).sum()
 

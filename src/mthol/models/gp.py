@@ -15,7 +15,7 @@ from mthol.distributions import HighOrderMatrixT
 from mthol.gp import classes, laplace
 from mthol.gp.covariance import Covariance, Grid, WithMeans
 from mthol.gp.distribution import MultiTaskGP
-from mthol.gp.solver import Solver
+from mthol.gp.solvers.base import Solver
 from mthol.kernels import Kernel
 from mthol.linalg.precision import full_precision
 from mthol.models.linear import Quantity, fixed_or_sampled
@@ -189,15 +189,15 @@ def as_distribution(
         extra = -((data.weight - 1) * jnp.log(2 * np.pi * each) + jnp.log(data.weight)) / 2
     if data.link is not None:
         known = jnp.ones(len(data.task))
-    options = {"solver": solver, "loc": mean[data.task], "row_noise": known, "_grid": data.grid}
+    options = {"solver": solver, "loc": mean[data.task], "row_noise": known, "grid": data.grid}
     return MultiTaskGP(kernel, data.X, data.task, B, variance, **options), extra
 
 
 def nominal_covariance(data: GPRows, prior: GPPrior) -> Covariance:
     """One of the fit's size and structure, at the priors' centres, to choose a solver by."""
     m, plain = prior.num_tasks, data.weight is None and data.link is None
-    known = data.row_noise if plain else np.ones(len(data.task))
-    B, noise = (1 + np.eye(m)) / 2, np.full(m, SCALES["noise"] ** 2)
+    known = data.row_noise if plain else jnp.ones(len(data.task))
+    B, noise = (1 + jnp.eye(m)) / 2, jnp.full(m, SCALES["noise"] ** 2)
     return as_dtype(Covariance(prior.kernel, data.X, data.task, B, noise, known, data.grid), float)
 
 
@@ -248,17 +248,17 @@ def gp_model(data: GPRows, prior: GPPrior, solver: Solver | None, for_mode: bool
     gp, extra = as_distribution(data, kernel, task_covariance(sites), noise, sites["mean"], solver)
     if prior.integrate_means:
         variance = (prior.mean_scale * sites.get("mean_factor", 1.0)) ** 2
-        gp._covariance = WithMeans(**vars(gp._covariance), mean_variance=variance)
+        gp.covariance = WithMeans(**vars(gp.covariance), mean_variance=variance)
     record = mutable("record", empty_record(data))
     if data.link is None:
         found = gp.estimate(data.y)
     else:
         propagate = classes.propagates(gp.solver, data.weight is not None, prior.propagate)
-        problem = gp.solver, gp._covariance, gp.loc, labels_of(data), propagate
+        problem = gp.solver, gp.covariance, gp.loc, labels_of(data), propagate
         found, record["memory"] = classes.log_evidence(*problem, jnp.asarray(record["memory"]))
-        numpyro.factor("size", -jnp.trace(gp._covariance.B) / (2 * LATENT_SCALE[data.link] ** 2))
+        numpyro.factor("size", -jnp.trace(gp.covariance.B) / (2 * LATENT_SCALE[data.link] ** 2))
     record["standard_error"] = found.standard_error
     record["status"] = numpyro.deterministic("solver_status", found.status.astype(int))
     numpyro.factor("y", found.value + jnp.sum(extra))
     if for_mode:
-        numpyro.factor("occam", _occam_factor(data, prior, sites, gp._covariance))
+        numpyro.factor("occam", _occam_factor(data, prior, sites, gp.covariance))

@@ -8,7 +8,6 @@ from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
 from mthol.gp.distribution import MultiTaskGP
-from mthol.gp.pcg import PCG
 from mthol.inference.degree import degree_prior
 from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes
 
@@ -55,9 +54,9 @@ def convergence(fit: Any, y: Any = None, ax: Axes | None = None) -> Axes:
     again on the same axes to compare preconditioners.
     """
     if isinstance(fit, MultiTaskGP):
-        if not isinstance(fit.solver, PCG) or y is None:
+        if fit.solver.preconditioner is None or y is None:
             raise ValueError("Give a MultiTaskGP whose solver is PCG, and the y to solve for.")
-        residuals, ax = fit.solver._residuals(*fit._centered(y)), axes(ax)
+        residuals, ax = fit.solver.residuals(*fit.centered(y)), axes(ax)
         style = ("-", "--", "-.", ":")[len(ax.lines) % 4]
         color = ("black", BLUE, ORANGE, GREEN, PURPLE)[len(ax.lines) % 5]
         ax.semilogy(residuals, style, color=color, label=type(fit.solver.preconditioner).__name__)

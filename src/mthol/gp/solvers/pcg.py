@@ -2,47 +2,36 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY
-from typing import Any, Self
+from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.engine import Engine
-from mthol.gp.operator import Operator, is_crossed, lay_out, num_points
-from mthol.gp.pivoted import Ranks, choose_ranks
-from mthol.gp.preconditioners import PivotedCholesky, Preconditioner
-from mthol.gp.solver import MEMORY_BUDGET, Estimate, Solver
+from mthol.gp.operator import Operator, is_crossed, lay_out
+from mthol.gp.preconditioners.base import Preconditioner, Setting
+from mthol.gp.preconditioners.pivoted import PivotedCholesky
+from mthol.gp.solvers.base import MEMORY_BUDGET, Estimate, Keyed, Solver
+from mthol.gp.solvers.engine import Accuracy, Engine
 from mthol.linalg import sharding
 from mthol.linalg.cg import Solution
 from mthol.linalg.precision import full_precision
-from mthol.trees import Node, is_known, require_count, static
+from mthol.trees import Node, PyTree, is_known, require_count, static
 
+Work = Callable[[Engine, Operator, Array, Array], tuple[Array | None, PyTree]]
 # The square root of the largest relative error in a predictive variance.
 _VARIANCE_TOLERANCE = 0.095
-# Means magnify the error of their solve, which is made only once.
+# Predictive means magnify the error in A⁻¹ y, so that one solve runs to a tighter tolerance.
 _SOLVE_TIGHTENING = 1e-3
 
 
-def as_key(key: Any, owner: str) -> Array:
-    if key is None:
-        raise ValueError(f"{owner} makes random choices. Give it a key: key=jax.random.key(0).")
-    is_seed = not np.shape(key) and jnp.issubdtype(getattr(key, "dtype", int), jnp.integer)
-    return jax.random.key(key) if is_seed else key
-
-
-def check_resources(memory_budget: Any, mesh: Any) -> None:
+def check_resources(memory_budget: object, mesh: object) -> None:
     if not isinstance(memory_budget, int | float) or not memory_budget > 0:
         raise ValueError(f"memory_budget must be a number of bytes, not {memory_budget!r}.")
     if mesh is not None and not isinstance(mesh, Mesh):
         raise TypeError("mesh must be a jax.sharding.Mesh, such as jax.make_mesh((2,), ('rows',)).")
-
-
-def _ratios(engine: Engine, _: Operator, r: Array, __: Any) -> tuple[None, Any]:
-    return None, engine.ratios(r[:, None])
 
 
 class _Iterative(Node):
@@ -57,13 +46,13 @@ class _Iterative(Node):
         def work(engine: Engine, _: Operator, b: Array, prior: Array) -> tuple[None, Solution]:
             return None, engine.remaining(b, prior, _VARIANCE_TOLERANCE)
 
-        return self.solver._on_cells(self.covariance, work, cross, prior)[1]
+        return self.solver.on_cells(self.covariance, work, cross, prior)[1]
 
     def inverse_diagonal(self) -> Solution:
         return self.solver._solution(self.covariance, lambda e, *_: e.inverse_diagonal())
 
 
-class PCG(Solver):
+class PCG(Keyed):
     """Preconditioned conjugate gradients, with a stochastic log determinant and gradient.
 
     Parameters
@@ -87,7 +76,7 @@ class PCG(Solver):
         Divide the rows among all of its devices.
     """
 
-    key: Any = None
+    is_stochastic = is_approximate = True
     _: KW_ONLY
     preconditioner: Preconditioner = PivotedCholesky()
     num_probes: int = static(default=15)
@@ -109,92 +98,90 @@ class PCG(Solver):
                 f"preconditioner must be one of mthol.preconditioners, such as Nystrom(), or "
                 f"Identity() for none; not {self.preconditioner!r}."
             )
-        if self.mesh is not None and not isinstance(self.preconditioner, PivotedCholesky):
+        if self.mesh is not None and not self.preconditioner.runs_on_mesh:
             raise ValueError(
                 "Only the default preconditioner runs on a mesh. Leave one of them out."
             )
 
-    def _for(self, covariance: Covariance) -> Solver:
+    def resolve(self, covariance: Covariance) -> Solver:
         parts = covariance.noise_variance, covariance.row_noise, covariance.task
-        if (
-            is_known(parts)
-            and is_known(noise := covariance.noise)
-            and not np.all(np.asarray(noise) > 0)
-        ):
+        noise = covariance.noise if is_known(parts) else 1.0
+        if is_known(noise) and not np.all(np.asarray(noise) > 0):
             raise ValueError(
                 "PCG needs a noise variance above 0 in every row. Try 1e-6 of the signal's."
             )
-        return self._replace(key=as_key(self.key, "PCG"))
+        return self._replace(key=self._key)
 
-    def _ranks(self, covariance: Covariance) -> Ranks:
-        # The mesh is left out, so that any number of devices gives the same answer.
-        points, m, P = num_points(covariance), len(covariance.B), self.preconditioner
-        cells = points * m if is_crossed(covariance) else points
-        memory = self.memory_budget / covariance.dtype.itemsize
-        asked = (P.rank, P.task_rank) if isinstance(P, PivotedCholesky) else (None, None)
-        return choose_ranks(points, cells, m, memory, *asked)
+    def reseeded(self, number: int) -> Self:
+        return self._replace(key=jax.random.fold_in(self._key, number))
+
+    def with_preconditioner(self, preconditioner: Preconditioner) -> Self:
+        return self._replace(preconditioner=preconditioner)
+
+    def released(self) -> Self:
+        return self._replace(_pivots=None)
 
     @full_precision
-    def _on_cells(
-        self, covariance: Covariance, work: Callable[..., Any], v: Any = None, whole: Any = None
-    ) -> tuple[Any, Any]:
-        """Run ``work(engine, operator, v, whole)`` on each device; it returns (cells, anything)."""
-        mesh = self.mesh
-        cells, placement = lay_out(covariance, 1 if mesh is None else mesh.size)
-        rows = (covariance, placement) if mesh is None else None
-        ranks, crossed = self._ranks(covariance), is_crossed(covariance)
+    def on_cells(
+        self, covariance: Covariance, work: Work, v: Array | None = None, whole: Array | None = None
+    ) -> tuple[PyTree, PyTree]:
+        """Run ``work(engine, operator, v, whole)`` on each device, with its cells of ``v``.
 
-        def on_device(split: Any, shared: Any, axis: sharding.Axis) -> tuple[Any, Any]:
-            solver, kernel, B, whole = shared
-            operator = Operator(kernel, B, split[0], crossed, axis)
-            engine = Engine(solver, jax.lax.stop_gradient(operator), ranks, rows)
-            return work(engine, operator, split[1], whole)
+        ``work`` returns an array over cells, which comes back over rows, and any other result.
+        """
+        cells, placement = lay_out(covariance, 1 if self.mesh is None else self.mesh.size)
+        accuracy = Accuracy(self.num_probes, self.tolerance, self.max_iterations)
+
+        def on_device(split: PyTree, shared: PyTree, axis: sharding.Axis) -> tuple[PyTree, PyTree]:
+            key, pivots, kernel, B, whole = shared
+            live = Operator(kernel, B, split[0], is_crossed(covariance), axis)
+            operator = jax.lax.stop_gradient(live)
+            setting = Setting(operator, covariance, placement, key, pivots, self.memory_budget)
+            engine = Engine(setting, self.preconditioner, accuracy, self.mixed_precision)
+            return work(engine, live, split[1], whole)
 
         split = cells, jax.tree.map(placement.scatter, v)
-        shared = self, covariance.kernel, covariance.B, whole
-        out, rest = sharding.over_rows(on_device, mesh, split, shared)
+        shared = self._key, self._pivots, covariance.kernel, covariance.B, whole
+        out, rest = sharding.over_rows(on_device, self.mesh, split, shared)
         return jax.tree.map(placement.gather, out), rest
 
     def _solution(
-        self,
-        covariance: Covariance,
-        find: Callable[..., Solution],
-        v: Any = None,
-        whole: Any = None,
+        self, covariance: Covariance, find: Callable[..., Solution], *arrays: Array | None
     ) -> Solution:
-        def work(engine: Engine, _: Operator, v: Any, whole: Any) -> tuple[Array, Any]:
+        def work(engine: Engine, _: Operator, v: Array, whole: Array) -> tuple[Array, list[Array]]:
             x, *rest = find(engine, v, whole)
             return x, rest
 
-        x, rest = self._on_cells(covariance, work, v, whole)
+        x, rest = self.on_cells(covariance, work, *arrays)
         return Solution(x, *rest)
 
-    def _fixed(self, covariance: Covariance) -> Self:
-        return self._prepared(covariance)[0]
+    def fixed(self, covariance: Covariance) -> Self:
+        return self.prepared(covariance)[0]
 
-    def _prepared(self, covariance: Covariance) -> tuple[Self, Array]:
-        """With its pivots or neighbours fixed; and the preconditioner's log determinant."""
-        pivots, log_det = self._on_cells(covariance, lambda e, *_: (None, (e.pivots, e.P.log_det)))[
-            1
-        ]
-        return self._replace(_pivots=pivots), log_det
+    def prepared(self, covariance: Covariance) -> tuple[Self, Array, Array]:
+        """The `fixed` solver, its pivots or neighbours, and the preconditioner's ``log det``."""
+        _, found = self.on_cells(covariance, lambda e, *_: (None, (e.built.pivots, e.P.log_det)))
+        return self._replace(_pivots=found[0]), found[0], found[1]
 
-    def _residuals(self, covariance: Covariance, r: Array) -> Any:
-        """The relative residual of a solve at each iteration, in the norm of ``P⁻¹``."""
-        ratios, count = jax.jit(PCG._on_cells, static_argnums=2)(self, covariance, _ratios, r)[1]
+    @jax.jit
+    def _ratios(self, covariance: Covariance, r: Array) -> tuple[Array, Array]:
+        return self.on_cells(covariance, lambda e, _, r, __: (None, e.ratios(r[:, None])), r)[1]
+
+    def residuals(self, covariance: Covariance, r: Array) -> np.ndarray:
+        ratios, count = self._ratios(covariance, r)
         return np.sqrt(np.cumprod(np.append(1.0, np.abs(ratios[: int(count)]))))
 
-    def _loose(self) -> Self:
+    def loose(self) -> Self:
         return self._replace(tolerance=self.tolerance / _SOLVE_TIGHTENING)
 
-    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
-        return self._on_cells(covariance, lambda e, live, r, _: (None, e.estimate(live, r)), r)[1]
+    def estimate(self, covariance: Covariance, r: Array) -> Estimate:
+        return self.on_cells(covariance, lambda e, live, r, _: (None, e.estimate(live, r)), r)[1]
 
-    def _system(self, covariance: Covariance) -> _Iterative:
+    def system(self, covariance: Covariance) -> _Iterative:
         return _Iterative(self, covariance)
 
-    def _sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
+    def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
         return self._solution(covariance, lambda e, _, key: e.sample(key, count), None, key)
 
-    def _signal(self, covariance: Covariance, v: Array) -> Array:
-        return self._on_cells(covariance, lambda _, live, v, __: (live.signal(v), None), v)[0]
+    def signal(self, covariance: Covariance, v: Array) -> Array:
+        return self.on_cells(covariance, lambda _, live, v, __: (live.signal(v), None), v)[0]

@@ -10,14 +10,15 @@ which leaves one system in the shared ones. With few tasks ``F`` is square, and 
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.features import Features, by_task
-from mthol.gp.operator import Operator
+from mthol.gp.operator import Operator, num_points
+from mthol.gp.preconditioners.base import Built, Preconditioner, Setting
+from mthol.gp.preconditioners.features import Features, by_task
 from mthol.linalg import sharding
 from mthol.linalg.low_rank import (
     inverse_factor,
@@ -31,21 +32,14 @@ from mthol.linalg.tiles import flipped
 from mthol.trees import Node, static
 
 _FEW_TASKS = 8
-# That many factors of the tasks come first, unless they would leave the kernel less than this.
+# F gets at least _FEW_TASKS columns, unless that would hold the rank of L below this.
 _FAIR_RANK = 160
-
-
-class Ranks(NamedTuple):
-    """The columns of ``L`` and of ``F``."""
-
-    inputs: int
-    tasks: int
 
 
 def choose_ranks(
     points: int, cells: int, m: int, memory: float, inputs: int | None, tasks: int | None
-) -> Ranks:
-    """The largest ranks that cost about as much as a few iterations, in ``memory`` numbers."""
+) -> tuple[int, int]:
+    """The most columns of ``L`` and ``F`` that cost a few iterations and fit ``memory`` numbers."""
     allowed = max(1.6e10, 4.5 * points**2 * (50 + 32 * cells / points))
 
     def affordable(r: int, q: int) -> bool:
@@ -64,7 +58,7 @@ def choose_ranks(
         inputs = min(most, max([16, *(r for r in range(16, 4097, 16) if affordable(r, least))]))
     inputs = min(inputs, points)
     more = (q for q in range(least, m + 1) if tasks is None and affordable(inputs, q))
-    return Ranks(inputs, max([least, *more]))
+    return inputs, max([least, *more])
 
 
 def choose_pivots(operator: Operator, rank: int, key: Array) -> Array:
@@ -169,7 +163,7 @@ class Pivoted(Node):
         r, m = len(self.pivots), len(self.F)
         blocks = self.Zt.reshape(self.F.shape[1], -1)
 
-        def one(task: Any) -> tuple[Array, Array]:
+        def one(task: tuple[Array, ...]) -> tuple[Array, Array]:
             f, MG, M, own = task
             Z = (f @ blocks).reshape(r, -1)
             Y = MG @ Z
@@ -216,3 +210,31 @@ class Pivoted(Node):
             + jnp.vdot(traces - jnp.einsum("srk,trk->st", b, b), operator.B) / devices
             + slope_diagonal @ (operator.cells.noise + operator.variances - explained)
         )
+
+
+class PivotedCholesky(Preconditioner):
+    """Randomly pivoted Cholesky of the kernel, crossed with the task covariance. The default.
+
+    It also cuts the noise of the gradient, and it alone runs on a mesh.
+
+    Parameters
+    ----------
+    rank, task_rank : int, optional
+        The ranks of the kernel and of the task covariance, whose diagonal is always kept. By
+        default they are the largest that cost a few iterations and fit the memory budget.
+    """
+
+    runs_on_mesh = True
+    rank: int | None = static(default=None)
+    task_rank: int | None = static(default=None)
+
+    def factorize(self, setting: Setting) -> Built:
+        # The ranks follow from the whole problem, so that any number of devices gives one answer.
+        operator, pivots = setting.operator, setting.pivots
+        points, m = num_points(setting.covariance), len(operator.B)
+        cells = points * m if operator.crossed else points
+        memory = setting.memory_budget / operator.B.dtype.itemsize
+        rank, task_rank = choose_ranks(points, cells, m, memory, self.rank, self.task_rank)
+        pivots = choose_pivots(operator, rank, setting.key) if pivots is None else pivots
+        P = Pivoted.of(operator, pivots, task_rank)
+        return Built(P, pivots, lambda live, _, solved: P.control_variate(live, solved))

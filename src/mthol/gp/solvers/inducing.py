@@ -2,21 +2,21 @@
 
 from dataclasses import KW_ONLY
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.gp.covariance import Covariance
-from mthol.gp.pcg import as_key
-from mthol.gp.preconditioners import default_rank, inducing_factor, left_blocks, left_diagonal
-from mthol.gp.solver import LOG_2PI, Estimate, Solver
+from mthol.gp.covariance import Covariance, Rows
+from mthol.gp.preconditioners import low_rank
+from mthol.gp.preconditioners.low_rank import default_rank, inducing_factor, left_diagonal
+from mthol.gp.solvers.base import LOG_2PI, Estimate, Keyed, Solver
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import random_pivots
-from mthol.linalg.woodbury import BlockDiagonal, Diagonal, Woodbury
-from mthol.trees import Node, is_traced, require_count, static
+from mthol.linalg.woodbury import Woodbury
+from mthol.trees import Node, is_traced, require_counts, static
 
 
 class _LowRank(Node):
@@ -32,22 +32,21 @@ class _LowRank(Node):
         return Solution.direct(self.matrix.inverse_diagonal())
 
 
-class Inducing(Solver):
-    _is_exact = False
-    key: Any = None
+class Inducing(Keyed):
+    """The matrix of the `Nystrom` preconditioner, or of a relative, in place of the covariance."""
+
+    is_approximate, keeps_covariance = True, False
     _: KW_ONLY
     num_inducing: int | None = static(default=None)
-    rows: Any = None
+    rows: Array | np.ndarray | None = None
 
     def __post_init__(self) -> None:
-        for name in ("num_inducing", "block_size"):
-            if getattr(self, name, None) is not None:
-                require_count(name, getattr(self, name))
+        require_counts(self, num_inducing=1, block_size=1)
 
-    def _for(self, covariance: Covariance) -> Solver:
+    def resolve(self, covariance: Covariance) -> Solver:
         n = len(covariance)
         if self.rows is None:
-            return self._replace(key=as_key(self.key, type(self).__name__))
+            return self._replace(key=self._key)
         if is_traced(self.rows):
             return self
         rows = np.asarray(self.rows)
@@ -55,7 +54,7 @@ class Inducing(Solver):
             raise ValueError(f"rows must be a list of positions from 0 to {n - 1}.")
         return self._replace(rows=rows)
 
-    def _fixed(self, covariance: Covariance) -> Self:
+    def fixed(self, covariance: Covariance) -> Self:
         if self.rows is not None:
             return self
 
@@ -65,42 +64,40 @@ class Inducing(Solver):
         rank = default_rank(self.num_inducing, len(covariance))
         diagonal = covariance.variances(covariance.rows)
         return self._replace(
-            rows=random_pivots(columns, diagonal, 1 + 0 * diagonal, rank, self.key)
+            rows=random_pivots(columns, diagonal, 1 + 0 * diagonal, rank, self._key)
         )
 
     def _index(self, n: int) -> Array:
         if self.rows is not None:
-            return self.rows
-        return jax.random.permutation(self.key, n)[: default_rank(self.num_inducing, n)]
+            return jnp.asarray(self.rows)
+        return jax.random.permutation(self._key, n)[: default_rank(self.num_inducing, n)]
 
-    def _left(self, covariance: Covariance, L: Array) -> Diagonal | BlockDiagonal:
-        """What is kept of ``K - Q``."""
-        raise NotImplementedError
+    def _form(self) -> low_rank.Nystrom:
+        return low_rank.Nystrom()
 
     def _matrix(self, covariance: Covariance) -> Woodbury:
-        L = inducing_factor(covariance, self._index(len(covariance)))
-        return Woodbury.of(L, self._left(covariance, L).plus(covariance.noise))
+        return self._form().through(covariance, self._index(len(covariance)))
 
-    def _penalty(self, covariance: Covariance, L: Array) -> Any:
+    def _penalty(self, covariance: Covariance, L: Array) -> Array | float:
         return 0.0
 
-    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
+    def estimate(self, covariance: Covariance, r: Array) -> Estimate:
         matrix = self._matrix(covariance)
         fit = matrix.quadratic(r[:, None])[0] + self._penalty(covariance, matrix.factor)
         return Estimate.direct(-(fit + matrix.log_det + len(r) * LOG_2PI) / 2)
 
-    def _system(self, covariance: Covariance) -> _LowRank:
+    def system(self, covariance: Covariance) -> _LowRank:
         return _LowRank(self._matrix(covariance))
 
-    def _sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
+    def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
         normal = partial(jax.random.normal, dtype=covariance.dtype)
         return Solution.direct(self._matrix(covariance).sample(key, count, normal))
 
-    def _signal(self, covariance: Covariance, v: Array) -> Array:
+    def signal(self, covariance: Covariance, v: Array) -> Array:
         L = inducing_factor(covariance, self._index(len(covariance)))
-        return L @ (v.T @ L).T + self._left(covariance, L) @ v
+        return L @ (v.T @ L).T + self._form().left(covariance, L) @ v
 
-    def _cross(self, covariance: Covariance, rows: tuple[Any, Array]) -> Array:
+    def cross(self, covariance: Covariance, rows: Rows) -> Array:
         index = self._index(len(covariance))
         return inducing_factor(covariance, index) @ inducing_factor(covariance, index, rows).T
 
@@ -119,9 +116,6 @@ class VAR(Inducing):
         The positions of the inducing rows, in place of a random choice.
     """
 
-    def _left(self, covariance: Covariance, L: Array) -> Diagonal:
-        return Diagonal(jnp.zeros(len(L), L.dtype))
-
     def _penalty(self, covariance: Covariance, L: Array) -> Array:
         return (left_diagonal(covariance, L).values / covariance.noise).sum()
 
@@ -129,8 +123,8 @@ class VAR(Inducing):
 class FITC(Inducing):
     """The covariance ``Q + diag(K - Q)``, with the arguments of `VAR`."""
 
-    def _left(self, covariance: Covariance, L: Array) -> Diagonal:
-        return left_diagonal(covariance, L)
+    def _form(self) -> low_rank.Nystrom:
+        return low_rank.FITC()
 
 
 class PITC(Inducing):
@@ -142,5 +136,5 @@ class PITC(Inducing):
     _: KW_ONLY
     block_size: int | None = static(default=None)
 
-    def _left(self, covariance: Covariance, L: Array) -> BlockDiagonal:
-        return left_blocks(covariance, L, min(len(L), self.block_size or L.shape[1]))
+    def _form(self) -> low_rank.Nystrom:
+        return low_rank.PITC(block_size=self.block_size)

@@ -5,7 +5,8 @@ is good where low rank is poor: when the lengthscales are short beside the sprea
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,14 +14,15 @@ import numpy as np
 from jax import Array
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.solver import LOG_2PI, Estimate, Solver
-from mthol.trees import as_dtype
+from mthol.gp.preconditioners.base import Built, OnRows, Preconditioner, Setting
+from mthol.linalg.sparse import SparseRows
+from mthol.trees import as_dtype, static
 
 _BATCH = 128
 
 
-def _in_batches(function: Callable[[Array], Any], rows: Array, fill: int) -> Any:
-    # Padding leaves one loop: two with a batched LAPACK call in each could deadlock.
+def _in_batches(function: Callable[[Array], Array], rows: Array, fill: int) -> Array:
+    # A separate last batch would be a second batched LAPACK call, and two can deadlock jaxlib.
     padding = [(0, -len(rows) % _BATCH)] + [(0, 0)] * (rows.ndim - 1)
     batches = jnp.pad(rows, padding, constant_values=fill).reshape(-1, _BATCH, *rows.shape[1:])
     found = jax.lax.map(jax.checkpoint(function), batches)
@@ -86,10 +88,10 @@ class SparseInverse(NamedTuple):
     def solve(self, v: Array) -> Array:
         columns = self.neighbors.T, self.G.T[..., None]
 
-        def forward(out: Array, column: Any) -> tuple[Array, None]:
+        def forward(out: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
             return out + column[1] * _at(v, column[0]), None
 
-        def backward(out: Array, column: Any) -> tuple[Array, None]:
+        def backward(out: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
             return out.at[column[0]].add(column[1] * white, mode="drop"), None
 
         white = jax.lax.scan(forward, jnp.zeros_like(v), columns)[0]
@@ -101,7 +103,7 @@ class SparseInverse(NamedTuple):
     def sample(self, key: Array, count: int, draw: Callable[..., Array]) -> Array:
         """Columns whose covariance is ``P``, from ``draw(key, shape)`` of unit variance."""
 
-        def next_row(out: Array, row: Any) -> tuple[Array, None]:
+        def next_row(out: Array, row: tuple[Array, ...]) -> tuple[Array, None]:
             members, g, white = row
             return out.at[members[-1]].set((white - g @ _at(out, members)) / g[-1]), None
 
@@ -109,12 +111,21 @@ class SparseInverse(NamedTuple):
         return jax.lax.scan(next_row, jnp.zeros_like(white), (self.neighbors, self.G, white))[0]
 
 
-class Neighborly(Solver):
-    """The approximation as a likelihood, whose mode is a cheap start for the exact one."""
+class Vecchia(Preconditioner):
+    """Each row given its ``num_neighbors`` most correlated earlier rows, in a random order.
 
-    _is_exact = False
-    neighbors: Array
+    It suits short lengthscales, and also cuts the noise of the gradient.
+    """
 
-    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
-        total = misfit(covariance, self.neighbors, r[:, None])
-        return Estimate.direct(-(total + len(r) * LOG_2PI) / 2)
+    num_neighbors: int = static(default=48)
+
+    def factorize(self, setting: Setting) -> Built:
+        covariance, placement = jax.lax.stop_gradient(setting.covariance), setting.placement
+        if isinstance(covariance.X, SparseRows):
+            raise ValueError("Vecchia needs dense inputs. Use the default, PivotedCholesky.")
+        if (neighbors := setting.pivots) is None:
+            neighbors = find_neighbors(covariance, self.num_neighbors, setting.key)
+        P = OnRows(SparseInverse.of(covariance, neighbors), placement)
+        # The probes z have the covariance P, so the derivative of their misfit has the mean 0.
+        live = partial(misfit, setting.covariance, neighbors)
+        return Built(P, neighbors, lambda _, z, __: live(placement.gather(z)))

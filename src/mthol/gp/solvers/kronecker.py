@@ -1,84 +1,18 @@
-"""The exact solvers: a dense Cholesky factor, and eigenvectors of a Kronecker product."""
+"""The exact solver for tasks that share all their inputs, by two eigendecompositions."""
 
-from typing import Any, Self
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import cho_solve, solve_triangular
 
 from mthol.gp.covariance import Covariance
 from mthol.gp.memory import require_memory
-from mthol.gp.solver import LOG_2PI, Estimate, Solver, with_gradient_of
+from mthol.gp.solvers.base import LOG_2PI, Estimate, Solver, with_gradient_of
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import square_root
-from mthol.linalg.precision import full_precision
 from mthol.linalg.tiles import flipped
 from mthol.trees import Node
-
-_SMALLEST_SPLIT = 400
-
-
-def inverse_from_root(root: Array) -> Array:
-    """``(L Lᵀ)⁻¹``, by halves, which spares most of the work on the zeros of ``L``."""
-    if (half := len(root) // 2) < _SMALLEST_SPLIT // 2:
-        return cho_solve((root, True), jnp.eye(len(root), dtype=root.dtype))
-    link = solve_triangular(root[:half, :half], root[half:, :half].T, lower=True, trans=1)
-    lower = inverse_from_root(root[half:, half:])
-    across = link @ lower
-    upper = inverse_from_root(root[:half, :half]) + across @ flipped(link)
-    return jnp.block([[upper, -across], [-across.T, lower]])
-
-
-def _factorize(A: Array, r: Array) -> tuple[Array, Array, Array]:
-    root = jnp.linalg.cholesky(A)
-    alpha = cho_solve((root, True), r)
-    return root, alpha, -(r @ alpha + len(r) * LOG_2PI) / 2 - jnp.log(jnp.diagonal(root)).sum()
-
-
-@jax.custom_jvp
-def _log_density(A: Array, r: Array) -> Array:
-    return _factorize(A, r)[2]
-
-
-@_log_density.defjvp
-@full_precision
-def _log_density_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    root, alpha, value = _factorize(*primals)
-    slope = (jnp.outer(alpha, alpha) - inverse_from_root(root)) / 2
-    return value, (slope * tangents[0]).sum() - alpha @ tangents[1]
-
-
-class _Triangle(Node):
-    root: Array
-
-    def solve(self, v: Array) -> Solution:
-        return Solution.direct(cho_solve((self.root, True), v))
-
-    def remaining(self, cross: Array, prior: Array) -> Solution:
-        return Solution.direct(prior - (solve_triangular(self.root, cross, lower=True) ** 2).sum(0))
-
-    def inverse_diagonal(self) -> Solution:
-        return Solution.direct(jnp.diagonal(inverse_from_root(self.root)))
-
-
-class Cholesky(Solver):
-    """Factorise the dense covariance: exact, in time ``n³`` and memory ``n²``."""
-
-    def _for(self, covariance: Covariance) -> Solver:
-        remedy = "Use solvers.Auto or solvers.PCG."
-        require_memory(len(covariance), covariance.dtype, "A Cholesky factor", remedy)
-        return self
-
-    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
-        return Estimate.direct(_log_density(covariance.dense(), r))
-
-    def _system(self, covariance: Covariance) -> _Triangle:
-        return _Triangle(jnp.linalg.cholesky(covariance.dense()))
-
-    def _sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
-        normal = jax.random.normal(key, (len(covariance), count), covariance.dtype)
-        return Solution.direct(self._system(covariance).root @ normal)
 
 
 def _kernel_on_grid(covariance: Covariance) -> tuple[Array, Array]:
@@ -130,7 +64,7 @@ class _Spectrum(Node):
 class Kronecker(Solver):
     """Exact, when every task is seen at every input: the cost is that of the inputs alone."""
 
-    def _for(self, covariance: Covariance) -> Solver:
+    def resolve(self, covariance: Covariance) -> Solver:
         if not covariance.is_kronecker:
             raise ValueError(
                 "The Kronecker solver needs several tasks, each seen once at every input, a "
@@ -140,7 +74,7 @@ class Kronecker(Solver):
         require_memory(side, covariance.dtype, "An eigendecomposition", remedy)
         return self
 
-    def _estimate(self, covariance: Covariance, r: Array) -> Estimate:
+    def estimate(self, covariance: Covariance, r: Array) -> Estimate:
         K, cell = _kernel_on_grid(covariance)
         live = K, covariance.B, covariance.noise_variance, r
         K0, B0, noise0, r0 = jax.lax.stop_gradient(live)
@@ -150,7 +84,8 @@ class Kronecker(Solver):
         log_det = len(K) * jnp.log(noise0).sum() - jnp.log(gain).sum()
         value = -(r0 @ alpha[:, 0] + log_det + len(r) * LOG_2PI) / 2
 
-        # The derivative of eigh is NaN at repeated eigenvalues; these slopes are not.
+        # The gradient in K, B, the noise and r, from (a aᵀ - A⁻¹) / 2 with a = A⁻¹ r. It is written
+        # out because the derivative of eigh is NaN at repeated eigenvalues.
         a = spectrum.on_grid(alpha)[..., 0]
         slopes = (
             jnp.hstack([a @ B0, -Q * (gain @ spectrum.lam)]) @ flipped(jnp.hstack([a, Q])),
@@ -161,10 +96,10 @@ class Kronecker(Solver):
         surrogate = sum(jnp.vdot(slope, x) for slope, x in zip(slopes, live, strict=True)) / 2
         return Estimate.direct(with_gradient_of(value, surrogate, (covariance, r)))
 
-    def _system(self, covariance: Covariance) -> _Spectrum:
+    def system(self, covariance: Covariance) -> _Spectrum:
         return _Spectrum.of(*_kernel_on_grid(covariance), covariance.B, covariance.noise_variance)
 
-    def _sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
+    def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
         (K, cell), keys = _kernel_on_grid(covariance), jax.random.split(key)
         normal = jax.random.normal(keys[0], (len(K), len(covariance.B), count), K.dtype)
         signal = jnp.einsum("ui,ijk,tj->utk", square_root(K), normal, square_root(covariance.B))

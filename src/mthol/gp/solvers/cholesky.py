@@ -1,0 +1,82 @@
+"""The exact solver for any covariance, by a dense Cholesky factor."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import cho_solve, solve_triangular
+
+from mthol.gp.covariance import Covariance
+from mthol.gp.memory import require_memory
+from mthol.gp.solvers.base import LOG_2PI, Estimate, Solver
+from mthol.linalg.cg import Solution
+from mthol.linalg.precision import full_precision
+from mthol.linalg.tiles import flipped
+from mthol.trees import Node
+
+_SMALLEST_SPLIT = 400
+
+
+def inverse_from_root(root: Array) -> Array:
+    """``(L Lᵀ)⁻¹``, by halves, which spares most of the work on the zeros of ``L``."""
+    if (half := len(root) // 2) < _SMALLEST_SPLIT // 2:
+        return cho_solve((root, True), jnp.eye(len(root), dtype=root.dtype))
+    link = solve_triangular(root[:half, :half], root[half:, :half].T, lower=True, trans=1)
+    lower = inverse_from_root(root[half:, half:])
+    across = link @ lower
+    upper = inverse_from_root(root[:half, :half]) + across @ flipped(link)
+    return jnp.block([[upper, -across], [-across.T, lower]])
+
+
+def _factorize(A: Array, r: Array) -> tuple[Array, Array, Array]:
+    root = jnp.linalg.cholesky(A)
+    alpha = cho_solve((root, True), r)
+    return root, alpha, -(r @ alpha + len(r) * LOG_2PI) / 2 - jnp.log(jnp.diagonal(root)).sum()
+
+
+@jax.custom_jvp
+def _log_density(A: Array, r: Array) -> Array:
+    return _factorize(A, r)[2]
+
+
+@_log_density.defjvp
+@full_precision
+def _log_density_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    root, alpha, value = _factorize(*primals)
+    slope = (jnp.outer(alpha, alpha) - inverse_from_root(root)) / 2
+    return value, (slope * tangents[0]).sum() - alpha @ tangents[1]
+
+
+class _Triangle(Node):
+    root: Array
+
+    def solve(self, v: Array) -> Solution:
+        return Solution.direct(cho_solve((self.root, True), v))
+
+    def remaining(self, cross: Array, prior: Array) -> Solution:
+        return Solution.direct(prior - (solve_triangular(self.root, cross, lower=True) ** 2).sum(0))
+
+    def inverse_diagonal(self) -> Solution:
+        return Solution.direct(jnp.diagonal(inverse_from_root(self.root)))
+
+
+class Cholesky(Solver):
+    """Factorise the dense covariance: exact, in time ``n³`` and memory ``n²``."""
+
+    is_dense = True
+
+    def resolve(self, covariance: Covariance) -> Solver:
+        remedy = "Use solvers.Auto or solvers.PCG."
+        require_memory(len(covariance), covariance.dtype, "A Cholesky factor", remedy)
+        return self
+
+    def estimate(self, covariance: Covariance, r: Array) -> Estimate:
+        return Estimate.direct(_log_density(covariance.dense(), r))
+
+    def system(self, covariance: Covariance) -> _Triangle:
+        return _Triangle(jnp.linalg.cholesky(covariance.dense()))
+
+    def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
+        normal = jax.random.normal(key, (len(covariance), count), covariance.dtype)
+        return Solution.direct(self.system(covariance).root @ normal)
