@@ -15,10 +15,10 @@ from numpyro.infer import Predictive
 from scipy import stats
 
 from mthol.inference.degree import degree_prior
-from mthol.inference.evidence import fit_evidence
-from mthol.inference.linear_nuts import sample_linear
 from mthol.inference.nuts import Sampler
-from mthol.inference.problem import Problem
+from mthol.linear.evidence import fit_evidence
+from mthol.linear.nuts import sample_linear
+from mthol.linear.problem import Problem
 from mthol.models import GaussianRows, LinearPrior, linear_model
 
 INPUTS, TASKS, ROWS, KEPT, BINS = 2, 5, 8, 99, 10

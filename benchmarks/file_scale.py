@@ -22,7 +22,7 @@ def write(path, rows):
 def read(path):
     import time
 
-    from mthol.files.frames import Roles, Source, read_training
+    from mthol.tables.files.frames import Roles, Source, read_training
 
     begin = time.perf_counter()
     read_training(Source(Path(path)), Roles(["y"], "task"))

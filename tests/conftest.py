@@ -11,7 +11,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from mthol.estimators import compiled
+from mthol.inference import compiled
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)

@@ -104,7 +104,7 @@ def fit(mesh, folder, die_after=None):
     from dense_gp import case
 
     from mthol import MultiTaskGPRegressor, solvers
-    from mthol.inference import gp_map
+    from mthol.inference import search as gp_map
 
     calls, step = [], gp_map._step
 

@@ -12,7 +12,7 @@ from mthol.baselines.least_squares import Quadratic
 from mthol.baselines.mtgp import posterior
 from mthol.baselines.published import Penalty, alternate
 from mthol.distributions import HighOrderMatrixNormal, printed_unnormalized_log_prob
-from mthol.inference.problem import Problem
+from mthol.linear.problem import Problem
 
 METHODS = ["MTFL", "MTRL", "MTGP", "MTHOL"]
 

@@ -4,7 +4,7 @@ import pytest
 import simulate
 
 from mthol import MultiTaskRegressor
-from mthol.estimators import compiled
+from mthol.inference import compiled
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from sklearn.preprocessing import FunctionTransformer
 import mthol
 from mthol.baselines import PooledClassifier, PooledRegressor
 from mthol.estimators.base import real_targets
-from mthol.estimators.columns import as_frame
-from mthol.estimators.schema import extend, learn
+from mthol.tables.columns import as_frame
+from mthol.tables.schema import extend, learn
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(

@@ -15,7 +15,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as reference
 
 from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, solvers
-from mthol.inference import gp_map
+from mthol.inference import search as gp_map
 
 NOISE = np.array([0.05, 0.2, 0.1])
 

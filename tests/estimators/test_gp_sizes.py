@@ -5,8 +5,9 @@ import pytest
 from scipy.special import expit
 
 from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, preconditioners, solvers
-from mthol.inference import gp_map, gp_stages
-from mthol.models import gp
+from mthol.gp import model as gp
+from mthol.gp import search as gp_stages
+from mthol.inference import search as gp_map
 
 
 def two_groups(num_tasks, rows_each, seed):

@@ -6,8 +6,8 @@ from sklearn.decomposition import KernelPCA
 from sklearn.metrics.pairwise import rbf_kernel
 
 from mthol import MultiTaskClassifier, MultiTaskRegressor, baselines, kernels
-from mthol.estimators.kernel_map import KernelMap
-from mthol.estimators.schema import Rows
+from mthol.linear.kernel_map import KernelMap
+from mthol.tables.schema import Rows
 
 REGRESSORS = [getattr(baselines, name) for name in baselines.__all__ if "Regressor" in name]
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import mthol
 from mthol.estimators.base import real_targets
-from mthol.estimators.schema import extend, learn
+from mthol.tables.schema import extend, learn
 
 X, Y = simulate.small()
 TWICE = np.r_[0:80, 0:80]

@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from mthol.files.atomic import replacing
-from mthol.files.writing import write_text
+from mthol.tables.files.atomic import replacing
+from mthol.tables.files.writing import write_text
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no such permissions")
 

@@ -14,8 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mthol.files import grids
-from mthol.files.frames import Roles, Source, read_new, read_training
+from mthol.tables.files import grids
+from mthol.tables.files.frames import Roles, Source, read_new, read_training
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mthol.files import grids, table
-from mthol.files.frames import Roles, Source, read_new, read_training
-from mthol.files.values import Values
+from mthol.tables.files import grids, table
+from mthol.tables.files.frames import Roles, Source, read_new, read_training
+from mthol.tables.files.values import Values
 
 EXPECTED = pd.DataFrame(
     {

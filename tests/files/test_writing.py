@@ -3,7 +3,7 @@ import io
 
 import pandas as pd
 
-from mthol.files.writing import csv_text, markdown_table
+from mthol.tables.files.writing import csv_text, markdown_table
 
 
 def test_csv_keeps_labels_and_numbers_but_starts_no_formula():

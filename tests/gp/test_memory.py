@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from mthol import MultiTaskGP, kernels
-from mthol.gp.memory import require_bytes
+from mthol.memory import require_bytes
 
 
 def build(n=10_000):

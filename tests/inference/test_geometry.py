@@ -8,12 +8,12 @@ import simulate
 from jax.flatten_util import ravel_pytree
 from numpyro.infer.util import constrain_fn, log_density, potential_energy
 
-from mthol.inference.evidence import fit_evidence
-from mthol.inference.geometry import measure, whitened_model
-from mthol.inference.linear_nuts import SCALARS, default_prior
 from mthol.inference.nuts import _latent_shapes
-from mthol.inference.problem import Problem
 from mthol.inference.static import Arguments
+from mthol.linear.evidence import fit_evidence
+from mthol.linear.geometry import measure, whitened_model
+from mthol.linear.nuts import SCALARS, default_prior
+from mthol.linear.problem import Problem
 from mthol.models import linear_model
 
 

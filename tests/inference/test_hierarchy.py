@@ -5,10 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, optimize, special, stats
 
-from mthol.inference import gaussian, pooling
-from mthol.inference.evidence import fit_evidence
 from mthol.inference.logistic import Sites, expected_log_odds
-from mthol.inference.problem import Problem
+from mthol.linear import pooling
+from mthol.linear import two_level as gaussian
+from mthol.linear.evidence import fit_evidence
+from mthol.linear.problem import Problem
 
 sizes = st.integers(1, 5)
 

@@ -6,10 +6,10 @@ import simulate
 from numpyro.infer.util import log_density
 from scipy import optimize
 
-from mthol.inference.evidence import fit_evidence
-from mthol.inference.linear_map import fit_mode
 from mthol.inference.mode import find_mode
-from mthol.inference.problem import Problem
+from mthol.linear.evidence import fit_evidence
+from mthol.linear.mode import fit_mode
+from mthol.linear.problem import Problem
 from mthol.models import linear_model
 
 pytestmark = pytest.mark.usefixtures("x64")

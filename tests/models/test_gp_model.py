@@ -7,8 +7,8 @@ from numpyro.infer.util import log_density
 from scipy.stats import multivariate_normal
 
 from mthol import HighOrderMatrixT, kernels, solvers
+from mthol.gp.model import GPPrior, GPRows, gp_model, hyperparameters, task_covariance
 from mthol.inference.degree import degree_prior
-from mthol.models.gp import GPPrior, GPRows, gp_model, hyperparameters, task_covariance
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -9,7 +9,8 @@ from scipy.linalg import fractional_matrix_power
 
 import mthol
 from mthol import plots
-from mthol.estimators import relations, summary
+from mthol.estimators import summary
+from mthol.inference import relations
 from mthol.plots.canvas import new_figure
 
 SAVED = Path(__file__).parent.parent / "storage/format_1/python3.11"

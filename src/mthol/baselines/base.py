@@ -8,13 +8,13 @@ from sklearn.base import is_classifier
 
 from mthol.estimators import settings
 from mthol.estimators.base import Fitted
-from mthol.estimators.gp_units import TargetUnits
-from mthol.estimators.linear_fit import to_problem
 from mthol.estimators.mapped import MappedEstimator
-from mthol.estimators.schema import Rows, Schema
-from mthol.inference.gaussian import Floats
-from mthol.inference.posterior import Tasks
-from mthol.inference.problem import Problem
+from mthol.gp.units import TargetUnits
+from mthol.linear.fitting import to_problem
+from mthol.linear.posterior import Tasks
+from mthol.linear.problem import Problem
+from mthol.linear.two_level import Floats
+from mthol.tables.schema import Rows, Schema
 
 _BACKFITS = 10
 

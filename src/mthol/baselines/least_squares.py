@@ -7,8 +7,8 @@ import numpy as np
 
 from mthol.baselines.tuning import sharpness
 from mthol.inference.degree import scoring_folds
-from mthol.inference.gaussian import Floats
-from mthol.inference.problem import Problem, with_intercept
+from mthol.linear.problem import Problem, with_intercept
+from mthol.linear.two_level import Floats
 
 # A path is left once this many settings in a row have been worse than its best.
 _PATIENCE = 2

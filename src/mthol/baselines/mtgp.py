@@ -13,12 +13,13 @@ import scipy.optimize
 
 from mthol.baselines.base import Baseline, Centered, Tuned
 from mthol.baselines.least_squares import Quadratic, as_log_odds
-from mthol.estimators import relations, settings
+from mthol.estimators import settings
 from mthol.estimators.base import TableClassifier, TableRegressor
-from mthol.estimators.scaling import Scaling
-from mthol.inference.gaussian import Floats
-from mthol.inference.posterior import Tasks, blocks
-from mthol.inference.problem import Problem
+from mthol.inference import relations
+from mthol.linear.posterior import Tasks, blocks
+from mthol.linear.problem import Problem
+from mthol.linear.two_level import Floats
+from mthol.tables.scaling import Scaling
 
 _MOST_STEPS, _LOG_BOUNDS = 2000, (-25.0, 12.0)
 # With fewer rows a task than this, on average, the tasks have one noise and one own variance.

@@ -15,8 +15,8 @@ from mthol.baselines.base import Baseline, Centered, Tuned
 from mthol.baselines.least_squares import Quadratic, as_log_odds, cross_validate, held_out_errors
 from mthol.estimators import settings
 from mthol.estimators.base import TableClassifier, TableRegressor
-from mthol.inference.gaussian import Floats
-from mthol.inference.problem import Problem
+from mthol.linear.problem import Problem
+from mthol.linear.two_level import Floats
 
 _TUNING_GAIN, _GAIN, _MOST_ROUNDS, _INNER_STEPS = 1e-3, 1e-6, 2000, 20
 # Of the held-out variance of ridge regression.

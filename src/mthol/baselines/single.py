@@ -9,14 +9,14 @@ from mthol.baselines.base import Baseline, Tuned
 from mthol.baselines.tuning import Hinge, Logistic, Sample, Squares
 from mthol.estimators import settings
 from mthol.estimators.base import Fitted, TableClassifier, TableRegressor
-from mthol.estimators.kernel_map import KernelMap
-from mthol.estimators.scaling import target_scaling
-from mthol.estimators.schema import Rows, Schema
-from mthol.gp.memory import require_bytes
-from mthol.inference.gaussian import Floats
-from mthol.inference.posterior import Tasks
-from mthol.inference.problem import Problem, with_intercept
-from mthol.models.likelihoods import rows_by_task
+from mthol.linear.kernel_map import KernelMap
+from mthol.linear.observations import rows_by_task
+from mthol.linear.posterior import Tasks
+from mthol.linear.problem import Problem, with_intercept
+from mthol.linear.two_level import Floats
+from mthol.memory import require_bytes
+from mthol.tables.scaling import target_scaling
+from mthol.tables.schema import Rows, Schema
 
 
 class _Separate(Baseline):

@@ -10,8 +10,8 @@ import numpy as np
 from mthol.baselines.base import Baseline, Centered, Tuned
 from mthol.baselines.least_squares import Quadratic, as_log_odds, cross_validate, held_out_errors
 from mthol.estimators.base import TableClassifier, TableRegressor
-from mthol.inference.gaussian import Floats
-from mthol.inference.problem import Problem
+from mthol.linear.problem import Problem
+from mthol.linear.two_level import Floats
 
 _TUNING_TOLERANCE, _TOLERANCE, _MOST_STEPS = 3e-3, 1e-5, 20_000
 _RELAXATION = 1.6

@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.svm import LinearSVC
 
 from mthol.inference.degree import folds_within_tasks
-from mthol.inference.gaussian import Floats
+from mthol.linear.two_level import Floats
 
 
 def log_loss(margins: Floats) -> Floats:

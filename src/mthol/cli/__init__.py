@@ -11,7 +11,7 @@ from typing import Any
 from mthol.cli.arguments import parser
 from mthol.cli.cache import heal
 from mthol.cli.console import say
-from mthol.files.interrupts import COMPILER, IMPORTER, interruptible
+from mthol.interrupts import COMPILER, IMPORTER, interruptible
 
 _MISTAKES = (OSError, ValueError, TypeError, MemoryError, FloatingPointError)
 

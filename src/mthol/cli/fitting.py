@@ -6,8 +6,8 @@ from typing import Any
 import mthol
 from mthol.cli.console import reuse_compiled_code, say, show
 from mthol.cli.using import known_columns, require_outputs, source, write_report
-from mthol.files.frames import Roles, Training, read_new, read_training
-from mthol.files.writing import csv_text
+from mthol.tables.files.frames import Roles, Training, read_new, read_training
+from mthol.tables.files.writing import csv_text
 
 _NUTS = ("num_chains", "num_warmup", "num_samples", "target_accept")
 _BASELINES = {"separate": "Separate", "pooled": "Pooled", "mthol-published": "MTHOL"}

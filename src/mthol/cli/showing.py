@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mthol.cli.arguments import PAPER
 from mthol.cli.console import reuse_compiled_code, say, show
-from mthol.files.atomic import require_place
+from mthol.tables.files.atomic import require_place
 
 
 def demo(args: Namespace) -> None:

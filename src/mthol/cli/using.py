@@ -10,9 +10,9 @@ import pandas as pd
 
 import mthol
 from mthol.cli.console import reuse_compiled_code, say, show
-from mthol.files.atomic import require_place
-from mthol.files.frames import Source, read_new
-from mthol.files.writing import csv_text, write_text
+from mthol.tables.files.atomic import require_place
+from mthol.tables.files.frames import Source, read_new
+from mthol.tables.files.writing import csv_text, write_text
 
 _RESULTS = ("row", "mean", "std", "class", "lower", "upper")
 
@@ -48,7 +48,7 @@ def write_report(
 
 
 def _warn_of_new_tasks(labels: pd.Series, known: Any) -> None:
-    from mthol.estimators.columns import listing
+    from mthol.tables.columns import listing
 
     if len(new := pd.unique(labels[~labels.isin(list(known))])):
         alike = {str(label).casefold().lstrip("0").removesuffix(".0"): label for label in known}

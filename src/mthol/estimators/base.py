@@ -16,10 +16,10 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from mthol.estimators import columns
-from mthol.estimators.schema import Rows, Schema, as_table, extend, in_order, learn, per_observation
-from mthol.inference.gaussian import Floats
-from mthol.inference.posterior import Tasks
+from mthol.linear.posterior import Tasks
+from mthol.linear.two_level import Floats
+from mthol.tables import columns
+from mthol.tables.schema import Rows, Schema, as_table, extend, in_order, learn, per_observation
 
 
 class Fitted(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from mthol.estimators import relations, settings, summary
+from mthol.estimators import settings, summary
 from mthol.estimators.base import TableEstimator
-from mthol.inference import arviz
-from mthol.inference.gaussian import Floats
+from mthol.inference import arviz, relations
+from mthol.linear.two_level import Floats
 
 
 class BayesianEstimator(TableEstimator):

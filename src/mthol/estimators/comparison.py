@@ -17,12 +17,12 @@ from sklearn.utils import _safe_indexing
 
 from mthol.estimators import settings
 from mthol.estimators.base import TableEstimator
-from mthol.estimators.columns import as_frame
-from mthol.estimators.foreign import eager, to_pandas
-from mthol.estimators.schema import REPEATED, as_table, learn, locate, split_table
 from mthol.inference.arviz import leave_one_out
 from mthol.inference.degree import folds_within_tasks
-from mthol.inference.gaussian import Floats, normal_log_density
+from mthol.linear.two_level import Floats, normal_log_density
+from mthol.tables.columns import as_frame
+from mthol.tables.foreign import eager, to_pandas
+from mthol.tables.schema import REPEATED, as_table, learn, locate, split_table
 
 Scored = tuple[Floats, dict[str, Any], list[str]]
 _UNCONVERGED = "a fit did not converge"

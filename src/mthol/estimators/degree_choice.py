@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from mthol.inference.degree import Degree, scoring_folds
-from mthol.inference.gaussian import Floats
+from mthol.linear.two_level import Floats
 
 #: Given a fold's rows and its number: at each degree, their log densities under a fit to the other
 #: rows, and whether that fit converged.

@@ -9,14 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 from mthol.estimators import settings
 from mthol.estimators.base import Fitted, TableClassifier, TableRegressor, known_noise, real_targets
 from mthol.estimators.gp_base import GPEstimator
-from mthol.estimators.schema import Rows, Schema
 from mthol.gp.laplace import LINKS
-from mthol.gp.memory import require_memory
-from mthol.inference.gaussian import Floats
 from mthol.inference.least_squares import Squash
 from mthol.inference.logistic import link_log_odds, sample_labels
 from mthol.inference.mixtures import mixture_quantile
-from mthol.inference.posterior import Tasks
+from mthol.linear.posterior import Tasks
+from mthol.linear.two_level import Floats
+from mthol.memory import require_memory
+from mthol.tables.schema import Rows, Schema
 
 
 def _bounds(means: Floats, variances: Floats, level: float) -> Floats:

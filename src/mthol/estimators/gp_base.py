@@ -11,18 +11,21 @@ import pandas as pd
 from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
-from mthol.estimators import gp_export, gp_fit, relations, settings, summary
+from mthol.estimators import settings, summary
 from mthol.estimators.base import Fitted
 from mthol.estimators.bayesian import BayesianEstimator
-from mthol.estimators.gp_problem import GPProblem, starting_kernel
-from mthol.estimators.schema import Rows, Schema
-from mthol.inference.gaussian import Floats
-from mthol.inference.gp_map import Search
-from mthol.inference.gp_posterior import FittedGP
+from mthol.gp import export as gp_export
+from mthol.gp import fitting as gp_fit
+from mthol.gp.model import kernel_from, kernel_values
+from mthol.gp.posterior import FittedGP
+from mthol.gp.problem import GPProblem, starting_kernel
+from mthol.inference import relations
 from mthol.inference.mixtures import spaced
-from mthol.inference.posterior import Tasks
+from mthol.inference.search import Search
 from mthol.kernels import Kernel
-from mthol.models.gp import kernel_from, kernel_values
+from mthol.linear.posterior import Tasks
+from mthol.linear.two_level import Floats
+from mthol.tables.schema import Rows, Schema
 
 _MATRIX_DRAWS = 200
 

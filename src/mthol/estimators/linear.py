@@ -8,8 +8,8 @@ from scipy.special import expit
 from mthol.estimators.base import TableClassifier, TableRegressor, known_noise
 from mthol.estimators.linear_base import LinearEstimator
 from mthol.estimators.settings import count, generator, tails
-from mthol.inference.gaussian import Floats
-from mthol.inference.posterior import Tasks
+from mthol.linear.posterior import Tasks
+from mthol.linear.two_level import Floats
 
 
 class MultiTaskRegressor(LinearEstimator, TableRegressor):

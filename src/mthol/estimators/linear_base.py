@@ -6,19 +6,21 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from mthol.estimators import linear_export, relations, settings, summary
+from mthol.estimators import settings, summary
 from mthol.estimators.base import Fitted
 from mthol.estimators.bayesian import BayesianEstimator
-from mthol.estimators.linear_fit import Run, Units, fit_map, fit_nuts, to_problem
 from mthol.estimators.mapped import MappedEstimator
-from mthol.estimators.schema import Rows, Schema
-from mthol.inference import omega, progress
-from mthol.inference.calibration import calibrate
-from mthol.inference.evidence import Evidence, fit_evidence
-from mthol.inference.gaussian import Floats
+from mthol.inference import progress, relations
 from mthol.inference.mixtures import spaced
-from mthol.inference.posterior import Posterior, Tasks
-from mthol.inference.problem import Problem
+from mthol.linear import export as linear_export
+from mthol.linear import omega
+from mthol.linear.calibration import calibrate
+from mthol.linear.evidence import Evidence, fit_evidence
+from mthol.linear.fitting import Run, Units, fit_map, fit_nuts, to_problem
+from mthol.linear.posterior import Posterior, Tasks
+from mthol.linear.problem import Problem
+from mthol.linear.two_level import Floats
+from mthol.tables.schema import Rows, Schema
 
 _INTERVAL_DRAWS = 4000
 _MATRIX_DRAWS = 1000

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from mthol.estimators.base import Fitted, TableEstimator
-from mthol.estimators.kernel_map import KernelMap
-from mthol.estimators.schema import Rows, Schema
-from mthol.inference.gaussian import Floats
-from mthol.inference.posterior import Tasks
+from mthol.linear.kernel_map import KernelMap
+from mthol.linear.posterior import Tasks
+from mthol.linear.two_level import Floats
+from mthol.tables.schema import Rows, Schema
 
 
 class MappedEstimator(TableEstimator):

@@ -13,15 +13,15 @@ import optax
 from sklearn.utils import check_random_state
 from threadpoolctl import threadpool_limits
 
-from mthol.estimators import compiled
-from mthol.estimators.schema import Rows
-from mthol.files.interrupts import interruptible
 from mthol.gp.solvers.auto import Auto
 from mthol.gp.solvers.base import Solver
+from mthol.inference import compiled
 from mthol.inference.checkpoint import Checkpoint, fingerprint
 from mthol.inference.degree import Degree
-from mthol.inference.gaussian import Floats
 from mthol.inference.nuts import Sampler
+from mthol.interrupts import interruptible
+from mthol.linear.two_level import Floats
+from mthol.tables.schema import Rows
 from mthol.trees import require_count
 
 # NumPyro's handler stack and the BLAS thread limit are global, so threads must take turns.

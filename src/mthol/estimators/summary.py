@@ -5,10 +5,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
-from mthol.estimators import relations
-from mthol.estimators.columns import plain
+from mthol.inference import relations
 from mthol.inference.degree import Degree, degree_prior
-from mthol.inference.gaussian import Floats
+from mthol.linear.two_level import Floats
+from mthol.tables.columns import plain
 
 _PAIRS = 3
 # Every pair is looked at up to the first number of tasks; above it, those of the second number.

@@ -18,8 +18,8 @@ from tqdm import tqdm
 from mthol.distributions import HighOrderMatrixT
 from mthol.estimators import MultiTaskRegressor, settings
 from mthol.experiments.store import Store, chosen_names
-from mthol.files.writing import csv_text, markdown_table, write_text
 from mthol.plots.canvas import BLUE, GREEN, ORANGE, new_figure
+from mthol.tables.files.writing import csv_text, markdown_table, write_text
 
 INPUTS, NOISE = 8, 0.5
 _OPTIONS: dict[str, dict[str, Any]] = {

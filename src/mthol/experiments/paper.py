@@ -11,18 +11,18 @@ import pandas as pd
 from mthol import baselines, estimators
 from mthol.datasets import Dataset
 from mthol.estimators.base import real_targets
-from mthol.estimators.kernel_map import KernelMap
-from mthol.estimators.schema import learn
 from mthol.experiments.protocol import PROTOCOLS, Split
 from mthol.experiments.results import Results
 from mthol.experiments.runner import Entry, run
 from mthol.experiments.scores import LABELS
 from mthol.experiments.store import Store, chosen_names
-from mthol.files.writing import markdown_table, write_text
 from mthol.inference.checkpoint import fingerprint
-from mthol.inference.evidence import Evidence
-from mthol.inference.problem import Problem
+from mthol.linear.evidence import Evidence
+from mthol.linear.kernel_map import KernelMap
+from mthol.linear.problem import Problem
 from mthol.plots.canvas import new_figure
+from mthol.tables.files.writing import markdown_table, write_text
+from mthol.tables.schema import learn
 
 
 class Experiment(NamedTuple):

@@ -18,12 +18,12 @@ from mthol import preconditioners as P
 from mthol.datasets import load_uci
 from mthol.estimators import settings
 from mthol.experiments.store import Store, chosen_names
-from mthol.files.writing import csv_text, markdown_table, write_text
 from mthol.gp.covariance import Covariance
 from mthol.gp.solvers.pcg import PCG
 from mthol.kernels import RBF
 from mthol.linalg.cg import cg
 from mthol.plots.canvas import new_figure
+from mthol.tables.files.writing import csv_text, markdown_table, write_text
 
 SETS = ("Concrete", "PowerPlant", "Protein")
 LOG_LENGTHSCALES, LOG_NOISES = (-1, 0, 1, 2), (-6, -4, -2, 0)

@@ -12,8 +12,8 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from mthol.experiments.scores import LABELS
-from mthol.files.writing import csv_text, markdown_table, write_text
 from mthol.plots.canvas import BLUE, GREY, axes, label_ticks, new_figure
+from mthol.tables.files.writing import csv_text, markdown_table, write_text
 
 LEVEL = 0.05
 

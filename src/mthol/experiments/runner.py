@@ -14,13 +14,13 @@ from tqdm import tqdm
 
 from mthol.datasets import Dataset
 from mthol.estimators import settings
-from mthol.estimators.columns import as_sparse, labels
-from mthol.estimators.schema import as_table, locate, split_table
 from mthol.experiments.protocol import Protocol, Split
 from mthol.experiments.results import Results
 from mthol.experiments.scores import LABELS, score
 from mthol.experiments.store import Store
 from mthol.inference.checkpoint import fingerprint
+from mthol.tables.columns import as_sparse, labels
+from mthol.tables.schema import as_table, locate, split_table
 
 _CONTAINERS = (np.ndarray, list, tuple, dict)
 

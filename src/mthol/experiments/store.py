@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mthol.files.writing import write_text
 from mthol.inference.checkpoint import fingerprint
+from mthol.tables.files.writing import write_text
 
 
 class Store:

@@ -15,17 +15,17 @@ from tqdm import tqdm
 from mthol import preconditioners, solvers
 from mthol.datasets import Dataset, load_uci
 from mthol.estimators import settings
-from mthol.estimators.gp_fit import held_out_log_density
-from mthol.estimators.gp_problem import GPProblem, starting_kernel
-from mthol.estimators.schema import Rows
 from mthol.experiments.store import Store, chosen_names
-from mthol.files.writing import csv_text, markdown_table, write_text
 from mthol.gp.distribution import fix_solver
-from mthol.inference.gp_map import Search, find_gp_mode, sites_at
-from mthol.inference.gp_posterior import FittedGP
-from mthol.inference.gp_start import starting_points
-from mthol.models.gp import nominal_covariance
+from mthol.gp.fitting import held_out_log_density
+from mthol.gp.model import nominal_covariance
+from mthol.gp.posterior import FittedGP
+from mthol.gp.problem import GPProblem, starting_kernel
+from mthol.gp.start import starting_points
+from mthol.inference.search import Search, find_gp_mode, sites_at
 from mthol.plots.canvas import BLUE, GREEN, ORANGE, PURPLE, RED, new_figure
+from mthol.tables.files.writing import csv_text, markdown_table, write_text
+from mthol.tables.schema import Rows
 
 SETS = ("PowerPlant", "Protein", "Spam", "EEG")
 _STYLES = {

@@ -7,7 +7,7 @@ import numpy as np
 
 from mthol import __version__
 from mthol.inference.diagnostics import r_hat_and_ess
-from mthol.inference.gaussian import Floats
+from mthol.linear.two_level import Floats
 
 
 def _arviz() -> Any:

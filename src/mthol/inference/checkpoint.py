@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse
 
-from mthol.files.atomic import replacing
+from mthol.tables.files.atomic import replacing
 
 # Writing takes at most this share of a fit's time.
 _SHARE_OF_TIME = 0.01

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
-from mthol.inference.gaussian import Floats
 from mthol.inference.logistic import link_log_odds
+from mthol.linear.two_level import Floats
 
 
 class Squash(NamedTuple):

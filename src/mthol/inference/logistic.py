@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import log_expit, log_ndtr, logsumexp
 
-from mthol.inference.gaussian import Floats
 from mthol.linalg.quadrature import PROBIT_LOG_WEIGHTS, PROBIT_SCALES
+from mthol.linear.two_level import Floats
 
 
 def _components(mean: Floats, variance: Floats) -> tuple[Floats, Floats, Floats]:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from mthol.inference.gaussian import Floats
+from mthol.linear.two_level import Floats
 
 
 def spaced(available: int, wanted: int, repeat: bool = False) -> NDArray[np.intp]:

@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from sklearn.utils.validation import check_is_fitted
 
 from mthol.baselines import SeparateClassifier, SeparateRegressor
-from mthol.estimators import relations, settings
-from mthol.estimators.columns import listing
+from mthol.estimators import settings
 from mthol.estimators.linear_base import LinearEstimator
+from mthol.inference import relations
 from mthol.plots.canvas import BLUE, GREY, MOST_LABELS, ORANGE, axes, label_ticks, literal
 from mthol.plots.fonts import legible
+from mthol.tables.columns import listing
 
 _MOST_INPUTS = 30
 

@@ -7,9 +7,9 @@ from matplotlib.axes import Axes
 from scipy import stats
 from sklearn.utils.validation import check_is_fitted
 
-from mthol.files.interrupts import interruptible
 from mthol.gp.distribution import MultiTaskGP
 from mthol.inference.degree import degree_prior
+from mthol.interrupts import interruptible
 from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes
 
 

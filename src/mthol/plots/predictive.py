@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from scipy import stats
 from sklearn.base import is_classifier
 
-from mthol.estimators import columns
 from mthol.estimators.base import real_targets
-from mthol.estimators.schema import as_table, in_order, locate
-from mthol.inference.gaussian import Floats
+from mthol.linear.two_level import Floats
 from mthol.plots.canvas import BLUE, GREY, ORANGE, SKY, axes, literal
 from mthol.plots.fonts import legible
+from mthol.tables import columns
+from mthol.tables.schema import as_table, in_order, locate
 
 _LEVELS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
 

@@ -9,8 +9,9 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 from scipy.cluster import hierarchy
 
-from mthol.estimators import relations, settings
+from mthol.estimators import settings
 from mthol.estimators.bayesian import BayesianEstimator
+from mthol.inference import relations
 from mthol.plots.canvas import BLUE, MOST_LABELS, RED, axes, label_ticks, literal, wide_letters
 from mthol.plots.fonts import legible
 

@@ -14,10 +14,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from mthol import __version__
 from mthol.estimators import settings
-from mthol.files.atomic import replacing
 from mthol.kernels import Kernel
 from mthol.storage.codec import Decoder, Encoder, MissingKernel
 from mthol.storage.records import ESTIMATORS, FORMAT, MIGRATIONS
+from mthol.tables.files.atomic import replacing
 
 _INDEX = "model.json"
 # mthol does not compress, but a file that someone zipped again should still open.

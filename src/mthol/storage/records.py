@@ -10,25 +10,25 @@ from typing import Any
 import numpyro.distributions as dist
 
 from mthol import baselines, estimators, kernels, preconditioners, solvers
-from mthol.estimators.columns import Input
-from mthol.estimators.gp_fit import GPRun
-from mthol.estimators.gp_problem import GPProblem
-from mthol.estimators.gp_units import TargetUnits
-from mthol.estimators.kernel_map import KernelMap
-from mthol.estimators.linear_fit import Run, Units
-from mthol.estimators.scaling import Scaling
-from mthol.estimators.schema import Rows, Schema
 from mthol.gp.covariance import Grid
+from mthol.gp.fitting import GPRun
+from mthol.gp.model import GPPrior, GPRows
+from mthol.gp.posterior import FittedGP
+from mthol.gp.problem import GPProblem
+from mthol.gp.units import TargetUnits
 from mthol.inference.diagnostics import Diagnostics
-from mthol.inference.evidence import Hierarchy
-from mthol.inference.gaussian import Shrinker, Spread
-from mthol.inference.gp_posterior import FittedGP
 from mthol.inference.least_squares import Squash
 from mthol.inference.nuts import Chains
-from mthol.inference.posterior import Draws, ModeApproximation
-from mthol.inference.problem import Problem
-from mthol.models.gp import GPPrior, GPRows
-from mthol.models.linear import LinearPrior
+from mthol.linear.evidence import Hierarchy
+from mthol.linear.fitting import Run, Units
+from mthol.linear.kernel_map import KernelMap
+from mthol.linear.model import LinearPrior
+from mthol.linear.posterior import Draws, ModeApproximation
+from mthol.linear.problem import Problem
+from mthol.linear.two_level import Shrinker, Spread
+from mthol.tables.columns import Input
+from mthol.tables.scaling import Scaling
+from mthol.tables.schema import Rows, Schema
 
 FORMAT = 1
 MIGRATIONS: dict[int, Callable[[Any], Any]] = {}

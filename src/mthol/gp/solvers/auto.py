@@ -7,13 +7,13 @@ import numpy as np
 from jax.sharding import Mesh
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.memory import COPIES
 from mthol.gp.preconditioners.base import Preconditioner
 from mthol.gp.preconditioners.pivoted import PivotedCholesky
 from mthol.gp.solvers.base import MEMORY_BUDGET, Keyed, Solver
 from mthol.gp.solvers.cholesky import Cholesky
 from mthol.gp.solvers.kronecker import Kronecker
 from mthol.gp.solvers.pcg import PCG, check_resources
+from mthol.memory import COPIES
 from mthol.trees import static
 
 # Up to these sizes an exact answer costs only a few times as much as PCG's.

@@ -6,11 +6,11 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.memory import require_memory
 from mthol.gp.solvers.base import LOG_2PI, Estimate, Solver
 from mthol.linalg.cg import Solution
 from mthol.linalg.precision import full_precision
 from mthol.linalg.tiles import flipped
+from mthol.memory import require_memory
 from mthol.trees import Node
 
 _SMALLEST_SPLIT = 400

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.memory import require_memory
 from mthol.gp.solvers.base import LOG_2PI, Estimate, Solver, with_gradient_of
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import square_root
 from mthol.linalg.tiles import flipped
+from mthol.memory import require_memory
 from mthol.trees import Node
 
 

@@ -1,0 +1,102 @@
+"""Easier searches whose results start the GP's search for its mode."""
+
+from typing import cast
+
+import jax
+import numpy as np
+
+from mthol.gp.covariance import Covariance, find_grid
+from mthol.gp.model import GPPrior, GPRows, as_distribution, kernel_from, task_covariance
+from mthol.gp.preconditioners.vecchia import Vecchia
+from mthol.gp.solvers.auto import is_affordable
+from mthol.gp.solvers.base import Solver
+from mthol.gp.solvers.cholesky import Cholesky
+from mthol.gp.solvers.neighborly import Neighborly
+from mthol.gp.solvers.pcg import PCG
+from mthol.gp.start import starting_points
+from mthol.inference.search import Found, Search, find_gp_mode, sites_at
+from mthol.linalg.precision import full_precision
+from mthol.linalg.sparse import SparseRows
+
+_FREE_STEPS, _ROWS_FOR_LOADINGS = 25, 20
+_THINNING, _LOOSENESS = 6, 100.0
+_LEAST_ROWS, _LEAST_ROWS_A_TASK, _LEAST_POINTS = 1000, 30, 200
+_LEAST_ROWS_FOR_NEIGHBORS = 10_000
+
+
+def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
+    """A random share of the points, with all their rows, if enough are left to learn from."""
+    point = np.arange(len(data.y)) if data.grid is None else data.grid.point
+    rows = np.flatnonzero(
+        np.random.default_rng(0).permutation(point.max() + 1)[point] % _THINNING == 0
+    )
+    if (
+        len(rows) < max(_LEAST_ROWS, _LEAST_ROWS_A_TASK * num_tasks)
+        or point.max() < _THINNING * _LEAST_POINTS
+    ):
+        return None
+    X, task, y, weight, row_noise = (None if part is None else part[rows] for part in data[:5])
+    fewer = GPRows(X, task, y, weight, row_noise, data.link)
+    return fewer._replace(grid=find_grid(fewer.X, fewer.task, num_tasks))
+
+
+@jax.jit
+@full_precision
+def _prepared(solver: PCG, covariance: Covariance) -> tuple[PCG, jax.Array, jax.Array]:
+    return solver.prepared(covariance)
+
+
+def _covariance_at(data: GPRows, prior: GPPrior, solver: PCG, found: Found) -> Covariance:
+    sites = sites_at(data, prior, found.latent)
+    parts = kernel_from(prior.kernel, sites), task_covariance(sites), sites["noise"], sites["mean"]
+    return as_distribution(data, *parts, solver)[0].covariance
+
+
+def _by_neighbors(
+    data: GPRows, prior: GPPrior, solver: PCG, rough: Found, search: Search, stage: str
+) -> tuple[Found, PCG]:
+    """Where Vecchia's approximation is the closer one: its mode, and a solver that uses it."""
+    if len(data.y) < _LEAST_ROWS_FOR_NEIGHBORS or isinstance(data.X, SparseRows):
+        return rough, solver
+    if data.link is not None or data.grid is not None or solver.mesh is not None:
+        return rough, solver
+    covariance = _covariance_at(data, prior, solver, rough)
+    other = solver.with_preconditioner(Vecchia())
+    _, neighbors, log_det = _prepared(other, covariance)
+    # Each determinant exceeds the true one by about its approximation's divergence from the truth.
+    if not log_det < _prepared(solver, covariance)[2]:
+        return rough, solver
+    start = starting_points(data, prior)._replace(points=[rough.latent], memory=rough.memory)
+    found = find_gp_mode(data, prior, Neighborly(neighbors), start, search, f"{stage}-near")
+    return found, _prepared(other, _covariance_at(data, prior, solver, found))[0]
+
+
+def search_in_stages(
+    data: GPRows, prior: GPPrior, solver: Solver, search: Search, stage: str, adapt: bool = False
+) -> tuple[Found, Solver]:
+    """Under PCG, L-BFGS takes its start and its curvature from a fit to a sixth of the rows.
+
+    With ``adapt``, that fit also chooses the preconditioner of the solver that is returned.
+    """
+    start = starting_points(data, prior)
+    staged = solver.is_stochastic and search.optimizer is None
+    if staged and (fewer := _thinned(data, prior.num_tasks)):
+        dense = is_affordable(len(fewer.y), fewer.y.dtype, solver.memory_budget)
+        loose = search._replace(looseness=_LOOSENESS)
+        rough, _ = search_in_stages(
+            fewer, prior, Cholesky() if dense else solver, loose, f"{stage}-thin"
+        )
+        if adapt:
+            rough, solver = _by_neighbors(data, prior, cast(PCG, solver), rough, search, stage)
+        start = start._replace(points=[rough.latent], memory=rough.memory)
+    elif "loading_scale" in prior.learned and len(data.y) >= _ROWS_FOR_LOADINGS * prior.num_tasks:
+        # From an arbitrary W, the penalty would remove the loadings before they found structure.
+        # Smaller tasks are left to it, since loadings that start free would fit their noise.
+        brief = search._replace(max_steps=min(search.max_steps, _FREE_STEPS))
+        free = find_gp_mode(
+            data, prior._replace(shrinkage=0.0), solver, start, brief, f"{stage}-free"
+        )
+        start = start._replace(
+            points=[free.latent | {"log_loading_scale": free.latent["log_size"]}]
+        )
+    return find_gp_mode(data, prior, solver, start, search, stage), solver

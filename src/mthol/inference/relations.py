@@ -1,0 +1,114 @@
+"""Task correlations of any order."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import block_diag
+
+from mthol.linear.two_level import Floats
+from mthol.memory import require_bytes
+
+#: With more tasks than this, summaries and pictures show a choice of them.
+MANY_TASKS = 1000
+_BLOCK_ENTRIES = 1_000_000
+_REMEDY = "Fit fewer, or use summary() and mthol.plots, which show the most telling ones."
+
+
+def require_matrices(count: int, num_tasks: int, what: str, remedy: str = _REMEDY) -> None:
+    """Refuse work that holds ``count`` matrices of tasks by tasks, if they do not fit in memory."""
+    require_bytes(
+        8.0 * count * num_tasks**2,
+        f"{what} for {num_tasks:,} tasks",
+        f"It holds a number for every pair of tasks. {remedy}",
+    )
+
+
+def correlation_factor(coef: Floats, order: float, own: float = 0.0) -> Floats:
+    """``F`` with ``F Fᵀ``, off its diagonal, the correlations of ``(C Cᵀ + own² I)^order``.
+
+    ``coef`` is ``(tasks, inputs)``. A task whose coefficients are all 0 gets a row of zeros.
+    """
+    u, s, _ = np.linalg.svd(coef, full_matrices=False)
+    # With C = U diag(s) Vᵀ, the power t is U diag((s² + own²)^t - own^2t) Uᵀ + own^2t I.
+    s = np.hypot(s, own)
+    top = s.max(initial=np.finfo(float).tiny)
+    powers, floor = np.where(s > 1e-13 * top, (s / top) ** order, 0.0), (own / top) ** order
+    factor = u * np.sqrt(np.maximum(powers**2 - floor**2, 0.0))
+    factor *= coef.any(-1, keepdims=True)
+    norm = np.hypot(np.linalg.norm(factor, axis=-1, keepdims=True), floor)
+    return factor / np.where(norm > 0, norm, 1.0)
+
+
+def task_root(
+    sites: dict[str, Floats], num_tasks: int, deviations: bool = False
+) -> tuple[Floats, float]:
+    """``C`` and ``own`` with ``C Cᵀ + own² I`` a GP's ``B``, with or without its shared part."""
+    shared, own = float(sites["shared_scale"]), float(sites.get("own_scale", 0.0))
+    if "W" not in sites:
+        return np.full((num_tasks, 1), (not deviations) * shared * 0.5**0.5), shared * 0.5**0.5
+    W, new = sites["W"], num_tasks - len(sites["mean"])
+    apart = block_diag(W.T / len(W) ** 0.5, np.sqrt(np.mean(W**2)) * np.eye(new))
+    return np.column_stack([np.full(num_tasks, (not deviations) * shared), apart]), own
+
+
+def stack(factors: Iterable[Floats], count: int) -> Floats:
+    """``(draws, tasks, k)``, laid out so that putting the draws side by side takes no copy."""
+    for i, factor in enumerate(factors):
+        if not i:
+            out = np.empty((len(factor), count, factor.shape[1]))
+        out[:, i] = factor
+    return out.swapaxes(0, 1)
+
+
+def _side_by_side(factors: Floats) -> Floats:
+    return factors.swapaxes(0, 1).reshape(factors.shape[1], -1)
+
+
+def mean_correlation(factors: Floats) -> Floats:
+    """The mean correlation matrix over ``(draws, tasks, k)`` factors."""
+    stacked = _side_by_side(factors)
+    correlation = np.clip(stacked @ stacked.T / len(factors), -1.0, 1.0)
+    np.fill_diagonal(correlation, 1.0)
+    return correlation
+
+
+def most_varied(factors: Floats, count: int) -> NDArray[np.intp]:
+    """The most typical task, then again and again the one least like any chosen so far.
+
+    This farthest-first traversal reaches every cluster and every outlier, in linear time.
+    """
+    stacked = _side_by_side(factors)
+    chosen, nearest = [(stacked @ stacked.mean(0)).argmax()], np.full(len(stacked), -np.inf)
+    while len(chosen) < min(count, len(stacked)):
+        nearest = np.maximum(nearest, stacked @ stacked[chosen[-1]])
+        nearest[chosen[-1]] = np.inf
+        chosen.append(nearest.argmin())
+    return np.sort(chosen)
+
+
+def in_extreme_pairs(factors: Floats, among: NDArray[np.intp], most: int) -> NDArray[np.intp]:
+    """Tasks that include the ``most`` highest and lowest pairs with a member in ``among``."""
+    stacked = _side_by_side(factors)
+    found: list[tuple[float, int, int]] = []
+    size = max(1, _BLOCK_ENTRIES // len(stacked))
+    for rows in np.split(among, range(size, len(among), size)):
+        block = stacked[rows] @ stacked.T
+        block[np.arange(len(rows)), rows] = np.nan
+        for sign in (-1, 1):
+            # A pair can come twice, once from each of its members. NaN sorts last.
+            i, j = np.divmod((sign * block).argpartition(2 * most, None)[: 2 * most], len(stacked))
+            found += zip(block[i, j], rows[i], j, strict=True)
+    found.sort()
+    return np.unique([pair[1:] for pair in found[: 2 * most] + found[-2 * most :]])
+
+
+def correlation_quantiles(factors: Floats, tails: Floats) -> Floats:
+    """Quantiles of each entry over the draws, one task at a time to save memory."""
+    rows = [
+        np.quantile((factors @ own[..., None])[..., 0], tails, axis=0)
+        for own in factors.swapaxes(0, 1)
+    ]
+    bounds = np.clip(np.stack(rows, axis=1), -1.0, 1.0)
+    bounds[:, *np.diag_indices(len(rows))] = 1.0
+    return bounds

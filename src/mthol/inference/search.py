@@ -1,0 +1,277 @@
+"""The mode of the GP's hyperparameters, by ``SVI`` with ``AutoDelta``, one step at a time.
+
+The gradient may be stochastic, so the search is judged by gradients alone: it ends when the gain
+along its last steps is negligible and the gradient is within its standard error of 0.
+"""
+
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from numpyro import handlers
+from numpyro.infer import SVI, init_to_value
+from numpyro.infer.autoguide import AutoDelta
+from tqdm import tqdm
+
+from mthol.gp.model import GPPrior, GPRows, empty_record, gp_model, hyperparameters
+from mthol.gp.solvers.base import Solver
+from mthol.gp.start import Start
+from mthol.inference.checkpoint import Checkpoint
+from mthol.inference.first_order import FirstOrder
+from mthol.inference.lbfgs import LBFGS, State
+from mthol.inference.mode import PointLoss, as_params
+from mthol.inference.static import Arguments
+from mthol.linalg.precision import full_precision
+from mthol.linear.two_level import Floats
+
+_MEMORY = 100
+_WINDOW, _STOCHASTIC_WINDOW, _FIRST_ORDER_WINDOW = 6, 3, 20
+# Nats over a window, and the gradient in guessed posterior standard deviations, that count as 0.
+_GAIN, _GAIN_PER_ROW, _GRADIENT = 0.01, 1e-5, 0.3
+_STALLED_STEPS = 30
+# In any log hyperparameter. A wild trial can cost PCG a thousand iterations, and at an enormous
+# signal the approximations for two classes break down.
+_LONGEST_PCG_MOVE, _LONGEST_CLASSES_MOVE = 0.7, 3.0
+_QUIET_SECONDS = 15
+
+
+class Search(NamedTuple):
+    """How to search. ``optimizer`` is an optax one, or None for L-BFGS.
+
+    ``looseness`` widens the test of convergence, for a search whose result only starts another.
+    """
+
+    optimizer: Any = None
+    max_steps: int = 1000
+    progress: bool = False
+    checkpoint: Checkpoint = Checkpoint()
+    looseness: float = 1.0
+    max_seconds: float = np.inf
+
+
+class Path(NamedTuple):
+    """After each evaluation: the best point, its gradient, and the seconds since the start."""
+
+    positions: Floats
+    gradients: Floats
+    seconds: Floats
+
+    def plus(self, state: State, seconds: float) -> "Path":
+        last = state.position, state.gradient, seconds
+        return Path(*(np.concatenate([old, [new]]) for old, new in zip(self, last, strict=True)))
+
+    def gain(self, window: int) -> float:
+        """The fall in the loss over the last steps, by the trapezoid rule on its gradient."""
+        z, g = self.positions[-window - 1 :], self.gradients[-window - 1 :]
+        return float(-np.sum(np.diff(z, axis=0) * (g[1:] + g[:-1])) / 2)
+
+
+class Found(NamedTuple):
+    """Where a search ended, the worst solver status there, and its best point at each step."""
+
+    latent: dict[str, Floats]
+    converged: bool
+    status: int
+    seconds: Floats
+    #: The largest entry of the gradient at each step.
+    gradients: Floats
+    route: dict[str, Floats]
+    memory: Any
+
+
+def _optimizer(start: dict[str, Any], widths: Any, optimizer: Any, slack: Any) -> LBFGS:
+    unravel = ravel_pytree(as_params(start))[1]
+
+    def offsets(z: Array) -> Any:
+        return unravel(widths * z)
+
+    if optimizer is None:
+        return LBFGS(offsets, len(widths), _MEMORY, slack)
+    return FirstOrder(offsets, widths, optimizer)
+
+
+@partial(jax.jit, static_argnames="optimizer")
+@full_precision
+def _step(
+    arguments: Arguments, start: Any, widths: Array, optimizer: Any, state: State, record: Any
+) -> tuple[State, Any]:
+    data, prior, solver = arguments.unpack()
+
+    def latent_sites(*_: Any) -> None:
+        hyperparameters(prior, data.link is None)
+
+    guide = AutoDelta(latent_sites, init_loc_fn=init_to_value(values=start))
+    slack = 4 * record["standard_error"]
+    svi = SVI(gp_model, guide, _optimizer(start, widths, optimizer, slack), PointLoss())
+    args = data, prior, solver, True
+    begun = svi.init(jax.random.key(0), *args, init_params=as_params(start))
+    after, _ = svi.update(
+        begun._replace(optim_state=state, mutable_state={"record": record}), *args
+    )
+    return after.optim_state, after.mutable_state["record"]
+
+
+@partial(jax.jit, static_argnames="with_noise")
+def _sites(prior: Arguments, latent: dict[str, Any], with_noise: bool) -> dict[str, Array]:
+    return handlers.substitute(hyperparameters, latent)(prior.unpack(), with_noise)
+
+
+def sites_at(data: GPRows, prior: GPPrior, latent: dict[str, Any]) -> dict[str, Floats]:
+    """The hyperparameters at these values of the sample sites."""
+    return jax.device_get(_sites(Arguments.of(prior), latent, data.link is None))
+
+
+def _rms(x: Any) -> float:
+    return float(np.sqrt(np.mean(x**2)))
+
+
+def _steps_left(path: Path, window: int, enough: float) -> float:
+    """A guess, from the rate at which the gain has been falling."""
+    done = len(path.seconds)
+    first, last = Path(*(x[: window + 1] for x in path)).gain(window), path.gain(window)
+    if done <= 2 * window or not enough < last < first:
+        return window if last <= enough else max(50 - done, done)
+    return (done - window) * np.log(last / enough) / np.log(first / last)
+
+
+class _Progress(NamedTuple):
+    """What a checkpoint holds. ``record`` is of the last evaluation, and ``status`` of the best."""
+
+    state: State
+    record: dict[str, Any]
+    path: Path
+    status: int
+    converged: bool
+
+
+class _Objective:
+    """The loss over ``z``: the sample sites less the first start, in their guessed spreads."""
+
+    def __init__(self, arguments: tuple[GPRows, GPPrior, Solver], start: Start, optimizer: Any):
+        self.arguments, self.optimizer = Arguments.of(arguments), optimizer
+        self.origin = origin = start.points[0]
+        # The order in which JAX flattens the guide's parameters.
+        self.order = sorted(origin, key=lambda name: f"{name}_auto_loc")
+        self.widths = self.flat({k: np.full(np.shape(origin[k]), start.widths[k]) for k in origin})
+        method = _optimizer(origin, self.widths, optimizer, 0.0)
+        self.fresh = jax.device_get(method.init(as_params(origin)))
+
+    def flat(self, sites: dict[str, Floats]) -> Floats:
+        return np.concatenate([np.ravel(sites[name]) for name in self.order])
+
+    def named(self, z: Floats | Array) -> dict[str, Floats]:
+        origin, values = self.origin, self.flat(self.origin) + self.widths * z
+        ends = np.cumsum([np.size(origin[k]) for k in self.order])
+        parts = zip(self.order, np.split(values, ends[:-1], -1), strict=True)
+        return {k: part.reshape(z.shape[:-1] + np.shape(origin[k])) for k, part in parts}
+
+    def step(self, state: State, record: Any, probes: int = 0) -> tuple[State, Any]:
+        """Evaluate the trial point, with the solver's own probes or with another set."""
+        data, prior, solver = (arguments := self.arguments).unpack()
+        if probes and solver.is_stochastic:
+            arguments = Arguments.of((data, prior, solver.reseeded(probes)))
+        problem = arguments, self.origin, self.widths, self.optimizer
+        return jax.device_get(_step(*problem, state, record))
+
+    def best_start(self, start: Start, record: Any) -> tuple[State, Any]:
+        places = [(self.flat(x) - self.flat(self.origin)) / self.widths for x in start.points]
+        tried = [self.step(self.fresh._replace(position=z), record) for z in places]
+        state, record = min(tried, key=lambda found: found[0].loss)
+        if start.memory is not None and start.memory.count > 1:
+            adopt = jax.jit(_optimizer(self.origin, self.widths, None, 0.0).adopt)
+            state = jax.device_get(adopt(state, start.memory))
+        if not np.isfinite(state.loss):
+            raise FloatingPointError(
+                "The likelihood is not finite where the search starts. Check that the kernel is "
+                "positive definite, and that its values and their gradients are finite."
+            )
+        return state, record
+
+    def advance(self, before: _Progress, longest: float, begin: float) -> _Progress:
+        """One step, in which L-BFGS moves no site by more than ``longest``."""
+        state, lbfgs = before.state, self.optimizer is None
+        if lbfgs and longest < np.inf:
+            reach = np.abs(self.widths * state.direction).max() / longest
+            state = state._replace(length=state.length.clip(max=1 / max(reach, 1e-12)))
+        # Fixed probes keep L-BFGS's gradients consistent; fresh ones keep the others' unbiased.
+        state, record = self.step(state, before.record, 0 if lbfgs else len(before.path.seconds))
+        moved = (state.position != before.state.position).any()
+        path = before.path.plus(state, time.monotonic() - begin)
+        return _Progress(state, record, path, record["status"] if moved else before.status, False)
+
+
+class _Stopping:
+    """The test of convergence. ``quiet`` counts the steps in a row with a negligible gain."""
+
+    def __init__(self, objective: _Objective, stochastic: bool, least_gain: float) -> None:
+        self.objective, self.stochastic, self.least_gain = objective, stochastic, least_gain
+        self.lbfgs, self.quiet, self.checked = objective.optimizer is None, 0, 0
+        window = _STOCHASTIC_WINDOW if stochastic else _WINDOW
+        self.window = window if self.lbfgs else _FIRST_ORDER_WINDOW
+
+    def negligible_gain(self, now: _Progress) -> float:
+        return max(self.least_gain, np.nan_to_num(now.record["standard_error"]) / 2)
+
+    def has_converged(self, now: _Progress) -> bool:
+        done, window, gradient = len(now.path.seconds), self.window, now.state.gradient
+        flat = done > window and abs(now.path.gain(window)) < self.negligible_gain(now)
+        self.quiet = self.quiet + 1 if flat else 0
+        if flat and not self.lbfgs:
+            recent = now.path.gradients[-window:]
+            error = _rms(recent.std(0)) / window**0.5 if self.stochastic else 0.0
+            return _rms(recent.mean(0)) < max(_GRADIENT, 2 * error)
+        small = flat and _rms(gradient) < _GRADIENT
+        if small or not (flat and self.stochastic and done >= self.checked + window):
+            return small
+        # Other probes at the same point show how much of the gradient is noise.
+        self.checked, here = done, self.objective.fresh._replace(position=now.state.position)
+        other, _ = self.objective.step(here, now.record, done)
+        return _rms(gradient) < 2 * _rms(other.gradient - gradient)
+
+
+def _begin(objective: _Objective, data: GPRows, start: Start, load: Callable) -> _Progress:
+    """The checkpoint's progress, or else the first evaluation."""
+    begin, none = time.monotonic(), np.zeros((0, len(objective.widths)))
+    empty = _Progress(objective.fresh, empty_record(data), Path(none, none, np.zeros(0)), 0, False)
+    if saved := load(empty):
+        return saved
+    state, record = objective.best_start(start, empty.record)
+    path = empty.path.plus(state, time.monotonic() - begin)
+    return _Progress(state, record, path, record["status"], False)
+
+
+def find_gp_mode(
+    data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
+) -> Found:
+    """Search from the best of the starting points, or resume ``stage`` from the checkpoint."""
+    objective = _Objective((data, prior, solver), start, search.optimizer)
+    noisy = solver.is_stochastic
+    rows = len(data.y) if data.weight is None else data.weight.sum()
+    stop = _Stopping(objective, noisy, search.looseness * max(_GAIN, _GAIN_PER_ROW * rows))
+    longest = _LONGEST_PCG_MOVE if noisy else _LONGEST_CLASSES_MOVE if data.link else np.inf
+    now = _begin(objective, data, start, partial(search.checkpoint.load, stage))
+    begin, done = time.monotonic() - now.path.seconds[-1], len(now.path.seconds)
+    shown = {"delay": _QUIET_SECONDS, "disable": not search.progress, "mininterval": 1}
+    with tqdm(desc="MAP", initial=done, total=search.max_steps, **shown) as bar:
+        while not now.converged and done < search.max_steps:
+            now, done = objective.advance(now, longest, begin), done + 1
+            now = now._replace(converged=stop.has_converged(now))
+            if not now.converged and search.checkpoint.is_due(stage):
+                search.checkpoint.save(stage, now)
+            left = int(_steps_left(now.path, stop.window, stop.negligible_gain(now))) + 1
+            bar.total = done if now.converged else min(search.max_steps, done + left)
+            bar.update()
+            stalled = stop.lbfgs and stop.quiet > _STALLED_STEPS
+            if stalled or now.path.seconds[-1] > search.max_seconds:
+                break
+    search.checkpoint.save(stage, now)
+    state, _, path, status, converged = now
+    averaged = converged and noisy and not stop.lbfgs
+    end = objective.named(path.positions[-stop.window :].mean(0) if averaged else state.position)
+    sizes, route = np.abs(path.gradients).max(1), objective.named(path.positions)
+    return Found(end, bool(converged), int(status), path.seconds, sizes, route, state.memory)

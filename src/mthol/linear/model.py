@@ -1,0 +1,121 @@
+"""The multi-task linear model under the high-order prior."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from jax.typing import ArrayLike
+
+from mthol.distributions import HighOrderMatrixT
+from mthol.linalg.precision import full_precision
+from mthol.linear.observations import BernoulliRows, Observations
+
+Quantity: TypeAlias = ArrayLike | dist.Distribution
+
+
+class LinearPrior(NamedTuple):
+    """The prior of `linear_model`. The defaults suit standardised inputs and targets.
+
+    Each of the first six fields is a fixed value, or a distribution, which makes it a sample site
+    of the same name. MAP needs the scales fixed: their joint mode with ``W`` is at 0.
+
+    Attributes
+    ----------
+    degree, scale
+        Those of `HighOrderMatrixT`, for ``W``.
+    mu_scale
+        The standard deviation of the shared coefficients ``mu``.
+    intercept_scale
+        The standard deviation of the tasks' intercepts about their mean.
+    noise_level
+        The noise's standard deviation: one, or one per task. Unused with `BernoulliRows`.
+    noise_spread
+        If given, each task's ``noise`` is ``LogNormal(log noise_level, noise_spread)``.
+    loadings : array of shape (p, d), optional
+        Maps the rows of ``W`` to the inputs. A row of zeros makes an input's coefficient shared.
+    task_loadings : array of shape (m,) or (m, m), optional
+        Multiplies ``W`` on the right; a vector stands for a diagonal matrix.
+    mu_factors : array of shape (p,), optional
+        Multiplies ``mu_scale``.
+    """
+
+    degree: Quantity = 2.0
+    scale: Quantity = 0.3
+    mu_scale: Quantity = 1.0
+    intercept_scale: Quantity = 1.0
+    noise_level: Quantity = 0.5
+    noise_spread: Quantity | None = None
+    loadings: Any = None
+    task_loadings: Any = 1.0
+    mu_factors: Any = 1.0
+
+    @full_precision
+    def deviations(self, W: Any) -> Any:
+        """The ``(..., p, m)`` differences between the tasks' coefficients and ``mu``."""
+        W = W if self.loadings is None else self.loadings @ W
+        return (
+            W @ self.task_loadings if jnp.ndim(self.task_loadings) == 2 else W * self.task_loadings
+        )
+
+
+GRAND_INTERCEPT_SCALE = 5.0
+
+
+def fixed_or_sampled(name: str, quantity: Quantity) -> Array:
+    """Sample a distribution at a site of this name, or pass a fixed value through."""
+    if isinstance(quantity, dist.Distribution):
+        return numpyro.sample(name, quantity)
+    return jnp.asarray(quantity)
+
+
+def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None = None) -> None:
+    """Linear or logistic regression for each task, with coefficients ``mu + W[:, task]``.
+
+    The sample sites are ``mu``, ``W``, ``grand_intercept``, ``intercept`` and whatever the prior
+    leaves open. The deterministic site ``coef`` is ``(p, m)``.
+
+    Parameters
+    ----------
+    data : GaussianRows, GaussianStatistics or BernoulliRows
+    num_tasks : int
+    prior : LinearPrior, optional
+
+    Examples
+    --------
+    >>> import jax
+    >>> from mthol.models import GaussianRows
+    >>> rows = GaussianRows(X=jnp.ones((4, 3)), task=jnp.array([0, 0, 1, 1]))
+    >>> draws = numpyro.infer.Predictive(linear_model, num_samples=5)(jax.random.key(0), rows, 2)
+    >>> draws["coef"].shape, draws["y"].shape
+    ((5, 3, 2), (5, 4))
+    """
+    prior = LinearPrior() if prior is None else prior
+    p = data.num_inputs
+    mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale) * prior.mu_factors
+    degree = fixed_or_sampled("degree", prior.degree)
+    scale = fixed_or_sampled("scale", prior.scale)
+    coef = jnp.zeros((p, num_tasks))
+    if d := (p if prior.loadings is None else prior.loadings.shape[1]):
+        W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, scale=scale))
+        coef += prior.deviations(W)
+    if p:
+        coef += numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))[:, None]
+    numpyro.deterministic("coef", coef)
+
+    between = fixed_or_sampled("intercept_scale", prior.intercept_scale)
+    grand = numpyro.sample("grand_intercept", dist.Normal(0.0, GRAND_INTERCEPT_SCALE))
+    intercept = numpyro.sample(
+        "intercept", dist.Normal(jnp.full(num_tasks, grand), between).to_event(1)
+    )
+    if isinstance(data, BernoulliRows):
+        data.observe(coef, intercept)
+        return
+    noise = jnp.broadcast_to(fixed_or_sampled("noise_level", prior.noise_level), (num_tasks,))
+    if prior.noise_spread is not None:
+        spread = fixed_or_sampled("noise_spread", prior.noise_spread)
+        noise = jnp.exp(
+            numpyro.sample("log_noise", dist.Normal(jnp.log(noise), spread).to_event(1))
+        )
+    data.observe(coef, intercept, numpyro.deterministic("noise", noise))

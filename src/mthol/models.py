@@ -1,0 +1,7 @@
+"""Plain NumPyro model functions, for use with any NumPyro inference."""
+
+import mthol.distributions  # noqa: F401 (loads NumPyro safely, so it must come first)
+from mthol.linear.model import LinearPrior, linear_model
+from mthol.linear.observations import BernoulliRows, GaussianRows, GaussianStatistics
+
+__all__ = ["BernoulliRows", "GaussianRows", "GaussianStatistics", "LinearPrior", "linear_model"]

@@ -1,0 +1,248 @@
+"""Check single columns, and turn them into numbers."""
+
+import datetime
+import difflib
+import warnings
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from numpy.typing import NDArray
+from pandas.api import types
+
+from mthol.linear.two_level import Floats
+from mthol.tables.files.quantities import is_scale
+from mthol.tables.files.table import FILE_ROW
+from mthol.tables.foreign import to_pandas
+
+_MOST_INDICATOR_CELLS = 500_000_000
+_TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
+
+
+def plain(value: Any) -> Any:
+    """A NumPy scalar as Python's own, which reads better in a message."""
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def listing(values: Sequence[Any] | NDArray[Any], most: int = 12) -> str:
+    """The first few values, for a message."""
+    shown = ", ".join(str(plain(value)) for value in values[:most])
+    return shown + (f" and {len(values) - most} more" if len(values) > most else "")
+
+
+def row_name(index: pd.Index, row: int) -> str:
+    """A row, counted from 0, with its label; or as an editor numbers it, if it is from a file."""
+    label = plain(index[row])
+    if index.name == FILE_ROW:
+        return f"row {label}"
+    return f"row {row}" + f" (index {label!r})" * (str(label) != str(row))
+
+
+def place(column: pd.Series, bad: Any) -> str:
+    """Name the first bad row, and say how many others there are."""
+    rows = np.flatnonzero(bad)
+    return row_name(column.index, rows[0]) + f" and {len(rows) - 1} more" * (len(rows) > 1)
+
+
+def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueError:
+    """The error for a column that is not in X."""
+    spelled = {str(known).strip().lower(): plain(known) for known in names}
+    close = difflib.get_close_matches(str(name).strip().lower(), spelled, 1)
+    hint = f" Did you mean {spelled[close[0]]!r}?" if close else ""
+    return ValueError(f"{what} {plain(name)!r} is not in X.{hint} Columns: {listing(names)}.")
+
+
+def as_frame(X: Any) -> pd.DataFrame:
+    """Check that X is a table with rows and columns."""
+    if scipy.sparse.issparse(X):
+        raise TypeError(
+            "X is sparse, and without a kernel this model needs dense input. Pass X.toarray(), or "
+            "set kernel='linear'."
+        )
+    if (found := to_pandas(X)) is not None:
+        X = found
+    if not isinstance(X, pd.DataFrame):
+        if hasattr(X, "columns") and hasattr(X, "to_numpy"):
+            X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
+        else:
+            array = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
+            if array.ndim != 2:
+                raise ValueError(
+                    f"X must be a table with rows of equal length, but its shape is {array.shape}. "
+                    "Reshape your data: X.reshape(-1, 1) makes one input a column."
+                )
+            X = pd.DataFrame(unmasked(X) if np.ma.isMaskedArray(X) else array, copy=False)
+    for size, unit in zip(X.shape, ("sample", "feature"), strict=True):
+        if not size:
+            raise ValueError(
+                f"X has 0 {unit}(s) (shape={X.shape}) while a minimum of 1 is required."
+            )
+    if X.columns.has_duplicates:
+        repeated = X.columns[X.columns.duplicated()].unique()
+        raise ValueError(f"X has more than one column named {listing(repeated)}. Rename them.")
+    return X
+
+
+def as_sparse(X: Any) -> Any:
+    """Check a sparse X, and give it as CSR with floats."""
+    if X.ndim != 2 or not all(X.shape) or X.dtype.kind == "c":
+        raise ValueError(
+            f"X must be a real table with rows and columns, but is {X.dtype} {X.shape}."
+        )
+    X = scipy.sparse.csr_array(X, dtype=float)
+    if len(bad := np.flatnonzero(~np.isfinite(X.data))):
+        raise ValueError(
+            f"Column {X.indices[bad[0]]} of X has NaN or infinity in row "
+            f"{np.searchsorted(X.indptr, bad[0], 'right') - 1}. Replace it, or leave the row out."
+        )
+    return X
+
+
+def unmasked(array: Any) -> NDArray[Any]:
+    """A masked array with NaN in the masked places."""
+    return np.where(np.ma.getmaskarray(array), np.nan, array.data.astype(object))
+
+
+def _holds_times(column: pd.Series) -> bool:
+    categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    return not categorical and (column.dtype.kind in "mM" or types.infer_dtype(column) in _TIMES)
+
+
+def numbers(column: pd.Series, where: str, *, allow_missing: bool = False) -> Floats:
+    """A column as finite floats. ``where`` names it in errors."""
+    if types.is_complex_dtype(column):
+        raise ValueError(f"Complex data not supported: {where} is complex. Split it into two.")
+    if _holds_times(column):
+        raise ValueError(
+            f"{where} holds dates or durations. Convert it to a number, such as days since a start."
+        )
+    if not types.is_numeric_dtype(column):
+        parsed = pd.to_numeric(column.astype(object), errors="coerce")
+        if (bad := parsed.isna() & column.notna()).any():
+            raise ValueError(
+                f"{where} must hold numbers, but has {column[bad].iloc[0]!r} in "
+                f"{place(column, bad)}. Correct it, or leave those rows out."
+            )
+        column = parsed
+    values = column.to_numpy(float, na_value=np.nan)
+    if (bad := np.isinf(values) if allow_missing else ~np.isfinite(values)).any():
+        found = "NaN (a missing value)" if np.isnan(values[bad][0]) else "infinity"
+        raise ValueError(
+            f"{where} has {found} in {place(column, bad)}. Replace it, or leave those rows out."
+        )
+    return values
+
+
+def labels(column: pd.Series, where: str) -> pd.Series:
+    """Check that every row of a column of labels has one."""
+    missing = column.isna()
+    if types.is_float_dtype(column):
+        missing |= np.isinf(column.to_numpy(float, na_value=np.nan))
+    if missing.any():
+        raise ValueError(
+            f"{where} has no label (NaN or infinity) in {place(column, missing)}. Give it one, "
+            "such as 'unknown', or leave those rows out."
+        )
+    return column
+
+
+def distinct(column: pd.Series) -> NDArray[Any]:
+    """The distinct labels, in order."""
+    values = np.asarray(column.unique())
+    try:
+        return np.sort(values)
+    except TypeError:
+        return values[np.argsort([str(value) for value in values], kind="stable")]
+
+
+def _spelling(label: Any) -> str:
+    return str(plain(label)).strip().removesuffix(".0")
+
+
+def _comparable(label: Hashable) -> Hashable:
+    """A day is the same label whether a library gives it as a date or as its midnight."""
+    return pd.Timestamp(label) if type(label) is datetime.date else label
+
+
+def positions(column: pd.Series, known: NDArray[Any], where: str) -> NDArray[np.intp]:
+    """Each label's position in ``known``, or a negative number of its own if it is new."""
+    codes, found = pd.factorize(column)
+    found = list(map(_comparable, found))
+    lookup = {_comparable(label): i for i, label in enumerate(pd.Series(known))}
+    spelled = {_spelling(label): plain(label) for label in known}
+    for label in found:
+        twin = None if label in lookup else spelled.get(_spelling(label))
+        if twin is not None and isinstance(twin, str) != isinstance(label, str):
+            raise ValueError(
+                f"{where} has {plain(label)!r} where the training data had {twin!r}. "
+                "Give the column the same type in both."
+            )
+    return np.array([lookup.get(label, -1 - j) for j, label in enumerate(found)], np.intp)[codes]
+
+
+@dataclass(frozen=True)
+class Input:
+    """A column of X: a number, or one indicator for each of its ``levels``."""
+
+    name: Hashable
+    levels: NDArray[Any] | None = None
+    shares: Floats | None = None
+
+    @classmethod
+    def learn(cls, column: pd.Series) -> Self:
+        """Text is categorical unless it spells numbers; a mix that is mostly numbers is refused."""
+        name, where = plain(column.name), f"Column {plain(column.name)!r} of X"
+        if types.is_numeric_dtype(column) or _holds_times(column):
+            return cls(name)
+        if not isinstance(column.dtype, pd.CategoricalDtype):
+            if (bad := ~column.map(types.is_hashable).astype(bool)).any():
+                raise TypeError(
+                    f"{where} has a {type(column[bad].iloc[0]).__name__} in {place(column, bad)}: "
+                    "each argument must be a string or a real number."
+                )
+            words = pd.to_numeric(column.astype(object), errors="coerce").isna() & column.notna()
+            if not words.any():
+                return cls(name)
+            if not words.all() and column.notna().all() and is_scale(column, words):
+                warnings.warn(
+                    f"{where} has {column[words].iloc[0]!r} among its numbers, so it is taken as "
+                    "categories. Write a number there, or confirm with astype('category').",
+                    stacklevel=2,
+                )
+            elif words.sum() < column.count() / 2:
+                raise ValueError(
+                    f"{where} is mostly numbers, but has {column[words].iloc[0]!r} in "
+                    f"{place(column, words)}. Correct it, or use astype('category') for categories."
+                )
+        levels = distinct(labels(column, where))
+        if len(levels) * len(column) > _MOST_INDICATOR_CELLS:
+            raise ValueError(
+                f"{where} has {len(levels):,} categories in {len(column):,} rows, too many to "
+                "encode. If it is an identifier, leave it out."
+            )
+        return cls(name, levels, np.bincount(positions(column, levels, where)) / len(column))
+
+    @property
+    def names(self) -> list[str]:
+        if self.levels is None:
+            return [str(self.name)]
+        return [f"{self.name}={plain(level)}" for level in self.levels]
+
+    def encode(self, column: pd.Series) -> Floats:
+        """An ``(n, len(names))`` block. A new category counts as the training average."""
+        where = f"Column {self.name!r} of X"
+        if self.levels is None:
+            return numbers(column, where)[:, None]
+        codes = positions(labels(column, where), self.levels, where)
+        block = (codes[:, None] == np.arange(len(self.levels))).astype(float)
+        if (new := codes < 0).any():
+            block[new] = self.shares
+            warnings.warn(
+                f"{where} has categories not seen in training ({listing(distinct(column[new]))}), "
+                f"in {place(column, new)}. They are treated as the average category.",
+                stacklevel=2,
+            )
+        return block

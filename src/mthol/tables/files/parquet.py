@@ -1,0 +1,92 @@
+"""The columns of a Parquet file, with what its writer recorded of categories and of the index."""
+
+import io
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from mthol.tables.files.grids import require_size
+
+# Bytes for each value. Text also has its characters, which the metadata do not count.
+_WIDTHS = {"BOOLEAN": 1, "INT32": 4, "FLOAT": 4, "BYTE_ARRAY": 4, "INT96": 12}
+_BATCH_BYTES = 1 << 26
+
+
+class Column(NamedTuple):
+    """``order`` holds the categories of an ordered categorical."""
+
+    name: str
+    values: pa.ChunkedArray
+    categorical: bool = False
+    order: pa.Array | None = None
+
+
+def _characters(array: pa.Array) -> int:
+    """The bytes of an array's text, counted without expanding a dictionary."""
+    if isinstance(array, pa.ExtensionArray):
+        return _characters(array.storage)
+    if isinstance(array, pa.DictionaryArray):
+        lengths = pc.binary_length(array.dictionary).take(array.indices)
+        return pc.sum(lengths).as_py() or 0
+    if isinstance(array, pa.StructArray):
+        return sum(map(_characters, array.flatten()))
+    return _characters(array.values) if pa.types.is_nested(array.type) else array.nbytes
+
+
+def _sizes(content: bytes, about: pq.FileMetaData) -> Iterator[int]:
+    """The parts of the unpacked size: all that the metadata tell, and then the encoded text."""
+    encoded = []
+    for group in range(about.num_row_groups):
+        for j in range(about.num_columns):
+            chunk, kind = about.row_group(group).column(j), about.schema.column(j)
+            width = kind.length or _WIDTHS.get(kind.physical_type, 8)
+            prefixes = "DELTA_BYTE_ARRAY" in chunk.encodings
+            if kind.physical_type == "BYTE_ARRAY" and (prefixes or chunk.has_dictionary_page):
+                encoded.append((group, kind.path, prefixes, chunk.total_uncompressed_size))
+            yield max(chunk.num_values * width, chunk.total_uncompressed_size)
+    coded = {path for _, path, _, _ in encoded} - {path for _, path, p, _ in encoded if p}
+    file = pq.ParquetFile(io.BytesIO(content), metadata=about, read_dictionary=list(coded))
+    for group, path, _, stored in encoded:
+        # No value is longer than its chunk, which bounds a batch that has to be expanded.
+        rows = 1 << 20 if path in coded else max(16, _BATCH_BYTES // stored)
+        yield -stored
+        for batch in file.iter_batches(rows, [group], [path]):
+            yield sum(map(_characters, batch.columns))
+
+
+def _columns(table: pa.Table) -> Iterator[Column]:
+    pandas = table.schema.pandas_metadata or {}
+    for index in pandas.get("index_columns", ()):
+        # pandas keeps a range as its ends alone.
+        if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
+            numbers = range(index["start"], index["stop"], index["step"])
+            if len(numbers) == len(table):
+                yield Column(str(index["name"]), pa.chunked_array([numbers], pa.int64()))
+    # Categories that are not text come back as plain values, so only pandas' note marks them.
+    noted = {
+        c["field_name"] for c in pandas.get("columns", ()) if c["pandas_type"] == "categorical"
+    }
+    for name, values in zip(table.column_names, table.columns, strict=True):
+        coded = pa.types.is_dictionary(values.type)
+        ordered = coded and values.type.ordered and len(values)
+        order = values.unify_dictionaries().chunk(0).dictionary if ordered else None
+        shown = "" if name.startswith("__index_level_") else name
+        yield Column(shown, values, coded or name in noted, order)
+
+
+def parquet_columns(content: bytes, require_shape: Callable[[int, int], None]) -> list[Column]:
+    """Read a file, unless it would unpack to more than the limits."""
+    try:
+        file = pq.ParquetFile(io.BytesIO(content))
+        require_shape(file.metadata.num_rows, file.metadata.num_columns)
+        size = 0
+        for part in _sizes(content, file.metadata):
+            require_size(size := size + part)
+        return list(_columns(file.read()))
+    except (pa.ArrowException, OSError, KeyError) as error:
+        raise ValueError(
+            f"It is not a readable Parquet file ({error!s:.80}). Write it again."
+        ) from error

@@ -1,0 +1,256 @@
+"""From a table's text to numbers and labels. What could be read in two ways is refused."""
+
+import re
+import warnings
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mthol.tables.files.quantities import is_scale, kind_of_quantity
+from mthol.tables.files.table import TEXT, Table, key
+
+MOST_CATEGORIES = 1000
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
+_GAP = "[ \u00a0\u202f\u2009'’]"
+_CURRENCY = "[$€£¥₹]"
+_DATE = (
+    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?|\d{1,2}:\d\d(?::\d\d.*)?|\d{4}-[01]\d"
+    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
+)
+_WITH_UNIT = r"[+-]?\d[\d.,]* ?([^\d\s.,+-][^\d]{0,7})"
+
+
+def _pattern(decimal: str) -> str:
+    point, other = re.escape(decimal), re.escape(".,".replace(decimal, ""))
+    grouped = rf"[1-9]\d{{0,2}}(?:(?:{other}|{_GAP})\d{{2,3}})*(?:{other}|{_GAP})\d{{3}}"
+    return rf"[+-]?(?:(?:\d+|{grouped})(?:{point}\d*)?|{point}\d+)(?:[eE][+-]?\d+)?"
+
+
+def at(cells: pd.Series, rows: pd.Series) -> str:
+    """The first of these cells and its place, for a message."""
+    first, count = rows.idxmax(), int(rows.sum())
+    value = f"{cells[first]!r:.50}" if cells[first] else "an empty cell"
+    return f"{value} in row {first}" + f" (and {count - 1:,} more)" * (count > 1)
+
+
+class _Digits(NamedTuple):
+    """A column's bare digits, and the cells that are numbers under each decimal mark."""
+
+    text: pd.Series
+    factor: pd.Series
+    valid: dict[str, pd.Series]
+
+    @property
+    def numeric(self) -> pd.Series:
+        return self.valid["."] | self.valid[","]
+
+    @property
+    def marks(self) -> dict[str, pd.Series]:
+        """The decimal marks that some cell cannot do without, and those cells."""
+        only = {a: self.valid[a] & ~self.valid[b] for a, b in (".,", ",.")}
+        return {mark: rows for mark, rows in only.items() if rows.any()}
+
+
+class Values:
+    """Read a table's columns. ``decimal`` is the decimal mark, or None to find it in the cells."""
+
+    def __init__(self, table: Table, decimal: str | None) -> None:
+        self.table, self._decimal = table, decimal
+        self._digits: dict[str, _Digits] = {}
+        self._doubted: set[str] = set()
+
+    def text(self, name: str) -> pd.Series:
+        cells = self.table.cells[name]
+        return (
+            cells
+            if cells.dtype == TEXT
+            else cells.astype(str).astype(TEXT).where(cells.notna(), "")
+        )
+
+    def missing(self, name: str) -> pd.Series:
+        cells = self.table.cells[name]
+        return cells.str.lower().isin(_MISSING) if cells.dtype == TEXT else cells.isna()
+
+    def _scan(self, name: str) -> _Digits:
+        if name not in self._digits:
+            text = self.text(name)
+            factor = pd.Series(1.0, text.index)
+            if text.str.contains(f"[−%(]|{_CURRENCY}").any():
+                text = text.str.replace("−", "-").str.replace(r"^\((.*\d.*)\)$", r"-\1", regex=True)
+                factor[text.str.endswith("%")] = 0.01
+                found = text.str.extract(f"({_CURRENCY}|%)")[0].dropna().unique()
+                if len(found) == 1:
+                    text = text.str.replace(f"{_GAP}?{re.escape(found[0])}{_GAP}?", "", regex=True)
+            valid = {
+                mark: text.str.fullmatch(f"(?:{_pattern(mark)})").astype(bool) for mark in ".,"
+            }
+            self._digits[name] = _Digits(text, factor, valid)
+        return self._digits[name]
+
+    def numeric(self, name: str) -> pd.Series:
+        """Which cells spell a number."""
+        cells = self.table.cells[name]
+        return self._scan(name).numeric if cells.dtype == TEXT else cells.notna()
+
+    @cached_property
+    def _marks_elsewhere(self) -> set[str]:
+        names = (n for n, cells in self.table.cells.items() if cells.dtype == TEXT)
+        scans = (self._scan(n) for n in names if (self.numeric(n) | self.missing(n)).all())
+        return {mark for digits in scans for mark in digits.marks}
+
+    def _warn_of_thousands(self, name: str, doubtful: pd.Series) -> None:
+        """Every point here has three digits after it, and no cell shows that they are decimals."""
+        digits, delimiter = self._scan(name), self.table.delimiter
+        whole = digits.text[digits.numeric & ~doubtful].str.lstrip("+-0").str.len()
+        # A writer that pads 30.300 with zeros would have padded 950 too.
+        padded = (whole > 0).any() and digits.text[doubtful].str.endswith("0").any()
+        # Commas between the cells all but rule out decimal commas. Tabs and bars do not.
+        likely = padded or delimiter in ("\t", "|") or (delimiter == "," and (whole == 3).any())
+        if likely and name not in self._doubted:
+            self._doubted.add(name)
+            warnings.warn(
+                f"Column {name!r} has {at(self.text(name), doubtful)}, whose point was read as a "
+                "decimal mark. If it stands between thousands, pass --decimal comma; if not, "
+                "--decimal point.",
+                stacklevel=1,
+            )
+
+    def _mark(self, name: str) -> str:
+        digits, cells = self._scan(name), self.text(name)
+        if self._decimal is not None:
+            return self._decimal
+        if len(marks := digits.marks) == 2:
+            raise ValueError(
+                f"Column {name!r} has {at(cells, marks['.'])} but {at(cells, marks[','])}. "
+                "Use one decimal mark throughout."
+            )
+        if marks:
+            return next(iter(marks))
+        doubtful = digits.numeric & digits.text.str.contains("[.,]")
+        if not doubtful.any():
+            return "."
+        # 1.234 is taken at its face unless a semicolon or another column hints at decimal commas.
+        plain = self.table.delimiter != ";" and not digits.text[doubtful].str.contains(",").any()
+        if plain and "," not in self._marks_elsewhere:
+            if not self._marks_elsewhere:
+                self._warn_of_thousands(name, doubtful)
+            return "."
+        # In a workbook, 1.234 may be a true number beside columns that were typed as text.
+        if len(self._marks_elsewhere) == 1 and not (plain and self.table.delimiter is None):
+            return next(iter(self._marks_elsewhere))
+        raise ValueError(
+            f"Column {name!r} has {at(cells, doubtful)}, whose mark may stand before decimals or "
+            "between thousands. Say which with --decimal point or --decimal comma."
+        )
+
+    def numbers(self, name: str, remedy: str = "", allow_missing: bool = False) -> pd.Series:
+        cells, missing = self.table.cells[name], self.missing(name)
+        if missing.any() and not allow_missing:
+            raise ValueError(
+                f"Column {name!r} has {at(self.text(name), missing)}, where a number is needed. "
+                f"Fill it in, or remove the row{remedy and ' or --drop the column'}."
+            )
+        if cells.dtype != TEXT:
+            values = cells.astype(float)
+        elif self.is_true_or_false(name):
+            values = (cells.str.lower() == "true").astype(float).where(~missing)
+        else:
+            digits, mark = self._scan(name), self._mark(name)
+            if (bad := ~digits.valid[mark] & ~missing).any():
+                raise ValueError(
+                    f"Column {name!r} has {at(cells, bad)}, which is not a number"
+                    + f" with the decimal mark {mark!r}" * bool(digits.numeric[bad].any())
+                    + f". Correct it{remedy}."
+                )
+            if (bare := (digits.factor == 1) & ~missing).any() and (digits.factor != 1).any():
+                raise ValueError(
+                    f"Column {name!r} holds percentages, but has {at(cells, bare)}. Add its % sign."
+                )
+            text = digits.text.str.replace(f"[^0-9eE+{mark}-]", "", regex=True).str.replace(
+                ",", "."
+            )
+            exact = text.where(~missing).str.removeprefix("+").astype("float64[pyarrow]")
+            values = digits.factor * exact.to_numpy(float, na_value=np.nan)
+        if (huge := np.isinf(values)).any():
+            raise ValueError(f"Column {name!r} has {at(self.text(name), huge)}, which is infinite.")
+        return values.rename(name)
+
+    def is_true_or_false(self, name: str) -> bool:
+        known = self.text(name).str.lower().isin(["true", "false"])
+        return bool(known.any() and (known | self.missing(name)).all())
+
+    def labels(self, name: str) -> pd.Series:
+        """The cells as they were typed."""
+        cells = self.text(name)
+        if (empty := cells == "").any():
+            raise ValueError(
+                f"Column {name!r} has {at(cells, empty)}, where a label is needed. Fill it in (a "
+                "merged cell fills only its first row), or remove the row."
+            )
+        spellings: dict[str, str] = {}
+        for label in cells.unique():
+            if (first := spellings.setdefault(key(label).rstrip("."), label)) != label:
+                warnings.warn(
+                    f"Column {name!r} has both {first!r} and {at(cells, cells == label)}. They "
+                    "count as different labels.",
+                    stacklevel=1,
+                )
+                break
+        return cells.astype(object)
+
+    def categories(self, name: str) -> pd.Series:
+        cells = self.labels(name)
+        if (count := cells.nunique()) > MOST_CATEGORIES:
+            raise ValueError(
+                f"Column {name!r} has {count:,} categories, and the limit is {MOST_CATEGORIES:,}. "
+                f"If it is an identifier, leave it out with --drop {name!r}."
+            )
+        order = self.table.categorical.get(name)
+        return cells.astype("category" if order is None else pd.CategoricalDtype(order, True))
+
+    def input(self, name: str) -> pd.Series:
+        """Numbers, or categories where the cells are plainly words or the file says so."""
+        if name in self.table.categorical:
+            return self.categories(name)
+        remedy = f", or use --categories {name!r} or --drop {name!r}"
+        numeric, missing = self.numeric(name), self.missing(name)
+        words = ~numeric & ~missing
+        if not words.any() or self.is_true_or_false(name):
+            return self.numbers(name, remedy)
+        cells = self.text(name)
+        if (dates := words & cells.str.fullmatch(f"(?:{_DATE})")).sum() > words.sum() / 2:
+            raise ValueError(
+                f"Column {name!r} holds dates or times, such as {at(cells, dates)}. Turn them into "
+                f"numbers, such as days since a start{remedy}."
+            )
+        kinds = cells[words].nunique()
+        if numeric.any() and not missing.any() and is_scale(cells, words):
+            warnings.warn(
+                f"Column {name!r} has {at(cells, words)} among its numbers, so it is taken as "
+                f"categories. Write a number there, or confirm with --categories {name!r}.",
+                stacklevel=1,
+            )
+            return self.categories(name)
+        if numeric.any() and (numeric.sum() >= words.sum() or cells[numeric].nunique() >= kinds):
+            return self.numbers(name, remedy)
+        units = pd.Series(cells[words].unique()).str.extract(f"^{_WITH_UNIT}$")[0]
+        if kinds > 2 and units.notna().mean() > 0.9 and units.nunique() < kinds / 2:
+            raise ValueError(
+                f"Column {name!r} has numbers with a unit, such as {at(cells, words)}. Remove the "
+                f"unit{remedy}."
+            )
+        many = kinds > max(20, len(cells) / 2)
+        if kind := kind_of_quantity(cells[words].unique()[:MOST_CATEGORIES]):
+            found = f"Column {name!r} looks like {kind.name}, such as {at(cells, words)}"
+            advice = f"To make it numbers, write each as a plain number, {kind.number}{remedy}."
+            if many:
+                raise ValueError(f"{found}. {advice}")
+            warnings.warn(f"{found}, but is taken as categories. {advice}", stacklevel=1)
+        if many:
+            raise ValueError(
+                f"Column {name!r} has {kinds:,} different texts in {len(cells):,} rows, like an "
+                f"identifier. Leave it out with --drop {name!r}, or insist with --categories."
+            )
+        return self.categories(name)
