@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         distributions,
         experiments,
         kernels,
+        likelihoods,
         linalg,
         models,
         plots,
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
         compare,
     )
     from mthol.gp.distribution import MultiTaskGP
-    from mthol.storage import load
+    from mthol.loading import load
 
 __version__ = "0.1.0"
 
@@ -46,6 +47,7 @@ __all__ = [
     "distributions",
     "experiments",
     "kernels",
+    "likelihoods",
     "linalg",
     "load",
     "models",
@@ -64,7 +66,7 @@ _HOMES = {
     "MultiTaskGPRegressor": "estimators",
     "MultiTaskRegressor": "estimators",
     "compare": "estimators",
-    "load": "storage",
+    "load": "loading",
     "reparameterize": "distributions",
 }
 

@@ -2,12 +2,12 @@ import jax
 import numpy as np
 import pytest
 from dense_gp import case
+from mthol.gp.laplace import Labels, log_evidence
 from scipy.optimize import minimize
 from scipy.stats import norm
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.gaussian_process import kernels as reference
 
-from mthol.gp.laplace import Labels, log_evidence
 from mthol.solvers import FITC, PCG, Cholesky
 
 pytestmark = pytest.mark.usefixtures("x64")

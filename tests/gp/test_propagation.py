@@ -2,10 +2,9 @@ import jax
 import numpy as np
 import pytest
 from dense_gp import case
-from scipy.special import expit, logsumexp, ndtr
-
 from mthol.gp.laplace import Labels
 from mthol.gp.propagation import Sites, log_evidence
+from scipy.special import expit, logsumexp, ndtr
 
 pytestmark = pytest.mark.usefixtures("x64")
 

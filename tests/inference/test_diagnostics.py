@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 from mthol.inference.diagnostics import Diagnostics, r_hat_and_ess
-from mthol.inference.mixtures import mixture_quantile
+from mthol.likelihoods.mixtures import mixture_quantile
 
 
 def chains(correlation, seed=0):

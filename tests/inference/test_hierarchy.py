@@ -3,9 +3,9 @@ import pytest
 import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
+from mthol.inference.logistic import Sites, expected_log_odds
 from scipy import integrate, optimize, special, stats
 
-from mthol.inference.logistic import Sites, expected_log_odds
 from mthol.linear import pooling
 from mthol.linear import two_level as gaussian
 from mthol.linear.evidence import fit_evidence

@@ -8,7 +8,7 @@ import time
 import pytest
 import simulate
 
-from mthol.estimators import settings
+from mthol.inference.numerics import numerics
 
 # Presses Ctrl-C twice as soon as XLA is at work on the sampler's step.
 PRESS = """
@@ -84,7 +84,7 @@ def test_an_interrupt_in_the_garbage_collector_is_not_lost():
         signal.raise_signal(signal.SIGINT)
 
     def work():
-        with settings.numerics(1):
+        with numerics(1):
             gc.callbacks.append(press)
             gc.collect()
 
@@ -97,7 +97,7 @@ def test_a_second_press_lets_the_clean_up_finish():
     cleaned = []
 
     def work():
-        with settings.numerics(1):
+        with numerics(1):
             try:
                 signal.raise_signal(signal.SIGINT)
             finally:

@@ -20,11 +20,11 @@ import saved_models
 import simulate
 from hypothesis import given
 from hypothesis import strategies as st
+from mthol.storage.records import RECORDS
 from sklearn.exceptions import NotFittedError
 
 import mthol
 from mthol.storage.codec import Decoder, Encoder, fields_of
-from mthol.storage.records import RECORDS
 
 HERE = Path(__file__).parent
 KEPT = sorted(HERE.glob("format_*/*/*.mthol"))

@@ -1,50 +1,42 @@
 """What the baselines share: standardised rows in, and a linear function for each task out."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.utils import Tags
 
-from mthol.estimators import settings
-from mthol.estimators.base import Fitted
-from mthol.estimators.mapped import MappedEstimator
+from mthol.arrays import Floats
+from mthol.baselines.fit import BaselineFit
+from mthol.estimators.base import Estimator
 from mthol.gp.units import TargetUnits
-from mthol.linear.fitting import to_problem
-from mthol.linear.posterior import Tasks
+from mthol.inference.numerics import numerics
+from mthol.kernels import Kernel
+from mthol.likelihoods import Likelihood
+from mthol.linear.kernel_map import with_components
 from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats
 from mthol.tables.schema import Rows, Schema
 
 _BACKFITS = 10
 
 
 class Tuned(NamedTuple):
-    """The ``(m, p + 1)`` effects, each task's held-out squared error, and further attributes."""
+    """The ``(m, p + 1)`` effects, each task's held-out squared error, and more for the fit."""
 
     effects: Floats
     errors: Floats
-    attributes: dict[str, Any]
+    shown: dict[str, object]
     trouble: str | None = None
+    covariance: Floats | None = None
 
 
-class Baseline(MappedEstimator):
-    _coef: Floats
-    _intercept: Floats
-    _noise: Floats
-
-    def __init__(
-        self,
-        task_column: Any = None,
-        *,
-        kernel: Any = None,
-        num_components: int | None = 200,
-        standardize: bool = True,
-    ) -> None:
-        self.task_column = task_column
-        self.kernel = kernel
-        self.num_components = num_components
-        self.standardize = standardize
+@dataclass(eq=False, repr=False)
+class Baseline(Estimator):
+    _: KW_ONLY
+    kernel: str | Kernel | None = None
+    num_components: int | None = 200
+    standardize: bool = True
 
     @abstractmethod
     def _tune(self, problem: Problem) -> Tuned: ...
@@ -53,28 +45,36 @@ class Baseline(MappedEstimator):
         if rows.row_noise is not None:
             raise ValueError(f"{type(self).__name__} has no use for row_noise. Pass sample_weight.")
 
-    def _fit_linear(self, schema: Schema, rows: Rows, alike: bool) -> Fitted:
+    def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> BaselineFit:
         self._refuse_known_noise(rows)
-        none = np.zeros(rows.X.shape[1], bool)
-        problem, units = to_problem(rows, len(schema.tasks), none, is_classifier(self), alike)
+        standardize = bool(self.standardize)
+        mapping, rows = with_components(rows, self.kernel, standardize, self.num_components)
+        alike = mapping is not None or not standardize
+        problem, units = Problem.learn(rows, len(schema.tasks), likelihood, False, alike)
         if not problem.X.shape[1]:
             raise ValueError(f"{type(self).__name__} needs an input that is not constant.")
-        with settings.numerics(problem.X.shape[1]):
-            effects, errors, attributes, trouble = self._tune(problem)
+        with numerics(problem.X.shape[1]):
+            effects, errors, shown, trouble, covariance = self._tune(problem)
         # A new task, in the last row, gets the tasks' average.
         coef, intercept = units.effects(np.vstack([effects, effects.mean(0)]))
-        noise = units.y_scale * np.sqrt(np.append(errors, errors.mean()))
-        attributes |= {"coef_": coef[:-1], "intercept_": intercept[:-1], "_inputs": units.inputs}
-        return Fitted(
-            attributes | {"_coef": coef, "_intercept": intercept, "_noise": noise}, trouble
+        return BaselineFit(
+            schema=schema,
+            likelihood=likelihood,
+            trouble=trouble,
+            noise=units.scale * np.sqrt(np.append(errors, errors.mean())),
+            map=mapping,
+            coef=coef,
+            intercept=intercept,
+            inputs=units.inputs,
+            covariance=covariance,
+            shown=shown,
         )
 
-    def _log_odds(self, X: Floats, task: Tasks) -> Floats:
-        task = np.maximum(task, -1)
-        return np.einsum("np,np->n", X, self._coef[task]) + self._intercept[task]
-
-    def _moments(self, X: Floats, task: Tasks) -> tuple[Floats, Floats, Floats]:
-        return self._log_odds(X, task), np.zeros(len(task)), self._noise[np.maximum(task, -1)] ** 2
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        if tags.classifier_tags is not None:
+            tags.classifier_tags.multi_class = False
+        return tags
 
 
 class Centered(NamedTuple):
@@ -88,7 +88,7 @@ class Centered(NamedTuple):
     def of(cls, problem: Problem) -> "Centered":
         task, y, m = problem.task, problem.y, problem.num_tasks
         rows = Rows(None, task, y, problem.weight, None, task)
-        units = TargetUnits.learn(rows, m, "shared" if problem.binary else "auto")
+        units = TargetUnits.learn(rows, m, "auto" if problem.likelihood.has_noise else "shared")
         scale, count = units.scale[:-1], problem.per_task(np.ones(len(y)))
         weighted = problem.X.T * problem.weight
         solve = np.linalg.solve(weighted @ problem.X + 10 * np.eye(len(weighted)), weighted)

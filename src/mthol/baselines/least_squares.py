@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from mthol.arrays import Floats
 from mthol.baselines.tuning import sharpness
 from mthol.inference.degree import scoring_folds
 from mthol.linear.problem import Problem, with_intercept
-from mthol.linear.two_level import Floats
 
 # A path is left once this many settings in a row have been worse than its best.
 _PATIENCE = 2

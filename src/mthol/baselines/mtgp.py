@@ -4,22 +4,23 @@ Each feature's weights over the tasks are ``Normal(0, F Fᵀ + diag(own))``. A t
 integrated out in the eigenvectors of its inputs, which leaves one system in the shared factors.
 """
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 import scipy.optimize
+from sklearn.base import is_classifier
 
+from mthol.arrays import Floats
 from mthol.baselines.base import Baseline, Centered, Tuned
+from mthol.baselines.fit import quadratic_forms
 from mthol.baselines.least_squares import Quadratic, as_log_odds
 from mthol.estimators import settings
-from mthol.estimators.base import TableClassifier, TableRegressor
+from mthol.estimators.classifier import Classifier
+from mthol.estimators.regressor import Regressor
 from mthol.inference import relations
-from mthol.linear.posterior import Tasks, blocks
 from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats
-from mthol.tables.scaling import Scaling
 
 _MOST_STEPS, _LOG_BOUNDS = 2000, (-25.0, 12.0)
 # With fewer rows a task than this, on average, the tasks have one noise and one own variance.
@@ -104,23 +105,10 @@ def _maximize(loss: Quadratic, rank: int) -> _Fit:
     return _Fit(*unpack(best.x), 2 * best.fun + free * np.log(loss.rows.sum()), best.status != 1)
 
 
+@dataclass(eq=False, repr=False)
 class _MTGP(Baseline):
-    _inputs: Scaling
-    _covariance: Floats
-
-    def __init__(
-        self,
-        task_column: Any = None,
-        *,
-        rank: int | None = None,
-        kernel: Any = None,
-        num_components: int | None = 200,
-        standardize: bool = True,
-    ) -> None:
-        super().__init__(
-            task_column, kernel=kernel, num_components=num_components, standardize=standardize
-        )
-        self.rank = rank
+    _: KW_ONLY
+    rank: int | None = None
 
     def _best(self, loss: Quadratic) -> _Fit:
         if self.rank is not None:
@@ -140,31 +128,18 @@ class _MTGP(Baseline):
         weights = posterior(loss, F, own, noise)
         effects, errors = units.restore(weights.mean, noise)
         covariance = loss.basis.mT @ weights.covariance @ loss.basis / noise[:, None, None]
-        if problem.binary:
-            leverage = problem.weight.clip(max=1) * _spread(covariance, problem.X, problem.task)
+        if is_classifier(self):
+            leverage = problem.weight.clip(max=1) * quadratic_forms(
+                covariance, problem.X, problem.task
+            )
             left_out = problem.y - (problem.y - problem.means(effects)) / (1 - leverage)
             effects = as_log_odds(problem, effects, left_out)
         found = {"rank_": F.shape[1], "task_covariance_": F @ F.T + np.diag(own)}
         trouble = f"The evidence was still rising after {_MOST_STEPS:,} steps. Set a lower rank."
-        found["_covariance"] = covariance
-        return Tuned(effects, errors, found, None if converged else trouble)
-
-    def _moments(self, X: Floats, task: Tasks) -> tuple[Floats, Floats, Floats]:
-        mean, _, noise = super()._moments(X, task)
-        variance = noise * _spread(self._covariance, self._inputs.apply(X), task)
-        if (new := task < 0).any():
-            variance[new] = (X[new] @ self._coef[:-1].T + self._intercept[:-1]).var(1)
-        return mean, variance, noise
+        return Tuned(effects, errors, found, None if converged else trouble, covariance)
 
 
-def _spread(covariance: Floats, X: Floats, task: Tasks) -> Floats:
-    out = np.empty(len(task))
-    for i, rows, design in blocks(X, task, 4096):
-        out[rows] = (design @ covariance[i] * design).sum(1)
-    return out
-
-
-class MTGPRegressor(_MTGP, TableRegressor):
+class MTGPRegressor(_MTGP, Regressor):
     """The multi-task GP of Bonilla, Chai and Williams (2007), at the maximum of its evidence.
 
     ``task_covariance_`` has no prior, and is of ``rank_`` plus a diagonal. The kernel is the inner
@@ -180,5 +155,5 @@ class MTGPRegressor(_MTGP, TableRegressor):
     """
 
 
-class MTGPClassifier(_MTGP, TableClassifier):
+class MTGPClassifier(_MTGP, Classifier):
     """`MTGPRegressor` on the labels, with probabilities calibrated by leave-one-out."""

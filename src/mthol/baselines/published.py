@@ -5,18 +5,20 @@ eigenvalue of ``WᵀW`` is raised by ``floor``, and no noise variance is below a
 """
 
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
+from sklearn.base import is_classifier
 
+from mthol.arrays import Floats
 from mthol.baselines.base import Baseline, Centered, Tuned
 from mthol.baselines.least_squares import Quadratic, as_log_odds, cross_validate, held_out_errors
 from mthol.estimators import settings
-from mthol.estimators.base import TableClassifier, TableRegressor
+from mthol.estimators.classifier import Classifier
+from mthol.estimators.regressor import Regressor
 from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats
 
 _TUNING_GAIN, _GAIN, _MOST_ROUNDS, _INNER_STEPS = 1e-3, 1e-6, 2000, 20
 # Of the held-out variance of ridge regression.
@@ -107,22 +109,11 @@ class _Within:
         return np.column_stack([W, self.means[:, -1] - (self.means[:, :-1] * W).sum(1)])
 
 
+@dataclass(eq=False, repr=False)
 class _MTHOL(Baseline):
-    def __init__(
-        self,
-        task_column: Any = None,
-        *,
-        degree: int = 2,
-        objective: str = "printed",
-        kernel: Any = None,
-        num_components: int | None = 200,
-        standardize: bool = True,
-    ) -> None:
-        super().__init__(
-            task_column, kernel=kernel, num_components=num_components, standardize=standardize
-        )
-        self.degree = degree
-        self.objective = objective
+    _: KW_ONLY
+    degree: int = 2
+    objective: str = "printed"
 
     def _tune(self, problem: Problem) -> Tuned:
         degree = settings.count("degree", self.degree)
@@ -158,7 +149,7 @@ class _MTHOL(Baseline):
         floor, held_out = cross_validate(centered, [list(floors)], fitter)
         found = descend(whole, floor, _GAIN)
         effects, errors = units.restore(whole.effects(found.W), held_out_errors(centered, held_out))
-        if problem.binary:
+        if is_classifier(self):
             held_out = units.offset[problem.task] + units.scale[problem.task] * held_out
             effects = as_log_odds(problem, effects, held_out)
         trouble = f"The objective was still falling after {_MOST_ROUNDS:,} rounds."
@@ -166,7 +157,7 @@ class _MTHOL(Baseline):
         return Tuned(effects, errors, attributes, None if found.converged else trouble)
 
 
-class MTHOLRegressor(_MTHOL, TableRegressor):
+class MTHOLRegressor(_MTHOL, Regressor):
     """Zhang and Yeung's own algorithm: no shared mean, and a free intercept and noise in each task.
 
     It starts from tuned ridge regression. Five folds choose ``floor_``, which is added to each
@@ -183,5 +174,5 @@ class MTHOLRegressor(_MTHOL, TableRegressor):
     """
 
 
-class MTHOLClassifier(_MTHOL, TableClassifier):
+class MTHOLClassifier(_MTHOL, Classifier):
     """`MTHOLRegressor` on the labels, with probabilities calibrated on the held-out folds."""

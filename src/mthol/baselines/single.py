@@ -1,41 +1,32 @@
 """One linear model per task, or one for all the tasks."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 
+from mthol.arrays import Floats, rows_by_task
 from mthol.baselines.base import Baseline, Tuned
+from mthol.baselines.fit import BaselineFit, Own
 from mthol.baselines.tuning import Hinge, Logistic, Sample, Squares
-from mthol.estimators import settings
-from mthol.estimators.base import Fitted, TableClassifier, TableRegressor
+from mthol.estimators.classifier import Classifier
+from mthol.estimators.regressor import Regressor
+from mthol.inference.numerics import numerics
+from mthol.likelihoods import Likelihood
 from mthol.linear.kernel_map import KernelMap
-from mthol.linear.observations import rows_by_task
-from mthol.linear.posterior import Tasks
-from mthol.linear.problem import Problem, with_intercept
-from mthol.linear.two_level import Floats
+from mthol.linear.problem import Problem
 from mthol.memory import require_bytes
 from mthol.tables.scaling import target_scaling
 from mthol.tables.schema import Rows, Schema
 
 
+@dataclass(eq=False, repr=False)
 class _Separate(Baseline):
     _sample: ClassVar[type[Sample]]
-    _own: list[tuple[KernelMap, Floats]] | None
-
-    def __init__(
-        self,
-        task_column: Any = None,
-        *,
-        shared_penalty: bool = True,
-        kernel: Any = None,
-        num_components: int | None = None,
-        standardize: bool = True,
-    ) -> None:
-        super().__init__(
-            task_column, kernel=kernel, num_components=num_components, standardize=standardize
-        )
-        self.shared_penalty = shared_penalty
+    _: KW_ONLY
+    shared_penalty: bool = True
+    num_components: int | None = None
 
     def _each(self, samples: Sequence[Sample]) -> tuple[list[Floats], Floats]:
         sizes = np.array([sample.weight.sum() for sample in samples])
@@ -51,12 +42,12 @@ class _Separate(Baseline):
     def _tune(self, problem: Problem) -> Tuned:
         parts = problem.X, problem.y, problem.weight
         effects, errors = self._each([self._sample(*(x[g] for x in parts)) for g in problem.groups])
-        return Tuned(np.array(effects), errors, {"_own": None})
+        return Tuned(np.array(effects), errors, {})
 
-    def _fit(self, schema: Schema, rows: Rows) -> Fitted:
+    def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> BaselineFit:
         """With a kernel, each task has a map of its own rows, so that none sees another's."""
         if self.kernel is None:
-            return super()._fit(schema, rows)
+            return super()._fit(schema, rows, likelihood)
         self._refuse_known_noise(rows)
         start = KernelMap.start(self.kernel, rows, bool(self.standardize))
         groups = rows_by_task(rows.task, len(schema.tasks))
@@ -69,10 +60,10 @@ class _Separate(Baseline):
             self._sample(X / size, (rows.y[group] - center) / unit, rows.weight[group])
             for X, group in zip(mapped, groups, strict=True)
         ]
-        with settings.numerics(max(map(len, groups))):
+        with numerics(max(map(len, groups))):
             effects, errors = self._each(samples)
         own = [
-            (
+            Own(
                 found._replace(
                     projection=found.projection @ w[:-1, None], offset=found.offset @ w[:-1, None]
                 ),
@@ -81,39 +72,14 @@ class _Separate(Baseline):
             for found, w in zip(maps, effects, strict=True)
         ]
         noise = unit * np.sqrt(np.append(errors, errors.mean()))
-        return Fitted({"_map": None, "_own": own, "_noise": noise})
-
-    def _shares(self, task: Tasks) -> Iterator[tuple[Tasks, Floats, KernelMap, Floats]]:
-        """Each task's model with its own rows, and with its share of those of new tasks."""
-        for i, (found, line) in enumerate(self._own or ()):
-            if len(rows := np.flatnonzero((task == i) | (task < 0))):
-                yield rows, np.where(task[rows] < 0, 1 / len(self.tasks_), 1.0), found, line
-
-    def _log_odds(self, X: Floats, task: Tasks) -> Floats:
-        if self._own is None:
-            return super()._log_odds(X, task)
-        out = np.zeros(len(task))
-        for rows, share, found, line in self._shares(task):
-            out[rows] += share * (with_intercept(found.apply(X[rows])) @ line)
-        return out
+        return BaselineFit(schema=schema, likelihood=likelihood, noise=noise, own=own)
 
 
+@dataclass(eq=False, repr=False)
 class _Pooled(Baseline):
     _sample: ClassVar[type[Sample]]
-
-    def __init__(
-        self,
-        task_column: Any = None,
-        *,
-        task_intercepts: bool = False,
-        kernel: Any = None,
-        num_components: int | None = 200,
-        standardize: bool = True,
-    ) -> None:
-        super().__init__(
-            task_column, kernel=kernel, num_components=num_components, standardize=standardize
-        )
-        self.task_intercepts = task_intercepts
+    _: KW_ONLY
+    task_intercepts: bool = False
 
     def _tune(self, problem: Problem) -> Tuned:
         m, p = problem.num_tasks, problem.X.shape[1]
@@ -139,7 +105,7 @@ class _Pooled(Baseline):
         return Tuned(effects, np.full(m, loss), {})
 
 
-class SeparateRegressor(_Separate, TableRegressor):
+class SeparateRegressor(_Separate, Regressor):
     """Ridge regression for each task, tuned by leave-one-out; with a kernel, kernel ridge.
 
     The predictive standard deviation is the task's leave-one-out error.
@@ -155,13 +121,13 @@ class SeparateRegressor(_Separate, TableRegressor):
     _sample = Squares
 
 
-class SeparateClassifier(_Separate, TableClassifier):
+class SeparateClassifier(_Separate, Classifier):
     """Logistic regression for each task, tuned by five-fold log loss; as `SeparateRegressor`."""
 
     _sample = Logistic
 
 
-class SeparateSVM(_Separate, TableClassifier):
+class SeparateSVM(_Separate, Classifier):
     """A support vector machine for each task, with the squared hinge loss; as `SeparateRegressor`.
 
     Five folds tune its penalty, and the factor that turns its margin into log odds.
@@ -170,7 +136,7 @@ class SeparateSVM(_Separate, TableClassifier):
     _sample = Hinge
 
 
-class PooledRegressor(_Pooled, TableRegressor):
+class PooledRegressor(_Pooled, Regressor):
     """One ridge regression for all the tasks, tuned by leave-one-out.
 
     The predictive standard deviation is the leave-one-out error.
@@ -186,7 +152,7 @@ class PooledRegressor(_Pooled, TableRegressor):
     _sample = Squares
 
 
-class PooledClassifier(_Pooled, TableClassifier):
+class PooledClassifier(_Pooled, Classifier):
     """One logistic regression for all tasks, tuned by five-fold log loss; as `PooledRegressor`."""
 
     _sample = Logistic

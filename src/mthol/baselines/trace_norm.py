@@ -6,12 +6,14 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
+from mthol.arrays import Floats
 from mthol.baselines.base import Baseline, Centered, Tuned
 from mthol.baselines.least_squares import Quadratic, as_log_odds, cross_validate, held_out_errors
-from mthol.estimators.base import TableClassifier, TableRegressor
+from mthol.estimators.classifier import Classifier
+from mthol.estimators.regressor import Regressor
 from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats
 
 _TUNING_TOLERANCE, _TOLERANCE, _MOST_STEPS = 3e-3, 1e-5, 20_000
 _RELAXATION = 1.6
@@ -77,7 +79,7 @@ class _TraceNormBaseline(Baseline):
         solver = TraceNorm(loss)
         W = solver.solve(penalty, ridge, _TOLERANCE)
         effects, errors = units.restore(W, held_out_errors(centered, held_out))
-        if problem.binary:
+        if is_classifier(self):
             held_out = units.offset[problem.task] + units.scale[problem.task] * held_out
             effects = as_log_odds(problem, effects, held_out)
         trouble = f"ADMM had not converged after {_MOST_STEPS:,} steps. Use fewer inputs."
@@ -101,7 +103,7 @@ class _MTRL(_TraceNormBaseline):
         return (0.01, 0.2, 2.0)
 
 
-class MTFLRegressor(_MTFL, TableRegressor):
+class MTFLRegressor(_MTFL, Regressor):
     """Multi-task feature learning (Argyriou, Evgeniou and Pontil, 2006).
 
     It minimises the sum of squared errors plus ``penalty_ Σ_t w_tᵀ D⁺ w_t``, over ``W`` and a
@@ -115,11 +117,11 @@ class MTFLRegressor(_MTFL, TableRegressor):
     """
 
 
-class MTFLClassifier(_MTFL, TableClassifier):
+class MTFLClassifier(_MTFL, Classifier):
     """`MTFLRegressor` on the labels, with probabilities calibrated on the held-out folds."""
 
 
-class MTRLRegressor(_MTRL, TableRegressor):
+class MTRLRegressor(_MTRL, Regressor):
     """Multi-task relationship learning (Zhang and Yeung, 2010); otherwise as `MTFLRegressor`.
 
     It minimises the tasks' mean squared errors plus ``ridge_ ‖W‖² + penalty_ trace(W Ω⁻¹ Wᵀ)``,
@@ -127,5 +129,5 @@ class MTRLRegressor(_MTRL, TableRegressor):
     """
 
 
-class MTRLClassifier(_MTRL, TableClassifier):
+class MTRLClassifier(_MTRL, Classifier):
     """`MTRLRegressor` on the labels, with probabilities calibrated on the held-out folds."""

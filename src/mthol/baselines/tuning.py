@@ -11,8 +11,8 @@ from scipy.special import logit
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.svm import LinearSVC
 
+from mthol.arrays import Floats
 from mthol.inference.degree import folds_within_tasks
-from mthol.linear.two_level import Floats
 
 
 def log_loss(margins: Floats) -> Floats:

@@ -78,7 +78,9 @@ def _predictions(model: Any, X: pd.DataFrame, level: float | None) -> dict[str, 
 def predict(args: Namespace) -> None:
     reuse_compiled_code()
     model = mthol.load(args.model)
-    schema = model._schema
+    from mthol.estimators.base import fit_of
+
+    schema = fit_of(model).schema
     if schema.sparse:
         raise ValueError(f"{args.model} was fitted to a sparse matrix. Predict with it in Python.")
     if args.level is not None and not hasattr(model, "predict_interval"):

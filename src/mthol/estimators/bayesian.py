@@ -1,46 +1,48 @@
-"""What the four estimators under the high-order prior share: how they report a fit."""
+"""What the four estimators under the high-order prior share: intervals, draws and reports."""
 
-from abc import abstractmethod
+import os
+from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
+from mthol.arrays import Floats, Labels
 from mthol.estimators import settings, summary
-from mthol.estimators.base import TableEstimator
+from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.classifier import Classifier
+from mthol.estimators.regressor import Regressor
+from mthol.estimators.settings import Seed
 from mthol.inference import arviz, relations
-from mthol.linear.two_level import Floats
+from mthol.inference.fit import BayesianFit
+from mthol.kernels import Kernel
+from mthol.likelihoods import Likelihood
+from mthol.tables.columns import Table
 
 
-class BayesianEstimator(TableEstimator):
-    degree: Any
-    inference: str
-    max_steps: int
-    random_state: Any
-    degree_: float
-    _run: Any
+def bayesian_fit(model: Estimator) -> BayesianFit:
+    if not isinstance(fit := fit_of(model), BayesianFit):
+        raise TypeError(f"{type(model).__name__} is a baseline. Use a MultiTask estimator.")
+    return fit
 
-    @abstractmethod
-    def _correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
-        """``(draws, tasks, k)`` factors; after MAP the mode's alone, unless ``spread`` is asked."""
 
-    @abstractmethod
-    def _export(self, pointwise: bool) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
-        """ArviZ's groups, their variables' dimensions, and further attributes."""
-
-    @abstractmethod
-    def _log_likelihood(self) -> tuple[Floats, Floats] | None:
-        """The targets, and their ``(chains, draws, rows)`` log likelihood; None after MAP."""
-
-    @abstractmethod
-    def _tables(self, max_rows: int) -> tuple[int, list[str]]:
-        """The number of rows, and the model's own parts of the summary."""
-
-    def _required_state(self) -> list[str]:
-        return [*super()._required_state(), "_problem", "_posterior", "_run", "degree_"]
+@dataclass(eq=False, repr=False)
+class BayesianEstimator(Estimator):
+    _: KW_ONLY
+    degree: float | str | Sequence[float] = 2
+    inference: str = "map"
+    kernel: str | Kernel | None = None
+    standardize: bool = True
+    num_chains: int = 4
+    target_accept: float | None = None
+    progress: bool = True
+    checkpoint: str | os.PathLike[str] | None = None
+    random_state: Seed = 0
 
     def _by_task(self, matrix: Floats) -> pd.DataFrame:
-        return pd.DataFrame(matrix, self.tasks_, self.tasks_)
+        return pd.DataFrame(
+            matrix, bayesian_fit(self).schema.tasks, bayesian_fit(self).schema.tasks
+        )
 
     def task_correlation(self, order: float = 1, *, deviations: bool = False) -> pd.DataFrame:
         """How alike the tasks are: ``B^order``, scaled to a unit diagonal.
@@ -61,18 +63,18 @@ class BayesianEstimator(TableEstimator):
         -------
         DataFrame labelled by task
         """
-        check_is_fitted(self)
-        relations.require_matrices(2, len(self.tasks_), "task_correlation")
-        factors = self._correlation_factors(settings.positive("order", order), deviations, False)
+        fit = bayesian_fit(self)
+        relations.require_matrices(2, len(fit.schema.tasks), "task_correlation")
+        factors = fit.correlation_factors(settings.positive("order", order), deviations, False)
         return self._by_task(relations.mean_correlation(factors))
 
     def task_correlation_interval(
         self, order: float = 1, level: float = 0.9, *, deviations: bool = False
     ) -> tuple[pd.DataFrame, pd.DataFrame]:
         """The ends of central intervals for `task_correlation`. A GP needs NUTS for them."""
-        check_is_fitted(self)
-        relations.require_matrices(6, len(self.tasks_), "task_correlation_interval")
-        factors = self._correlation_factors(settings.positive("order", order), deviations, True)
+        fit = bayesian_fit(self)
+        relations.require_matrices(6, len(fit.schema.tasks), "task_correlation_interval")
+        factors = fit.correlation_factors(settings.positive("order", order), deviations, True)
         lower, upper = relations.correlation_quantiles(factors, settings.tails(level))
         return self._by_task(lower), self._by_task(upper)
 
@@ -87,15 +89,22 @@ class BayesianEstimator(TableEstimator):
         pointwise : bool, default True
             Include the log likelihood and the predictive draws, which grow with the rows.
         """
-        check_is_fitted(self)
-        groups, dims, attrs = self._export(pointwise)
-        point = self._run.chains is None
-        attrs |= {
-            "inference": "map" if point else "nuts",
-            "point_estimate": int(point),
-            "converged": int(self.converged_),
+        fit = bayesian_fit(self)
+        (groups, dims, attrs), chains, schema = fit.export(pointwise), fit.run.chains, fit.schema
+        attrs = {
+            **attrs,
+            "inference": "map" if chains is None else "nuts",
+            "point_estimate": int(chains is None),
+            "converged": int(fit.trouble is None),
         }
-        coords = {"task": self.tasks_, "other_task": self.tasks_, "input": self.input_names_}
+        coords = {"task": schema.tasks, "other_task": schema.tasks, "input": fit.input_names}
+        if chains is not None:
+            groups["sample_stats"] = chains.statistics
+        if schema.classes is not None:
+            coords["class"] = schema.classes
+            for name in {"observed_data", "posterior_predictive", "prior_predictive"} & set(groups):
+                groups[name]["y"] = groups[name]["y"].astype(int)
+        dims |= {name: ["row"] for name in ("y", "row_task", "row_position")}
         return arviz.from_groups(groups, coords, dims, attrs)
 
     def summary(self, max_rows: int = 30) -> str:
@@ -103,22 +112,68 @@ class BayesianEstimator(TableEstimator):
 
         Of more than 1,000 tasks it shows the most telling, and says so.
         """
-        check_is_fitted(self)
-        run, (num_rows, tables) = self._run, self._tables(max_rows)
-        learned = run.chains is not None and "degree" in run.chains.draws
-        method = "MAP" if run.chains is None else "NUTS"
-        method += " with a learned degree" if learned else f" at degree {self.degree_:g}"
-        parts = [
-            f"{type(self).__name__}: {len(self.tasks_):,} tasks, {num_rows:,} rows, "
-            f"{len(self.input_names_):,} inputs\n{method}: "
-            + ("converged" if self.converged_ else "DID NOT CONVERGE")
-            + (f"\n{run.diagnostics}" if run.diagnostics else "")
-        ]
-        if learned:
-            parts.append(summary.degree_report(run.degree, run.chains.draws["degree"]))
-        if hasattr(self, "degree_scores_"):
-            scores = self.degree_scores_.to_frame("log density a row, less the best")
-            parts.append(summary.table("Degrees, by cross-validation", scores, max_rows))
-        factors = self._correlation_factors(1.0, False, False)
-        parts += [*tables, summary.extreme_pairs(factors, self.tasks_)]
-        return summary.Summary("\n\n".join(filter(None, parts)))
+        return summary.of(bayesian_fit(self), type(self).__name__, max_rows)
+
+
+@dataclass(eq=False, repr=False)
+class BayesianRegressor(Regressor, BayesianEstimator):
+    _: KW_ONLY
+    likelihood: str | Likelihood = "gaussian"
+    exposure_column: Hashable | None = None
+    trials_column: Hashable | None = None
+
+    def predict_interval(
+        self,
+        X: Table,
+        level: float = 0.9,
+        *,
+        include_noise: bool = True,
+        row_noise: Table | float | None = None,
+    ) -> tuple[Floats, Floats]:
+        """The lower and upper ends of central intervals, with the options of `predict`.
+
+        For counts they are whole numbers, and so hold at least ``level``.
+        """
+        new, tails = self._read(X, row_noise), settings.tails(level)
+        lower, upper = bayesian_fit(self).quantiles(new, tails, include_noise)
+        return lower, upper
+
+    def sample_predictive(
+        self,
+        X: Table,
+        num_draws: int = 1000,
+        *,
+        include_noise: bool = True,
+        row_noise: Table | float | None = None,
+        random_state: Seed = 0,
+    ) -> Floats:
+        """Joint draws at the rows of X, along a new first axis, with the options of `predict`.
+
+        Within a draw, the rows of one new task share its effects.
+        """
+        new, count = self._read(X, row_noise), settings.count("num_draws", num_draws)
+        return bayesian_fit(self).sample(
+            new, count, settings.generator(random_state), include_noise
+        )
+
+
+@dataclass(eq=False, repr=False)
+class BayesianClassifier(Classifier, BayesianEstimator):
+    _: KW_ONLY
+    ordered: bool = False
+
+    def predict_interval(self, X: Table, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The lower and upper ends of central intervals for the probability of ``classes_[1]``.
+
+        With more than two classes: for each one's, along a last axis.
+        """
+        lower, upper = bayesian_fit(self).quantiles(self._read(X), settings.tails(level), False)
+        return lower, upper
+
+    def sample_predictive(
+        self, X: Table, num_draws: int = 1000, *, random_state: Seed = 0
+    ) -> Labels:
+        """Joint draws of the labels at the rows of X, along a new first axis."""
+        new, count = self._read(X), settings.count("num_draws", num_draws)
+        draws = bayesian_fit(self).sample(new, count, settings.generator(random_state), True)
+        return self._classes[draws.astype(int)]

@@ -10,27 +10,32 @@ import pandas as pd
 import scipy.sparse
 from numpy.typing import NDArray
 from sklearn import config_context
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
+from mthol.arrays import Floats
 from mthol.estimators import settings
-from mthol.estimators.base import TableEstimator
+from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.bayesian import BayesianEstimator
 from mthol.inference.arviz import leave_one_out
 from mthol.inference.degree import folds_within_tasks
-from mthol.linear.two_level import Floats, normal_log_density
-from mthol.tables.columns import as_frame
+from mthol.inference.fit import BayesianFit
+from mthol.likelihoods.gaussian import normal_log_density
+from mthol.tables.columns import Table, as_frame
 from mthol.tables.foreign import eager, to_pandas
 from mthol.tables.schema import REPEATED, as_table, learn, locate, split_table
+from mthol.tables.targets import Numbers
 
-Scored = tuple[Floats, dict[str, Any], list[str]]
+Scored = tuple[Floats, dict[str, float], list[str]]
 _UNCONVERGED = "a fit did not converge"
 
 
 def _draws(name: str, fit: Any) -> tuple[Floats, Floats]:
     """The targets and the log likelihood of one of our estimators, or of ArviZ data."""
-    found = fit._log_likelihood() if hasattr(fit, "_log_likelihood") else None
+    held = fit_of(fit) if isinstance(fit, Estimator) else None
+    found = held.log_likelihood() if isinstance(held, BayesianFit) and held.run.chains else None
     if hasattr(fit, "log_likelihood") and hasattr(fit, "observed_data"):
         variables = list(fit["log_likelihood"].data_vars)
         if len(variables) == 1 and fit["log_likelihood"].sizes["draw"] > 1:
@@ -67,11 +72,11 @@ def _by_loo(fits: Mapping[str, Any]) -> dict[str, Scored]:
     return scored
 
 
-def _final(model: Any) -> Any:
+def _final(model: BaseEstimator) -> BaseEstimator:
     return _final(model[-1]) if isinstance(model, Pipeline) else model
 
 
-def _mean_and_std(model: Any, X: Any) -> tuple[Floats, Floats | None]:
+def _mean_and_std(model: BaseEstimator, X: Table) -> tuple[Floats, Floats | None]:
     if "return_std" not in inspect.signature(_final(model).predict).parameters:
         return model.predict(X), None
     # With routing on, a pipeline would pass `return_std` only to a step that has requested it.
@@ -79,18 +84,24 @@ def _mean_and_std(model: Any, X: Any) -> tuple[Floats, Floats | None]:
         return model.predict(X, return_std=True)
 
 
-def _take(X: Any, rows: NDArray[np.intp]) -> Any:
+def _own_density(model: BaseEstimator, X: Table, y: pd.DataFrame) -> Floats:
+    if not isinstance(model, Pipeline):
+        return model.log_predictive_density(X, y)
+    return _own_density(model[-1], model[:-1].transform(X) if len(model) > 1 else X, y)
+
+
+def _take(X: Table, rows: NDArray[np.intp]) -> Table:
     """Rows of a table, in its own library, which a pipeline's steps may rely on."""
     found = eager(X)
     return _safe_indexing(X, rows) if found is None else found[rows].to_native()
 
 
-def _ranks(table: pd.DataFrame, wide: bool) -> Floats:
+def _ranks(table: pd.DataFrame) -> pd.DataFrame:
     ranks = pd.factorize(table.to_numpy().ravel(), sort=True)[0].reshape(table.shape)
-    return np.where(ranks < 0, np.nan, ranks)
+    return pd.DataFrame(np.where(ranks < 0, np.nan, ranks), table.index, table.columns)
 
 
-def _held_out(model: Any, X: Any, truth: pd.DataFrame) -> tuple[Floats, Floats]:
+def _held_out(model: BaseEstimator, X: Table, truth: pd.DataFrame) -> tuple[Floats, Floats]:
     """The log density (NaN if the model has none) and the loss of each observed entry."""
     seen, y = truth.notna().to_numpy(), truth.to_numpy()
     density = np.full(seen.sum(), np.nan)
@@ -98,21 +109,27 @@ def _held_out(model: Any, X: Any, truth: pd.DataFrame) -> tuple[Floats, Floats]:
         wrong = np.reshape(model.predict(X), y.shape)[seen] != y[seen]
         if hasattr(model, "predict_proba"):
             proba = np.asarray(model.predict_proba(X))
-            if y.shape[1] == 1 and proba.shape[1] > 1:
-                chance = (proba * (y == model.classes_)).sum(1)
+            if proba.size > y.size:
+                chance = (
+                    proba.reshape(*y.shape, -1)[seen] * (y[seen, None] == model.classes_)
+                ).sum(1)
             else:
                 chance = np.where(y[seen] == model.classes_[1], proba[seen], 1 - proba[seen])
             density = np.log(np.maximum(chance, np.finfo(float).eps))
         return density, 1.0 * wrong
     mean, std = _mean_and_std(model, X)
     squares = (np.reshape(mean, y.shape)[seen] - y[seen].astype(float)) ** 2
-    if std is not None:
+    if isinstance(_final(model), Estimator):
+        density = _own_density(model, X, truth).reshape(y.shape)[seen]
+    elif std is not None:
         variance = np.reshape(std, y.shape)[seen] ** 2
         density = normal_log_density(np.sqrt(squares), 0.0, variance)
     return density, squares
 
 
-def _folds(models: Mapping[str, Any], X: Any, folds: int, rng: np.random.Generator) -> Any:
+def _folds(
+    models: Mapping[str, BaseEstimator], X: Table, folds: int, rng: np.random.Generator
+) -> NDArray[np.intp]:
     frame = X if scipy.sparse.issparse(X) else as_frame(X)
     size = frame.shape[0]
     if folds > size:
@@ -126,14 +143,16 @@ def _folds(models: Mapping[str, Any], X: Any, folds: int, rng: np.random.Generat
     return folds_within_tasks(task, folds, rng)
 
 
-def _by_folds(models: Mapping[str, Any], X: Any, y: Any, fold: Any) -> dict[str, Scored]:
+def _by_folds(
+    models: Mapping[str, BaseEstimator], X: Table, y: Table, fold: NDArray[np.intp]
+) -> dict[str, Scored]:
     truth, _ = as_table(y, "y", len(fold))
     if len({is_classifier(model) for model in models.values()}) > 1:
         raise ValueError("The models mix classifiers and regressors. Compare one kind at a time.")
-    ours = [model for model in models.values() if isinstance(model, TableEstimator)]
+    ours = [model for model in models.values() if isinstance(model, Estimator)]
     if ours:
         # Check the whole table once, so that a message has its row numbers and not a fold's.
-        learn(X, y, ours[0].task_column, _ranks)
+        learn(X, _ranks(truth), ours[0].task_column, Numbers())
     scored: dict[str, Scored] = {}
     for name, model in models.items():
         parts, converged = [], True
@@ -141,7 +160,7 @@ def _by_folds(models: Mapping[str, Any], X: Any, y: Any, fold: Any) -> dict[str,
             train, test = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
             fitted = clone(model)
             with warnings.catch_warnings():
-                if hasattr(fitted, "_log_likelihood"):
+                if isinstance(fitted, BayesianEstimator):
                     warnings.simplefilter("ignore", ConvergenceWarning)
                 if ours:
                     warnings.filterwarnings("ignore", REPEATED)
@@ -157,17 +176,17 @@ def _by_folds(models: Mapping[str, Any], X: Any, y: Any, fold: Any) -> dict[str,
 
 def compare(
     models: Mapping[str, Any],
-    X: Any = None,
-    y: Any = None,
+    X: Table = None,
+    y: Table = None,
     *,
     folds: int = 5,
-    random_state: Any = 0,
+    random_state: settings.Seed = 0,
 ) -> pd.DataFrame:
     """Rank models by their expected log predictive density (elpd), best first.
 
     Without data, the models are NUTS fits (or ArviZ data), scored by PSIS-LOO. With ``X`` and
     ``y``, they are any scikit-learn style estimators, cloned and scored by K-fold; each task's rows
-    are spread over the folds, and a regressor's density is the normal of its ``return_std``.
+    are spread over the folds. A regressor from elsewhere gets the normal of its ``return_std``.
 
     Parameters
     ----------

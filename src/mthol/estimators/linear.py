@@ -1,24 +1,121 @@
-"""Multi-task linear and logistic regression under the high-order prior."""
+"""Multi-task generalised linear models under the high-order prior."""
 
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import cast
 
 import numpy as np
-from scipy.special import expit
+import pandas as pd
 
-from mthol.estimators.base import TableClassifier, TableRegressor, known_noise
-from mthol.estimators.linear_base import LinearEstimator
-from mthol.estimators.settings import count, generator, tails
-from mthol.linear.posterior import Tasks
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats
+from mthol.estimators import settings
+from mthol.estimators.base import fit_of
+from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
+from mthol.estimators.settings import Seed
+from mthol.inference import progress, relations
+from mthol.inference.numerics import numerics
+from mthol.likelihoods import Likelihood
+from mthol.linear import omega
+from mthol.linear.calibration import calibrate
+from mthol.linear.evidence import Evidence, fit_evidence
+from mthol.linear.fit import LinearFit
+from mthol.linear.fitting import fit_map, fit_nuts
+from mthol.linear.kernel_map import with_components
+from mthol.linear.problem import Problem
+from mthol.tables.schema import Rows, Schema
+
+_INTERVAL_DRAWS, _MATRIX_DRAWS = 4000, 1000
 
 
-class MultiTaskRegressor(LinearEstimator, TableRegressor):
+@dataclass(eq=False, repr=False)
+class LinearEstimator(BayesianEstimator):
+    _: KW_ONLY
+    shared_columns: Sequence[Hashable] | Hashable | None = None
+    num_components: int | None = 200
+    max_steps: int = 20_000
+    num_warmup: int = 500
+    num_samples: int = 2000
+    parameterization: str = "auto"
+
+    def _scales(self, problem: Problem) -> Evidence:
+        """What MAP takes from the Gaussian hierarchy, which is the same at every degree."""
+        return calibrate(problem, fit_evidence(problem))
+
+    def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> LinearFit:
+        inference = settings.choice("inference", self.inference, ["map", "nuts"])
+        degree = settings.degree(self.degree, inference)
+        max_steps = settings.count("max_steps", self.max_steps)
+        forms = ["auto", "centered", "noncentered"]
+        form = settings.choice("parameterization", self.parameterization, forms)
+        rng = settings.generator(self.random_state)
+        if self.kernel is not None and self.shared_columns is not None:
+            raise ValueError("A kernel mixes the columns, so none can be shared. Drop one of them.")
+        shared = self.kernel is None and schema.mask("shared_columns", self.shared_columns)
+        standardize = bool(self.standardize)
+        mapping, rows = with_components(rows, self.kernel, standardize, self.num_components)
+        with numerics(rows.X.shape[1]):
+            alike = mapping is not None or not standardize
+            problem, units = Problem.learn(rows, len(schema.tasks), likelihood, shared, alike)
+            sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()), rows)
+            if inference == "map":
+                with progress.shown(bool(self.progress)):
+                    found = fit_map(problem, self._scales, degree, max_steps, rng)
+            else:
+                found = fit_nuts(problem, degree, form, sampler, rng)
+        return LinearFit(
+            schema=schema,
+            likelihood=likelihood,
+            map=mapping,
+            problem=problem,
+            units=units,
+            positions=rows.position,
+            **found._asdict(),
+        )
+
+    @property
+    def _linear(self) -> LinearFit:
+        return cast(LinearFit, fit_of(self))
+
+    def coef_interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
+        """The lower and upper ends of central intervals for ``coef_``, each of its shape."""
+        effects = self._linear.effect_draws(_INTERVAL_DRAWS)[:, :-1]
+        lower, upper = self._linear.units.effects(np.quantile(effects, settings.tails(level), 0))[0]
+        return lower, upper
+
+    def task_covariance(self) -> pd.DataFrame:
+        """The posterior mean of the prior's ``Ω``, which has no units. Needs NUTS.
+
+        ``Ω`` describes the tasks' deviations from the shared coefficients, at the order of the
+        degree. To see how alike the tasks are, use `task_correlation`.
+        """
+        draws, m = self._linear.matrix_draws(_MATRIX_DRAWS, False), self._linear.problem.num_tasks
+        relations.require_matrices(4, m, "task_covariance")
+        with numerics(m):
+            return self._by_task(omega.mean_covariance(draws))
+
+    def sample_task_covariance(self, num_draws: int = 1000, *, random_state: Seed = 0) -> Floats:
+        """Posterior draws of ``Ω``, of shape (num_draws, tasks, tasks). Needs NUTS."""
+        count, m = settings.count("num_draws", num_draws), self._linear.problem.num_tasks
+        draws = self._linear.matrix_draws(count, True)
+        relations.require_matrices(count + 4, m, "sample_task_covariance")
+        with numerics(m):
+            return omega.sample_covariance(draws, settings.generator(random_state))
+
+
+@dataclass(eq=False, repr=False)
+class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
     """Linear regression for many related tasks, each borrowing strength from the others.
 
     Parameters
     ----------
     task_column : column name or position, optional
         The column of X that holds each row's task. With None, each column of y is a task.
+    likelihood : str or Likelihood, default "gaussian"
+        "gaussian", "student_t", "poisson", "negative_binomial", "binomial", or an instance of
+        `mthol.likelihoods.Likelihood`.
+    exposure_column, trials_column : column name or position, optional
+        The column of X with each row's exposure, for counts; or its trials, for "binomial", where
+        y counts the successes. It is then no input.
     degree : float, "auto" or tuple of floats, default 2
         The degree of the prior. NUTS learns it: as a real number for ``"auto"``, or among a tuple.
         MAP needs at least 1, and picks among a tuple (1, 2, 3 for ``"auto"``) by cross-validation.
@@ -54,7 +151,10 @@ class MultiTaskRegressor(LinearEstimator, TableRegressor):
         A categorical column gives one input per category.
     coef_ : array of shape (tasks, inputs)
     intercept_, noise_ : arrays of shape (tasks,)
-        ``noise_`` holds standard deviations.
+        ``noise_`` holds standard deviations, or the scales of Student's t; other families have
+        none. Coefficients are on the scale of the link: the log rate, or the log odds.
+    likelihood_ : Likelihood
+        With the parameters that were learned, such as ``dispersion``; after NUTS, their medians.
     degree_ : float
         The degree used or chosen, or its posterior mean.
     degree_scores_ : Series
@@ -70,78 +170,22 @@ class MultiTaskRegressor(LinearEstimator, TableRegressor):
     [[-1.0], [-1.0]]
     """
 
-    _binary = False
-    noise_: Floats
 
-    def _moments(self, X: Floats, task: Tasks) -> tuple[Floats, Floats, Floats]:
-        units = self._units
-        mean, variance = self._posterior.latent(units.inputs.apply(X), task)
-        noise = units.y_scale * self._posterior.noise[np.maximum(task, -1)]
-        return units.target(mean), units.y_scale**2 * variance, noise**2
+@dataclass(eq=False, repr=False)
+class MultiTaskClassifier(LinearEstimator, BayesianClassifier):
+    """Logistic regression for many related tasks with the same class labels.
 
-    def predict_interval(
-        self, X: Any, level: float = 0.9, *, include_noise: bool = True, row_noise: Any = None
-    ) -> tuple[Floats, Floats]:
-        """The lower and upper ends of central intervals, with the options of `predict`."""
-        inputs, task, shape = self._read(X)
-        units = self._units
-        known = known_noise(row_noise, shape) / units.y_scale**2 if include_noise else None
-        bounds = self._posterior.quantiles(units.inputs.apply(inputs), task, tails(level), known)
-        lower, upper = units.target(bounds).reshape(2, *shape)
-        return lower, upper
+    It takes the arguments of `MultiTaskRegressor` but the likelihood and its columns, and has its
+    attributes with ``classes_`` in place of ``noise_``. Probabilities average over the uncertainty
+    in ``coef_``, so they are not its logistic function.
 
-    def sample_predictive(
-        self,
-        X: Any,
-        num_draws: int = 1000,
-        *,
-        include_noise: bool = True,
-        row_noise: Any = None,
-        random_state: Any = 0,
-    ) -> Floats:
-        """Joint draws at the rows of X, along a new first axis, with the options of `predict`.
+    Two classes have coefficients on the log odds of ``classes_[1]``, and after MAP their
+    probabilities are calibrated by leave-one-out. More have a softmax, and then ``coef_`` is
+    (tasks, classes, inputs) and ``intercept_`` is (tasks, classes).
 
-        Within a draw, the rows of one new task share its coefficients.
-        """
-        inputs, task, shape = self._read(X)
-        units, rng = self._units, generator(random_state)
-        draws, noise = self._posterior.sample(
-            units.inputs.apply(inputs), task, count("num_draws", num_draws), rng
-        )
-        if include_noise:
-            known = known_noise(row_noise, shape) / units.y_scale**2
-            draws = rng.normal(draws, np.sqrt(noise**2 + known))
-        return units.target(draws).reshape(-1, *shape)
-
-
-class MultiTaskClassifier(LinearEstimator, TableClassifier):
-    """Logistic regression for many related tasks with the same two class labels.
-
-    It takes the arguments of `MultiTaskRegressor`, and has its attributes with ``classes_`` in
-    place of ``noise_``. Coefficients are on the log odds of ``classes_[1]``. Probabilities average
-    over their uncertainty, and after MAP are calibrated by leave-one-out, so they are not the
-    logistic function of ``coef_``.
+    Parameters
+    ----------
+    ordered : bool, default False
+        Fit the proportional odds model, whose coefficients are on the log odds of a higher class.
+        The order is that of an ordered categorical y, or else that of the sorted labels.
     """
-
-    _binary = True
-
-    def _log_odds(self, X: Floats, task: Tasks) -> Floats:
-        return self._posterior.log_odds(self._units.inputs.apply(X), task)
-
-    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
-        """The lower and upper ends of central intervals for the probability of ``classes_[1]``."""
-        inputs, task, shape = self._read(X)
-        odds = self._posterior.quantiles(self._units.inputs.apply(inputs), task, tails(level), None)
-        lower, upper = expit(odds).reshape(2, *shape)
-        return lower, upper
-
-    def sample_predictive(self, X: Any, num_draws: int = 1000, *, random_state: Any = 0) -> Any:
-        """Joint draws of the labels at the rows of X, along a new first axis."""
-        inputs, task, shape = self._read(X)
-        draws = self._posterior.sample_classes(
-            self._units.inputs.apply(inputs),
-            task,
-            count("num_draws", num_draws),
-            generator(random_state),
-        )
-        return self.classes_[draws.astype(int)].reshape(-1, *shape)

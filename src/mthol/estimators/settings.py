@@ -1,49 +1,42 @@
 """Check an estimator's arguments."""
 
 import os
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any
 
-import jax
 import numpy as np
 import optax
+from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
-from threadpoolctl import threadpool_limits
 
+from mthol.arrays import Floats
 from mthol.gp.solvers.auto import Auto
 from mthol.gp.solvers.base import Solver
-from mthol.inference import compiled
 from mthol.inference.checkpoint import Checkpoint, fingerprint
 from mthol.inference.degree import Degree
 from mthol.inference.nuts import Sampler
-from mthol.interrupts import interruptible
-from mthol.linear.two_level import Floats
 from mthol.tables.schema import Rows
 from mthol.trees import require_count
 
-# NumPyro's handler stack and the BLAS thread limit are global, so threads must take turns.
-_TURN = threading.RLock()
 # AdaGrad has the step size of Cutajar et al.
 _OPTIMIZERS = {"lbfgs": None, "adagrad": optax.adagrad(1.0)}
+Seed = int | np.random.Generator | np.random.RandomState | None
 _FREE_TO_CHANGE = {"checkpoint", "max_steps", "num_samples", "progress"}
 
 
-def positive(name: str, value: Any) -> float:
+def positive(name: str, value: object) -> float:
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < np.inf:
         raise ValueError(f"{name} must be a number above 0, not {value!r}.")
     return float(value)
 
 
-def fraction(name: str, value: Any) -> float:
+def fraction(name: str, value: object) -> float:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ValueError(f"{name} must be between 0 and 1, such as 0.9, not {value!r}.")
     return float(value)
 
 
-def tails(level: Any) -> Floats:
+def tails(level: float) -> Floats:
     """The probabilities below the two ends of a central interval."""
     return 0.5 + np.array([-0.5, 0.5]) * fraction("level", level)
 
@@ -51,13 +44,13 @@ def tails(level: Any) -> Floats:
 count = require_count
 
 
-def choice(name: str, value: Any, options: Sequence[str]) -> str:
+def choice(name: str, value: object, options: Sequence[str]) -> str:
     if not isinstance(value, str) or value not in options:
         raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}.")
     return value
 
 
-def degree(value: Any, inference: str) -> Degree:
+def degree(value: object, inference: str) -> Degree:
     """One degree, ``"auto"`` or several; for MAP, ``"auto"`` is 1, 2 and 3."""
     if isinstance(value, str) and value == "auto":
         return (1.0, 2.0, 3.0) if inference == "map" else "auto"
@@ -78,7 +71,7 @@ def degree(value: Any, inference: str) -> Degree:
     return tuple(degrees) if len(degrees) > 1 else degrees[0]
 
 
-def solver(value: Any, rng: np.random.Generator) -> Solver:
+def solver(value: object, rng: np.random.Generator) -> Solver:
     """The solver, with a key from ``rng`` if it takes one and has none."""
     value = Auto() if value is None else value
     if not isinstance(value, Solver):
@@ -86,7 +79,7 @@ def solver(value: Any, rng: np.random.Generator) -> Solver:
     return value.with_key(int(rng.integers(2**31)))
 
 
-def optimizer(value: Any) -> Any:
+def optimizer(value: object) -> optax.GradientTransformation | None:
     """An optax optimiser, or None for L-BFGS."""
     if isinstance(value, optax.GradientTransformation):
         return value
@@ -98,7 +91,7 @@ def optimizer(value: Any) -> Any:
     return _OPTIMIZERS[value]
 
 
-def checkpoint(estimator: Any, rows: Rows) -> Checkpoint:
+def checkpoint(estimator: BaseEstimator, rows: Rows) -> Checkpoint:
     """The folder, tied to the data and to every setting that shapes the fit's state."""
     if estimator.checkpoint is None:
         return Checkpoint()
@@ -107,10 +100,10 @@ def checkpoint(estimator: Any, rows: Rows) -> Checkpoint:
     shaping = {k: v for k, v in estimator.get_params().items() if k not in _FREE_TO_CHANGE}
     if isinstance(chosen := shaping.get("solver"), Solver) and chosen.mesh is not None:
         shaping["solver"] = chosen._replace(mesh=None)
-    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *rows[:5]))
+    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *rows[:5], rows.size))
 
 
-def sampler(estimator: Any, dimension: int, rows: Rows) -> Sampler:
+def sampler(estimator: BaseEstimator, dimension: int, rows: Rows) -> Sampler:
     target_accept = estimator.target_accept
     if target_accept is None:
         # In many dimensions the steps are short anyway; in few, careful ones cost little.
@@ -125,19 +118,7 @@ def sampler(estimator: Any, dimension: int, rows: Rows) -> Sampler:
     )
 
 
-def generator(random_state: Any) -> np.random.Generator:
+def generator(random_state: Seed) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
-
-
-@contextmanager
-def numerics(matrix_size: int) -> Iterator[None]:
-    """Float64 whatever the user's JAX settings, and one BLAS thread where more only contend.
-
-    Ctrl-C takes effect once the program that is being compiled, if any, is finished.
-    """
-    threads = 1 if matrix_size < 300 else None
-    with _TURN, interruptible(), jax.enable_x64(True), threadpool_limits(threads, "blas"):
-        compiled.trim()
-        yield

@@ -5,9 +5,10 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import ndtri
 
+from mthol.arrays import Floats
 from mthol.inference import relations
 from mthol.inference.degree import Degree, degree_prior
-from mthol.linear.two_level import Floats
+from mthol.inference.fit import BayesianFit
 from mthol.tables.columns import plain
 
 _PAIRS = 3
@@ -82,3 +83,41 @@ def degree_report(degree: Degree, draws: Floats) -> str:
     if little:
         text += "\nThe data tell little about the degree: its posterior is close to its prior."
     return text
+
+
+def _family(fit: BayesianFit) -> str:
+    """The likelihood with what it learned, unless it is the plain one."""
+    if (
+        not fit.likelihood.priors() and fit.schema.classes is not None
+    ) or fit.likelihood.is_conjugate:
+        return ""
+    line = f"\nLikelihood: {type(fit.likelihood).__name__}"
+    for name, draws in fit.parameters.items():
+        values = ", ".join(f"{x:.3g}" for x in np.median(draws, axis=0).ravel())
+        line += f"; {name.removeprefix('y_')} {values}"
+    return line + ("" if fit.schema.size is None else "; {} in {!r}".format(*fit.schema.size))
+
+
+def of(fit: BayesianFit, name: str, most: int) -> Summary:
+    """The whole summary, with at most ``most`` rows in each table."""
+    run, tasks, (note, title, inputs, by_task) = fit.run, fit.schema.tasks, fit.describe()
+    method = "MAP" if run.chains is None else "NUTS"
+    method += (
+        f" at degree {run.mean_degree:g}" if run.degree_draws is None else " with a learned degree"
+    )
+    parts = [
+        f"{name}: {len(tasks):,} tasks, {by_task['rows'].sum():,} rows, "
+        f"{len(fit.input_names):,} inputs\n{method}: "
+        + ("converged" if fit.trouble is None else "DID NOT CONVERGE")
+        + (f"\n{run.diagnostics}" if run.diagnostics else "")
+        + _family(fit),
+        fit.misfit,
+    ]
+    if run.degree_draws is not None:
+        parts.append(degree_report(run.degree, run.degree_draws))
+    if run.scores is not None:
+        scores = pd.Series(run.scores).to_frame("log density a row, less the best")
+        parts.append(table("Degrees, by cross-validation", scores, most))
+    parts += [note, table(title, inputs, most), task_table(by_task.set_axis(tasks), most)]
+    parts.append(extreme_pairs(fit.correlation_factors(1.0, False, False), tasks))
+    return Summary("\n\n".join(filter(None, parts)))

@@ -16,8 +16,9 @@ from sklearn.exceptions import ConvergenceWarning
 from tqdm import tqdm
 
 from mthol.distributions import HighOrderMatrixT
-from mthol.estimators import MultiTaskRegressor, settings
+from mthol.estimators import MultiTaskRegressor
 from mthol.experiments.store import Store, chosen_names
+from mthol.inference.numerics import numerics
 from mthol.plots.canvas import BLUE, GREEN, ORANGE, new_figure
 from mthol.tables.files.writing import csv_text, markdown_table, write_text
 
@@ -37,7 +38,7 @@ def _coefficients(seed: int, degree: float, tasks: int) -> jax.Array:
 
 def trial(inference: str, degree: int, tasks: int, rows: int, seed: int) -> list[float]:
     """The test error without the noise at degree 1, and at the true one (2 if that is 1)."""
-    with settings.numerics(INPUTS):
+    with numerics(INPUTS):
         coef = np.asarray(_coefficients(seed, float(degree), tasks))
     rng, task = np.random.default_rng(seed), np.arange(tasks).repeat(rows)
     X = rng.normal(size=(len(task), INPUTS))

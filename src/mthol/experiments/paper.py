@@ -10,7 +10,6 @@ import pandas as pd
 
 from mthol import baselines, estimators
 from mthol.datasets import Dataset
-from mthol.estimators.base import real_targets
 from mthol.experiments.protocol import PROTOCOLS, Split
 from mthol.experiments.results import Results
 from mthol.experiments.runner import Entry, run
@@ -23,6 +22,7 @@ from mthol.linear.problem import Problem
 from mthol.plots.canvas import new_figure
 from mthol.tables.files.writing import markdown_table, write_text
 from mthol.tables.schema import learn
+from mthol.tables.targets import Numbers
 
 
 class Experiment(NamedTuple):
@@ -48,7 +48,7 @@ class Components(NamedTuple):
 
     def __call__(self, split: Split) -> Split:
         train, column = split[0], split[0].task_column
-        schema, rows = learn(train.X, train.y, column, real_targets)
+        schema, rows = learn(train.X, train.y, column, Numbers())
         found = KernelMap.start(self.kernel, rows, True).on(rows.X, self.number)
 
         def mapped(part: Dataset) -> Dataset:

@@ -16,10 +16,10 @@ from tqdm import tqdm
 
 from mthol import preconditioners as P
 from mthol.datasets import load_uci
-from mthol.estimators import settings
 from mthol.experiments.store import Store, chosen_names
 from mthol.gp.covariance import Covariance
 from mthol.gp.solvers.pcg import PCG
+from mthol.inference.numerics import numerics
 from mthol.kernels import RBF
 from mthol.linalg.cg import cg
 from mthol.plots.canvas import new_figure
@@ -74,7 +74,7 @@ def counter(preconditioner: Any) -> Callable[[Covariance, Any], float]:
 def grid(X: Any, y: Any, preconditioner: Any) -> list[tuple[int, int, float]]:
     """The products needed at each lengthscale and noise variance."""
     products, task = counter(preconditioner), jnp.zeros(len(y), int)
-    with settings.numerics(len(y)):
+    with numerics(len(y)):
         return [
             (a, b, products(Covariance(RBF(10.0**a), X, task, jnp.eye(1), jnp.full(1, 10.0**b)), y))
             for a, b in product(LOG_LENGTHSCALES, LOG_NOISES)

@@ -21,8 +21,11 @@ from mthol.gp.fitting import held_out_log_density
 from mthol.gp.model import nominal_covariance
 from mthol.gp.posterior import FittedGP
 from mthol.gp.problem import GPProblem, starting_kernel
+from mthol.gp.search import find_gp_mode, sites_at
 from mthol.gp.start import starting_points
-from mthol.inference.search import Search, find_gp_mode, sites_at
+from mthol.inference.numerics import numerics
+from mthol.inference.search import Search
+from mthol.likelihoods import Bernoulli, Gaussian
 from mthol.plots.canvas import BLUE, GREEN, ORANGE, PURPLE, RED, new_figure
 from mthol.tables.files.writing import csv_text, markdown_table, write_text
 from mthol.tables.schema import Rows
@@ -55,8 +58,8 @@ def curve(table: Dataset, method: str, n: int, seconds: float, seed: int) -> lis
     y = 1.0 * (y > 0) if binary else y / y[order[held:]].std()
     rows = Rows(X, np.zeros(len(y), np.intp), y, np.ones(len(y)), None, np.arange(len(y)))
     train, test = rows.take(order[held:][:n]), rows.take(order[:held])
-    problem = GPProblem.learn(train, 1, True, "shared", "logit" if binary else None)
-    with settings.numerics(n):
+    problem = GPProblem.learn(train, 1, True, "shared", Bernoulli() if binary else Gaussian())
+    with numerics(n):
         data, prior = problem.data(), problem.prior(starting_kernel("rbf", problem.inputs(train.X)))
         nominal, iterative = nominal_covariance(data, prior), method in ("CG", "PCG")
         solver = _solver(method, seed).resolve(nominal)
@@ -77,9 +80,10 @@ def curve(table: Dataset, method: str, n: int, seconds: float, seed: int) -> lis
             density = held_out_log_density(problem, posterior, test)
             error = np.mean(density < np.log(0.5))
             if not binary:
-                mean = posterior.moments(problem.inputs(test.X), test.task)[0][0]
-                offset, scale = problem.units.of(test.task)
-                error = np.sqrt(np.mean((offset + scale * mean - test.y) ** 2))
+                latent = posterior.latent(
+                    problem.inputs(test.X), test.task, np.zeros(1, int), False
+                )
+                error = np.sqrt(np.mean((problem.latent(latent.mean, test.task) - test.y) ** 2))
             out.append([float(stop), float(error), float(-density.mean())])
     return out
 

@@ -92,6 +92,9 @@ class Covariance(Node):
         eye = jnp.eye(len(self), dtype=bool)
         return self.entries(self.rows, self.rows) + jnp.where(eye, self.noise, 0.0)
 
+    def with_means(self, variance: Array) -> "WithMeans":
+        return WithMeans(**vars(self), mean_variance=variance)
+
 
 class WithMeans(Covariance):
     """With a normal mean in each task, integrated out. Only `Cholesky` can take it."""

@@ -13,10 +13,11 @@ from mthol.gp.checks import check_covariance, check_observations, check_vector
 from mthol.gp.covariance import Covariance, Grid
 from mthol.gp.prediction import Posterior, draw
 from mthol.gp.solvers.auto import exact_solver
-from mthol.gp.solvers.base import Estimate, Solver
+from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.failures import checked
 from mthol.kernels import Kernel
 from mthol.linalg.cg import Solution
+from mthol.linalg.estimate import Estimate
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import on_their_mesh
 from mthol.linalg.sparse import Inputs

@@ -1,76 +1,69 @@
 """A GP fit as ArviZ groups."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from numpyro import handlers
 
-from mthol.gp.fitting import GPRun
+from mthol.arrays import Floats
 from mthol.gp.model import hyperparameters, kernel_values
 from mthol.gp.nuts import with_degree
-from mthol.gp.posterior import FittedGP
+from mthol.gp.posterior import FittedGP, Sites
 from mthol.gp.problem import GPProblem
-from mthol.inference.logistic import link_log_odds, sample_labels
+from mthol.inference.fit import Run
+from mthol.inference.relations import require_matrices
 from mthol.inference.static import Arguments
-from mthol.linear.two_level import Floats, normal_log_density
 
 _PRIOR_DRAWS = 500
 
 
 def dims(posterior: FittedGP, num_inputs: int) -> dict[str, list[str]]:
-    by_input = [
-        k for k, x in kernel_values(posterior.prior.kernel).items() if np.shape(x) == (num_inputs,)
-    ]
+    values = kernel_values(posterior.prior.kernel)
     return {
         "W": ["latent", "task"],
         "task_covariance": ["task", "other_task"],
-        "mean": ["task"],
+        "mean": ["task", *["class"] * len(posterior.data.likelihood.shape)],
         "noise": ["task"],
-        **{name: ["row"] for name in ("y", "row_task", "row_position")},
-        **{name: ["input"] for name in by_input},
+        **{name: ["input"] for name, x in values.items() if np.shape(x) == (num_inputs,)},
     }
 
 
-def _by_chain(run: GPRun, values: Any) -> Floats:
+def _by_chain(run: Run, values: Floats) -> Floats:
     chains = 1 if run.chains is None else len(run.chains.statistics["lp"])
-    return np.reshape(values, (chains, -1, *np.shape(values)[1:]))
+    return values.reshape(chains, -1, *values.shape[1:])
 
 
-def log_likelihood(problem: GPProblem, posterior: FittedGP, run: GPRun) -> Floats:
+def log_likelihood(problem: GPProblem, posterior: FittedGP, run: Run) -> Floats:
     """Each row's log density given all the other rows, for each draw (Bürkner et al., 2021)."""
-    rows, y = problem.rows, posterior.data.y
+    rows, family = problem.rows, problem.likelihood
 
     def one(number: int) -> Floats:
-        mean, variance, weight_terms = posterior.left_out(number)
-        if problem.link is not None:
-            odds = link_log_odds(mean[None], variance[None], problem.link)
-            return -rows.weight * np.logaddexp(0, (1 - 2 * y) * odds)
-        units = rows.weight * np.log(problem.units.of(rows.task)[1])
-        return normal_log_density(y, mean, variance) + weight_terms - units
+        sites, latent = posterior.sites(number), problem.sized(posterior.left_out(number), rows)
+        if not family.is_conjugate:
+            return rows.weight * family.at(sites).log_density(rows.y, latent)
+        # A row's copies are left out together: they are one row with less noise, and a constant.
+        once = family.log_density(rows.y, latent._replace(size=latent.size / rows.weight**0.5))
+        copies = (rows.weight - 1) * np.log(2 * np.pi * latent.size[0] ** 2) + np.log(rows.weight)
+        return once - copies / 2
 
-    return _by_chain(run, [one(number) for number in range(len(posterior))])
+    return _by_chain(run, np.array([one(number) for number in range(len(posterior))]))
 
 
-def _replicates(problem: GPProblem, posterior: FittedGP, rng: np.random.Generator) -> Any:
+def _replicates(problem: GPProblem, posterior: FittedGP, rng: np.random.Generator) -> Floats:
     rows, numbers = problem.rows, np.arange(len(posterior))
-    f, noise = posterior.sample(problem.inputs(rows.X), rows.task, len(numbers), rng, numbers)
-    if problem.link is not None:
-        return sample_labels(f, problem.link, rng)
-    offset, scale = problem.units.of(rows.task)
-    known = 0.0 if rows.row_noise is None else rows.row_noise
-    return rng.normal(offset + scale * f, np.sqrt(scale**2 * noise + known))
+    _, latent = posterior.sample(problem.inputs(rows.X), rows.task, numbers, len(numbers), rng)
+    f, _, size, _ = problem.sized(latent, rows)
+    return problem.likelihood.over(posterior.draws, numbers).draw(f, size, rng)
 
 
-def _prior_sites(posterior: FittedGP, run: GPRun) -> dict[str, Floats]:
+def _prior_sites(posterior: FittedGP, run: Run) -> Sites:
     degrees = np.array(run.degree) if isinstance(run.degree, tuple) else None
 
-    def one(arguments: Arguments, key: jax.Array) -> dict[str, Any]:
+    def one(arguments: Arguments, key: jax.Array) -> dict[str, jax.Array]:
         prior, keys = arguments.unpack(), jax.random.split(key)
         if degrees is not None:
             prior = prior._replace(degree=jax.random.choice(keys[0], degrees))
         with handlers.trace() as trace, handlers.seed(rng_seed=keys[1]):
-            sites = hyperparameters(prior, posterior.data.link is None)
+            sites = hyperparameters(prior, posterior.data.likelihood)
         if "degree" in posterior.draws:
             sites["degree"] = trace["degree"]["value"] if degrees is None else prior.degree
         return sites
@@ -80,15 +73,14 @@ def _prior_sites(posterior: FittedGP, run: GPRun) -> dict[str, Floats]:
     return jax.device_get(jax.lax.map(lambda key: one(arguments, key), keys))
 
 
-def _parameters(
-    problem: GPProblem, posterior: FittedGP, draws: dict[str, Floats]
-) -> dict[str, Floats]:
+def _parameters(problem: GPProblem, posterior: FittedGP, draws: Sites) -> Sites:
     """The means, the noise and the task covariance in the user's units; the rest as they are."""
-    offset, scale = problem.units.offset[:-1], problem.units.scale[:-1]
+    scale = problem.units.scale[:-1]
+    require_matrices(3 * len(draws["mean"]), len(scale), "to_arviz", "Use summary().")
     each = ({name: x[i] for name, x in draws.items()} for i in range(len(draws["mean"])))
     B = np.array([posterior.task_covariance(sites) for sites in each])
     named = draws | {
-        "mean": offset + scale * draws["mean"],
+        "mean": problem.latent(draws["mean"], np.arange(len(scale))),
         "task_covariance": B * np.outer(scale, scale),
     }
     if posterior.prior.integrate_means:
@@ -96,21 +88,16 @@ def _parameters(
     return named | ({"noise": scale * draws["noise"]} if "noise" in draws else {})
 
 
-def groups(
-    problem: GPProblem, posterior: FittedGP, run: GPRun, pointwise: bool
-) -> dict[str, dict[str, Any]]:
-    """Every group of the export."""
+def groups(problem: GPProblem, posterior: FittedGP, run: Run, pointwise: bool) -> dict[str, Sites]:
     rows = problem.rows
     after = _parameters(problem, posterior, posterior.draws)
     before = _parameters(problem, posterior, _prior_sites(posterior, run))
-    out: dict[str, dict[str, Any]] = {
+    out = {
         "posterior": {name: _by_chain(run, x) for name, x in after.items()},
         "prior": {name: x[None] for name, x in before.items()},
-        "observed_data": {"y": rows.y if problem.link is None else rows.y.astype(int)},
+        "observed_data": {"y": rows.y},
         "constant_data": {"row_task": rows.task, "row_position": rows.position},
     }
-    if run.chains is not None:
-        out["sample_stats"] = run.chains.statistics
     if pointwise:
         out["log_likelihood"] = {"y": log_likelihood(problem, posterior, run)}
         replicates = _replicates(problem, posterior, np.random.default_rng(0))

@@ -1,7 +1,7 @@
 """The multi-task Gaussian process under the high-order prior."""
 
 from collections import Counter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,40 +9,32 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro.primitives import mutable
+from scipy.linalg import block_diag
 
+from mthol.approximate.latent import Targets
+from mthol.arrays import Floats, Integers
 from mthol.distributions import HighOrderMatrixT
-from mthol.gp import classes, laplace
-from mthol.gp.covariance import Covariance, Grid, WithMeans
+from mthol.distributions.quantities import Quantity, fixed_or_sampled
+from mthol.gp.covariance import Covariance, Grid
 from mthol.gp.distribution import MultiTaskGP
+from mthol.gp.latent import Process
 from mthol.gp.solvers.base import Solver
 from mthol.kernels import Kernel
+from mthol.likelihoods import Gaussian, Likelihood
 from mthol.linalg.precision import full_precision
-from mthol.linear.model import Quantity, fixed_or_sampled
+from mthol.linalg.sparse import SparseRows
 from mthol.trees import as_dtype
 
+Sites = dict[str, Array]
 # The centres of the priors, which suit standardised targets, and their spread in the logarithm.
 SCALES = {"shared_scale": 0.7, "scale": 0.7, "own_scale": 0.4, "noise": 0.3}
 LOG_SPREAD = 1.5
 # Of the tasks' log noise; of their means, as a factor on the prior's; of a low-rank W's entries.
 SPREADS = {"noise_spread": 0.3, "mean_factor": 0.7, "loading_scale": 0.5}
 LEAST_NOISE = 1e-3
-# A half-normal factor on each task's latent standard deviation. Without it, Laplace's evidence
-# drifts to huge variances and long lengthscales, where the approximation is at its worst.
-LATENT_SCALE = {"logit": 5.0, "probit": 3.0}
 _MOST_FULL_RANK, _LOW_RANK = 200, 4
-
-
-class GPRows(NamedTuple):
-    """The data. ``weight`` counts copies of a row, and ``link`` makes ``y`` classes, 0 and 1."""
-
-    X: Any
-    task: Any
-    y: Any
-    weight: Any = None
-    row_noise: Any = None
-    link: str | None = None
-    grid: Grid | None = None
 
 
 class GPPrior(NamedTuple):
@@ -51,18 +43,18 @@ class GPPrior(NamedTuple):
     The tasks' means are normal. ``integrate_means`` removes their site, and needs `Cholesky`.
     ``learned`` names those of `SPREADS` that a search for the mode also fits, and
     ``shrinkage`` multiplies the penalty that comes with ``loading_scale``. ``triangular``
-    samples ``W`` up to a rotation. ``propagate`` allows classes expectation propagation.
+    samples ``W`` up to a rotation. ``propagate`` allows expectation propagation.
     """
 
     kernel: Kernel
     num_tasks: int
     degree: Quantity = 2.0
-    mean: Any = 0.0
-    mean_scale: Any = 1.0
+    mean: Floats | float = 0.0
+    mean_scale: Floats | float = 1.0
     integrate_means: bool = False
-    noise_spread: Any = 0.4
+    noise_spread: float = 0.4
     learned: tuple[str, ...] = ()
-    shrinkage: Any = 1.0
+    shrinkage: float = 1.0
     triangular: bool = False
     propagate: bool = False
 
@@ -73,7 +65,44 @@ class GPPrior(NamedTuple):
         return 0 if m == 1 else m + 1 if m <= _MOST_FULL_RANK else _LOW_RANK
 
 
-def kernel_values(kernel: Kernel) -> dict[str, Any]:
+class GPRows(NamedTuple):
+    """The data, in the terms of `Targets`. A likelihood with noise has no ``size``."""
+
+    X: Floats | SparseRows
+    task: Integers
+    y: Floats
+    weight: Floats | None = None
+    row_noise: Floats | None = None
+    size: Floats | None = None
+    likelihood: Likelihood = Gaussian()
+    origin: Floats | float = 0.0
+    grid: Grid | None = None
+
+    def each(self, values: ArrayLike) -> Array:
+        """One value a task, for each latent function."""
+        shape = self.likelihood.shape
+        return jnp.asarray(values)[..., None] * jnp.ones(shape) if shape else jnp.asarray(values)
+
+    def targets(self, sites: Sites, noise: ArrayLike) -> Targets:
+        """Under these values of the likelihood's sites, and this noise in each task."""
+        size = jnp.ones(len(self.y)) if self.size is None else self.size
+        if self.likelihood.has_noise:
+            size = jnp.sqrt(
+                noise[self.task] ** 2 + (0 if self.row_noise is None else self.row_noise)
+            )
+        weight = jnp.ones(len(self.y)) if self.weight is None else self.weight
+        return Targets(self.likelihood.at(sites), self.y, weight, size, self.origin)
+
+    def process(
+        self, solver: Solver, covariance: Covariance, mean: Array, prior: GPPrior
+    ) -> Process:
+        """Propagation needs every row's exact variance, and one site of positive precision each."""
+        found, able = Process(solver, covariance, mean[self.task]), self.likelihood.is_log_concave
+        able &= prior.propagate and solver.is_dense and self.weight is None
+        return found.propagating() if able else found
+
+
+def kernel_values(kernel: Kernel) -> Sites:
     """A kernel's hyperparameters by name. A second ``lengthscale`` is ``lengthscale_2``."""
     seen = Counter(["W", "degree", "mean", "task_covariance", *SCALES, *SPREADS])
     values = {}
@@ -84,7 +113,7 @@ def kernel_values(kernel: Kernel) -> dict[str, Any]:
     return values
 
 
-def kernel_from(template: Kernel, sites: dict[str, Any]) -> Kernel:
+def kernel_from(template: Kernel, sites: Sites) -> Kernel:
     return jax.tree.unflatten(
         jax.tree.structure(template), [sites[k] for k in kernel_values(template)]
     )
@@ -95,7 +124,7 @@ def spread_within(size: int) -> float:
     return min(1.0, 32 / size)
 
 
-def _pooled(name: str, center: Any, within: Any) -> Array:
+def _pooled(name: str, center: ArrayLike, within: ArrayLike) -> Array:
     """Positive values whose logarithms share one shift, and each have one of their own."""
     loc = jnp.log(center).ravel()
     fn = dist.LowRankMultivariateNormal(
@@ -109,7 +138,7 @@ def _log_normal(name: str) -> Array:
 
 
 @full_precision
-def task_covariance(sites: dict[str, Any], extra: int = 0) -> Any:
+def task_covariance(sites: Sites, extra: int = 0) -> Array:
     """``B``, with ``extra`` new tasks after the known ones, which share only the common part."""
     shared, m = sites["shared_scale"] ** 2, len(sites["mean"])
     xp = np if isinstance(shared, np.ndarray | np.floating) else jnp
@@ -119,6 +148,18 @@ def task_covariance(sites: dict[str, Any], extra: int = 0) -> Any:
     W = xp.pad(sites["W"], ((0, 0), (0, extra)))
     typical = (sites["W"] ** 2).mean() * (xp.arange(m + extra) >= m)
     return shared + W.T @ W / len(W) + xp.diag(typical + sites.get("own_scale", 0.0) ** 2)
+
+
+def task_root(
+    sites: dict[str, Floats], num_tasks: int, deviations: bool = False
+) -> tuple[Floats, float]:
+    """``C`` and ``own`` with ``C Cᵀ + own² I`` a GP's ``B``, with or without its shared part."""
+    shared, own = float(sites["shared_scale"]), float(sites.get("own_scale", 0.0))
+    if "W" not in sites:
+        return np.full((num_tasks, 1), (not deviations) * shared * 0.5**0.5), shared * 0.5**0.5
+    W, new = sites["W"], num_tasks - len(sites["mean"])
+    apart = block_diag(W.T / len(W) ** 0.5, np.sqrt(np.mean(W**2)) * np.eye(new))
+    return np.column_stack([np.full(num_tasks, (not deviations) * shared), apart]), own
 
 
 def _whole(d: int, m: int, degree: Array) -> tuple[Array, Array]:
@@ -149,7 +190,7 @@ def _triangular(d: int, m: int, degree: Array) -> tuple[Array, Array]:
     return R, jnp.exp(log_scale)
 
 
-def hyperparameters(prior: GPPrior, with_noise: bool) -> dict[str, Array]:
+def hyperparameters(prior: GPPrior, likelihood: Likelihood) -> dict[str, Array]:
     """Sample everything but the latent functions. Every site is a real number or array."""
     m, d = prior.num_tasks, prior.rank
     sites = {
@@ -166,71 +207,76 @@ def hyperparameters(prior: GPPrior, with_noise: bool) -> dict[str, Array]:
         sites[name] = jnp.exp(
             numpyro.sample(f"log_{name}", dist.Normal(np.log(SPREADS[name]), 0.7))
         )
-    if with_noise:
+    sites |= likelihood.sample()
+    if likelihood.has_noise:
         spread = sites.get("noise_spread", prior.noise_spread)
         noise = _pooled("noise", jnp.full(m, SCALES["noise"]), spread)
         sites["noise"] = jnp.hypot(noise, LEAST_NOISE)
     for name, value in sites.items():
         numpyro.deterministic(name, value)
+    center = jnp.zeros((*likelihood.shape, m)) + prior.mean
     if prior.integrate_means:
-        return sites | {"mean": numpyro.deterministic("mean", jnp.zeros(m) + prior.mean)}
-    means = dist.Normal(jnp.zeros(m) + prior.mean, prior.mean_scale * sites.get("mean_factor", 1.0))
-    return sites | {"mean": numpyro.sample("mean", means.to_event(1))}
+        return sites | {"mean": numpyro.deterministic("mean", center.T)}
+    spread = jnp.ones_like(center) * prior.mean_scale * sites.get("mean_factor", 1.0)
+    return sites | {"mean": numpyro.sample("mean", dist.Normal(center.T, spread.T).to_event())}
 
 
 def as_distribution(
-    data: GPRows, kernel: Kernel, B: Any, noise: Any, mean: Any, solver: Solver | None
-) -> tuple[MultiTaskGP, Any]:
-    """The distribution of the rows, and what their weights add to each one's log density."""
+    data: GPRows, kernel: Kernel, B: ArrayLike, noise: Array, solver: Solver | None
+) -> tuple[MultiTaskGP, Array | float]:
+    """Normal targets less their means, and what their weights add to each one's log density.
+
+    For other targets, it has a noise that stands in for that of their pseudo-targets.
+    """
     variance, known, extra = noise**2, data.row_noise, 0.0
-    if data.weight is not None and data.link is None:
+    if not data.likelihood.is_conjugate:
+        variance, known = 0 * variance, jnp.ones(len(data.task))
+    elif data.weight is not None:
         each = variance[data.task] + (0.0 if known is None else known)
         variance, known = 0 * variance, each / data.weight
         extra = -((data.weight - 1) * jnp.log(2 * np.pi * each) + jnp.log(data.weight)) / 2
-    if data.link is not None:
-        known = jnp.ones(len(data.task))
-    options = {"solver": solver, "loc": mean[data.task], "row_noise": known, "grid": data.grid}
+    options = {"solver": solver, "row_noise": known, "grid": data.grid}
     return MultiTaskGP(kernel, data.X, data.task, B, variance, **options), extra
 
 
 def nominal_covariance(data: GPRows, prior: GPPrior) -> Covariance:
     """One of the fit's size and structure, at the priors' centres, to choose a solver by."""
-    m, plain = prior.num_tasks, data.weight is None and data.link is None
-    known = data.row_noise if plain else jnp.ones(len(data.task))
-    B, noise = (1 + jnp.eye(m)) / 2, jnp.full(m, SCALES["noise"] ** 2)
+    m, plain = prior.num_tasks, data.weight is None and data.likelihood.is_conjugate
+    known = data.row_noise if plain else np.ones(len(data.task))
+    B, noise = (1 + np.eye(m)) / 2, np.full(m, SCALES["noise"] ** 2)
     return as_dtype(Covariance(prior.kernel, data.X, data.task, B, noise, known, data.grid), float)
 
 
-def labels_of(data: GPRows) -> laplace.Labels:
-    return laplace.Labels(data.y, 1.0 if data.weight is None else data.weight, str(data.link))
+def empty_record(data: GPRows) -> dict[str, np.ndarray]:
+    """What one evaluation hands to the next: how the solver fared, and an approximation's state."""
+    record = {"standard_error": np.zeros(()), "status": np.zeros((), int)}
+    memory = np.zeros((2, len(data.y), *data.likelihood.shape))
+    return record if data.likelihood.is_conjugate else record | {"memory": memory}
 
 
-def empty_record(data: GPRows) -> dict[str, Any]:
-    """What one evaluation hands to the next: how the solver fared, and the classes' sites."""
-    weights = {} if data.link is None else {"memory": np.zeros((2, len(data.y)))}
-    return {"standard_error": np.zeros(()), "status": np.zeros((), int), **weights}
-
-
-def _occam_factor(data: GPRows, prior: GPPrior, sites: dict[str, Array], rows: Covariance) -> Any:
+def _occam_factor(data: GPRows, prior: GPPrior, sites: Sites, rows: Covariance) -> Array:
     """What integrating out each task's own few parameters would cost, by Laplace's method.
 
     A joint mode gets them for free, and so would overfit small tasks, or collapse their spread.
     """
-    m, d, out = prior.num_tasks, prior.rank, jnp.zeros(())
-    weight = jnp.ones(len(rows)) if data.weight is None else data.weight
-    each = 1 / rows.noise if data.link is None else jnp.var(data.y) * weight
-    precision, counts = (jax.ops.segment_sum(x, data.task, m) for x in (each, weight))
+    m, d, out, family = prior.num_tasks, prior.rank, jnp.zeros(()), data.likelihood
+    targets = data.targets(sites, sites.get("noise"))
+    if family.has_noise:
+        each, nominal = targets.weight / targets.size**2, 2.0
+    else:
+        each = targets.curvature(data.each(jnp.zeros(m) + prior.mean)[data.task])
+        nominal = each.sum() / targets.weight.sum()
+    precision, counts = (jax.ops.segment_sum(x, data.task, m) for x in (each, targets.weight))
     if not prior.integrate_means:
         variance = (prior.mean_scale * sites.get("mean_factor", 1.0)) ** 2
-        out -= jnp.log(1 / variance + precision).sum() / 2
+        out -= jnp.log(1 / variance + precision.T).sum() / 2
     if "noise_spread" in sites:
         out -= jnp.log(sites["noise_spread"] ** -2 + 2 * counts).sum() * (1 - 1 / m) / 2
     if "loading_scale" in sites:
         # The prior's mode lies on a shell, so it does not draw a task's loadings to 0. This does.
         variance = sites["loading_scale"] ** 2
         # The volume counts twice, since the latent functions adapt to the noise as well. It is
-        # taken at a nominal noise, or it would reward a large one.
-        nominal = 2.0 if data.link is None else jnp.var(data.y)
+        # taken at a nominal precision, or it would reward a large noise.
         signal = nominal * variance * rows.kernel.diagonal(rows.X).mean() / d
         cost = (sites["W"] ** 2).sum() / variance + 2 * d * jnp.log1p(signal * counts).sum()
         out -= prior.shrinkage * cost / 2
@@ -239,24 +285,24 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: dict[str, Array], rows: C
 
 @full_precision
 def gp_model(data: GPRows, prior: GPPrior, solver: Solver | None, for_mode: bool = False) -> None:
-    """The GP's marginal likelihood (approximate, for classes) under `hyperparameters`.
+    """The GP's marginal likelihood under `hyperparameters`: exact only for normal targets.
 
     ``for_mode`` adds `_occam_factor`.
     """
-    m, sites = prior.num_tasks, hyperparameters(prior, data.link is None)
-    noise, kernel = sites.get("noise", jnp.zeros(m)), kernel_from(prior.kernel, sites)
-    gp, extra = as_distribution(data, kernel, task_covariance(sites), noise, sites["mean"], solver)
+    m, sites = prior.num_tasks, hyperparameters(prior, family := data.likelihood)
+    noise, kernel = sites.get("noise", jnp.ones(m)), kernel_from(prior.kernel, sites)
+    gp, extra = as_distribution(data, kernel, task_covariance(sites), noise, solver)
     if prior.integrate_means:
         variance = (prior.mean_scale * sites.get("mean_factor", 1.0)) ** 2
-        gp.covariance = WithMeans(**vars(gp.covariance), mean_variance=variance)
+        gp.covariance = gp.covariance.with_means(variance)
     record = mutable("record", empty_record(data))
-    if data.link is None:
-        found = gp.estimate(data.y)
+    if family.is_conjugate:
+        found = gp.estimate(data.y - sites["mean"][data.task])
     else:
-        propagate = classes.propagates(gp.solver, data.weight is not None, prior.propagate)
-        problem = gp.solver, gp.covariance, gp.loc, labels_of(data), propagate
-        found, record["memory"] = classes.log_evidence(*problem, jnp.asarray(record["memory"]))
-        numpyro.factor("size", -jnp.trace(gp.covariance.B) / (2 * LATENT_SCALE[data.link] ** 2))
+        process = data.process(gp.solver, gp.covariance, sites["mean"], prior)
+        given = data.targets(sites, noise), jnp.asarray(record["memory"])
+        found, record["memory"] = process.log_evidence(*given)
+        numpyro.factor("size", -jnp.trace(gp.covariance.B) / (2 * family.latent_scale**2))
     record["standard_error"] = found.standard_error
     record["status"] = numpyro.deterministic("solver_status", found.status.astype(int))
     numpyro.factor("y", found.value + jnp.sum(extra))

@@ -1,20 +1,19 @@
 """NUTS over the GP's hyperparameters, with the latent functions integrated out."""
 
-from typing import Any
-
 import numpy as np
+from jax import Array
 from scipy.stats import ortho_group
 
+from mthol.arrays import Floats
 from mthol.gp.model import SCALES, GPPrior, GPRows, gp_model, kernel_values
 from mthol.gp.solvers.base import Solver
 from mthol.inference.degree import Degree, degree_prior
 from mthol.inference.nuts import Chains, Sampler, run_nuts
-from mthol.linear.two_level import Floats
 
 _MOST_DENSE = 30
 
 
-def _model(degree: Any, data: GPRows, prior: GPPrior, solver: Solver) -> None:
+def _model(degree: Array | None, data: GPRows, prior: GPPrior, solver: Solver) -> None:
     gp_model(data, prior if degree is None else prior._replace(degree=degree), solver)
 
 
@@ -28,8 +27,8 @@ def with_degree(prior: GPPrior, degree: Degree) -> GPPrior:
 
 
 def _triangular_start(
-    mode: dict[str, Floats], widths: dict[str, Any]
-) -> tuple[dict[str, Any], ...]:
+    mode: dict[str, Floats], widths: dict[str, Floats | float]
+) -> tuple[dict[str, Floats | float], ...]:
     """The mode and the guessed spreads, in the sites of the triangular form."""
     if "W_unit" not in mode:
         return mode, widths
@@ -53,7 +52,7 @@ def sample_gp(
     solver: Solver,
     degree: Degree,
     mode: dict[str, Floats],
-    widths: dict[str, Any],
+    widths: dict[str, Floats | float],
     sampler: Sampler,
     rng: np.random.Generator,
 ) -> Chains:
@@ -66,7 +65,15 @@ def sample_gp(
         (data, with_degree(prior, degree)._replace(triangular=True), solver),
         sampler,
         rng,
-        keep=(*kernel_values(prior.kernel), *SCALES, "W", "degree", "mean", "solver_status"),
+        keep=(
+            *kernel_values(prior.kernel),
+            *SCALES,
+            "W",
+            "degree",
+            "mean",
+            "solver_status",
+            *data.likelihood.sites,
+        ),
         start=start,
         widths=widths,
         dense=tuple(name for name, x in start.items() if few or np.size(x) == 1),

@@ -2,20 +2,21 @@
 
 from functools import reduce
 from operator import add
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 import scipy.sparse
-from scipy.special import logit, ndtri
 
 from mthol import kernels
+from mthol.arrays import Floats, Inputs, Integers
 from mthol.gp.covariance import find_grid
 from mthol.gp.model import GPPrior, GPRows, kernel_values
 from mthol.gp.solvers.base import MEMORY_BUDGET
 from mthol.gp.units import TargetUnits
+from mthol.likelihoods import Likelihood
+from mthol.likelihoods.mixtures import Latent
 from mthol.linalg.sparse import as_rows
-from mthol.linear.two_level import Floats
 from mthol.tables.scaling import Scaling
 from mthol.tables.schema import Rows
 
@@ -27,12 +28,13 @@ KERNELS = {
     "linear": kernels.Linear,
 }
 DEFAULT_KERNEL = "matern52+linear"
-_CLASS_MEAN_SCALE = 1.5
+# The prior spread of a task's mean, on the scale of a link.
+_LINK_MEAN_SCALE = 1.5
 # A linear term beside another starts with this much longer a lengthscale, and so a small variance.
 _MINOR_TERM = 2.0
 
 
-def starting_kernel(choice: Any, X: Any) -> kernels.Kernel:
+def starting_kernel(choice: str | kernels.Kernel | None, X: Inputs) -> kernels.Kernel:
     """The user's kernel, or a named one whose lengthscales suit these inputs."""
     sparse = scipy.sparse.issparse(X)
     if isinstance(choice, kernels.Kernel):
@@ -63,38 +65,61 @@ def starting_kernel(choice: Any, X: Any) -> kernels.Kernel:
     )
 
 
-class GPProblem(NamedTuple):
-    """The rows in the user's units, and how they are standardised. Classes have a ``link``.
+def _tamed(rows: Rows, likelihood: Likelihood) -> Rows:
+    return rows._replace(y=likelihood.tamed(rows.y, rows.task))
 
-    For classes, ``units`` holds no more than the prior of the tasks' means on the link's scale.
+
+class GPProblem(NamedTuple):
+    """The rows in the user's units, and how they are standardised.
+
+    For a likelihood without noise, latent values count from ``origin``, and ``units`` holds no more
+    than the prior of the tasks' means.
     """
 
     rows: Rows
     center: Floats | None
     spread: Floats | None
     units: TargetUnits
-    link: str | None
+    likelihood: Likelihood
+    origin: Floats | float = 0.0
     propagate: bool = False
 
     @classmethod
     def learn(
-        cls, rows: Rows, num_tasks: int, standardize: bool, scaling: str, link: str | None
+        cls, rows: Rows, num_tasks: int, standardize: bool, scaling: str, likelihood: Likelihood
     ) -> Self:
         center = spread = None
         if standardize and not scipy.sparse.issparse(rows.X):
             found = Scaling.learn(rows.X, rows.weight)
             center, spread = found.mean, np.where(found.kept, found.scale, np.inf)
-        if link is None:
-            return cls(rows, center, spread, TargetUnits.learn(rows, num_tasks, scaling), None)
-        rate = (rows.weight @ rows.y + 1) / (rows.weight.sum() + 2)
-        offset = np.append(np.zeros(num_tasks), logit(rate) if link == "logit" else ndtri(rate))
-        return cls(
-            rows,
-            center,
-            spread,
-            TargetUnits(offset, np.ones(num_tasks + 1), 0.0, _CLASS_MEAN_SCALE),
-            link,
+        if likelihood.has_noise:
+            units = TargetUnits.learn(_tamed(rows, likelihood), num_tasks, scaling)
+            return cls(rows, center, spread, units, likelihood)
+        origin = likelihood.origin(*(given := (rows.y, rows.weight, rows.sizes)))
+        offset = np.append(np.zeros(num_tasks), np.mean(likelihood.level(*given) - origin))
+        units = TargetUnits(offset, np.ones(num_tasks + 1), 0.0, _LINK_MEAN_SCALE)
+        return cls(rows, center, spread, units, likelihood, origin)
+
+    def latent(self, standardized: Floats, task: Integers) -> Floats:
+        """``(draws, rows, ...)`` latent values as the likelihood sees them."""
+        offset, scale = (
+            x.reshape(-1, *(1 for _ in self.likelihood.shape)) for x in self.units.of(task)
         )
+        return self.origin + offset + scale * standardized
+
+    def in_units(self, found: Latent, task: Integers) -> Latent:
+        scale = self.units.of(task)[1]
+        variance = scale.reshape(-1, *(1 for _ in self.likelihood.shape)) ** 2 * found.variance
+        return Latent(self.latent(found.mean, task), variance, scale * found.size)
+
+    def sized(self, found: Latent, rows: Rows) -> Latent:
+        """The same at rows that have their own sizes, or a known part of their noise."""
+        found, known = (
+            self.in_units(found, rows.task),
+            0 if rows.row_noise is None else rows.row_noise,
+        )
+        size = np.sqrt(found.size**2 + known) if self.likelihood.has_noise else rows.sizes
+        return found._replace(size=np.broadcast_to(size, found.size.shape))
 
     @property
     def num_tasks(self) -> int:
@@ -104,7 +129,7 @@ class GPProblem(NamedTuple):
     def new_mean_scale(self) -> float:
         return float(self.units.mean_spread / self.units.scale[-1])
 
-    def inputs(self, X: Any) -> Any:
+    def inputs(self, X: Inputs) -> Inputs:
         """As the kernel sees them. A column that was constant in training is 0."""
         if self.center is not None:
             X = (X - self.center) / self.spread
@@ -113,8 +138,9 @@ class GPProblem(NamedTuple):
     def plus(self, more: Rows, num_tasks: int) -> Self:
         """With further rows, and units for the tasks that they bring."""
         rows, units, extra = self.rows.plus(more), self.units, num_tasks - self.num_tasks
-        if self.link is None:
-            return self._replace(rows=rows, units=units.with_tasks(rows, num_tasks))
+        if self.likelihood.has_noise:
+            units = units.with_tasks(_tamed(rows, self.likelihood), num_tasks)
+            return self._replace(rows=rows, units=units)
         offset = np.insert(units.offset, -1, np.zeros(extra))
         return self._replace(
             rows=rows, units=units._replace(offset=offset, scale=np.ones(len(offset)))
@@ -130,11 +156,13 @@ class GPProblem(NamedTuple):
             y=(rows.y - offset) / scale,
             weight=None if (rows.weight == 1).all() else rows.weight,
             row_noise=None if rows.row_noise is None else rows.row_noise / scale**2,
-            link=self.link,
+            size=rows.size,
+            likelihood=self.likelihood,
+            origin=np.asarray(self.origin),
             grid=find_grid(X, rows.task, self.num_tasks),
         )
 
-    def prior(self, kernel: kernels.Kernel, degree: Any = 2.0) -> GPPrior:
+    def prior(self, kernel: kernels.Kernel, degree: float = 2.0) -> GPPrior:
         return GPPrior(
             kernel, self.num_tasks, degree, *self.units.mean_prior(), propagate=self.propagate
         )

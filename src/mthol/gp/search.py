@@ -1,12 +1,23 @@
-"""Easier searches whose results start the GP's search for its mode."""
+"""The GP's search for its mode, and the easier searches whose results start it."""
 
 from typing import cast
 
 import jax
 import numpy as np
+from numpyro import handlers
 
+from mthol.arrays import Floats
 from mthol.gp.covariance import Covariance, find_grid
-from mthol.gp.model import GPPrior, GPRows, as_distribution, kernel_from, task_covariance
+from mthol.gp.model import (
+    GPPrior,
+    GPRows,
+    as_distribution,
+    empty_record,
+    gp_model,
+    hyperparameters,
+    kernel_from,
+    task_covariance,
+)
 from mthol.gp.preconditioners.vecchia import Vecchia
 from mthol.gp.solvers.auto import is_affordable
 from mthol.gp.solvers.base import Solver
@@ -14,7 +25,8 @@ from mthol.gp.solvers.cholesky import Cholesky
 from mthol.gp.solvers.neighborly import Neighborly
 from mthol.gp.solvers.pcg import PCG
 from mthol.gp.start import starting_points
-from mthol.inference.search import Found, Search, find_gp_mode, sites_at
+from mthol.inference.search import Found, Model, Search, Start, search_mode
+from mthol.inference.static import Arguments
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
 
@@ -22,6 +34,39 @@ _FREE_STEPS, _ROWS_FOR_LOADINGS = 25, 20
 _THINNING, _LOOSENESS = 6, 100.0
 _LEAST_ROWS, _LEAST_ROWS_A_TASK, _LEAST_POINTS = 1000, 30, 200
 _LEAST_ROWS_FOR_NEIGHBORS = 10_000
+# In any log hyperparameter. A wild trial can cost PCG a thousand iterations, and at an enormous
+# signal the approximations to a likelihood break down.
+_LONGEST_PCG_MOVE, _LONGEST_APPROXIMATE_MOVE = 0.7, 3.0
+
+
+def _latent_sites(data: GPRows, prior: GPPrior, *_: object) -> dict[str, jax.Array]:
+    return hyperparameters(prior, data.likelihood)
+
+
+@jax.jit
+def _sites(arguments: Arguments, latent: dict[str, Floats]) -> dict[str, jax.Array]:
+    return handlers.substitute(hyperparameters, latent)(*arguments.unpack())
+
+
+def sites_at(data: GPRows, prior: GPPrior, latent: dict[str, Floats]) -> dict[str, Floats]:
+    """The hyperparameters at these values of the sample sites."""
+    return jax.device_get(_sites(Arguments.of((prior, data.likelihood)), latent))
+
+
+def find_gp_mode(
+    data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
+) -> Found:
+    longest = np.inf if data.likelihood.is_conjugate else _LONGEST_APPROXIMATE_MOVE
+    model = Model(
+        gp_model,
+        _latent_sites,
+        lambda probes: (data, prior, solver.reseeded(probes) if probes else solver, True),
+        empty_record(data),
+        noisy=solver.is_stochastic,
+        rows=len(data.y) if data.weight is None else data.weight.sum(),
+        longest_move=_LONGEST_PCG_MOVE if solver.is_stochastic else longest,
+    )
+    return search_mode(model, start, search, stage)
 
 
 def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
@@ -35,8 +80,7 @@ def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
         or point.max() < _THINNING * _LEAST_POINTS
     ):
         return None
-    X, task, y, weight, row_noise = (None if part is None else part[rows] for part in data[:5])
-    fewer = GPRows(X, task, y, weight, row_noise, data.link)
+    fewer = GPRows(*(None if part is None else part[rows] for part in data[:6]), *data[6:])
     return fewer._replace(grid=find_grid(fewer.X, fewer.task, num_tasks))
 
 
@@ -48,7 +92,7 @@ def _prepared(solver: PCG, covariance: Covariance) -> tuple[PCG, jax.Array, jax.
 
 def _covariance_at(data: GPRows, prior: GPPrior, solver: PCG, found: Found) -> Covariance:
     sites = sites_at(data, prior, found.latent)
-    parts = kernel_from(prior.kernel, sites), task_covariance(sites), sites["noise"], sites["mean"]
+    parts = kernel_from(prior.kernel, sites), task_covariance(sites), sites["noise"]
     return as_distribution(data, *parts, solver)[0].covariance
 
 
@@ -58,7 +102,7 @@ def _by_neighbors(
     """Where Vecchia's approximation is the closer one: its mode, and a solver that uses it."""
     if len(data.y) < _LEAST_ROWS_FOR_NEIGHBORS or isinstance(data.X, SparseRows):
         return rough, solver
-    if data.link is not None or data.grid is not None or solver.mesh is not None:
+    if not data.likelihood.is_conjugate or data.grid is not None or solver.mesh is not None:
         return rough, solver
     covariance = _covariance_at(data, prior, solver, rough)
     other = solver.with_preconditioner(Vecchia())

@@ -1,24 +1,12 @@
 """Where a fit of the GP begins."""
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
+from mthol.arrays import Floats
 from mthol.gp.model import SCALES, SPREADS, GPPrior, GPRows, kernel_values, spread_within
-from mthol.linear.two_level import Floats
+from mthol.inference.search import Start
 
 _SHORTER = 3.0
-
-
-class Start(NamedTuple):
-    """Candidate values of the sample sites, and a guess at each site's posterior spread.
-
-    ``memory`` is the curvature that L-BFGS found on a smaller problem with the same sites.
-    """
-
-    points: list[dict[str, Floats]]
-    widths: dict[str, Any]
-    memory: Any = None
 
 
 def _even_matrix(d: int, m: int) -> Floats:
@@ -36,9 +24,11 @@ def starting_points(data: GPRows, prior: GPPrior) -> Start:
     m, d, kernel = prior.num_tasks, prior.rank, kernel_values(prior.kernel)
     counts = np.bincount(data.task, data.weight, m)
     # The data inform a function's scales through its degrees of freedom, far fewer than its rows.
-    freedom = 3 * counts.sum() ** 0.5 / (1 if data.link is None else 3)
-    point: dict[str, Any] = {f"log_{name}": np.log(value).ravel() for name, value in kernel.items()}
-    widths: dict[str, Any] = {
+    freedom = 3 * counts.sum() ** 0.5 / (1 if data.likelihood.has_noise else 3)
+    point: dict[str, Floats | float] = {
+        f"log_{name}": np.log(value).ravel() for name, value in kernel.items()
+    }
+    widths: dict[str, Floats | float] = {
         name: (spread_within(max(1, len(x))) ** -2 + 2 * freedom / max(1, len(x)) ** 0.5) ** -0.5
         for name, x in point.items()
     }
@@ -53,13 +43,16 @@ def starting_points(data: GPRows, prior: GPPrior) -> Start:
             _even_matrix(d, m),
             (2 + freedom / min(d, m)) ** -0.5 * min(1, d / m) ** -0.25,
         )
-    if data.link is None:
+    for name, value in data.likelihood.start().items():
+        point[name], widths[name] = value, (1 + counts.sum() / 20) ** -0.5
+    if data.likelihood.has_noise:
         point["log_noise"] = np.full(m, np.log(SCALES["noise"]))
         widths["log_noise"] = (prior.noise_spread**-2 + counts) ** -0.5
     for name in prior.learned:
         point[f"log_{name}"], widths[f"log_{name}"] = np.log(SPREADS[name]), m**-0.5
     if not prior.integrate_means:
-        point["mean"], widths["mean"] = np.zeros(m), (prior.mean_scale**-2.0 + 4) ** -0.5
+        widths["mean"] = np.asarray(data.each((prior.mean_scale**-2.0 + 4) ** -0.5))
+        point["mean"] = np.zeros((m, *data.likelihood.shape))
 
     lengths = [name for name in point if name.startswith("log_lengthscale")][:1]
     inputs = max(1, min(data.X.shape[1], 100))

@@ -5,9 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import digamma, polygamma
 
-from mthol.linear.observations import rows_by_task
-from mthol.linear.posterior import Tasks
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats, Integers, rows_by_task
 from mthol.tables.scaling import Scaling
 from mthol.tables.schema import Rows
 
@@ -96,6 +94,6 @@ class TargetUnits(NamedTuple):
         narrowed = np.minimum(1.0, _WIDEST_MEAN_SCALE * scale / self.mean_spread)
         return narrowed * (self.offset[-1] - offset) / scale, narrowed * self.mean_spread / scale
 
-    def of(self, task: Tasks) -> tuple[Floats, Floats]:
+    def of(self, task: Integers) -> tuple[Floats, Floats]:
         """Each row's offset and scale; a negative task is a new one."""
         return self.offset[np.maximum(task, -1)], self.scale[np.maximum(task, -1)]

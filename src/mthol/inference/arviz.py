@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mthol import __version__
+from mthol.arrays import Floats
 from mthol.inference.diagnostics import r_hat_and_ess
-from mthol.linear.two_level import Floats
 
 
 def _arviz() -> Any:

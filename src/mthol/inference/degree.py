@@ -1,10 +1,13 @@
 """The degree: its prior, and the folds by which a MAP fit chooses it."""
 
+from collections.abc import Callable, Iterable
 from typing import Literal
 
 import numpy as np
 import numpyro.distributions as dist
 from numpy.typing import NDArray
+
+from mthol.arrays import Floats, Integers, Mask
 
 Degree = float | Literal["auto"] | tuple[float, ...]
 
@@ -36,3 +39,27 @@ def scoring_folds(
             + ("Give one degree, such as degree=2." if what == "the degree" else "Add rows.")
         )
     return fold
+
+
+def choose_degree(
+    degrees: Degree,
+    task: Integers,
+    weight: Floats,
+    score: Callable[[tuple[float, ...], Mask, int], Iterable[tuple[Floats, bool]]],
+    rng: np.random.Generator,
+) -> tuple[float, dict[float, float] | None, list[str]]:
+    """The only degree, or the best in five folds; each one's score less the best; any troubles.
+
+    ``score(degrees, rows, fold)`` gives, at each degree, the log densities of those rows under a
+    fit to the others, and whether that fit converged.
+    """
+    if not isinstance(degrees, tuple):
+        return float(degrees), None, []
+    fold, totals, converged = scoring_folds(task, rng), np.zeros(len(degrees)), True
+    for number in np.unique(fold[fold >= 0]):
+        for j, (densities, done) in enumerate(score(degrees, fold == number, number)):
+            totals[j] += weight[fold == number] @ densities / weight[fold >= 0].sum()
+            converged &= done
+    scores = dict(zip(degrees, (totals - totals.max()).tolist(), strict=True))
+    trouble = "A fit made to choose the degree did not converge. Raise max_steps."
+    return degrees[totals.argmax()], scores, [trouble] * (not converged)

@@ -7,8 +7,8 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
+from mthol.arrays import Floats
 from mthol.inference.nuts import cores
-from mthol.linear.two_level import Floats
 
 _HIGHEST_R_HAT = 1.01
 _LEAST_ESS_PER_CHAIN = 100

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +14,15 @@ from numpyro.infer import ELBO, SVI, init_to_value
 from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.util import log_density
 
+from mthol.arrays import Floats
 from mthol.inference import progress
-from mthol.inference.lbfgs import LBFGS
+from mthol.inference.first_order import FirstOrder
+from mthol.inference.lbfgs import LBFGS, State
 from mthol.inference.static import Arguments
+from mthol.linalg.precision import full_precision
 
+Sites = dict[str, Floats]
+Offsets = Callable[[Array], dict[str, Array]]
 # Steps in a row without a new low in the loss or in the gradient: rounding has taken over.
 _PATIENCE = 50
 _RECORDED_STEPS = 20_000
@@ -26,20 +31,51 @@ _RECORDED_STEPS = 20_000
 class Mode(NamedTuple):
     """Where the search stopped: the sites' values, the gradient's largest entry and the steps."""
 
-    values: dict[str, Any]
+    values: Sites
     gradient: float
     steps: int
     #: That entry after each of the first steps.
-    gradients: Any
+    gradients: Floats
 
 
-class _Search(NamedTuple):
-    state: Any
+class Method(NamedTuple):
+    """What a descent is compiled for. ``sites`` samples the ``model``'s latent sites alone.
+
+    ``optimizer`` is an optax one, or None for L-BFGS that remembers ``memory`` steps.
+    """
+
+    model: Callable[..., object]
+    sites: Callable[..., object]
+    optimizer: optax.GradientTransformation | None = None
+    memory: int = 10
+
+    def stepper(self, offsets: Offsets, widths: Array, slack: Array | float = 0.0) -> LBFGS:
+        def on_params(z: Array) -> dict[str, Array]:
+            return as_params(offsets(z))
+
+        if self.optimizer is None:
+            return LBFGS(on_params, len(widths), self.memory, slack)
+        return FirstOrder(on_params, widths, self.optimizer)
+
+
+class Descent(NamedTuple):
+    """``record`` is the model's mutable site of that name, which one evaluation hands to the next.
+
+    ``idle`` counts the steps since a new ``lowest`` loss or gradient, and ``gradients`` has the
+    gradient's largest entry after each of the first steps.
+    """
+
+    state: State
+    record: dict[str, Array]
     steps: Array
     idle: Array
     lowest: Array
-    gradient: Array
     gradients: Array
+
+    @classmethod
+    def start(cls, state: State, record: dict[str, Array], recorded: int = 1) -> Self:
+        zero = np.zeros((), int)
+        return cls(state, record, zero, zero, np.full(2, np.inf), np.zeros(recorded))
 
 
 class PointLoss(ELBO):
@@ -50,8 +86,13 @@ class PointLoss(ELBO):
     """
 
     def loss_with_mutable_state(
-        self, rng_key: Array, param_map: dict[str, Any], model: Any, guide: Any, *args: Any
-    ) -> dict[str, Any]:
+        self,
+        rng_key: Array,
+        param_map: dict[str, Array],
+        model: Callable,
+        guide: Callable,
+        *args: object,
+    ) -> dict[str, object]:
         point = handlers.substitute(handlers.seed(guide, rng_key), param_map)
         replayed = handlers.replay(model, handlers.trace(point).get_trace(*args))
         value, sites = log_density(replayed, args, {}, param_map)
@@ -59,73 +100,81 @@ class PointLoss(ELBO):
         return {"loss": -value, "mutable_state": state or None}
 
 
-def as_params(sites: dict[str, Any]) -> dict[str, Array]:
+def as_params(sites: dict[str, Array]) -> dict[str, Array]:
     return {f"{name}_auto_loc": value for name, value in sites.items()}
 
 
-@partial(jax.jit, static_argnames=("model", "size"))
-def _search(
-    model: Callable[..., None],
+@partial(jax.jit, static_argnums=0)
+def fresh_state(method: Method, start: Sites, offsets: Offsets, widths: Array) -> State:
+    return method.stepper(offsets, widths).init(as_params(start))
+
+
+@partial(jax.jit, static_argnums=0)
+@full_precision
+def descend(
+    method: Method,
+    start: Sites,
+    offsets: Offsets,
+    widths: Array,
     arguments: Arguments,
-    start: dict[str, Array],
-    offsets: Callable[[Array], dict[str, Array]],
-    size: int,
+    before: Descent,
     tolerance: float,
-    max_steps: int,
-    before: _Search,
-) -> tuple[dict[str, Array], _Search]:
-    """Go on from ``before``, whose state is the optimiser's, or is blank before the first step."""
-    args = arguments.unpack()
-    guide = AutoDelta(model, init_loc_fn=init_to_value(values=start))
-    optimizer = LBFGS(lambda z: as_params(offsets(z)), size)
-    svi = SVI(model, guide, optimizer, PointLoss())
+    until: int,
+) -> tuple[Sites, Descent]:
+    """Update until the gradient is within ``tolerance``, or the count of steps is ``until``.
 
-    def unfinished(search: _Search) -> Array:
-        return (
-            (search.gradient > tolerance) & (search.steps < max_steps) & (search.idle < _PATIENCE)
-        )
-
-    def advance(search: _Search) -> _Search:
-        state, _ = svi.update(search.state, *args)
-        best = state.optim_state
-        now = jnp.stack([best.loss, jnp.abs(best.gradient).max()])
-        idle = jnp.where((now < search.lowest).any(), 0, search.idle + 1)
-        lowest, record = jnp.minimum(now, search.lowest), search.gradients.at[search.steps]
-        return _Search(
-            state, search.steps + 1, idle, lowest, now[1], record.set(now[1], mode="drop")
-        )
-
+    The unconstrained sites are ``start + offsets(z)``, for a vector ``z`` as long as ``widths``.
+    The first result is the best point.
+    """
+    args, guide = (
+        arguments.unpack(),
+        AutoDelta(method.sites, init_loc_fn=init_to_value(values=start)),
+    )
+    slack = 4 * before.record.get("standard_error", 0.0)
+    svi = SVI(method.model, guide, method.stepper(offsets, widths, slack), PointLoss())
     begun = svi.init(jax.random.key(0), *args, init_params=as_params(start))
-    state = optax.tree.where(before.steps == 0, begun.optim_state, before.state)
-    first = before._replace(state=begun._replace(optim_state=state))
-    last = jax.lax.while_loop(unfinished, advance, first)
-    return guide.median(svi.get_params(last.state)), last._replace(state=last.state.optim_state)
+
+    def unfinished(now: Descent) -> Array:
+        steep = (now.steps == 0) | (jnp.abs(now.state.gradient).max() > tolerance)
+        return steep & (now.steps < until) & (now.idle < _PATIENCE)
+
+    def advance(now: Descent) -> Descent:
+        mutable = {"record": now.record} if now.record else None
+        after, _ = svi.update(begun._replace(optim_state=now.state, mutable_state=mutable), *args)
+        best, record = after.optim_state, after.mutable_state["record"] if now.record else {}
+        latest = jnp.stack([best.loss, jnp.abs(best.gradient).max()])
+        idle = jnp.where((latest < now.lowest).any(), 0, now.idle + 1)
+        gradients = now.gradients.at[now.steps].set(latest[1], mode="drop")
+        return Descent(
+            best, record, now.steps + 1, idle, jnp.minimum(latest, now.lowest), gradients
+        )
+
+    last = jax.lax.while_loop(unfinished, advance, before)
+    return guide.median(svi.get_params(begun._replace(optim_state=last.state))), last
 
 
 def find_mode(
     model: Callable[..., None],
-    args: tuple[Any, ...],
-    start: dict[str, Any],
+    args: tuple[object, ...],
+    start: Sites,
     offsets: jax.tree_util.Partial,
     size: int,
     *,
     tolerance: float,
     max_steps: int,
 ) -> Mode:
-    """Run `LBFGS` from ``start`` until no entry of the gradient exceeds ``tolerance``.
+    """`descend` many steps at a time, as suits a cheap and exact gradient.
 
-    ``offsets`` takes a vector of ``size`` entries to a change in each site's unconstrained value.
+    For a costly or noisy one, `mthol.inference.search` judges each step.
     """
-    shapes = jax.eval_shape(LBFGS(offsets, size).init, as_params(start))
-    blank, far = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes), np.full(2, np.inf)
-    zero, record = np.zeros((), int), np.zeros(_RECORDED_STEPS)
-    search = _Search(*jax.device_put((blank, zero, zero, far, far[0], record)))
-    resume, steps = partial(_search, model, Arguments.of(args), start, offsets, size, tolerance), 0
+    setting = Method(model, model), start, offsets, np.ones(size)
+    now = jax.device_put(Descent.start(fresh_state(*setting), {}, _RECORDED_STEPS))
+    resume, steps = partial(descend, *setting, Arguments.of(args)), 0
     for stride in progress.strides():
-        values, search = resume(min(steps + stride, max_steps), search)
-        taken, steps = int(search.steps) - steps, int(search.steps)
-        progress.advance(f"searching for the mode, gradient {float(search.gradient):.0e}", taken)
+        values, now = resume(now, tolerance, min(steps + stride, max_steps))
+        taken, steps = int(now.steps) - steps, int(now.steps)
+        gradient = float(np.abs(np.asarray(now.state.gradient)).max())
+        progress.advance(f"searching for the mode, gradient {gradient:.0e}", taken)
         if taken < stride:
             break
-    values, gradients = jax.device_get((values, search.gradients))
-    return Mode(values, float(search.gradient), steps, gradients[:steps])
+    return Mode(jax.device_get(values), gradient, steps, np.asarray(now.gradients)[:steps])

@@ -4,9 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import block_diag
 
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats
 from mthol.memory import require_bytes
 
 #: With more tasks than this, summaries and pictures show a choice of them.
@@ -38,18 +37,6 @@ def correlation_factor(coef: Floats, order: float, own: float = 0.0) -> Floats:
     factor *= coef.any(-1, keepdims=True)
     norm = np.hypot(np.linalg.norm(factor, axis=-1, keepdims=True), floor)
     return factor / np.where(norm > 0, norm, 1.0)
-
-
-def task_root(
-    sites: dict[str, Floats], num_tasks: int, deviations: bool = False
-) -> tuple[Floats, float]:
-    """``C`` and ``own`` with ``C Cᵀ + own² I`` a GP's ``B``, with or without its shared part."""
-    shared, own = float(sites["shared_scale"]), float(sites.get("own_scale", 0.0))
-    if "W" not in sites:
-        return np.full((num_tasks, 1), (not deviations) * shared * 0.5**0.5), shared * 0.5**0.5
-    W, new = sites["W"], num_tasks - len(sites["mean"])
-    apart = block_diag(W.T / len(W) ** 0.5, np.sqrt(np.mean(W**2)) * np.eye(new))
-    return np.column_stack([np.full(num_tasks, (not deviations) * shared), apart]), own
 
 
 def stack(factors: Iterable[Floats], count: int) -> Floats:

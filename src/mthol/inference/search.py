@@ -1,4 +1,4 @@
-"""The mode of the GP's hyperparameters, by ``SVI`` with ``AutoDelta``, one step at a time.
+"""The search for the mode of a costly model: `descend`, judged one step at a time.
 
 The gradient may be stochastic, so the search is judged by gradients alone: it ends when the gain
 along its last steps is negligible and the gradient is within its standard error of 0.
@@ -7,37 +7,56 @@ along its last steps is negligible and the gradient is within its standard error
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+import optax
 from jax import Array
 from jax.flatten_util import ravel_pytree
-from numpyro import handlers
-from numpyro.infer import SVI, init_to_value
-from numpyro.infer.autoguide import AutoDelta
 from tqdm import tqdm
 
-from mthol.gp.model import GPPrior, GPRows, empty_record, gp_model, hyperparameters
-from mthol.gp.solvers.base import Solver
-from mthol.gp.start import Start
+from mthol.arrays import Floats
 from mthol.inference.checkpoint import Checkpoint
-from mthol.inference.first_order import FirstOrder
-from mthol.inference.lbfgs import LBFGS, State
-from mthol.inference.mode import PointLoss, as_params
+from mthol.inference.lbfgs import State
+from mthol.inference.mode import Descent, Method, Sites, descend, fresh_state
+from mthol.inference.progress import QUIET_SECONDS
 from mthol.inference.static import Arguments
-from mthol.linalg.precision import full_precision
-from mthol.linear.two_level import Floats
 
+Record = dict[str, np.ndarray]
 _MEMORY = 100
 _WINDOW, _STOCHASTIC_WINDOW, _FIRST_ORDER_WINDOW = 6, 3, 20
 # Nats over a window, and the gradient in guessed posterior standard deviations, that count as 0.
 _GAIN, _GAIN_PER_ROW, _GRADIENT = 0.01, 1e-5, 0.3
 _STALLED_STEPS = 30
-# In any log hyperparameter. A wild trial can cost PCG a thousand iterations, and at an enormous
-# signal the approximations for two classes break down.
-_LONGEST_PCG_MOVE, _LONGEST_CLASSES_MOVE = 0.7, 3.0
-_QUIET_SECONDS = 15
+
+
+class Model(NamedTuple):
+    """A NumPyro model, and a function that samples its latent sites alone.
+
+    ``arguments(n)`` are theirs: for a ``noisy`` estimate, with its ``n``-th set of random probes.
+    ``record`` starts the model's mutable site, which has a ``standard_error`` and a ``status``.
+    L-BFGS moves no site by more than ``longest_move`` at once.
+    """
+
+    function: Callable[..., object]
+    sites: Callable[..., object]
+    arguments: Callable[[int], tuple[object, ...]]
+    record: Record
+    noisy: bool
+    rows: float
+    longest_move: float
+
+
+class Start(NamedTuple):
+    """Candidate values of the sample sites, and a guess at each site's posterior spread.
+
+    ``memory`` is the curvature that L-BFGS found on a smaller problem with the same sites.
+    """
+
+    points: list[Sites]
+    widths: dict[str, Floats | float]
+    memory: optax.OptState | None = None
 
 
 class Search(NamedTuple):
@@ -46,7 +65,7 @@ class Search(NamedTuple):
     ``looseness`` widens the test of convergence, for a search whose result only starts another.
     """
 
-    optimizer: Any = None
+    optimizer: optax.GradientTransformation | None = None
     max_steps: int = 1000
     progress: bool = False
     checkpoint: Checkpoint = Checkpoint()
@@ -81,52 +100,14 @@ class Found(NamedTuple):
     #: The largest entry of the gradient at each step.
     gradients: Floats
     route: dict[str, Floats]
-    memory: Any
+    memory: optax.OptState
 
 
-def _optimizer(start: dict[str, Any], widths: Any, optimizer: Any, slack: Any) -> LBFGS:
-    unravel = ravel_pytree(as_params(start))[1]
-
-    def offsets(z: Array) -> Any:
-        return unravel(widths * z)
-
-    if optimizer is None:
-        return LBFGS(offsets, len(widths), _MEMORY, slack)
-    return FirstOrder(offsets, widths, optimizer)
+def _offsets(origin: Sites, widths: Array, z: Array) -> dict[str, Array]:
+    return ravel_pytree(origin)[1](widths * z)
 
 
-@partial(jax.jit, static_argnames="optimizer")
-@full_precision
-def _step(
-    arguments: Arguments, start: Any, widths: Array, optimizer: Any, state: State, record: Any
-) -> tuple[State, Any]:
-    data, prior, solver = arguments.unpack()
-
-    def latent_sites(*_: Any) -> None:
-        hyperparameters(prior, data.link is None)
-
-    guide = AutoDelta(latent_sites, init_loc_fn=init_to_value(values=start))
-    slack = 4 * record["standard_error"]
-    svi = SVI(gp_model, guide, _optimizer(start, widths, optimizer, slack), PointLoss())
-    args = data, prior, solver, True
-    begun = svi.init(jax.random.key(0), *args, init_params=as_params(start))
-    after, _ = svi.update(
-        begun._replace(optim_state=state, mutable_state={"record": record}), *args
-    )
-    return after.optim_state, after.mutable_state["record"]
-
-
-@partial(jax.jit, static_argnames="with_noise")
-def _sites(prior: Arguments, latent: dict[str, Any], with_noise: bool) -> dict[str, Array]:
-    return handlers.substitute(hyperparameters, latent)(prior.unpack(), with_noise)
-
-
-def sites_at(data: GPRows, prior: GPPrior, latent: dict[str, Any]) -> dict[str, Floats]:
-    """The hyperparameters at these values of the sample sites."""
-    return jax.device_get(_sites(Arguments.of(prior), latent, data.link is None))
-
-
-def _rms(x: Any) -> float:
+def _rms(x: Floats) -> float:
     return float(np.sqrt(np.mean(x**2)))
 
 
@@ -143,7 +124,7 @@ class _Progress(NamedTuple):
     """What a checkpoint holds. ``record`` is of the last evaluation, and ``status`` of the best."""
 
     state: State
-    record: dict[str, Any]
+    record: Record
     path: Path
     status: int
     converged: bool
@@ -152,14 +133,16 @@ class _Progress(NamedTuple):
 class _Objective:
     """The loss over ``z``: the sample sites less the first start, in their guessed spreads."""
 
-    def __init__(self, arguments: tuple[GPRows, GPPrior, Solver], start: Start, optimizer: Any):
-        self.arguments, self.optimizer = Arguments.of(arguments), optimizer
-        self.origin = origin = start.points[0]
-        # The order in which JAX flattens the guide's parameters.
-        self.order = sorted(origin, key=lambda name: f"{name}_auto_loc")
+    def __init__(self, model: Model, start: Start, search: Search) -> None:
+        self.model, self.arguments = model, Arguments.of(model.arguments(0))
+        self.origin, self.optimizer = start.points[0], search.optimizer
+        # The order in which JAX flattens a dict.
+        self.order = sorted(origin := self.origin)
         self.widths = self.flat({k: np.full(np.shape(origin[k]), start.widths[k]) for k in origin})
-        method = _optimizer(origin, self.widths, optimizer, 0.0)
-        self.fresh = jax.device_get(method.init(as_params(origin)))
+        self.method = Method(model.function, model.sites, search.optimizer, _MEMORY)
+        self.offsets = jax.tree_util.Partial(_offsets, origin, self.widths)
+        self.setting = self.method, origin, self.offsets, self.widths
+        self.fresh = jax.device_get(fresh_state(*self.setting))
 
     def flat(self, sites: dict[str, Floats]) -> Floats:
         return np.concatenate([np.ravel(sites[name]) for name in self.order])
@@ -170,20 +153,20 @@ class _Objective:
         parts = zip(self.order, np.split(values, ends[:-1], -1), strict=True)
         return {k: part.reshape(z.shape[:-1] + np.shape(origin[k])) for k, part in parts}
 
-    def step(self, state: State, record: Any, probes: int = 0) -> tuple[State, Any]:
-        """Evaluate the trial point, with the solver's own probes or with another set."""
-        data, prior, solver = (arguments := self.arguments).unpack()
-        if probes and solver.is_stochastic:
-            arguments = Arguments.of((data, prior, solver.reseeded(probes)))
-        problem = arguments, self.origin, self.widths, self.optimizer
-        return jax.device_get(_step(*problem, state, record))
+    def step(self, state: State, record: Record, probes: int = 0) -> tuple[State, Record]:
+        """Evaluate the trial point, with the model's own probes or with another set."""
+        other = probes and self.model.noisy
+        arguments = Arguments.of(self.model.arguments(probes)) if other else self.arguments
+        return jax.device_get(
+            descend(*self.setting, arguments, Descent.start(state, record), 0.0, 1)[1][:2]
+        )
 
-    def best_start(self, start: Start, record: Any) -> tuple[State, Any]:
+    def best_start(self, start: Start, record: Record) -> tuple[State, Record]:
         places = [(self.flat(x) - self.flat(self.origin)) / self.widths for x in start.points]
         tried = [self.step(self.fresh._replace(position=z), record) for z in places]
         state, record = min(tried, key=lambda found: found[0].loss)
         if start.memory is not None and start.memory.count > 1:
-            adopt = jax.jit(_optimizer(self.origin, self.widths, None, 0.0).adopt)
+            adopt = jax.jit(self.method.stepper(self.offsets, self.widths).adopt)
             state = jax.device_get(adopt(state, start.memory))
         if not np.isfinite(state.loss):
             raise FloatingPointError(
@@ -234,10 +217,12 @@ class _Stopping:
         return _rms(gradient) < 2 * _rms(other.gradient - gradient)
 
 
-def _begin(objective: _Objective, data: GPRows, start: Start, load: Callable) -> _Progress:
+def _begin(objective: _Objective, start: Start, load: Callable) -> _Progress:
     """The checkpoint's progress, or else the first evaluation."""
     begin, none = time.monotonic(), np.zeros((0, len(objective.widths)))
-    empty = _Progress(objective.fresh, empty_record(data), Path(none, none, np.zeros(0)), 0, False)
+    empty = _Progress(
+        objective.fresh, objective.model.record, Path(none, none, np.zeros(0)), 0, False
+    )
     if saved := load(empty):
         return saved
     state, record = objective.best_start(start, empty.record)
@@ -245,21 +230,16 @@ def _begin(objective: _Objective, data: GPRows, start: Start, load: Callable) ->
     return _Progress(state, record, path, record["status"], False)
 
 
-def find_gp_mode(
-    data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
-) -> Found:
+def search_mode(model: Model, start: Start, search: Search, stage: str = "mode") -> Found:
     """Search from the best of the starting points, or resume ``stage`` from the checkpoint."""
-    objective = _Objective((data, prior, solver), start, search.optimizer)
-    noisy = solver.is_stochastic
-    rows = len(data.y) if data.weight is None else data.weight.sum()
-    stop = _Stopping(objective, noisy, search.looseness * max(_GAIN, _GAIN_PER_ROW * rows))
-    longest = _LONGEST_PCG_MOVE if noisy else _LONGEST_CLASSES_MOVE if data.link else np.inf
-    now = _begin(objective, data, start, partial(search.checkpoint.load, stage))
+    objective, noisy = _Objective(model, start, search), model.noisy
+    stop = _Stopping(objective, noisy, search.looseness * max(_GAIN, _GAIN_PER_ROW * model.rows))
+    now = _begin(objective, start, partial(search.checkpoint.load, stage))
     begin, done = time.monotonic() - now.path.seconds[-1], len(now.path.seconds)
-    shown = {"delay": _QUIET_SECONDS, "disable": not search.progress, "mininterval": 1}
+    shown = {"delay": QUIET_SECONDS, "disable": not search.progress, "mininterval": 1}
     with tqdm(desc="MAP", initial=done, total=search.max_steps, **shown) as bar:
         while not now.converged and done < search.max_steps:
-            now, done = objective.advance(now, longest, begin), done + 1
+            now, done = objective.advance(now, model.longest_move, begin), done + 1
             now = now._replace(converged=stop.has_converged(now))
             if not now.converged and search.checkpoint.is_due(stage):
                 search.checkpoint.save(stage, now)

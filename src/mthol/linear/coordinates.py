@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from mthol.linear.evidence import Evidence, Hierarchy
+from mthol.arrays import Floats
+from mthol.linear.hierarchy import Hierarchy, Part
 from mthol.linear.model import LinearPrior
 from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats
 
 
 def _row_space(problem: Problem, scales: Floats) -> Floats:
@@ -64,17 +64,17 @@ class Coordinates(NamedTuple):
         return self.sites(self.hierarchy.shared_mean, self.hierarchy.local_mean)
 
 
-def set_up(problem: Problem, evidence: Evidence) -> tuple[Coordinates, LinearPrior]:
-    """The prior with all but the degree and the scale of ``W`` taken from the evidence."""
-    variances = evidence.variances
+def set_up(problem: Problem, part: Part) -> tuple[Coordinates, LinearPrior]:
+    """The prior with all but the degree and the scale of ``W`` taken from the part."""
+    variances = part.variances
     basis = _row_space(problem, variances.inputs.scales)
     loadings = basis.copy()
     loadings[problem.varying] *= variances.inputs.scales[:, None]
     prior = LinearPrior(
-        mu_factors=evidence.hierarchy.shared_scale[:-1],
+        mu_factors=part.hierarchy.shared_scale[:-1],
         intercept_scale=float(variances.intercept.scales[0]),
-        noise_level=1.0 if problem.binary else variances.noise.scales,
+        noise_level=variances.noise.scales if problem.likelihood.has_noise else 1.0,
         loadings=loadings,
         task_loadings=variances.tasks.scales if basis.size else 1.0,
     )
-    return Coordinates(evidence.hierarchy, basis), prior
+    return Coordinates(part.hierarchy, basis), prior

@@ -1,85 +1,43 @@
 """The plain Gaussian hierarchical model, with its variances fitted by the evidence.
 
 It is ridge regression with every penalty learned. The high-order model takes its scales, its
-noise, its start and its Gaussian approximation from here.
+noise, its start and its Gaussian approximation from here. Normal targets are fitted exactly, and
+the others by expectation propagation.
 """
 
 from dataclasses import replace
 from typing import NamedTuple
 
+import jax
 import numpy as np
+from jax import Array
 
+from mthol.approximate import parameters
+from mthol.approximate.latent import Marginals, Targets
+from mthol.approximate.propagation import Sites, Sweep
+from mthol.arrays import Floats, padded_rows
 from mthol.inference import progress
-from mthol.inference.logistic import Sites
-from mthol.linear.model import GRAND_INTERCEPT_SCALE
+from mthol.likelihoods.mixtures import Latent
+from mthol.linear.hierarchy import Hierarchy, Part, TwoLevel, Variances
 from mthol.linear.pooling import PooledVariances
-from mthol.linear.problem import Problem, with_intercept
-from mthol.linear.two_level import Floats, Spread, solve
+from mthol.linear.problem import Problem
 
-_TOLERANCE = 2e-3
+_TOLERANCE, _SITE_TOLERANCE = 2e-3, 0.05
 _MAX_STEPS = 1000
-
-
-class Variances(NamedTuple):
-    """The shared coefficients', the deviations' (input times task), intercepts' and noise."""
-
-    shared: PooledVariances
-    inputs: PooledVariances
-    tasks: PooledVariances
-    intercept: PooledVariances
-    noise: PooledVariances
-
-
-class Hierarchy(NamedTuple):
-    """A Gaussian posterior over ``effects = shared_scale * g + local_scale * l``.
-
-    Effects are ``(m, p + 1)``, with the intercept last.
-    """
-
-    shared_scale: Floats
-    local_scale: Floats
-    shared_mean: Floats
-    local_mean: Floats
-    spread: Spread
-
-    @classmethod
-    def given(cls, root: Floats, shared_scale: Floats, local_scale: Floats) -> "Hierarchy":
-        """Condition on a likelihood in the layout of `GaussianStatistics`, with unit noise."""
-        design, y = root[..., :-1], root[..., -1]
-        posterior = solve(design * shared_scale, design * local_scale[:, None, :], y)
-        return cls(shared_scale, local_scale, *posterior)
-
-    @property
-    def effects(self) -> Floats:
-        return self.shared_scale * self.shared_mean + self.local_scale * self.local_mean
-
-    def variance(self, task: int, design: Floats) -> Floats:
-        """The variance of ``design @ effects[task]``."""
-        return self.spread.variance(
-            task, design * self.shared_scale, design * self.local_scale[task]
-        )
-
-    def between_tasks(self) -> Floats:
-        """The posterior mean, over the tasks, of the outer product of a task's deviation."""
-        deviations = self.local_scale * self.local_mean
-        scaled = self.spread.local.basis * self.local_scale[:, None, :]
-        resolved = self.spread.resolution() @ scaled
-        second = deviations.T @ deviations - np.vstack(scaled).T @ np.vstack(resolved)
-        second += np.diag((self.local_scale**2).sum(0))
-        return second / len(deviations)
-
-    def new_task_variance(self, design: Floats) -> Floats:
-        """As `variance` for a task outside the data, which deviates as the others do."""
-        between = np.maximum((design @ self.between_tasks() * design).sum(-1), 0.0)
-        return between + (self.spread.shared.apply(design * self.shared_scale) ** 2).sum(-1)
+# The sites go at most this share of the way to their match, since the variances move with them.
+_DAMPING = 0.6
 
 
 class Evidence(NamedTuple):
-    """The fitted hierarchy. ``sharpness`` multiplies the log odds that it predicts."""
+    """A fitted hierarchy for each latent function, and the likelihood's unconstrained parameters.
 
-    hierarchy: Hierarchy
-    variances: Variances
+    ``left_out`` is each row's latent value given the others, if there are ``sites``.
+    """
+
+    parts: list[Part]
+    free: dict[str, Floats]
     sites: Sites | None
+    left_out: Latent | None
     converged: bool
     steps: int
     sharpness: float = 1.0
@@ -87,7 +45,7 @@ class Evidence(NamedTuple):
 
 def _start(problem: Problem) -> Variances:
     p, m, d = problem.X.shape[1], problem.num_tasks, int(problem.varying.sum())
-    bound = 2.5 if problem.binary else 1.0
+    noisy = problem.likelihood.has_noise
     # Dividing by the inputs puts the prior on the size of the whole linear predictor.
     each = 2.5 / max(p, 1) ** 0.5
     slope = float(np.log(0.5 / max(p, 1)))
@@ -95,62 +53,13 @@ def _start(problem: Problem) -> Variances:
         shared=PooledVariances(slope, np.zeros(p), each),
         inputs=PooledVariances(slope - 1, np.zeros(d), each),
         tasks=PooledVariances(0.0, np.zeros(m if d else 0), 1.0),
-        intercept=PooledVariances(-1.0, np.zeros(1), bound),
-        noise=PooledVariances(-1.0, np.zeros(0 if problem.binary else m), 1.0),
+        intercept=PooledVariances(-1.0, np.zeros(1), 1.0 if noisy else 2.5),
+        noise=PooledVariances(-1.0, np.zeros(m * noisy), 1.0),
     )
 
 
-def _scales(problem: Problem, variances: Variances) -> tuple[Floats, Floats]:
-    local = np.zeros((problem.num_tasks, problem.X.shape[1] + 1))
-    if problem.varying.any():
-        local[:, :-1][:, problem.varying] = np.outer(
-            variances.tasks.scales, variances.inputs.scales
-        )
-    local[:, -1] = variances.intercept.scales
-    # A shared coefficient is never taken to be surer than the weighted mean of the tasks'
-    # deviations. Else, if most are plainly 0, pooling would hold the rest there too, with no doubt.
-    chance = 1 / (np.where(problem.varying, local[:, :-1], local[:, -1:]) ** -2).sum(0)
-    return np.append(np.sqrt(variances.shared.scales**2 + chance), GRAND_INTERCEPT_SCALE), local
-
-
-def _row_variances(problem: Problem, fit: Hierarchy) -> Floats:
-    out = np.empty(len(problem.y))
-    for i, rows in enumerate(problem.groups):
-        out[rows] = fit.variance(i, with_intercept(problem.X[rows]))
-    return out
-
-
-def quadratic(problem: Problem, variances: Variances, sites: Sites | None) -> Floats:
-    """The likelihood as least squares with unit noise."""
-    if sites is not None:
-        working = sites.shift / sites.precision
-        return problem.summarize(working, problem.weight * sites.precision).root
-    noise = variances.noise.scales
-    if problem.row_noise is None:
-        return problem.statistics.root / noise[:, None, None]
-    total = noise[problem.task] ** 2 + problem.row_noise
-    return problem.summarize(problem.y, problem.weight / total).root
-
-
-def _noise_step(
-    problem: Problem, noise: PooledVariances, fit: Hierarchy, root: Floats
-) -> PooledVariances:
-    if problem.binary:
-        return noise
-    if problem.row_noise is None:
-        design = root[..., :-1]
-        residual = (design @ fit.effects[..., None])[..., 0] - root[..., -1]
-        used = [fit.variance(i, rows).sum() for i, rows in enumerate(design)]
-        left = np.maximum(problem.statistics.count - used, 0.0)
-        return noise.step((residual**2).sum(-1), left, left**2 / problem.statistics.count / 2)
-    own = noise.scales[problem.task] ** 2
-    total = own + problem.row_noise
-    left = own / total * np.maximum(1 - _row_variances(problem, fit) / total, 0.0)
-    squares = own * ((problem.y - problem.means(fit.effects)) / total) ** 2
-    return noise.step(*map(problem.per_task, (squares, left, left**2 / 2)))
-
-
-def _step(problem: Problem, variances: Variances, fit: Hierarchy, root: Floats) -> Variances:
+def _scale_step(problem: Problem, variances: Variances, fit: Hierarchy) -> Variances:
+    """A step in every variance but the noise."""
     share = (variances.shared.scales / fit.shared_scale[:-1]) ** 2
     explained = share * fit.spread.shared.explained[:-1]
     shared = variances.shared.step(share * fit.shared_mean[:-1] ** 2, explained, explained**2 / 2)
@@ -166,35 +75,119 @@ def _step(problem: Problem, variances: Variances, fit: Hierarchy, root: Floats) 
     )
     tasks = replace(tasks, level=0.0, offsets=tasks.offsets - tasks.offsets.sum() / len(slopes[0]))
     intercept = variances.intercept.step(*local[..., -1:].sum(1))
-    noise = _noise_step(problem, variances.noise, fit, root)
-    return Variances(shared, inputs, tasks, intercept, noise)
+    return Variances(shared, inputs, tasks, intercept, variances.noise)
 
 
-def cavities(problem: Problem, fit: Hierarchy, sites: Sites) -> tuple[Floats, Floats]:
-    """The mean and variance of each row's log odds, given all the other rows."""
-    return sites.cavity(problem.weight, problem.means(fit.effects), _row_variances(problem, fit))
+class _Exact:
+    """Normal targets, which are their own sites."""
+
+    settled, sites, left_out = True, None, None
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.free = problem, dict[str, Floats]()
+
+    def condition(self, variances: list[Variances]) -> list[Part]:
+        problem, noise = self.problem, variances[0].noise.scales
+        if problem.row_noise is None:
+            root = problem.statistics.root / noise[:, None, None]
+        else:
+            root = problem.summarize(problem.y, problem.weight / problem.sizes(noise) ** 2).root
+        self.part = Part.given(problem, variances[0], root)
+        return [self.part]
+
+    def advance(self, noise: PooledVariances, learn: bool) -> PooledVariances:
+        problem, (fit, _, root) = self.problem, self.part
+        if problem.row_noise is None:
+            design = root[..., :-1]
+            residual = (design @ fit.effects[..., None])[..., 0] - root[..., -1]
+            used = [fit.variance(i, rows).sum() for i, rows in enumerate(design)]
+            left = np.maximum(problem.statistics.count - used, 0.0)
+            return noise.step((residual**2).sum(-1), left, left**2 / problem.statistics.count / 2)
+        own, total = noise.scales[problem.task] ** 2, problem.sizes(noise.scales) ** 2
+        left = own / total * np.maximum(1 - fit.row_variances(problem) / total, 0.0)
+        squares = own * ((problem.y - problem.means(fit.effects)) / total) ** 2
+        return noise.step(*map(problem.per_task, (squares, left, left**2 / 2)))
 
 
-def iterate(problem: Problem, variances: Variances, sites: Sites | None, learn: bool) -> Evidence:
-    """Update the posterior, the sites and (if ``learn``) the variances until none of them moves."""
+@jax.jit
+def _first(targets: Targets, free: dict[str, Array]) -> Sites:
+    return Sites.first(targets._replace(likelihood=targets.likelihood.at_free(free)))
+
+
+@jax.jit
+def _sweep(
+    targets: Targets, free: dict[str, Array], sweep: Sweep, found: Marginals
+) -> tuple[Sweep, tuple[Array, Array], dict[str, Array], Array | None]:
+    """The next sites; the present cavities; the next parameters; the noise's scores."""
+    fixed = targets._replace(likelihood=targets.likelihood.at_free(free))
+    cavities = sweep.sites.cavities(fixed, found)
+    scores = parameters.size_scores(fixed, *cavities) if fixed.likelihood.has_noise else None
+    moved = sweep.advance(fixed, found, _DAMPING)
+    return moved, cavities, parameters.improved(targets, free, *cavities), scores
+
+
+class _Propagated:
+    """Any other targets. The rows are padded with some of no weight, to reuse compiled code."""
+
+    def __init__(self, problem: Problem, before: Evidence | None) -> None:
+        self.problem, self.count = problem, len(problem.y)
+        self.free = problem.likelihood.start() if before is None else before.free
+        self.sweep = None if before is None else Sweep.start(before.sites, _DAMPING)
+
+    def condition(self, variances: list[Variances]) -> list[Part]:
+        problem, n, index = self.problem, self.count, padded_rows(self.count)
+        rows, size = index % n, problem.sizes(variances[0].noise.scales)
+        weight = problem.weight[rows] * (index < n)
+        targets = Targets(problem.likelihood, problem.y[rows], weight, size[rows], problem.origin)
+        if self.sweep is None:
+            self.sweep = Sweep.start(_first(targets, self.free), _DAMPING)
+        self.sweep = jax.device_get(self.sweep)
+        self.sites, self.settled = self.sweep.sites, not self.sweep.size > _SITE_TOLERANCE
+        own = Sites(*(x[:n] for x in self.sites))
+        found = TwoLevel(problem, variances).condition(own.pseudo_targets, own.precision)
+        padded = Marginals(found.mean[rows], found.variance[rows], found.log_evidence)
+        self.next = jax.device_get(_sweep(targets, self.free, self.sweep, padded))
+        mean, variance = (x[None, :n] for x in self.next[1])
+        self.left_out = Latent(problem.origin + mean, variance, size[None])
+        return list(found.kept)
+
+    def advance(self, noise: PooledVariances, learn: bool) -> PooledVariances:
+        self.sweep, _, free, scores = self.next
+        self.free = free if learn else self.free
+        if scores is None:
+            return noise
+        # As for normal targets, the score in the log noise is the squares less what is explained.
+        problem, (_, variance, size, _) = self.problem, self.left_out
+        own = noise.scales[problem.task] ** 2
+        left = own / (size[0] ** 2 + variance[0])
+        squares = np.maximum(problem.per_task(left + scores[: self.count] * own / size[0] ** 2), 0)
+        return noise.step(squares, problem.per_task(left), problem.per_task(left**2 / 2))
+
+
+def iterate(
+    problem: Problem, variances: list[Variances], before: Evidence | None = None
+) -> Evidence:
+    """Update the posterior, the sites and the variances until none of them moves.
+
+    With the sites and the parameters of a fit ``before``, the variances are held as they are given.
+    """
+    rows = _Exact(problem) if problem.likelihood.is_conjugate else _Propagated(problem, before)
     state: Floats | float = np.inf
     for step in range(1, _MAX_STEPS + 1):
-        root = quadratic(problem, variances, sites)
-        fit = Hierarchy.given(root, *_scales(problem, variances))
-        moments = [v.log for v in variances] + [fit.shared_mean, fit.local_mean.ravel()]
+        parts = rows.condition(variances)
+        moments = [np.ravel(x) for x in rows.free.values()]
+        for fit, scales, _ in parts:
+            moments += [v.log for v in scales] + [fit.shared_mean, fit.local_mean.ravel()]
         previous, state = state, np.concatenate(moments)
-        converged = bool(np.abs(state - previous).max() < _TOLERANCE)
+        converged = bool(np.abs(state - previous).max() < _TOLERANCE) and rows.settled
         progress.advance("fitting the scales")
         if converged or step == _MAX_STEPS:
             break
-        if learn:
-            variances = _step(problem, variances, fit, root)
-        if sites is not None:
-            sites = sites.step(problem.y, *cavities(problem, fit, sites))
-    return Evidence(fit, variances, sites, converged, step)
+        noise = rows.advance(variances[0].noise, learn=before is None)
+        if before is None:
+            variances = [_scale_step(problem, v._replace(noise=noise), fit) for fit, v, _ in parts]
+    return Evidence(parts, rows.free, rows.sites, rows.left_out, converged, step)
 
 
 def fit_evidence(problem: Problem) -> Evidence:
-    """Fit the hierarchy: exactly for real targets, by expectation propagation for two classes."""
-    sites = Sites.start(problem.y) if problem.binary else None
-    return iterate(problem, _start(problem), sites, learn=True)
+    return iterate(problem, [_start(problem)] * max(problem.likelihood.shape, default=1))

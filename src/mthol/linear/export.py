@@ -2,140 +2,150 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 from numpyro import handlers
-from scipy.special import expit
 
+from mthol.arrays import Floats, joined
+from mthol.inference.fit import Run
 from mthol.inference.static import Arguments
-from mthol.linear.fitting import Run, Units
+from mthol.likelihoods import Likelihood
+from mthol.linear.model import LinearPrior, joint_model, of_function
 from mthol.linear.nuts import SCALARS, effects_of
-from mthol.linear.posterior import Posterior, blocks
-from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats, normal_log_density
-from mthol.models import BernoulliRows, GaussianRows, linear_model
+from mthol.linear.posterior import Posterior, predictors
+from mthol.linear.problem import Problem, Units
 
-DIMS = {
-    "W": ["input", "task"],
-    "coef": ["task", "input"],
-    "mu": ["input"],
-    "intercept": ["task"],
-    "noise": ["task"],
-    "y": ["row"],
-    "row_task": ["row"],
-    "row_position": ["row"],
-}
-_PRIOR_DRAWS = 500
+Sites = dict[str, Floats]
+_PRIOR_DRAWS, _BLOCK_ROWS = 500, 512
 _MOST_POINTWISE = 300_000_000
+# The prior's tails reach latent values whose exponentials overflow.
+_MOST_PRIOR_LATENT = 30.0
+
+
+def dims(likelihood: Likelihood) -> dict[str, list[str]]:
+    each = ["class"] * len(likelihood.shape)
+    return {
+        "W": ["input", *each, "task"],
+        "coef": ["task", *each, "input"],
+        "mu": [*each, "input"],
+        "intercept": ["task", *each],
+        "noise": ["task"],
+        **{name: each for name in SCALARS if name != "degree"},
+    }
 
 
 @partial(jax.jit, static_argnames="count")
 def _from_prior(arguments: Arguments, key: Array, count: int) -> dict[str, Array]:
-    degrees, data, num_tasks, prior = arguments.unpack()
+    degrees, *args = arguments.unpack()
 
     def one(key: Array) -> dict[str, Array]:
         keys = jax.random.split(key)
         chosen = {} if degrees is None else {"degree": jax.random.choice(keys[0], degrees)}
-        model = handlers.trace(handlers.seed(linear_model, keys[1]))
-        sites = model.get_trace(data, num_tasks, prior._replace(**chosen))
+        model = handlers.trace(handlers.seed(joint_model, keys[1]))
+        sites = model.get_trace(chosen.get("degree"), *args)
         return {k: site["value"] for k, site in sites.items() if site["type"] != "plate"} | chosen
 
     return jax.lax.map(one, jax.random.split(key, count))
 
 
-def prior_sites(problem: Problem, run: Run, rng: np.random.Generator) -> dict[str, Floats]:
-    """One chain of draws from the prior of a fit."""
-    row = (BernoulliRows if problem.binary else GaussianRows)(problem.X[:1], problem.task[:1])
-    degrees = np.array(run.degree) if isinstance(run.degree, tuple) else None
-    arguments = Arguments.of((degrees, row, problem.num_tasks, run.prior))
-    sites = _from_prior(arguments, jax.random.key(rng.integers(2**31)), _PRIOR_DRAWS)
-    sites = {name: np.asarray(value)[None] for name, value in sites.items()}
-    return sites | {"effects": effects_of(sites, run.prior)}
+class Exporter(NamedTuple):
+    """Its sites are ``(chains, draws, ...)``, in a list with those of each latent function."""
 
+    problem: Problem
+    units: Units
+    priors: list[LinearPrior]
+    run: Run
+    posteriors: list[Posterior]
+    parameters: Sites
 
-def posterior_sites(posterior: Posterior, run: Run, binary: bool) -> dict[str, Floats]:
-    """The chains, or the mode as one chain of one draw; with the effects as ``"effects"``."""
-    if run.chains is not None:
-        return run.chains.draws | {"effects": effects_of(run.chains.draws, run.prior)}
-    noise = {} if binary else {"noise": posterior.noise[None, None, :-1]}
-    return {"effects": posterior.effects[None, None]} | noise
+    @property
+    def y(self) -> Floats:
+        y = self.problem.y
+        return self.units.latent(y) if self.problem.likelihood.has_noise else y
 
+    def _with_effects(self, sites: Sites) -> list[Sites]:
+        each = zip(of_function(sites, len(self.priors)), self.priors, strict=True)
+        return [own | {"effects": effects_of(own, prior)} for own, prior in each]
 
-def _pointwise(
-    problem: Problem, sites: dict[str, Floats], rule: Callable[[Floats, Any, Floats], Floats]
-) -> Floats:
-    """Apply ``rule(predictor, noise variance, y)`` to every draw and training row."""
-    shape = (*sites["effects"].shape[:2], len(problem.y))
-    if np.prod(shape) > _MOST_POINTWISE:
-        raise MemoryError(
-            f"A value for every draw and each of {len(problem.y):,} rows would take gigabytes. Use "
-            "to_arviz(pointwise=False), and compare models by K-fold."
-        )
-    out = np.empty(shape)
-    for i, rows, design in blocks(problem.X, problem.task, 1024):
-        known = 0.0 if problem.row_noise is None else problem.row_noise[rows]
-        variance = None if problem.binary else sites["noise"][..., i, None] ** 2 + known
-        out[..., rows] = rule(sites["effects"][..., i, :] @ design.T, variance, problem.y[rows])
-    return out
+    def prior(self, rng: np.random.Generator) -> list[Sites]:
+        """One chain of draws."""
+        problem, degree = self.problem, self.run.degree
+        degrees = np.array(degree) if isinstance(degree, tuple) else None
+        row = problem.take(np.arange(1)).observations()
+        arguments = Arguments.of((degrees, row, problem.num_tasks, self.priors))
+        sites = _from_prior(arguments, jax.random.key(rng.integers(2**31)), _PRIOR_DRAWS)
+        return self._with_effects({name: np.asarray(x)[None] for name, x in sites.items()})
 
+    def posterior(self) -> list[Sites]:
+        """The chains, or the mode as one chain of one draw."""
+        if self.run.chains is not None:
+            return self._with_effects(self.run.chains.draws)
+        common = {name: x[None] for name, x in self.parameters.items()}
+        if self.problem.likelihood.has_noise:
+            common["noise"] = self.posteriors[0].noise[None, None, :-1]
+        return [common | {"effects": own.effects[None, None]} for own in self.posteriors]
 
-def log_likelihood(problem: Problem, units: Units, sites: dict[str, Floats]) -> Floats:
-    """Each row's log likelihood times its weight, for each draw."""
+    def _pointwise(
+        self, each: list[Sites], rule: Callable[[Likelihood, Floats, Floats, Floats], Floats]
+    ) -> Floats:
+        """Apply ``rule(likelihood, y, f, size)`` to every draw and training row."""
+        problem, units, shape = self.problem, self.units, each[0]["effects"].shape[:2]
+        if np.prod(shape) * len(problem.y) > _MOST_POINTWISE:
+            raise MemoryError(
+                f"A value for every draw and each of {len(problem.y):,} rows would take gigabytes. "
+                "Use to_arviz(pointwise=False), and compare models by K-fold."
+            )
+        wanted = "effects", "noise", *problem.likelihood.sites
+        each = [{k: np.concatenate(own[k]) for k in wanted if k in own} for own in each]
+        chosen, order, y = np.arange(np.prod(shape)), np.argsort(problem.task), self.y
+        family, out = problem.likelihood.over(each[0], chosen), np.empty((len(chosen), len(y)))
+        for rows in np.split(order, range(_BLOCK_ROWS, len(y), _BLOCK_ROWS)):
+            some = problem.take(rows)
+            f = joined([predictors(own["effects"], some.X, some.task, chosen) for own in each])
+            size = np.broadcast_to(units.scale * some.sizes(each[0].get("noise")), f.shape[:2])
+            out[:, rows] = rule(family, y[rows], units.latent(f), size)
+        return out.reshape(*shape, -1)
 
-    def rule(f: Floats, variance: Any, y: Floats) -> Floats:
-        if variance is None:
-            return -np.logaddexp(0, (1 - 2 * y) * f)
-        return normal_log_density(y, f, variance) - np.log(units.y_scale)
+    def log_likelihood(self, each: list[Sites]) -> Floats:
+        """Each row's log likelihood times its weight, for each draw."""
+        return self.problem.weight * self._pointwise(each, lambda family, *x: family.log_probs(*x))
 
-    return problem.weight * _pointwise(problem, sites, rule)
+    def _replicates(self, each: list[Sites], rng: np.random.Generator) -> Floats:
+        def rule(family: Likelihood, _: Floats, f: Floats, size: Floats) -> Floats:
+            reach = np.inf if family.has_noise else _MOST_PRIOR_LATENT
+            return family.draw(f.clip(-reach, reach), size, rng)
 
+        return self._pointwise(each, rule)
 
-def replicate(
-    problem: Problem, units: Units, sites: dict[str, Floats], rng: np.random.Generator
-) -> Any:
-    """New targets at the training rows, for each draw."""
-    if problem.binary:
-        return _pointwise(problem, sites, lambda f, *_: rng.random(f.shape) < expit(f)).astype(int)
-    return units.target(_pointwise(problem, sites, lambda f, v, _: rng.normal(f, np.sqrt(v))))
+    def _variables(self, each: list[Sites]) -> Sites:
+        """Those of the posterior or the prior. The scalar scales stay standardised."""
+        coef, intercept = self.units.effects(joined([own["effects"] for own in each], -2))
+        named = {
+            "W": (coef[:, :, :-1] - coef[:, :, -1:]).swapaxes(2, -1),
+            "coef": coef[:, :, :-1],
+            "mu": coef[:, :, -1],
+            "intercept": intercept[:, :, :-1],
+        }
+        if "noise" in (first := each[0]):
+            named["noise"] = self.units.scale * first["noise"]
+        named |= {k: joined([own[k] for own in each]) for k in SCALARS if k in first}
+        named |= {k: first[k] for k in ("degree", *self.problem.likelihood.sites) if k in first}
+        return {name: value for name, value in named.items() if value.size}
 
-
-def parameters(units: Units, sites: dict[str, Floats]) -> dict[str, Floats]:
-    """The variables of the posterior or the prior. The scalar scales stay standardised."""
-    coef, intercept = units.effects(sites["effects"])
-    named = {
-        "W": (coef[..., :-1, :] - coef[..., -1:, :]).mT,
-        "coef": coef[..., :-1, :],
-        "mu": coef[..., -1, :],
-        "intercept": intercept[..., :-1],
-    }
-    if "noise" in sites:
-        named["noise"] = units.y_scale * sites["noise"]
-    return {name: sites[name] for name in SCALARS if name in sites} | {
-        name: value for name, value in named.items() if value.size
-    }
-
-
-def groups(
-    problem: Problem, units: Units, posterior: Posterior, run: Run, pointwise: bool
-) -> dict[str, dict[str, Any]]:
-    """Every group of the export."""
-    rng = np.random.default_rng(0)
-    after, before = posterior_sites(posterior, run, problem.binary), prior_sites(problem, run, rng)
-    out: dict[str, dict[str, Any]] = {
-        "posterior": parameters(units, after),
-        "prior": parameters(units, before),
-        "observed_data": {
-            "y": problem.y.astype(int) if problem.binary else units.target(problem.y)
-        },
-        "constant_data": {"row_task": problem.task},
-    }
-    if run.chains is not None:
-        out["sample_stats"] = run.chains.statistics
-    if pointwise:
-        out["log_likelihood"] = {"y": log_likelihood(problem, units, after)}
-        out["posterior_predictive"] = {"y": replicate(problem, units, after, rng)}
-        out["prior_predictive"] = {"y": replicate(problem, units, before, rng)}
-    return out
+    def groups(self, pointwise: bool) -> dict[str, Sites]:
+        rng = np.random.default_rng(0)
+        after, before = self.posterior(), self.prior(rng)
+        out = {
+            "posterior": self._variables(after),
+            "prior": self._variables(before),
+            "observed_data": {"y": self.y},
+            "constant_data": {"row_task": self.problem.task},
+        }
+        if pointwise:
+            out["log_likelihood"] = {"y": self.log_likelihood(after)}
+            out["posterior_predictive"] = {"y": self._replicates(after, rng)}
+            out["prior_predictive"] = {"y": self._replicates(before, rng)}
+        return out

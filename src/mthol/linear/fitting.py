@@ -1,163 +1,124 @@
-"""From checked rows to a posterior of the linear model, and back to the user's units."""
+"""From checked rows to a `LinearFit`: by MAP, or by NUTS."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mthol.estimators.base import Fitted
-from mthol.estimators.degree_choice import choose_degree
-from mthol.inference.degree import Degree
+from mthol.arrays import Floats, Mask, joined
+from mthol.inference.degree import Degree, choose_degree
 from mthol.inference.diagnostics import Diagnostics
-from mthol.inference.nuts import Chains, Sampler
+from mthol.inference.fit import Run
+from mthol.inference.nuts import Sampler
 from mthol.linear.evidence import Evidence, fit_evidence
-from mthol.linear.mode import fit_mode
-from mthol.linear.model import LinearPrior
+from mthol.linear.mode import LinearMode, fit_mode
+from mthol.linear.model import LinearPrior, of_function
 from mthol.linear.nuts import SCALARS, as_draws, default_prior, pinned_down, sample_linear
-from mthol.linear.observations import rows_by_task
-from mthol.linear.posterior import ModeApproximation
+from mthol.linear.posterior import Posterior, together
 from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats, normal_log_density
 from mthol.memory import require_bytes
-from mthol.tables.scaling import Scaling, target_scaling
-from mthol.tables.schema import Rows
 
 
-class Units(NamedTuple):
-    """How the inputs and the target were standardised."""
+class Inferred(NamedTuple):
+    """The fields of a `LinearFit` that inference gives."""
 
-    inputs: Scaling
-    y_mean: float
-    y_scale: float
-
-    def target(self, standardized: Floats) -> Floats:
-        return self.y_mean + self.y_scale * standardized
-
-    def effects(self, standardized: Floats) -> tuple[Floats, Floats]:
-        """Coefficients and intercepts in the user's units, from ``(..., p + 1)`` effects."""
-        coef = self.y_scale * self.inputs.slopes(standardized[..., :-1])
-        return coef, self.target(standardized[..., -1]) - coef @ self.inputs.mean
+    posteriors: list[Posterior]
+    priors: list[LinearPrior]
+    parameters: dict[str, Floats]
+    run: Run
+    trouble: str | None
+    misfit: str | None
 
 
-class Run(NamedTuple):
-    """How a fit was made. MAP has no chains or diagnostics, but each step's largest gradient."""
-
-    chains: Chains | None
-    prior: LinearPrior
-    degree: Degree
-    diagnostics: Diagnostics | None
-    gradients: Floats | None = None
+def _modes(problem: Problem, evidence: Evidence, degree: float, steps: int) -> list[LinearMode]:
+    return [fit_mode(problem, part, degree, steps, evidence.sharpness) for part in evidence.parts]
 
 
-def to_problem(
-    rows: Rows, num_tasks: int, shared: NDArray[np.bool_], binary: bool, alike: bool
-) -> tuple[Problem, Units]:
-    """Centre and scale. An input that is constant within every task gets a shared coefficient."""
-    (n, p), most = rows.X.shape, np.bincount(rows.task).max()
-    require_bytes(
-        8.0 * p * (3 * n + 10 * num_tasks * min(most, p) + 6 * p),
-        f"A linear fit to {n:,} rows of {p:,} inputs in {num_tasks:,} tasks",
-        "Each category is an input, so leave out any column that is an identifier.",
-        on_device=False,
+def _held_out_log_density(modes: list[LinearMode], evidence: Evidence, rows: Problem) -> Floats:
+    found = together([mode.posterior.latent(rows.X, rows.task, 1) for mode in modes])
+    size = rows.sizes(modes[0].posterior.noise)[None]
+    found = found._replace(mean=rows.origin + found.mean, size=size)
+    return rows.likelihood.at_free(evidence.free).log_density(rows.y, found)
+
+
+def _misfit(problem: Problem, evidence: Evidence) -> str | None:
+    if (left_out := evidence.left_out) is None:
+        return None
+    return problem.likelihood.at_free(evidence.free).misfit(
+        problem.y, problem.weight, lambda: left_out
     )
-    y_mean, y_scale = (0.0, 1.0) if binary else target_scaling(rows.y, rows.weight)
-    scaling = Scaling.learn(rows.X, rows.weight, alike)
-    X = scaling.apply(rows.X)
-    ranges = [np.ptp(X[group], axis=0) for group in rows_by_task(rows.task, num_tasks)]
-    problem = Problem(
-        X=X,
-        task=rows.task,
-        y=(rows.y - y_mean) / y_scale,
-        weight=rows.weight,
-        row_noise=None if rows.row_noise is None else rows.row_noise / y_scale**2,
-        num_tasks=num_tasks,
-        varying=(np.max(ranges, axis=0) > 1e-12) & ~shared[scaling.kept],
-        binary=binary,
-    )
-    return problem, Units(scaling, y_mean, y_scale)
-
-
-def _held_out_log_density(posterior: ModeApproximation, rows: Problem) -> Floats:
-    if rows.binary:
-        return -np.logaddexp(0, (1 - 2 * rows.y) * posterior.log_odds(rows.X, rows.task))
-    mean, variance = posterior.latent(rows.X, rows.task)
-    variance += posterior.noise[rows.task] ** 2
-    variance += 0.0 if rows.row_noise is None else rows.row_noise
-    return normal_log_density(rows.y, mean, variance)
 
 
 def fit_map(
     problem: Problem,
     scales: Callable[[Problem], Evidence],
-    degrees: Any,
+    degrees: Degree,
     max_steps: int,
     rng: np.random.Generator,
-) -> Fitted:
+) -> Inferred:
     """Find the mode, at the best of the degrees if there are several."""
 
-    def score(held_out: NDArray[np.bool_], _: int) -> Iterator[tuple[Floats, bool]]:
-        train, test = problem.take(~held_out), problem.take(held_out)
+    def score(degrees: tuple[float, ...], held: Mask, _: int) -> Iterator[tuple[Floats, bool]]:
+        train, test = problem.take(~held), problem.take(held)
         evidence = scales(train)
-        for found in (fit_mode(train, evidence, t, max_steps) for t in degrees):
-            densities = _held_out_log_density(ModeApproximation.around(found, evidence), test)
-            yield densities, found.converged and evidence.converged
+        for modes in (_modes(train, evidence, t, max_steps) for t in degrees):
+            converged = evidence.converged and all(mode.converged for mode in modes)
+            yield _held_out_log_density(modes, evidence, test), converged
 
-    degree, attributes, troubles = choose_degree(degrees, problem.task, problem.weight, score, rng)
+    degree, scores, troubles = choose_degree(degrees, problem.task, problem.weight, score, rng)
     evidence = scales(problem)
-    found = fit_mode(problem, evidence, degree, max_steps)
+    modes = _modes(problem, evidence, degree, max_steps)
     if not evidence.converged:
         troubles.append(
             f"The scales were still moving after {evidence.steps} steps. The data may be nearly "
             "free of noise, or have far more inputs than they can inform: remove some inputs."
         )
-    if not found.converged:
-        remedy = "Raise max_steps" if found.mode.steps >= max_steps else "Try a lower degree"
+    if not (worst := max(modes, key=lambda found: found.mode.gradient)).converged:
+        remedy = "Raise max_steps" if worst.mode.steps >= max_steps else "Try a lower degree"
         troubles.append(
-            f"The search for the mode stopped after {found.mode.steps} steps, about "
-            f"{found.mode.gradient:.1g} standard deviations short of it. {remedy}."
+            f"The search for the mode stopped after {worst.mode.steps} steps, about "
+            f"{worst.mode.gradient:.1g} standard deviations short of it. {remedy}."
         )
-    attributes.update(
-        _posterior=ModeApproximation.around(found, evidence),
-        _run=Run(None, found.prior, degree, None, found.mode.gradients),
+    return Inferred(
+        [mode.posterior for mode in modes],
+        [mode.prior for mode in modes],
+        {k: np.asarray(x)[None] for k, x in problem.likelihood.constrain(evidence.free).items()},
+        Run(degree, gradients=worst.mode.gradients, scores=scores),
+        " ".join(troubles) or None,
+        _misfit(problem, evidence),
     )
-    return Fitted(attributes, " ".join(troubles) or None)
 
 
 def fit_nuts(
-    problem: Problem,
-    degree: Degree,
-    parameterization: str,
-    sampler: Sampler,
-    rng: np.random.Generator,
-) -> Fitted:
-    """Sample the posterior, and judge the run."""
-    draws, size = sampler.num_chains * sampler.num_samples, problem.X.shape[1] + 1
-    require_bytes(
-        32.0 * draws * problem.num_tasks * size,
-        f"Keeping {draws:,} draws of {problem.num_tasks * size:,} coefficients",
-        "Use fewer samples, or MAP.",
-    )
+    problem: Problem, degree: Degree, form: str, sampler: Sampler, rng: np.random.Generator
+) -> Inferred:
+    """Sample the posterior in the parameterisation ``form``, and judge the run."""
+    draws = sampler.num_chains * sampler.num_samples
+    size = problem.num_tasks * (problem.X.shape[1] + 1) * max(problem.likelihood.shape, default=1)
+    what = f"Keeping {draws:,} draws of {size:,} coefficients"
+    require_bytes(32.0 * draws * size, what, "Use fewer samples, or MAP.")
     evidence = fit_evidence(problem)
-    prior = default_prior(problem, evidence, degree)
-    centered = parameterization == "centered"
-    if parameterization == "auto":
-        centered = pinned_down(evidence)
+    priors = [default_prior(problem, part, degree) for part in evidence.parts]
+    centered = any(map(pinned_down, evidence.parts)) if form == "auto" else form == "centered"
     degrees = degree if isinstance(degree, tuple) else None
-    chains = sample_linear(problem, evidence, prior, degrees, centered, sampler, rng)
-    posterior = as_draws(chains, problem, evidence, prior)
+    chains = sample_linear(problem, evidence, priors, degrees, centered, sampler, rng)
+    each = of_function(chains.draws, len(priors))
+    posteriors = [as_draws(problem, *own) for own in zip(each, evidence.parts, priors, strict=True)]
 
-    effects = posterior.all_effects.reshape(sampler.num_chains, -1, *posterior.effects.shape)
+    effects = joined([found.all_effects for found in posteriors], -2)
+    effects = effects.reshape(sampler.num_chains, -1, *effects.shape[1:])
     # A discrete degree is summed out of the chains, and the draws of a rare value upset R-hat.
-    watched = [name for name in (*SCALARS, "noise") if not (degrees and name == "degree")]
-    quantities = {name: chains.draws[name] for name in watched if name in chains.draws}
+    watched = {*SCALARS, "noise", *problem.likelihood.sites} - ({"degree"} if degrees else set())
+    quantities = {k: joined([own[k] for own in each]) for k in each[0] if k in watched}
     quantities |= {"a coefficient": effects[..., :-1], "an intercept": effects[..., -1]}
     diagnostics = Diagnostics.of(quantities, chains.statistics["diverging"])
     other = "noncentered" if centered else "centered"
-    attributes = {
-        "_posterior": posterior,
-        "_run": Run(chains, prior, degree, diagnostics),
-        "degree_": float(np.mean(chains.draws.get("degree", degree))),
-    }
     last_resort = f"try parameterization={other!r} or a fixed degree of at least 2"
-    return Fitted(attributes, diagnostics.trouble(sampler.target_accept, last_resort))
+    return Inferred(
+        list(posteriors),
+        priors,
+        {name: np.concatenate(chains.draws[name]) for name in problem.likelihood.sites},
+        Run(degree, chains, diagnostics),
+        diagnostics.trouble(sampler.target_accept, last_resort),
+        _misfit(problem, evidence),
+    )

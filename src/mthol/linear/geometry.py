@@ -8,28 +8,31 @@ sampler: the density is still that of `linear_model`, with the Jacobian.
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from jax.typing import ArrayLike
 from numpyro import handlers
 
+from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT, reparameterize
 from mthol.distributions.reparam import sample_times
-from mthol.linear.evidence import Evidence, quadratic
-from mthol.linear.model import GRAND_INTERCEPT_SCALE, LinearPrior, linear_model
+from mthol.linear.hierarchy import Part
+from mthol.linear.model import GRAND_INTERCEPT_SCALE, LinearPrior, Model, joint_model
 from mthol.linear.observations import Observations
 from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats, Shrinker
+from mthol.linear.two_level import Shrinker
 
 
 class Geometry(NamedTuple):
     """The quadratic approximation, arranged for each block's conditional.
 
-    A ``line`` times ``[coefficients, -1]`` is minus a precision times an estimate.
+    Given the coefficients ``c``, a block ``b`` has the likelihood ``exp(h b - precision b² / 2)``,
+    where ``h = -line @ [c, -1]``. The ``shift`` of ``mu`` and of the log noise is their ``h``.
     """
 
     intercept_precision: Floats
@@ -44,24 +47,24 @@ class Geometry(NamedTuple):
     noise_shift: Floats | None
 
 
-def _noise_terms(problem: Problem, evidence: Evidence) -> tuple[Any, Any]:
-    if problem.binary:
+def _noise_terms(problem: Problem, part: Part) -> tuple[Floats | None, Floats | None]:
+    if not problem.likelihood.has_noise:
         return None, None
-    noise = evidence.variances.noise
+    noise = part.variances.noise
     own = noise.scales[problem.task] ** 2
     share = own / (own + (0.0 if problem.row_noise is None else problem.row_noise))
     precision = 2 * problem.per_task(share**2)
     return precision, precision * noise.log / 2 + 2 * noise.offsets / noise.spread**2
 
 
-def measure(problem: Problem, evidence: Evidence, prior: LinearPrior, centered: bool) -> Geometry:
+def measure(problem: Problem, part: Part, prior: LinearPrior, centered: bool) -> Geometry:
     """Build the geometry. ``centered`` whitens ``W`` too, which suits data that pin it down."""
-    root = quadratic(problem, evidence.variances, evidence.sites)
+    root = part.root
     ones, rest = root[..., -2], np.delete(root, -2, axis=-1)
     precision, line = (ones**2).sum(-1), np.einsum("mr,mrp->mp", ones, rest)
 
     # Integrate the intercepts out, about the grand intercept.
-    hierarchy, size = evidence.hierarchy, np.sqrt(precision)[:, None]
+    hierarchy, size = part.hierarchy, np.sqrt(precision)[:, None]
     rest[..., -1] -= ones * hierarchy.shared_scale[-1] * hierarchy.shared_mean[-1]
     rest = Shrinker((ones / size)[:, None], size * hierarchy.local_scale[:, -1:]).apply(rest.mT).mT
     W_spread = W_line = None
@@ -82,7 +85,7 @@ def measure(problem: Problem, evidence: Evidence, prior: LinearPrior, centered: 
         None if centered else np.concatenate(list(design.mT @ rest[..., :-1]), axis=1),
         W_spread,
         W_line,
-        *_noise_terms(problem, evidence),
+        *_noise_terms(problem, part),
     )
 
 
@@ -90,7 +93,7 @@ def _free(name: str, shape: tuple[int, ...]) -> Array:
     return numpyro.sample(f"{name}_free", dist.Normal().expand(shape).to_event().mask(False))
 
 
-def _normal(name: str, precision: Any, shift: Any) -> Array:
+def _normal(name: str, precision: ArrayLike, shift: ArrayLike) -> Array:
     numpyro.factor(f"{name}_jacobian", -jnp.log(precision).sum() / 2)
     return shift / precision + _free(name, jnp.shape(precision)) / jnp.sqrt(precision)
 
@@ -98,11 +101,16 @@ def _normal(name: str, precision: Any, shift: Any) -> Array:
 class _Rules:
     """How to make each site from free variables and the sites before it."""
 
-    def __init__(self, geometry: Geometry, prior: LinearPrior, sites: dict[str, Any]) -> None:
-        self.geometry, self.prior, self.sites = geometry, prior, sites
+    def __init__(self, geometry: Geometry, prior: LinearPrior, trace: dict[str, dict]) -> None:
+        self.geometry, self.prior, self.trace = geometry, prior, trace
+
+    @property
+    def sites(self) -> dict[str, Array]:
+        """The values so far, without the number of their latent function."""
+        return {name.rpartition("/")[2]: site.get("value") for name, site in self.trace.items()}
 
     def _value(self, name: str) -> Array:
-        return self.sites[name]["value"] if name in self.sites else getattr(self.prior, name)
+        return self.sites[name] if name in self.sites else getattr(self.prior, name)
 
     @cached_property
     def _mu(self) -> Array:
@@ -140,11 +148,13 @@ class _Rules:
         total = kept @ precision + GRAND_INTERCEPT_SCALE**-2
         return _normal("grand_intercept", total, kept @ self._intercept_shift)
 
-    def _pooled(self, name: str, fn: dist.Independent, precision: Any, shift: Any) -> Array:
+    def _pooled(
+        self, name: str, fn: dist.Independent, precision: ArrayLike, shift: ArrayLike
+    ) -> Array:
         tie = fn.base_dist.scale**-2.0
         return _normal(name, precision + tie, shift + tie * fn.base_dist.loc)
 
-    def reparam(self, site: dict[str, Any]) -> Callable[..., tuple[None, Array]] | None:
+    def reparam(self, site: dict) -> Callable[..., tuple[None, Array]] | None:
         """The rule for a site, in the form that ``handlers.reparam`` takes."""
         g = self.geometry
         if site["name"] == "scale" and g.W_spread is not None:
@@ -171,12 +181,27 @@ class _Rules:
 
 
 def whitened_model(
-    degree: Array | None, data: Observations, num_tasks: int, prior: LinearPrior, geometry: Geometry
+    degree: Array | None,
+    data: Observations,
+    num_tasks: int,
+    priors: list[LinearPrior],
+    geometries: list[Geometry],
 ) -> None:
-    """`linear_model` in these coordinates; a ``degree`` replaces the prior's."""
-    prior = prior if degree is None else prior._replace(degree=degree)
-    model = linear_model
-    if geometry.W_spread is None and prior.loadings.size:
-        model = reparameterize(linear_model)
-    with handlers.trace() as sites, handlers.reparam(config=_Rules(geometry, prior, sites).reparam):
-        model(data, num_tasks, prior)
+    """`joint_model` in these coordinates, with a geometry for each latent function."""
+
+    def rewrite(model: Model, number: int, prior: LinearPrior) -> Model:
+        geometry = geometries[number]
+        inner = (
+            reparameterize(model) if geometry.W_spread is None and prior.loadings.size else model
+        )
+
+        def whitened(*args: object) -> tuple[Array, Array] | None:
+            with (
+                handlers.trace() as sites,
+                handlers.reparam(config=_Rules(geometry, prior, sites).reparam),
+            ):
+                return inner(*args)
+
+        return whitened
+
+    joint_model(degree, data, num_tasks, priors, rewrite)

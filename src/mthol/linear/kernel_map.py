@@ -4,21 +4,21 @@ A row becomes its kernel with each training row. The principal components of tha
 that their inner products are the kernel's, and ridge regression on all of them is kernel ridge.
 """
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy.linalg
 import scipy.sparse
 from sklearn.utils.extmath import randomized_svd, row_norms, safe_sparse_dot
 
-from mthol.estimators import settings
+from mthol.arrays import Floats, Inputs, rows_by_task
+from mthol.inference.numerics import numerics
 from mthol.kernels import Kernel
 from mthol.linalg.sparse import as_rows
-from mthol.linear.observations import rows_by_task
-from mthol.linear.two_level import Floats
 from mthol.memory import require_memory
 from mthol.tables.scaling import Scaling
 from mthol.tables.schema import Rows
+from mthol.trees import require_count
 
 # Lengthscales are tried at these multiples of the rows' spread, on at most this many rows a task.
 _WIDTHS, _MOST_TUNING_ROWS = 2.0 ** np.arange(-4, 3.1, 0.5), 250
@@ -26,7 +26,7 @@ _PENALTIES = np.logspace(2, -6, 17)
 _BLOCK_CELLS = 5_000_000
 
 
-def _squared_distances(X: Any, Z: Any) -> Floats:
+def _squared_distances(X: Inputs, Z: Inputs) -> Floats:
     products = safe_sparse_dot(X, Z.T, dense_output=True)
     return np.maximum(row_norms(X, True)[:, None] + row_norms(Z, True) - 2 * products, 0.0)
 
@@ -45,7 +45,7 @@ def _left_out_errors(K: Floats, y: Floats) -> Floats:
     return ((residual / (vectors**2 @ kept - 1 / len(y))) ** 2).mean(0)
 
 
-def _tuned_lengthscale(X: Any, rows: Rows) -> float:
+def _tuned_lengthscale(X: Inputs, rows: Rows) -> float:
     """The RBF lengthscale at which each task's kernel ridge has the least leave-one-out error."""
     rng = np.random.default_rng(0)
     some = X[rng.permutation(X.shape[0])[:500]]
@@ -69,13 +69,13 @@ class KernelMap(NamedTuple):
     """
 
     scaling: Scaling | None
-    kernel: Any
-    basis: Any
+    kernel: str | float | Kernel
+    basis: Inputs | None
     projection: Floats
     offset: Floats
 
     @classmethod
-    def start(cls, kernel: Any, rows: Rows, standardize: bool) -> Self:
+    def start(cls, kernel: str | Kernel, rows: Rows, standardize: bool) -> Self:
         """The kernel, tuned to the rows, with no components yet."""
         dense = not scipy.sparse.issparse(rows.X)
         scaling = Scaling.learn(rows.X, rows.weight, alike=not standardize) if dense else None
@@ -90,29 +90,29 @@ class KernelMap(NamedTuple):
             return found._replace(kernel=_tuned_lengthscale(found._inputs(rows.X), rows))
         return found
 
-    def _inputs(self, X: Any) -> Any:
+    def _inputs(self, X: Inputs) -> Inputs:
         X = X if self.scaling is None else self.scaling.apply(X)
         return X if X.shape[1] else np.zeros((X.shape[0], 1))
 
-    def _between(self, X: Any, Z: Any) -> Floats:
+    def _between(self, X: Inputs, Z: Inputs) -> Floats:
         if isinstance(self.kernel, float):
             return np.exp(_squared_distances(X, Z) / (-2 * self.kernel**2))
         if isinstance(self.kernel, str):
             return np.asarray(safe_sparse_dot(X, Z.T, dense_output=True))
-        with settings.numerics(Z.shape[0]):
+        with numerics(Z.shape[0]):
             found = np.asarray(self.kernel(as_rows(X), as_rows(Z)), float)
         if not np.isfinite(found).all():
             raise ValueError("The kernel gave NaN or infinity. Check its formula at these inputs.")
         return found
 
-    def on(self, X: Any, num_components: int | None) -> Self:
+    def on(self, X: Inputs, num_components: int | None) -> Self:
         """With the rows of X as the basis, and at most this many components; None is all."""
         basis, n = self._inputs(X), X.shape[0]
         remedy = "Use a GP estimator, or no kernel."
         require_memory(n, float, "The kernel map", remedy, on_device=False)
         K = self._between(basis, basis)
         means, least, K = K.mean(0), 1e-14 * n * np.abs(K).max(), _centered(K)
-        count = n if num_components is None else settings.count("num_components", num_components)
+        count = n if num_components is None else require_count("num_components", num_components)
         if n > max(1000, 5 * count):
             vectors, values, _ = randomized_svd(
                 K, count, n_oversamples=40, n_iter=4, random_state=0
@@ -129,7 +129,7 @@ class KernelMap(NamedTuple):
     def names(self) -> list[str]:
         return [f"component_{j + 1}" for j in range(len(self.offset))]
 
-    def apply(self, X: Any) -> Floats:
+    def apply(self, X: Inputs) -> Floats:
         """The components of each row."""
         X, size = self._inputs(X), max(1, _BLOCK_CELLS // self.basis.shape[0])
         blocks = (X[i : i + size] for i in range(0, X.shape[0], size))
@@ -137,3 +137,13 @@ class KernelMap(NamedTuple):
             np.vstack([self._between(b, self.basis) @ self.projection for b in blocks])
             - self.offset
         )
+
+
+def with_components(
+    rows: Rows, kernel: str | Kernel | None, standardize: bool, num_components: int | None
+) -> tuple[KernelMap | None, Rows]:
+    """The map, and the rows with its components as their inputs; without a kernel, as they are."""
+    if kernel is None:
+        return None, rows
+    found = KernelMap.start(kernel, rows, standardize).on(rows.X, num_components)
+    return found, rows._replace(X=found.apply(rows.X))

@@ -1,20 +1,20 @@
 """The mode of the linear model, with its scales chosen from the training data."""
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
-import scipy.optimize
-import scipy.special
 
+from mthol.arrays import Floats
 from mthol.inference.mode import Mode, find_mode
+from mthol.linalg.roots import rising_root
 from mthol.linear.coordinates import Coordinates, set_up
-from mthol.linear.evidence import Evidence, Hierarchy
+from mthol.linear.hierarchy import Part
 from mthol.linear.model import LinearPrior, linear_model
+from mthol.linear.observations import GaussianStatistics, Observations
+from mthol.linear.posterior import ModeApproximation
 from mthol.linear.problem import Problem
-from mthol.linear.two_level import Floats
 
 # Gradients are in posterior standard deviations.
 _SEARCH_TOLERANCE, _FINAL_TOLERANCE, _ACCEPTED = 3e-3, 1e-6, 1e-3
@@ -23,15 +23,11 @@ _GRID = 32
 
 
 class LinearMode(NamedTuple):
-    """The ``(m, p + 1)`` effects at the mode, with the prior that they are the mode of.
+    """The approximation around the mode, with the prior that it is the mode of."""
 
-    ``contraction`` is how far a logistic mode falls short of the mean; 1 for real targets.
-    """
-
-    effects: Floats
+    posterior: ModeApproximation
     prior: LinearPrior
     mode: Mode
-    contraction: float
 
     @property
     def converged(self) -> bool:
@@ -61,54 +57,50 @@ def _follow_spectrum(
     return coordinates._replace(right=vt.T / shape @ vt), prior._replace(task_loadings=mixing)
 
 
-def _contraction(problem: Problem, hierarchy: Hierarchy) -> float:
-    """The multiple of the hierarchy's posterior mean at which its density is highest."""
-    if not problem.binary:
-        return 1.0
-    margins = (2 * problem.y - 1) * problem.means(hierarchy.effects)
-    penalty = (hierarchy.shared_mean**2).sum() + (hierarchy.local_mean**2).sum()
-
-    def slope(ratio: float) -> float:
-        pull = problem.weight @ (margins * scipy.special.expit(-ratio * margins))
-        return float(ratio * penalty - pull)
-
-    return _root(slope, 1.0, (0.01, 1.0), 0.25)
-
-
-def _root(
-    rising: Callable[[float], float], start: float, bounds: tuple[float, float], stride: float
-) -> float:
-    """Where a rising function crosses 0, or the bound at which it has not yet."""
-    stride *= -1 if rising(start) > 0 else 1
-    while (end := float(np.clip(start + stride, *bounds))) != start:
-        if rising(end) * stride >= 0:
-            return float(scipy.optimize.brentq(rising, start, end, xtol=abs(stride) / _GRID))
-        start = end
-    return start
+def _observations(problem: Problem, part: Part) -> tuple[Observations, float | None]:
+    """The likelihood that the mode is sought under; and its `contraction`, or None for sites."""
+    if problem.likelihood.is_conjugate:
+        return problem.observations(), 1.0
+    fit = part.hierarchy
+    penalty = (fit.shared_mean**2).sum() + (fit.local_mean**2).sum()
+    f = problem.means(fit.effects)
+    if (
+        contraction := problem.likelihood.contraction(problem.y, problem.weight, f, penalty)
+    ) is None:
+        return GaussianStatistics(part.root, np.zeros(problem.num_tasks)), None
+    return problem.observations(), contraction
 
 
-def fit_mode(problem: Problem, evidence: Evidence, degree: float, max_steps: int) -> LinearMode:
+def fit_mode(
+    problem: Problem, part: Part, degree: float, max_steps: int, sharpness: float = 1.0
+) -> LinearMode:
     """Find the mode, at the scale where ``W`` is as large as in the Gaussian hierarchy.
 
     The mode needs a scale of its own: jointly with ``W`` the scale falls to 0, and even at the true
     scale the mode is too small at degree 1 and too large above it.
     """
-    plain, prior = set_up(problem, evidence)
-    contraction = _contraction(problem, evidence.hierarchy)
+    plain, prior = set_up(problem, part)
+    data, own = _observations(problem, part)
+    contraction, noise = own or 1.0, np.broadcast_to(prior.noise_level, problem.num_tasks)
     coordinates, prior = plain, prior._replace(degree=float(degree))
     if plain.left.size:
         coordinates, prior = _follow_spectrum(plain, prior, degree)
     start = {name: contraction * value for name, value in coordinates.ridge().items()}
-    data, offsets = problem.observations(), jax.tree_util.Partial(Coordinates.offsets, coordinates)
+    offsets = jax.tree_util.Partial(Coordinates.offsets, coordinates)
 
-    def solve(prior: LinearPrior, start: dict[str, Any], tolerance: float) -> Mode:
-        args = data, problem.num_tasks, prior
+    def solve(prior: LinearPrior, start: dict[str, Floats], tolerance: float) -> Mode:
+        # Sites have their noise in them already.
+        args = (
+            data,
+            problem.num_tasks,
+            prior if own else prior._replace(noise_level=np.ones_like(noise)),
+        )
         return find_mode(
             linear_model, args, start, offsets, plain.size, tolerance=tolerance, max_steps=max_steps
         )
 
     if plain.left.size:
-        local = evidence.hierarchy.local_scale[:, :-1].T[problem.varying]
+        local = part.hierarchy.local_scale[:, :-1].T[problem.varying]
 
         def norm(W: Floats) -> float:
             return float(np.linalg.norm(prior.deviations(W)[problem.varying] / local))
@@ -126,11 +118,16 @@ def fit_mode(problem: Problem, evidence: Evidence, degree: float, max_steps: int
         def excess(tick: float) -> float:
             return float(np.log(norm(search(round(tick))[1].values["W"]) / norm(start["W"])))
 
-        prior, found = search(round(_root(excess, 0, (-2 * _GRID, 12 * _GRID), _GRID)))
+        prior, found = search(round(rising_root(excess, 0, (-2 * _GRID, 12 * _GRID), _GRID)))
         start = found.values
 
     mode = solve(prior, start, _FINAL_TOLERANCE)
     coef = np.tile(mode.values.get("mu", []), (problem.num_tasks, 1))
     if plain.left.size:
         coef += prior.deviations(mode.values["W"]).T
-    return LinearMode(np.column_stack([coef, mode.values["intercept"]]), prior, mode, contraction)
+    population = np.append(mode.values.get("mu", []), mode.values["grand_intercept"])
+    effects = np.vstack([np.column_stack([coef, mode.values["intercept"]]), population])
+    noise = np.append(noise, np.sqrt(np.mean(noise**2)))
+    return LinearMode(
+        ModeApproximation(effects, noise, part.hierarchy, contraction, sharpness), prior, mode
+    )

@@ -1,18 +1,20 @@
 """The multi-task linear model under the high-order prior."""
 
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
+from numpyro import handlers
 
+from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT
+from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.linalg.precision import full_precision
-from mthol.linear.observations import BernoulliRows, Observations
-
-Quantity: TypeAlias = ArrayLike | dist.Distribution
+from mthol.linear.observations import Observations
 
 
 class LinearPrior(NamedTuple):
@@ -47,12 +49,12 @@ class LinearPrior(NamedTuple):
     intercept_scale: Quantity = 1.0
     noise_level: Quantity = 0.5
     noise_spread: Quantity | None = None
-    loadings: Any = None
-    task_loadings: Any = 1.0
-    mu_factors: Any = 1.0
+    loadings: Floats | None = None
+    task_loadings: Floats | float = 1.0
+    mu_factors: Floats | float = 1.0
 
     @full_precision
-    def deviations(self, W: Any) -> Any:
+    def deviations(self, W: ArrayLike) -> Array:
         """The ``(..., p, m)`` differences between the tasks' coefficients and ``mu``."""
         W = W if self.loadings is None else self.loadings @ W
         return (
@@ -61,13 +63,28 @@ class LinearPrior(NamedTuple):
 
 
 GRAND_INTERCEPT_SCALE = 5.0
+Model = Callable[..., tuple[Array, Array] | None]
 
 
-def fixed_or_sampled(name: str, quantity: Quantity) -> Array:
-    """Sample a distribution at a site of this name, or pass a fixed value through."""
-    if isinstance(quantity, dist.Distribution):
-        return numpyro.sample(name, quantity)
-    return jnp.asarray(quantity)
+def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, Array]:
+    """Sample the ``(p, m)`` coefficients and the intercepts."""
+    mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale) * prior.mu_factors
+    degree = fixed_or_sampled("degree", prior.degree)
+    scale = fixed_or_sampled("scale", prior.scale)
+    coef = jnp.zeros((p, num_tasks))
+    if d := (p if prior.loadings is None else prior.loadings.shape[1]):
+        W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, scale=scale))
+        coef += prior.deviations(W)
+    if p:
+        coef += numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))[:, None]
+    numpyro.deterministic("coef", coef)
+
+    between = fixed_or_sampled("intercept_scale", prior.intercept_scale)
+    grand = numpyro.sample("grand_intercept", dist.Normal(0.0, GRAND_INTERCEPT_SCALE))
+    intercept = numpyro.sample(
+        "intercept", dist.Normal(jnp.full(num_tasks, grand), between).to_event(1)
+    )
+    return coef, intercept
 
 
 def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None = None) -> None:
@@ -92,24 +109,8 @@ def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None =
     ((5, 3, 2), (5, 4))
     """
     prior = LinearPrior() if prior is None else prior
-    p = data.num_inputs
-    mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale) * prior.mu_factors
-    degree = fixed_or_sampled("degree", prior.degree)
-    scale = fixed_or_sampled("scale", prior.scale)
-    coef = jnp.zeros((p, num_tasks))
-    if d := (p if prior.loadings is None else prior.loadings.shape[1]):
-        W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, scale=scale))
-        coef += prior.deviations(W)
-    if p:
-        coef += numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))[:, None]
-    numpyro.deterministic("coef", coef)
-
-    between = fixed_or_sampled("intercept_scale", prior.intercept_scale)
-    grand = numpyro.sample("grand_intercept", dist.Normal(0.0, GRAND_INTERCEPT_SCALE))
-    intercept = numpyro.sample(
-        "intercept", dist.Normal(jnp.full(num_tasks, grand), between).to_event(1)
-    )
-    if isinstance(data, BernoulliRows):
+    coef, intercept = _effects(data.num_inputs, num_tasks, prior)
+    if not data.has_noise:
         data.observe(coef, intercept)
         return
     noise = jnp.broadcast_to(fixed_or_sampled("noise_level", prior.noise_level), (num_tasks,))
@@ -119,3 +120,31 @@ def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None =
             numpyro.sample("log_noise", dist.Normal(jnp.log(noise), spread).to_event(1))
         )
     data.observe(coef, intercept, numpyro.deterministic("noise", noise))
+
+
+def joint_model(
+    degree: Array | None,
+    data: Observations,
+    num_tasks: int,
+    priors: Sequence[LinearPrior],
+    rewrite: Callable[[Model, int, LinearPrior], Model] = lambda model, *_: model,
+) -> None:
+    """`linear_model` with a prior for each latent function; a ``degree`` replaces theirs.
+
+    Several functions share the degree, and their other sites start with their numbers: ``0/W``.
+    ``rewrite(model, number, prior)`` may change the coordinates of each one's model.
+    """
+    if len(priors) == 1:
+        prior = priors[0] if degree is None else priors[0]._replace(degree=degree)
+        rewrite(linear_model, 0, prior)(data, num_tasks, prior)
+        return
+    degree, each = fixed_or_sampled("degree", priors[0].degree) if degree is None else degree, []
+    for number, prior in enumerate(own._replace(degree=degree) for own in priors):
+        with handlers.scope(prefix=str(number)):
+            each.append(rewrite(_effects, number, prior)(data.num_inputs, num_tasks, prior))
+    data.observe(*(jnp.stack(parts, -1) for parts in zip(*each, strict=True)))
+
+
+def of_function(sites: dict[str, Floats], count: int) -> list[dict[str, Floats]]:
+    """The sites of `joint_model`, as those of each of its latent functions."""
+    return [{name.removeprefix(f"{k}/"): x for name, x in sites.items()} for k in range(count)]

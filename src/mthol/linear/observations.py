@@ -4,7 +4,7 @@ Every class is a pytree, so a compiled model takes new data of the same shape wi
 again. A row's weight counts copies of it: 2 is the row twice, and 0 leaves it out.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,10 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.typing import ArrayLike
-from numpy.typing import NDArray
+
+from mthol.approximate.latent import Targets
+from mthol.arrays import Floats, Integers, rows_by_task
+from mthol.likelihoods import Likelihood
 
 
 def _check_tasks(task: ArrayLike, num_tasks: int) -> None:
@@ -32,7 +35,9 @@ def _row_means(X: ArrayLike, task: ArrayLike, coef: Array, intercept: Array) -> 
     return jnp.sum(X * jnp.asarray(coef).T[task], axis=-1) + jnp.asarray(intercept)[task]
 
 
-def _observe(distribution: dist.Distribution, y: ArrayLike | None, weight: Any) -> None:
+def _observe(
+    distribution: dist.Distribution, y: ArrayLike | None, weight: ArrayLike | None
+) -> None:
     with numpyro.plate("row", distribution.batch_shape[0]):
         if weight is None:
             numpyro.sample("y", distribution, obs=y)
@@ -53,6 +58,7 @@ class GaussianRows(NamedTuple):
     y: ArrayLike | None = None
     weight: ArrayLike | None = None
     row_noise: ArrayLike | None = None
+    has_noise = True
 
     @property
     def num_inputs(self) -> int:
@@ -74,6 +80,7 @@ class BernoulliRows(NamedTuple):
     task: ArrayLike
     y: ArrayLike | None = None
     weight: ArrayLike | None = None
+    has_noise = False
 
     @property
     def num_inputs(self) -> int:
@@ -85,10 +92,38 @@ class BernoulliRows(NamedTuple):
         _observe(dist.Bernoulli(logits=logits), self.y, self.weight)
 
 
-def rows_by_task(task: Any, num_tasks: int) -> list[NDArray[np.intp]]:
-    """The positions of each task's rows."""
-    order = np.argsort(task, kind="stable")
-    return np.split(order, np.cumsum(np.bincount(task, minlength=num_tasks))[:-1])
+class FamilyRows(NamedTuple):
+    """Targets of any likelihood, which sees ``origin + f``. Its open parameters become sites."""
+
+    X: Floats
+    task: Integers
+    y: Floats
+    weight: Floats
+    row_noise: Floats | None
+    size: Floats | None
+    origin: Floats
+    likelihood: Likelihood
+
+    @property
+    def num_inputs(self) -> int:
+        return self.X.shape[1]
+
+    @property
+    def has_noise(self) -> bool:
+        return self.likelihood.has_noise
+
+    def observe(self, coef: Array, intercept: Array, noise: Array | None = None) -> None:
+        """Add the factor ``y``. Several latent functions are a last axis of the effects."""
+        sites = {k: numpyro.deterministic(k, x) for k, x in self.likelihood.sample().items()}
+        size = jnp.ones(len(self.y)) if self.size is None else self.size
+        if noise is not None:
+            size = jnp.sqrt(
+                noise[self.task] ** 2 + (0 if self.row_noise is None else self.row_noise)
+            )
+        X = self.X.reshape(*self.X.shape, *(1 for _ in self.likelihood.shape))
+        f = (X * coef.swapaxes(0, 1)[self.task]).sum(1) + intercept[self.task]
+        targets = Targets(self.likelihood.at(sites), self.y, self.weight, size, self.origin)
+        numpyro.factor("y", targets.log_likelihood(f))
 
 
 class GaussianStatistics(NamedTuple):
@@ -98,8 +133,9 @@ class GaussianStatistics(NamedTuple):
     cross-products themselves, it gives residual sums of squares without cancellation.
     """
 
-    root: Any
-    count: Any
+    root: Floats
+    count: Floats
+    has_noise = True
 
     @property
     def num_inputs(self) -> int:
@@ -107,10 +143,15 @@ class GaussianStatistics(NamedTuple):
 
     @classmethod
     def from_rows(
-        cls, X: Any, task: Any, y: Any, num_tasks: int, weight: Any = None
+        cls,
+        X: ArrayLike,
+        task: ArrayLike,
+        y: ArrayLike,
+        num_tasks: int,
+        weight: ArrayLike | None = None,
     ) -> "GaussianStatistics":
         """Summarise concrete (not traced) rows."""
-        X, y = np.asarray(X), np.asarray(y)
+        X, task, y = np.asarray(X), np.asarray(task), np.asarray(y)
         weight = np.ones(len(y)) if weight is None else np.asarray(weight)
         _check_tasks(task, num_tasks)
         groups = rows_by_task(task, num_tasks)
@@ -135,4 +176,4 @@ class GaussianStatistics(NamedTuple):
         numpyro.factor("y", -(squares + self.count * jnp.log(2 * np.pi * noise**2)).sum() / 2)
 
 
-Observations = GaussianRows | BernoulliRows | GaussianStatistics
+Observations = GaussianRows | BernoulliRows | FamilyRows | GaussianStatistics

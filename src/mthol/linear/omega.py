@@ -6,8 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
+from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT
-from mthol.linear.two_level import Floats
 
 
 def _conditional(draw: dict[str, Array]) -> Any:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from scipy.special import exprel
 
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats
 
 # A standard deviation of 1e-7 on the standardised scale: where exactly linear data stop.
 _LOG_FLOOR = -32.0

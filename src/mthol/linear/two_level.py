@@ -7,9 +7,8 @@ Task ``i`` observes ``y_i = S_i g + A_i l_i + e_i``. The shared effects ``g``, t
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from mthol.arrays import Floats
 
 
 def square_root(covariance: Floats) -> Floats:
@@ -85,7 +84,3 @@ def solve(shared: Floats, local: Floats, y: Floats) -> tuple[Floats, Floats, Spr
     local_mean = (vt.mT @ (gain @ (y - shared @ shared_mean)[..., None]))[..., 0]
     spread = Spread(Shrinker(shared_vt, shared_s), Shrinker(vt, s), gain @ shared)
     return shared_mean, local_mean, spread
-
-
-def normal_log_density(y: Floats, mean: Any, variance: Floats) -> Floats:
-    return -((y - mean) ** 2 / variance + np.log(2 * np.pi * variance)) / 2

@@ -1,36 +1,35 @@
 """How a fit went: what it learned of the degree, and how it converged."""
 
-from typing import Any
-
 import numpy as np
+from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 from scipy import stats
-from sklearn.utils.validation import check_is_fitted
 
+from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
 from mthol.gp.distribution import MultiTaskGP
 from mthol.inference.degree import degree_prior
 from mthol.interrupts import interruptible
 from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes
 
 
-def knows_degree(model: Any) -> bool:
+def knows_degree(model: BayesianEstimator) -> bool:
     """Whether the fit sampled the degree, or chose it."""
-    chains = model._run.chains
-    return hasattr(model, "degree_scores_") or (chains is not None and "degree" in chains.draws)
+    run = bayesian_fit(model).run
+    return run.scores is not None or run.degree_draws is not None
 
 
-def degree(model: Any, ax: Axes | None = None) -> Axes:
+def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
     """The degree's prior and posterior; after MAP, each degree's score in cross-validation."""
-    check_is_fitted(model)
     if not knows_degree(model):
         raise ValueError("This fit has one fixed degree. Fit several tasks with degree='auto'.")
-    ax, asked = axes(ax), model._run.degree
+    ax, run = axes(ax), bayesian_fit(model).run
+    asked = run.degree
     ax.set(xlabel="degree", title="The degree of the prior")
-    if model._run.chains is None:
-        ax.plot(model.degree_scores_, "o-", color=BLUE)
-        ax.set(xticks=model.degree_scores_.index, ylabel="held-out log density, less the best")
+    if run.scores is not None:
+        ax.plot(list(run.scores), list(run.scores.values()), "o-", color=BLUE)
+        ax.set(xticks=list(run.scores), ylabel="held-out log density, less the best")
         return ax
-    draws = model._run.chains.draws["degree"].ravel()
+    draws = np.ravel(run.degree_draws)
     if isinstance(asked, tuple):
         at = np.arange(len(asked))
         ax.bar(at - 0.2, 1 / len(at), 0.4, color="white", ec=GREY, hatch="//", label="prior")
@@ -47,7 +46,9 @@ def degree(model: Any, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def convergence(fit: Any, y: Any = None, ax: Axes | None = None) -> Axes:
+def convergence(
+    fit: BayesianEstimator | MultiTaskGP, y: ArrayLike | None = None, ax: Axes | None = None
+) -> Axes:
     """How a solver converged.
 
     For an estimator, it is the gradient along the search for the mode, or each NUTS chain's log
@@ -65,8 +66,8 @@ def convergence(fit: Any, y: Any = None, ax: Axes | None = None) -> Axes:
         ax.set(xlabel="iteration", ylabel="preconditioned residual", title="Conjugate gradients")
         ax.legend(fontsize="small")
         return ax
-    check_is_fitted(fit)
-    run, ax = fit._run, axes(ax)
+    held, ax = bayesian_fit(fit), axes(ax)
+    run = held.run
     if run.chains is None:
         ax.semilogy(
             np.maximum(run.gradients, 1e-16),
@@ -83,5 +84,5 @@ def convergence(fit: Any, y: Any = None, ax: Axes | None = None) -> Axes:
         ax.set(xlabel="draw", ylabel="log density")
         ax.legend(fontsize="small", ncols=4)
     what = "The search for the mode" if run.chains is None else "NUTS"
-    ax.set_title(f"{what} {'converged' if fit.converged_ else 'did not converge'}")
+    ax.set_title(f"{what} {'converged' if held.trouble is None else 'did not converge'}")
     return ax

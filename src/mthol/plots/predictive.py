@@ -1,48 +1,56 @@
 """Predictions, beside what was observed."""
 
-from typing import Any
+from collections.abc import Hashable
 
 import numpy as np
 from matplotlib.axes import Axes
 from scipy import stats
 from sklearn.base import is_classifier
 
-from mthol.estimators.base import real_targets
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats
+from mthol.estimators.base import fit_of
+from mthol.estimators.bayesian import BayesianClassifier, BayesianRegressor
+from mthol.inference.fit import Fit
+from mthol.likelihoods import Classes
 from mthol.plots.canvas import BLUE, GREY, ORANGE, SKY, axes, literal
 from mthol.plots.fonts import legible
 from mthol.tables import columns
-from mthol.tables.schema import as_table, in_order, locate
+from mthol.tables.columns import Table
+from mthol.tables.schema import New, locate
+from mthol.tables.targets import ClassLabels, Numbers
 
 _LEVELS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
 
 
-def _observed(model: Any, y: Any, num_rows: int) -> Floats:
-    """One number for each prediction: classes as 0 and 1, and NaN for a wide table's gaps."""
-    outputs = model._schema.outputs
-    table = in_order(as_table(y, "y", num_rows)[0], outputs)
-    read = model._known_classes if is_classifier(model) else real_targets
-    return read(table, outputs is not None).ravel()
+def _means(fit: Fit, new: New) -> Floats:
+    """``(predictions, 1)`` means; for classes, the probabilities that the fit's scores are of."""
+    if not isinstance(fit.likelihood, Classes):
+        return fit.moments(new, spread=False)[0].reshape(-1, 1)
+    return fit.likelihood.chances(fit.scores(new)).reshape(len(new.task), -1)
 
 
-def _means(model: Any, X: Any) -> Floats:
-    if not is_classifier(model):
-        return model.predict(X).ravel()
-    return stats.logistic.cdf(model.decision_function(X)).ravel()
+def _observed(fit: Fit, new: New, y: Table, width: int) -> Floats:
+    """What the `_means` predict: for classes, 0 or 1. A wide table's gaps are NaN."""
+    if (classes := fit.schema.classes) is None:
+        return fit.schema.observed(y, new, Numbers())[:, None]
+    found = fit.schema.observed(y, new, ClassLabels(classes))[:, None]
+    return np.where(np.isnan(found), np.nan, found == np.arange(len(classes))[-width:])
 
 
-def _name(model: Any) -> str:
-    return f"probability of {literal(model.classes_[1])}" if is_classifier(model) else "target"
+def _name(fit: Fit, width: int) -> str:
+    if (classes := fit.schema.classes) is None:
+        return "target"
+    return f"probability of {literal(classes[-1]) if width == 1 else 'each class'}"
 
 
 def predictions(
-    model: Any,
-    X: Any,
-    y: Any = None,
+    model: BayesianRegressor | BayesianClassifier,
+    X: Table,
+    y: Table = None,
     ax: Axes | None = None,
     *,
-    along: Any = None,
-    task: Any = None,
+    along: Hashable = None,
+    task: Hashable = None,
     level: float = 0.9,
 ) -> Axes:
     """The predictions for the rows of X with a band, and ``y`` if it is given.
@@ -54,9 +62,11 @@ def predictions(
     task : label, optional
         Draw only this task. ``along`` needs it if X holds several.
     """
-    lower, upper = (bound.ravel() for bound in model.predict_interval(X, level))
-    (_, numbers, shape), schema = model._read(X), model._schema
-    x = mean = _means(model, X)
+    schema = (fit := fit_of(model)).schema
+    new = schema.read(X, type(model).__name__)
+    x = mean = _means(fit, new)
+    (numbers, shape), width = (new.task, new.shape), mean.shape[1]
+    lower, upper = (bound.reshape(mean.shape) for bound in model.predict_interval(X, level))
     rows = np.ones(len(mean), bool)
     if task is not None:
         labels = (
@@ -71,38 +81,52 @@ def predictions(
             raise ValueError("A curve along an input is of one task. Choose it with task=.")
         frame = columns.as_frame(X)
         along = locate("along", along, list(frame.columns))
-        x = columns.numbers(frame[along], f"Column {along!r}").repeat(len(mean) // shape[0])
-    order, ax = np.flatnonzero(rows)[np.argsort(x[rows])], axes(ax)
-    band = x[order], lower[order], upper[order]
-    if along is None:
-        ax.vlines(*band, color=SKY, lw=1, alpha=0.6, label=f"{level:.0%} interval")
-    else:
-        ax.fill_between(*band, color=SKY, alpha=0.4, lw=0, label=f"{level:.0%} interval")
-    ax.plot(x[order], mean[order], color=BLUE, zorder=3, label="prediction")
-    if y is not None:
-        size = 5 if len(order) < 200 else 2
-        ax.plot(x[order], _observed(model, y, shape[0])[order], ".k", ms=size, label="observed")
+        x = columns.numbers(frame[along], f"Column {along!r}").repeat(mean.size // shape[0])
+    truth, ax = None if y is None else _observed(fit, new, y, width), axes(ax)
+    for k, own in enumerate(x.reshape(mean.shape).T):
+        order, hidden = np.flatnonzero(rows)[np.argsort(own[rows])], "_" * (k > 0)
+        band, label = (
+            (own[order], lower[order, k], upper[order, k]),
+            f"{hidden}{level:.0%} interval",
+        )
+        if along is None:
+            ax.vlines(*band, color=SKY, lw=1, alpha=0.6, label=label)
+        else:
+            ax.fill_between(*band, color=SKY, alpha=0.4, lw=0, label=label)
+        style = {"color": BLUE, "label": f"{hidden}prediction"}
+        if width > 1 and along is not None:
+            style = {"label": f" {literal(schema.class_names[k])}"}
+        ax.plot(own[order], mean[order, k], zorder=3, **style)
+        if truth is not None:
+            size = 5 if len(order) < 200 else 2
+            ax.plot(own[order], truth[order, k], ".k", ms=size, label=f"{hidden}observed")
     title = "Predictions" + f" for {literal(task)}" * (task is not None)
     ax.set(
-        xlabel="prediction" if along is None else literal(along), ylabel=_name(model), title=title
+        xlabel="prediction" if along is None else literal(along),
+        ylabel=_name(fit, width),
+        title=title,
     )
     ax.legend(fontsize="small")
     return legible(ax)
 
 
-def calibration(model: Any, X: Any, y: Any, ax: Axes | None = None) -> Axes:
+def calibration(
+    model: BayesianRegressor | BayesianClassifier, X: Table, y: Table, ax: Axes | None = None
+) -> Axes:
     """How often what was promised happened, with 90% margins. Use rows that the fit did not see.
 
-    For real targets it is the intervals' coverage; for classes, the rate in each of ten bins.
+    For numbers it is the intervals' coverage, which for counts should lie above the diagonal; for
+    classes, the rate in each of ten bins.
     """
-    truth = _observed(model, y, model._read(X)[2][0])
+    new = (fit := fit_of(model)).schema.read(X, type(model).__name__)
+    truth = _observed(fit, new, y, width := (mean := _means(fit, new)).shape[1]).ravel()
     seen = ~np.isnan(truth)
     truth, ax = truth[seen], axes(ax, 4.5, 4.5)
     if is_classifier(model):
-        chance = _means(model, X)[seen]
+        chance = mean.ravel()[seen]
         bins = np.array_split(np.argsort(chance), np.clip(len(chance) // 10, 1, 10))
         promised, events = [chance[b].mean() for b in bins], [truth[b] for b in bins]
-        ax.set(xlabel=f"predicted {_name(model)}", ylabel="observed share")
+        ax.set(xlabel=f"predicted {_name(fit, width)}", ylabel="observed share")
     else:
         promised = list(np.array(_LEVELS))
         bounds = (np.reshape(model.predict_interval(X, p), (2, -1))[:, seen] for p in promised)

@@ -6,13 +6,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import matplotlib
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from mthol import __version__
+from mthol.estimators.base import fit_of
+from mthol.estimators.bayesian import BayesianEstimator
+from mthol.linear.fit import LinearFit
 from mthol.plots import effects, fitting, fonts, predictive, tasks
 from mthol.plots.canvas import new_figure
 
@@ -62,7 +66,7 @@ def _as_svg(figure: Figure, title: str) -> str:
 class _Picture(NamedTuple):
     title: str
     caption: str
-    draw: Callable[..., Any]
+    draw: Callable[..., object]
     size: tuple[float, float] = (7.5, 4.2)
 
     def html(self) -> str:
@@ -76,7 +80,9 @@ class _Picture(NamedTuple):
         return f"<h2>{escape(self.title)}</h2>\n<p>{escape(self.caption)}</p>\n{image}"
 
 
-def _of_rows(model: Any, X: Any, y: Any, held_out: bool) -> Iterator[_Picture]:
+def _of_rows(
+    model: BayesianEstimator, X: pd.DataFrame, y: pd.Series | pd.DataFrame, held_out: bool
+) -> Iterator[_Picture]:
     rows = np.sort(np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS])
     which = "These are " + f"{len(rows):,} of " * (len(rows) < len(X)) + f"the {len(X):,} "
     which += "test rows." if held_out else "training rows, which flatter the model."
@@ -86,8 +92,8 @@ def _of_rows(model: Any, X: Any, y: Any, held_out: bool) -> Iterator[_Picture]:
     yield _Picture("Calibration", caption, partial(predictive.calibration, *given), (4.8, 4.8))
 
 
-def _of_model(model: Any) -> Iterator[_Picture]:
-    several, linear = len(model.tasks_) > 1, hasattr(model, "coef_") and model.coef_.size
+def _of_model(model: BayesianEstimator) -> Iterator[_Picture]:
+    several, linear = len((fit := fit_of(model)).schema.tasks) > 1, isinstance(fit, LinearFit)
     if several:
         for order, caption in (
             (1, "Red tasks respond to the inputs alike, and blue ones in opposite ways."),
@@ -97,11 +103,11 @@ def _of_model(model: Any) -> Iterator[_Picture]:
             yield _Picture(f"How the tasks relate, at order {order}", caption, draw, (7.5, 6.5))
         caption = "Each task is joined to the two with which it is most strongly correlated."
         yield _Picture("The task graph", caption, partial(tasks.task_graph, model), (7.5, 7.5))
-    if linear:
+    if linear and (count := len(fit.coefficient_names)):
         caption = "Widely spread ticks mean that the tasks differ in that input's effect."
-        size = 7.5, 1.8 + 0.22 * min(30, model.coef_.shape[1])
+        size = 7.5, 1.8 + 0.22 * min(30, count)
         yield _Picture("Coefficients", caption, partial(effects.coefficients, model), size)
-    if linear and several:
+    if linear and count and several and effects.separate_baseline(fit):
         caption = "The input in whose effect the tasks differ most, beside one model for each task."
         yield _Picture("Shrinkage", caption, partial(effects.shrinkage, model))
     if fitting.knows_degree(model):
@@ -111,13 +117,18 @@ def _of_model(model: Any) -> Iterator[_Picture]:
     yield _Picture("Convergence", caption, partial(fitting.convergence, model))
 
 
-def page(model: Any, X: Any = None, y: Any = None, held_out: bool = False) -> str:
+def page(
+    model: BayesianEstimator,
+    X: pd.DataFrame | None = None,
+    y: pd.Series | pd.DataFrame | None = None,
+    held_out: bool = False,
+) -> str:
     """The page. With a DataFrame X and its y, it also shows predictions for those rows."""
     pictures = [*(() if X is None else _of_rows(model, X, y, held_out)), *_of_model(model)]
     parts = [
         "<h1>mthol report</h1>",
         '<p class="warning">This fit did not converge, so do not trust it.</p>'
-        * (not model.converged_),
+        * (fit_of(model).trouble is not None),
         f"<h2>Summary</h2>\n<pre>{escape(model.summary())}</pre>",
         *(picture.html() for picture in pictures),
         f"<p>Made by mthol {__version__}.</p>",

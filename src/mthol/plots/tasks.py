@@ -1,7 +1,5 @@
 """How the tasks relate."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,7 +8,7 @@ from matplotlib.lines import Line2D
 from scipy.cluster import hierarchy
 
 from mthol.estimators import settings
-from mthol.estimators.bayesian import BayesianEstimator
+from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
 from mthol.inference import relations
 from mthol.plots.canvas import BLUE, MOST_LABELS, RED, axes, label_ticks, literal, wide_letters
 from mthol.plots.fonts import legible
@@ -21,16 +19,18 @@ _ALL_ALIKE = 0.8
 
 def _telling(model: BayesianEstimator, order: float, deviations: bool) -> pd.DataFrame:
     """The correlations of all the tasks; of many, those of as many as can be named."""
-    if len(getattr(model, "tasks_", ())) <= relations.MANY_TASKS:
+    if len(tasks := bayesian_fit(model).schema.tasks) <= relations.MANY_TASKS:
         return model.task_correlation(order, deviations=deviations)
-    factors = model._correlation_factors(settings.positive("order", order), deviations, False)
+    factors = bayesian_fit(model).correlation_factors(
+        settings.positive("order", order), deviations, False
+    )
     shown = relations.most_varied(factors, MOST_LABELS)
-    names = model.tasks_[shown]
+    names = tasks[shown]
     return pd.DataFrame(relations.mean_correlation(factors[:, shown]), names, names)
 
 
 def _choice(model: BayesianEstimator, shown: int) -> str:
-    m = len(model.tasks_)
+    m = len(bayesian_fit(model).schema.tasks)
     return f"\nthe {shown} most varied of {m:,} tasks" * (shown < m)
 
 
@@ -45,7 +45,7 @@ def _clustered(model: BayesianEstimator, order: float, deviations: bool) -> pd.D
 
 
 def task_correlation(
-    model: Any, order: float = 1, ax: Axes | None = None, *, deviations: bool = False
+    model: BayesianEstimator, order: float = 1, ax: Axes | None = None, *, deviations: bool = False
 ) -> Axes:
     """Draw ``model.task_correlation(order)``, with similar tasks next to each other.
 
@@ -68,7 +68,7 @@ def task_correlation(
 
 
 def task_graph(
-    model: Any,
+    model: BayesianEstimator,
     order: float = 1,
     ax: Axes | None = None,
     *,

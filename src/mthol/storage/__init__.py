@@ -1,5 +1,5 @@
 """Saved models: a zip of JSON and NumPy arrays, which runs no code when it is opened."""
 
-from mthol.storage.archive import load, save
+from mthol.storage.archive import Saved, read, write
 
-__all__ = ["load", "save"]
+__all__ = ["Saved", "read", "write"]

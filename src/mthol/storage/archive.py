@@ -4,21 +4,21 @@ import json
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from mthol import __version__
-from mthol.estimators import settings
-from mthol.kernels import Kernel
-from mthol.storage.codec import Decoder, Encoder, MissingKernel
-from mthol.storage.records import ESTIMATORS, FORMAT, MIGRATIONS
+from mthol.state import State
+from mthol.storage import format_1
+from mthol.storage.codec import Decoder, Encoder, MissingClass, Own
 from mthol.tables.files.atomic import replacing
 
+T = TypeVar("T")
+FORMAT = 2
 _INDEX = "model.json"
 # mthol does not compress, but a file that someone zipped again should still open.
 _MOST_EXPANSION = 1000
@@ -28,17 +28,17 @@ _DAMAGE = (
 )
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
-    """Write a fitted estimator. An earlier file is replaced only once the new one is whole."""
-    check_is_fitted(model)
-    names = [name for name, kind in ESTIMATORS.items() if type(model) is kind]
-    if not names:
-        raise TypeError(
-            f"{type(model).__name__} is a subclass, whose code a saved model cannot hold. "
-            "Fit one of mthol's own estimators to save it."
-        )
-    arguments = model.get_params(deep=False)
-    state = {k: v for k, v in vars(model).items() if k not in arguments and _is_state(k)}
+class Saved(NamedTuple):
+    """An estimator's name and arguments, and the kind and the state of its fit."""
+
+    estimator: str
+    arguments: State
+    kind: str
+    state: State
+
+
+def write(saved: Saved, path: str | os.PathLike[str]) -> None:
+    """An earlier file is replaced only once the new one is whole."""
     with replacing(Path(path)) as file, zipfile.ZipFile(file, "w") as archive:
 
         def keep(array: np.ndarray) -> str:
@@ -51,22 +51,19 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         index = {
             "mthol_format": FORMAT,
             "mthol_version": __version__,
-            "estimator": names[0],
-            "arguments": encode.named(arguments),
-            "state": encode.named(state),
+            "estimator": saved.estimator,
+            "arguments": encode.named(saved.arguments),
+            "kind": saved.kind,
+            "state": encode.named(saved.state),
         }
         archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, allow_nan=False))
-
-
-def _is_state(name: str) -> bool:
-    return "_" in (name[0], name[-1]) and not name.startswith(("__", "_sklearn", "_metadata"))
 
 
 class _TooNew(ValueError):
     pass
 
 
-def _read(archive: zipfile.ZipFile, size: int, kernels: Mapping[str, type]) -> Any:
+def _read(archive: zipfile.ZipFile, size: int, own: Own) -> Saved:
     if sum(member.file_size for member in archive.filelist) > _MOST_EXPANSION * size:
         raise ValueError("it unpacks to far more than its size")
     index = json.loads(archive.read(_INDEX))
@@ -75,8 +72,6 @@ def _read(archive: zipfile.ZipFile, size: int, kernels: Mapping[str, type]) -> A
             f"This model has format {number:d}, from mthol {index['mthol_version']!r:.20}, and "
             f"mthol {__version__} reads up to format {FORMAT}. Upgrade mthol."
         )
-    for earlier in range(number, FORMAT):
-        index = MIGRATIONS[earlier](index)
 
     @cache
     def array(name: str) -> np.ndarray:
@@ -87,36 +82,23 @@ def _read(archive: zipfile.ZipFile, size: int, kernels: Mapping[str, type]) -> A
                 raise ValueError(f"{name} is longer than its array")
         return found
 
-    decode = Decoder(array, kernels)
-    model = ESTIMATORS[index["estimator"]](**decode.named(index["arguments"]))
-    state = decode.named(index["state"])
-    if stray := [name for name in state if not _is_state(name) or hasattr(model, name)]:
-        raise ValueError(f"it has the unknown part {stray[0]!r}")
-    vars(model).update(state)
-    if missing := [name for name in model._required_state() if name not in state]:
-        raise ValueError(f"it lacks {missing[0]}")
-    return model
+    decode = Decoder(array, own, format_1.RECORDS if number == 1 else ())
+    name, arguments, state = (
+        index["estimator"],
+        *map(decode.named, (index["arguments"], index["state"])),
+    )
+    return Saved(
+        name, arguments, *(format_1.upgrade(name, state) if number == 1 else (index["kind"], state))
+    )
 
 
-def load(path: str | os.PathLike[str], *, kernels: Mapping[str, type] | None = None) -> Any:
-    """Open a model that was written by ``save``. No code in the file is run.
-
-    Parameters
-    ----------
-    path : path of a file
-    kernels : dict of name to class, optional
-        Your own `Kernel` classes that the model uses, such as ``{"Daily": Daily}``.
-    """
-    kernels = {} if kernels is None else kernels
-    if not isinstance(kernels, Mapping) or not all(
-        isinstance(kind, type) and issubclass(kind, Kernel) for kind in kernels.values()
-    ):
-        raise TypeError("kernels must be a dict of Kernel classes, such as {'Daily': Daily}.")
-    with Path(path).open("rb") as file, settings.numerics(0):
+def read(path: str | os.PathLike[str], own: Own, restore: Callable[[Saved], T]) -> T:
+    """Open a file of any format, and ``restore`` it. A failure in either is named as damage."""
+    with Path(path).open("rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
-                return _read(archive, os.fstat(file.fileno()).st_size, kernels)
-        except (MissingKernel, _TooNew) as error:
+                return restore(_read(archive, os.fstat(file.fileno()).st_size, own))
+        except (MissingClass, _TooNew) as error:
             raise ValueError(f"{path}: {error}") from None
         except _DAMAGE as error:
             raise ValueError(

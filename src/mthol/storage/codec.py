@@ -7,21 +7,46 @@ import os
 import uuid
 import zoneinfo
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import optax
 import pandas as pd
 import scipy.sparse
 from jax.sharding import Mesh
 
-from mthol.kernels import Kernel
+from mthol import kernels, likelihoods, preconditioners, solvers
 from mthol.linalg.sparse import Source, SparseRows
-from mthol.storage.records import DISTRIBUTIONS, RECORDS
+from mthol.trees import Node
 
-_NAMES = {kind: name for name, kind in RECORDS.items()}
-_TRANSIENT = {"_cache"}
+#: The user's classes, by their role and their name.
+Own = Mapping[str, Mapping[str, type]]
+_ROLES = {"kernel": kernels.Kernel, "likelihood": likelihoods.Likelihood}
+_DISTRIBUTIONS = {"LogNormal": dist.LogNormal, "HalfNormal": dist.HalfNormal}
+
+
+def _exported(module: ModuleType, *more: str) -> dict[str, type]:
+    found = {name: getattr(module, name) for name in (*module.__all__, *more)}
+    return {
+        f"{module.__name__.removeprefix('mthol.')}.{name}": kind
+        for name, kind in found.items()
+        if isinstance(kind, type) and issubclass(kind, Node) and kind is not kernels.Kernel
+    }
+
+
+#: The objects that a user can pass or read, under their names in the file.
+PUBLIC: dict[str, type] = {
+    **_exported(kernels, "Sum", "Product", "Restricted"),
+    **_exported(solvers),
+    **_exported(preconditioners),
+    **{
+        f"likelihoods.{k}": kind for k, kind in (likelihoods.NAMED | likelihoods.OF_CLASSES).items()
+    },
+}
+_NAMES = {kind: name for name, kind in PUBLIC.items()}
 _GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 #: Stands where an optax optimiser was: it is code, and only a new fit would use it.
 UNSAVED_OPTIMIZER = "an optax optimiser that was not saved"
@@ -88,13 +113,12 @@ _VALUES: dict[str, tuple[Any, Callable[[Any], Any], Callable[..., Any]]] = {
 }
 
 
-class MissingKernel(ValueError):
+class MissingClass(ValueError):
     """The file is sound, but it needs a class that only its author can give."""
 
 
-def fields_of(kind: Any) -> list[str]:
-    names = kind._fields if issubclass(kind, tuple) else [f.name for f in dataclasses.fields(kind)]
-    return [name for name in names if name not in _TRANSIENT]
+def fields_of(kind: type) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 class Encoder:
@@ -102,7 +126,7 @@ class Encoder:
 
     def __init__(self, keep: Callable[[np.ndarray], str]) -> None:
         self._keep, self._kept = keep, dict[int, tuple[Any, Any]]()
-        self._kernels: dict[str, type] = {}
+        self._own: dict[tuple[str, str], type] = {}
 
     def _array(self, x: Any) -> Any:
         if id(x) not in self._kept:
@@ -127,14 +151,17 @@ class Encoder:
             return {"type": "key", "parts": self(key)}
         if isinstance(x, np.ndarray | jax.Array) and x.dtype != object:
             return self._array(x)
-        if kind in _NAMES or isinstance(x, Kernel):
+        if kind is dict and all(type(key) is str for key in x):
+            return {"type": "record", "fields": self.named(x)}
+        role = next((name for name, base in _ROLES.items() if isinstance(x, base)), None)
+        if kind in _NAMES or role:
             fields = self.named({name: getattr(x, name) for name in fields_of(kind)})
             if kind in _NAMES:
                 return {"type": _NAMES[kind], "fields": fields}
-            if self._kernels.setdefault(kind.__name__, kind) is not kind:
-                raise TypeError(f"Two kernel classes are named {kind.__name__}. Rename one.")
-            return {"type": "own_kernel", "name": kind.__name__, "fields": fields}
-        if DISTRIBUTIONS.get(kind.__name__) is kind:
+            if self._own.setdefault((str(role), kind.__name__), kind) is not kind:
+                raise TypeError(f"Two {role} classes are named {kind.__name__}. Rename one.")
+            return {"type": f"own_{role}", "name": kind.__name__, "fields": fields}
+        if _DISTRIBUTIONS.get(kind.__name__) is kind:
             fields = self.named({name: getattr(x, name) for name in x.arg_constraints})
             return {"type": "distribution", "name": kind.__name__, "fields": fields}
         if isinstance(x, optax.GradientTransformation):
@@ -151,27 +178,29 @@ class Encoder:
 
 
 class Decoder:
-    """``read(name)`` gives a stored array, and ``kernels`` the user's classes by name."""
+    """``read(name)`` gives a stored array. Types that start as one of ``records`` become dicts."""
 
-    def __init__(self, read: Callable[[str], np.ndarray], kernels: Mapping[str, type]) -> None:
-        self._read, self._kernels = read, kernels
+    def __init__(
+        self, read: Callable[[str], np.ndarray], own: Own, records: tuple[str, ...] = ()
+    ) -> None:
+        self._read, self._own, self._records = read, own, ("record", *records)
 
     def named(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self(value) for name, value in values.items()}
 
-    def _own_kernel(self, name: str, fields: dict[str, Any]) -> Kernel:
-        if name not in self._kernels:
-            raise MissingKernel(
-                f"This model uses the kernel {name!r}, whose code is not in the file. In Python, "
-                f"pass its class: mthol.load(path, kernels={{{name!r}: the_class}})."
+    def _own_object(self, role: str, name: str, fields: dict[str, object]) -> Node:
+        if (kind := self._own[role].get(name)) is None:
+            raise MissingClass(
+                f"This model uses the {role} {name!r}, whose code is not in the file. In Python, "
+                f"pass its class: mthol.load(path, {role}s={{{name!r}: the_class}})."
             )
-        if set(wanted := fields_of(self._kernels[name])) != set(fields):
-            raise MissingKernel(
-                f"The saved kernel {name!r} has the fields {sorted(fields)}, but the class given "
+        if set(wanted := fields_of(kind)) != set(fields):
+            raise MissingClass(
+                f"The saved {role} {name!r} has the fields {sorted(fields)}, but the class given "
                 f"has {sorted(wanted)}. Pass the class that the model was fitted with."
             )
-        kernel: Kernel = object.__new__(self._kernels[name])
-        return kernel._replace(**fields)
+        blank: Node = object.__new__(kind)
+        return blank._replace(**fields)
 
     def __call__(self, x: Any) -> Any:
         if not isinstance(x, dict):
@@ -185,6 +214,8 @@ class Decoder:
         if kind in _VALUES:
             return _VALUES[kind][2](*self(x["parts"]))
         fields = self.named(x["fields"])
-        if kind == "own_kernel":
-            return self._own_kernel(x["name"], fields)
-        return (DISTRIBUTIONS[x["name"]] if kind == "distribution" else RECORDS[kind])(**fields)
+        if kind.startswith(self._records):
+            return fields
+        if kind.startswith("own_"):
+            return self._own_object(kind.removeprefix("own_"), x["name"], fields)
+        return (_DISTRIBUTIONS[x["name"]] if kind == "distribution" else PUBLIC[kind])(**fields)

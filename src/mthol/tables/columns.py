@@ -5,19 +5,21 @@ import difflib
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from pandas.api import types
 
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats, Labels
 from mthol.tables.files.quantities import is_scale
 from mthol.tables.files.table import FILE_ROW
 from mthol.tables.foreign import to_pandas
 
+#: What users pass: a frame or a series of any library, an array, a sparse matrix, or nested lists.
+Table: TypeAlias = Any
 _MOST_INDICATOR_CELLS = 500_000_000
 _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
 
@@ -27,7 +29,7 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def listing(values: Sequence[Any] | NDArray[Any], most: int = 12) -> str:
+def listing(values: Sequence[Any] | Labels, most: int = 12) -> str:
     """The first few values, for a message."""
     shown = ", ".join(str(plain(value)) for value in values[:most])
     return shown + (f" and {len(values) - most} more" if len(values) > most else "")
@@ -41,7 +43,7 @@ def row_name(index: pd.Index, row: int) -> str:
     return f"row {row}" + f" (index {label!r})" * (str(label) != str(row))
 
 
-def place(column: pd.Series, bad: Any) -> str:
+def place(column: pd.Series, bad: ArrayLike) -> str:
     """Name the first bad row, and say how many others there are."""
     rows = np.flatnonzero(bad)
     return row_name(column.index, rows[0]) + f" and {len(rows) - 1} more" * (len(rows) > 1)
@@ -55,7 +57,7 @@ def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueErro
     return ValueError(f"{what} {plain(name)!r} is not in X.{hint} Columns: {listing(names)}.")
 
 
-def as_frame(X: Any) -> pd.DataFrame:
+def as_frame(X: Table) -> pd.DataFrame:
     """Check that X is a table with rows and columns."""
     if scipy.sparse.issparse(X):
         raise TypeError(
@@ -86,7 +88,7 @@ def as_frame(X: Any) -> pd.DataFrame:
     return X
 
 
-def as_sparse(X: Any) -> Any:
+def as_sparse(X: Table) -> Any:
     """Check a sparse X, and give it as CSR with floats."""
     if X.ndim != 2 or not all(X.shape) or X.dtype.kind == "c":
         raise ValueError(
@@ -101,7 +103,7 @@ def as_sparse(X: Any) -> Any:
     return X
 
 
-def unmasked(array: Any) -> NDArray[Any]:
+def unmasked(array: Any) -> Labels:
     """A masked array with NaN in the masked places."""
     return np.where(np.ma.getmaskarray(array), np.nan, array.data.astype(object))
 
@@ -149,7 +151,7 @@ def labels(column: pd.Series, where: str) -> pd.Series:
     return column
 
 
-def distinct(column: pd.Series) -> NDArray[Any]:
+def distinct(column: pd.Series) -> Labels:
     """The distinct labels, in order."""
     values = np.asarray(column.unique())
     try:
@@ -158,7 +160,7 @@ def distinct(column: pd.Series) -> NDArray[Any]:
         return values[np.argsort([str(value) for value in values], kind="stable")]
 
 
-def _spelling(label: Any) -> str:
+def _spelling(label: object) -> str:
     return str(plain(label)).strip().removesuffix(".0")
 
 
@@ -167,7 +169,7 @@ def _comparable(label: Hashable) -> Hashable:
     return pd.Timestamp(label) if type(label) is datetime.date else label
 
 
-def positions(column: pd.Series, known: NDArray[Any], where: str) -> NDArray[np.intp]:
+def positions(column: pd.Series, known: Labels, where: str) -> NDArray[np.intp]:
     """Each label's position in ``known``, or a negative number of its own if it is new."""
     codes, found = pd.factorize(column)
     found = list(map(_comparable, found))
@@ -188,7 +190,7 @@ class Input:
     """A column of X: a number, or one indicator for each of its ``levels``."""
 
     name: Hashable
-    levels: NDArray[Any] | None = None
+    levels: Labels | None = None
     shares: Floats | None = None
 
     @classmethod

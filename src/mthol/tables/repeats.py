@@ -13,7 +13,7 @@ import scipy.sparse
 from numpy.typing import NDArray
 from scipy.special import gammainc
 
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats
 
 Codes = NDArray[np.intp]
 Inputs: TypeAlias = Floats | scipy.sparse.csr_array

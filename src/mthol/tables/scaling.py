@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats
 
 
 def _moments(values: Floats, weight: Floats) -> tuple[float, float, float]:

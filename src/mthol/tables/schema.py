@@ -1,21 +1,21 @@
 """Turn a long or wide table into checked rows, and remember its layout for prediction."""
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy.sparse
-from numpy.typing import NDArray
 
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats, Inputs, Integers, Labels, Mask
 from mthol.tables import columns
-from mthol.tables.columns import Input, as_frame, listing, not_found, plain, row_name
+from mthol.tables.columns import Input, Table, as_frame, listing, not_found, plain, row_name
 from mthol.tables.foreign import to_pandas
 from mthol.tables.repeats import find_repeats
+from mthol.tables.targets import Targets
 
 #: How the warning about repeated rows starts.
 REPEATED = "Whole rows repeat"
@@ -24,14 +24,20 @@ REPEATED = "Whole rows repeat"
 class Rows(NamedTuple):
     """One observation a row, in the user's units. ``position`` is its row in the user's table."""
 
-    X: Any
-    task: NDArray[np.intp]
+    X: Inputs
+    task: Integers
     y: Floats
     weight: Floats
     row_noise: Floats | None
-    position: NDArray[np.intp]
+    position: Integers
+    #: The exposure or the trials, if a column gives them.
+    size: Floats | None = None
 
-    def take(self, chosen: NDArray[Any]) -> "Rows":
+    @property
+    def sizes(self) -> Floats:
+        return np.ones(len(self.y)) if self.size is None else self.size
+
+    def take(self, chosen: Mask | Integers) -> "Rows":
         return Rows(*(None if part is None else part[chosen] for part in self))  # type: ignore[arg-type]
 
     def plus(self, more: "Rows") -> "Rows":
@@ -45,10 +51,21 @@ class Rows(NamedTuple):
         X = scipy.sparse.vstack([self.X, more.X], "csr") if sparse else np.vstack([self.X, more.X])
         task, y, weight = (np.concatenate(pair) for pair in zip(self[1:4], more[1:4], strict=True))
         position = np.concatenate([self.position, self.position.max() + 1 + more.position])
-        return Rows(X, task, y, weight, known, position)
+        size = None if self.size is None else np.concatenate([self.size, more.sizes])
+        return Rows(X, task, y, weight, known, position, size)
 
 
-def locate(what: str, name: Any, names: list[Hashable]) -> Hashable:
+class New(NamedTuple):
+    """One row for each prediction, whose task is negative if new; and the shape of the results."""
+
+    X: Inputs
+    task: Integers
+    size: Floats
+    row_noise: Floats | None
+    shape: tuple[int, ...]
+
+
+def locate(what: str, name: Hashable, names: list[Hashable]) -> Hashable:
     """The column that a name, or else a position, stands for."""
     if name in names:
         return names[names.index(name)]
@@ -62,7 +79,9 @@ def locate(what: str, name: Any, names: list[Hashable]) -> Hashable:
     raise not_found(what, name, names)
 
 
-def split_table(X: Any, task_column: Any) -> tuple[pd.DataFrame, list[Hashable], Any]:
+def split_table(
+    X: Table, task_column: Hashable | None
+) -> tuple[pd.DataFrame, list[Hashable], Inputs | None]:
     """A table and its columns' names; of a sparse X, the task column alone, and then the inputs."""
     if not scipy.sparse.issparse(X):
         return (frame := as_frame(X)), [plain(name) for name in frame.columns], None
@@ -81,14 +100,21 @@ class Schema:
     """The layout of the training table. ``outputs`` holds the columns of a wide Y.
 
     A ``sparse`` table lists no ``inputs``: they are all of its columns but the task's, as they are.
+    ``size`` is the role and the name of a column of exposures or trials, which is no input.
     """
 
     columns: list[Hashable]
     task_column: Hashable | None
     inputs: list[Input]
-    tasks: NDArray[Any]
-    outputs: NDArray[Any] | None
+    tasks: Labels
+    outputs: Labels | None
     sparse: bool = False
+    classes: Labels | None = None
+    size: tuple[str, Hashable] | None = None
+
+    @property
+    def class_names(self) -> list[str]:
+        return [] if self.classes is None else [str(plain(label)) for label in self.classes]
 
     @property
     def input_names(self) -> list[str]:
@@ -96,7 +122,7 @@ class Schema:
             return [str(name) for name in self.columns if name != self.task_column]
         return [name for column in self.inputs for name in column.names]
 
-    def mask(self, what: str, chosen: Any) -> NDArray[np.bool_]:
+    def mask(self, what: str, chosen: Table) -> Mask:
         """Mark the encoded inputs that come from the chosen columns."""
         chosen = [] if chosen is None else [chosen] if np.ndim(chosen) == 0 else list(chosen)
         names = [locate(what, name, self.columns) for name in chosen]
@@ -112,7 +138,7 @@ class Schema:
             out[:, begin:end] = column.encode(frame[column.name])
         return out
 
-    def align(self, X: Any, owner: str) -> tuple[pd.DataFrame, Any]:
+    def align(self, X: Table, owner: str) -> tuple[pd.DataFrame, Inputs]:
         """X with the training table's column names, and its encoded inputs."""
         frame = X if self.sparse and scipy.sparse.issparse(X) else as_frame(X)
         names = getattr(frame, "columns", ())
@@ -131,21 +157,46 @@ class Schema:
                 raise not_found("The training column", name, frame.columns)
         return frame, self.encode(frame)
 
-    def read(self, X: Any, owner: str) -> tuple[Any, NDArray[np.intp], tuple[int, ...]]:
-        """Each prediction's inputs and task (negative if new), and the shape of the results."""
+    def read(self, X: Table, owner: str, row_noise: Table | None = None) -> New:
         frame, inputs = self.align(X, owner)
-        n = len(frame)
+        n, size, width = len(frame), _sizes(frame, self.size), 1
+        task = np.zeros(n, np.intp)
         if self.outputs is not None:
-            task = columns.positions(pd.Series(self.outputs), self.tasks, "Y")
-            return inputs[np.arange(n).repeat(len(task))], np.tile(task, n), (n, len(task))
-        if self.task_column is None:
-            return inputs, np.zeros(n, np.intp), (n,)
-        where = f"The task column {self.task_column!r}"
-        found = columns.labels(frame[self.task_column], where)
-        return inputs, columns.positions(found, self.tasks, where), (n,)
+            width = len(task := columns.positions(pd.Series(self.outputs), self.tasks, "Y"))
+            inputs, task = inputs[np.arange(n).repeat(width)], np.tile(task, n)
+        elif self.task_column is not None:
+            where = f"The task column {self.task_column!r}"
+            found = columns.labels(frame[self.task_column], where)
+            task = columns.positions(found, self.tasks, where)
+        if row_noise is not None:
+            cells = np.ones((n, width), bool)
+            row_noise = per_observation(row_noise, "row_noise", cells, self.outputs).ravel()
+        size = np.ones(len(task)) if size is None else size.repeat(width)
+        return New(inputs, task, size, row_noise, (n,) if self.outputs is None else (n, width))
+
+    def observed(self, y: Table, new: New, targets: Targets) -> Floats:
+        """The target of each of the new rows, with NaN in a wide table's gaps."""
+        table = in_order(as_table(y, "y", new.shape[0])[0], self.outputs)
+        return targets.encode(table, self.outputs is not None, new.size[:: table.shape[1]]).ravel()
 
 
-def as_table(values: Any, name: str, num_rows: int) -> tuple[pd.DataFrame, bool]:
+def _sizes(frame: pd.DataFrame, size: tuple[str, Hashable] | None) -> Floats | None:
+    if size is None:
+        return None
+    (role, name), column = size, frame[size[1]]
+    values = columns.numbers(column, where := f"The {role} column {name!r}")
+    if (bad := (values <= 0) | (values % 1 != 0) & (role == "trials")).any():
+        rule = (
+            "a whole number of at least 1" if role == "trials" else "above 0, and not a logarithm"
+        )
+        raise ValueError(
+            f"{where} has {values[bad][0]:g} in {columns.place(column, bad)}, but must be {rule}. "
+            f"A row with no {role} says nothing, so leave it out."
+        )
+    return values
+
+
+def as_table(values: Table, name: str, num_rows: int) -> tuple[pd.DataFrame, bool]:
     """One value, or one row of values, for each row of X; and whether it was the latter."""
     if (found := to_pandas(values)) is not None:
         values = found
@@ -164,7 +215,7 @@ def as_table(values: Any, name: str, num_rows: int) -> tuple[pd.DataFrame, bool]
     return pd.DataFrame(values).infer_objects(), values.ndim == 2
 
 
-def in_order(table: pd.DataFrame, outputs: NDArray[Any] | None) -> pd.DataFrame:
+def in_order(table: pd.DataFrame, outputs: Labels | None) -> pd.DataFrame:
     """Targets with the columns of the training ones: by name if they have names, or in order."""
     if table.shape[1] != (wanted := 1 if outputs is None else len(outputs)):
         raise ValueError(f"y has {table.shape[1]} columns, but the model predicts {wanted}.")
@@ -176,7 +227,7 @@ def in_order(table: pd.DataFrame, outputs: NDArray[Any] | None) -> pd.DataFrame:
 
 
 def per_observation(
-    values: Any, name: str, needed: NDArray[np.bool_], outputs: NDArray[Any] | None = None
+    values: Table, name: str, needed: Mask, outputs: Labels | None = None
 ) -> Floats:
     """Non-negative numbers for the ``(n, outputs)`` cells: one in all, one a row, or one a cell.
 
@@ -205,7 +256,11 @@ def per_observation(
 
 
 def _observed(
-    targets: Floats, outputs: NDArray[Any] | None, sample_weight: Any, row_noise: Any
+    targets: Floats,
+    outputs: Labels | None,
+    sample_weight: Table,
+    row_noise: Table,
+    size: Floats | None,
 ) -> Rows:
     """The cells that have a target and a weight, without inputs; ``task`` holds their columns."""
     seen = ~np.isnan(targets)
@@ -217,11 +272,20 @@ def _observed(
         raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
     if row_noise is not None:
         row_noise = per_observation(row_noise, "row_noise", seen, outputs)[cells]
-    return Rows(None, column, targets[cells], weight[cells], row_noise, row)
+    return Rows(
+        None,
+        column,
+        targets[cells],
+        weight[cells],
+        row_noise,
+        row,
+        None if size is None else size[row],
+    )
 
 
 def _warn_of_repeats(rows: Rows, index: pd.Index) -> None:
-    if (found := find_repeats(rows.X, rows.task, rows.y, rows.weight)) is None:
+    X = rows.X if rows.size is None else np.column_stack([rows.X, rows.size])
+    if (found := find_repeats(X, rows.task, rows.y, rows.weight)) is None:
         return
     # A row of a wide table is a copy only if each of its targets is.
     whole = found.copies & (np.bincount(rows.position, ~found.copies)[rows.position] == 0)
@@ -238,14 +302,15 @@ def _warn_of_repeats(rows: Rows, index: pd.Index) -> None:
 
 
 def learn(
-    X: Any,
-    y: Any,
-    task_column: Any,
-    read_targets: Callable[[pd.DataFrame, bool], Floats],
-    sample_weight: Any = None,
-    row_noise: Any = None,
+    X: Table,
+    y: Table,
+    task_column: Hashable | None,
+    targets: Targets,
+    sample_weight: Table = None,
+    row_noise: Table = None,
+    size: tuple[str, Hashable] | None = None,
 ) -> tuple[Schema, Rows]:
-    """Check the training data. ``read_targets`` gives floats, with NaN for a wide table's gaps."""
+    """Check the training data. ``size`` is as in `Schema`, but may give the column's position."""
     if y is None:
         raise ValueError("fit requires y to be passed, but the target y is None.")
     frame, names, sparse = split_table(X, task_column)
@@ -259,9 +324,17 @@ def learn(
             )
     if table.columns.has_duplicates:
         raise ValueError("Two columns of y have the same name. Give each task its own.")
-    inputs = [Input.learn(frame[name]) for name in frame.columns if name != task_column]
+    if size is not None:
+        size = size[0], locate(f"{size[0]}_column", size[1], names)
+        if sparse is not None or size[1] == task_column:
+            raise ValueError(f"{size[0]}_column must be a column of a dense X, and not the task's.")
+    others = [name for name in frame.columns if name not in (task_column, *(size or ())[1:])]
+    inputs = [Input.learn(frame[name]) for name in others]
+    targets, sizes = targets.learn(table, wide), _sizes(frame, size)
     outputs = np.asarray(table.columns) if wide else None
-    found_rows = _observed(read_targets(table, wide), outputs, sample_weight, row_noise)
+    found_rows = _observed(
+        targets.encode(table, wide, sizes), outputs, sample_weight, row_noise, sizes
+    )
     row, column, weight = found_rows.position, found_rows.task, found_rows.weight
     if weight.sum() < 0.05 * len(row):
         warnings.warn(
@@ -282,7 +355,9 @@ def learn(
             "are left out of tasks_, and predicted as new tasks.",
             stacklevel=3,
         )
-    schema = Schema(names, task_column, inputs, tasks, outputs, sparse is not None)
+    schema = Schema(
+        names, task_column, inputs, tasks, outputs, sparse is not None, targets.classes, size
+    )
     encoded = schema.encode(frame) if sparse is None else sparse
     if not np.array_equal(row, np.arange(len(frame))):
         encoded = encoded[row]
@@ -293,16 +368,17 @@ def learn(
 def extend(
     schema: Schema,
     owner: str,
-    X: Any,
-    y: Any,
-    read_targets: Callable[[pd.DataFrame, bool], Floats],
-    sample_weight: Any = None,
-    row_noise: Any = None,
+    X: Table,
+    y: Table,
+    targets: Targets,
+    sample_weight: Table = None,
+    row_noise: Table = None,
 ) -> tuple[Schema, Rows]:
     """Check further rows of a table that is already known. New tasks join the end."""
     frame, inputs = schema.align(X, owner)
     table, outputs = in_order(as_table(y, "y", len(frame))[0], schema.outputs), schema.outputs
-    rows = _observed(read_targets(table, outputs is not None), outputs, sample_weight, row_noise)
+    y = targets.encode(table, outputs is not None, sizes := _sizes(frame, schema.size))
+    rows = _observed(y, outputs, sample_weight, row_noise, sizes)
     if outputs is not None:
         labels = pd.Series(outputs[rows.task])
     elif schema.task_column is not None:

@@ -1,6 +1,6 @@
 """What every solver provides."""
 
-from typing import ClassVar, NamedTuple, NoReturn, Protocol, Self, cast
+from typing import ClassVar, Protocol, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,30 +11,11 @@ from jax.sharding import Mesh
 from mthol.gp.covariance import Covariance, Rows
 from mthol.gp.preconditioners.base import Preconditioner
 from mthol.linalg import tiles
-from mthol.linalg.cg import Solution, Status
-from mthol.trees import Node, PyTree
+from mthol.linalg.cg import Solution
+from mthol.linalg.estimate import Estimate
+from mthol.trees import Node
 
-LOG_2PI = float(np.log(2 * np.pi))
 MEMORY_BUDGET = 2e9
-
-
-class Estimate(NamedTuple):
-    """A log density, its standard error, and the worst iterations, residual and `Status`."""
-
-    value: Array
-    standard_error: Array
-    iterations: Array
-    residual: Array
-    status: Array
-
-    @property
-    def converged(self) -> Array:
-        return jnp.all(self.status == Status.CONVERGED)
-
-    @classmethod
-    def direct(cls, value: Array) -> "Estimate":
-        _, iterations, zero, status = Solution.direct(value[None])
-        return cls(value, zero, iterations, zero, status)
 
 
 class System(Protocol):
@@ -140,28 +121,3 @@ class Keyed(Solver):
             raise ValueError(f"{name} makes random choices. Give it a key: key=jax.random.key(0).")
         is_seed = not jnp.ndim(self.key) and jnp.issubdtype(jnp.result_type(self.key), jnp.integer)
         return jax.random.key(self.key) if is_seed else cast(Array, self.key)
-
-
-@jax.custom_jvp
-def _one(_: PyTree) -> Array:
-    return jnp.ones((), np.float32)
-
-
-@_one.defjvp
-def _refuse(*_: object) -> NoReturn:
-    raise NotImplementedError(
-        "This solver gives first derivatives only. Use solvers.Cholesky() for higher ones."
-    )
-
-
-@jax.custom_jvp
-def with_gradient_of(value: Array, surrogate: Array, inputs: PyTree) -> Array:
-    """``value``, with the first derivative of ``surrogate``, whose own value is never computed."""
-    return value
-
-
-@with_gradient_of.defjvp
-def _with_gradient_of(
-    primals: tuple[Array, ...], tangents: tuple[Array, ...]
-) -> tuple[Array, Array]:
-    return primals[0], tangents[1] * _one(primals[2])

@@ -6,8 +6,9 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.solvers.base import LOG_2PI, Estimate, Solver
+from mthol.gp.solvers.base import Solver
 from mthol.linalg.cg import Solution
+from mthol.linalg.estimate import LOG_2PI, Estimate
 from mthol.linalg.precision import full_precision
 from mthol.linalg.tiles import flipped
 from mthol.memory import require_memory

@@ -12,8 +12,8 @@ from jax.typing import DTypeLike
 
 from mthol.gp.operator import Operator
 from mthol.gp.preconditioners.base import Preconditioner, Setting
-from mthol.gp.solvers.base import LOG_2PI, Estimate, with_gradient_of
 from mthol.linalg.cg import Run, Solution, Status, iterate, ratio
+from mthol.linalg.estimate import LOG_2PI, Estimate, with_gradient_of
 from mthol.linalg.lanczos import lanczos, log_quadrature
 from mthol.linalg.sparse import SparseRows
 from mthol.trees import T, as_dtype

@@ -12,8 +12,9 @@ from jax import Array
 from mthol.gp.covariance import Covariance, Rows
 from mthol.gp.preconditioners import low_rank
 from mthol.gp.preconditioners.low_rank import default_rank, inducing_factor, left_diagonal
-from mthol.gp.solvers.base import LOG_2PI, Estimate, Keyed, Solver
+from mthol.gp.solvers.base import Keyed, Solver
 from mthol.linalg.cg import Solution
+from mthol.linalg.estimate import LOG_2PI, Estimate
 from mthol.linalg.low_rank import random_pivots
 from mthol.linalg.woodbury import Woodbury
 from mthol.trees import Node, is_traced, require_counts, static

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from mthol.gp.covariance import Covariance
-from mthol.gp.solvers.base import LOG_2PI, Estimate, Solver, with_gradient_of
+from mthol.gp.solvers.base import Solver
 from mthol.linalg.cg import Solution
+from mthol.linalg.estimate import LOG_2PI, Estimate, with_gradient_of
 from mthol.linalg.low_rank import square_root
 from mthol.linalg.tiles import flipped
 from mthol.memory import require_memory

@@ -4,7 +4,8 @@ from jax import Array
 
 from mthol.gp.covariance import Covariance
 from mthol.gp.preconditioners.vecchia import misfit
-from mthol.gp.solvers.base import LOG_2PI, Estimate, Solver
+from mthol.gp.solvers.base import Solver
+from mthol.linalg.estimate import LOG_2PI, Estimate
 
 
 class Neighborly(Solver):

@@ -13,10 +13,11 @@ from mthol.gp.covariance import Covariance
 from mthol.gp.operator import Operator, is_crossed, lay_out
 from mthol.gp.preconditioners.base import Preconditioner, Setting
 from mthol.gp.preconditioners.pivoted import PivotedCholesky
-from mthol.gp.solvers.base import MEMORY_BUDGET, Estimate, Keyed, Solver
+from mthol.gp.solvers.base import MEMORY_BUDGET, Keyed, Solver
 from mthol.gp.solvers.engine import Accuracy, Engine
 from mthol.linalg import sharding
 from mthol.linalg.cg import Solution
+from mthol.linalg.estimate import Estimate
 from mthol.linalg.precision import full_precision
 from mthol.trees import Node, PyTree, is_known, require_count, static
 

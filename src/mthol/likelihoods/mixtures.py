@@ -1,13 +1,31 @@
-"""Equally weighted mixtures of normals, one component for each posterior draw."""
+"""Equally weighted mixtures of normals, with one component for each posterior draw."""
+
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri
 
-from mthol.linear.two_level import Floats
+from mthol.arrays import Floats, Integers
 
 
-def spaced(available: int, wanted: int, repeat: bool = False) -> NDArray[np.intp]:
+class Latent(NamedTuple):
+    """The latent values of some rows: normal in each draw, which is the first axis.
+
+    ``mean`` and ``variance`` are ``(draws, rows)``, with a last axis for several latent functions.
+    ``size`` is ``(draws, rows)``: see `Likelihood`. ``sharpness`` is from `Likelihood.sharpen`.
+    """
+
+    mean: Floats
+    variance: Floats
+    size: Floats
+    sharpness: Floats | float = 1.0
+
+    def quantiles(self, tails: Floats) -> Floats:
+        """``(tails, rows)`` quantiles of the mixture."""
+        return np.array([mixture_quantile(self.mean, np.sqrt(self.variance), p) for p in tails])
+
+
+def spaced(available: int, wanted: int, repeat: bool = False) -> Integers:
     """Evenly spaced positions among the draws; more than there are only if ``repeat``."""
     count = wanted if repeat else min(wanted, available)
     return np.arange(count) * available // count

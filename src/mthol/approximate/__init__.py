@@ -1,0 +1,1 @@
+"""Integrate normal latent values out under any likelihood. It knows neither model."""

@@ -1,0 +1,73 @@
+"""What an approximation needs of a model, and of the targets."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mthol.likelihoods import Likelihood
+from mthol.linalg.estimate import Estimate
+
+
+class Marginals(NamedTuple):
+    """Each latent value's posterior mean and variance, and the pseudo-targets' log density."""
+
+    mean: Array
+    variance: Array
+    log_evidence: Array
+    #: Whatever else the model keeps of this posterior.
+    kept: tuple = ()
+
+
+class LatentGaussian(Protocol):
+    """A normal prior on the rows' latent values. Arrays are ``(rows, *likelihood.shape)``."""
+
+    def condition(self, pseudo_targets: Array, precision: Array) -> Marginals:
+        """The posterior, had each latent value been observed with this precision."""
+
+
+class Solvable(LatentGaussian, Protocol):
+    """One that is a JAX pytree, ``Normal(loc, K)``. Marginal variances may be beyond it."""
+
+    @property
+    def loc(self) -> Array: ...
+
+    def signal(self, v: Array) -> Array:
+        """``K v``, with its derivatives."""
+
+    def solver_at(self, precision: Array) -> Callable[[Array], tuple[Array, Array]]:
+        """A function from ``r`` to ``(K + diag(1 / precision))⁻¹ r`` and a `Status`."""
+
+    def log_density(self, r: Array, precision: Array) -> Estimate:
+        """Of ``r`` under ``Normal(0, K + diag(1 / precision))``, with its derivatives."""
+
+
+class Targets(NamedTuple):
+    """Observed rows, each counted ``weight`` times. The likelihood sees ``origin + f``."""
+
+    likelihood: Likelihood
+    y: Array
+    weight: Array
+    size: Array
+    origin: ArrayLike = 0.0
+
+    def spread(self, values: Array) -> Array:
+        """One value a row, shaped to broadcast with the latent values."""
+        return values.reshape(-1, *(1 for _ in self.likelihood.shape))
+
+    def log_likelihood(self, f: Array) -> Array:
+        return (self.weight * self.likelihood.log_prob(self.y, self.origin + f, self.size)).sum()
+
+    def slope(self, f: Array) -> Array:
+        return jax.grad(self.log_likelihood)(f)
+
+    def curvature(self, f: Array) -> Array:
+        each = self.likelihood.curvature(self.y, self.origin + f, self.size)
+        return jnp.maximum(self.spread(self.weight) * each, 1e-9)
+
+    def log_mass(self, mean: Array, variance: Array) -> Array:
+        """Each row's log density, counted once, under a normal latent value."""
+        return self.likelihood.log_mass(self.y, self.origin + mean, variance, self.size)

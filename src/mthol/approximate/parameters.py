@@ -1,0 +1,44 @@
+"""Learn a likelihood's parameters beside expectation propagation.
+
+At settled sites, the evidence's gradient in them is that of the rows' log densities under their
+cavities (Seeger, 2005, "Expectation propagation for exponential families").
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from mthol.approximate.latent import Targets
+
+_LONGEST_STEP = 0.5
+
+
+def improved(
+    targets: Targets, free: dict[str, Array], mean: Array, variance: Array
+) -> dict[str, Array]:
+    """A step of Fisher scoring in the unconstrained parameters, which ``targets`` leaves open."""
+    if not free:
+        return free
+    family, (flat, unravel) = targets.likelihood, ravel_pytree(free)
+
+    def each(z: Array) -> Array:
+        return targets._replace(likelihood=family.at_free(unravel(z))).log_mass(mean, variance)
+
+    def prior(z: Array) -> Array:
+        return sum(fn.log_prob(unravel(z)[name]) for name, fn in family.free_priors().items())
+
+    scores = jax.jacfwd(each)(flat)
+    information = scores.T * targets.weight @ scores
+    information += jnp.diag(jnp.maximum(-jnp.diag(jax.hessian(prior)(flat)), 1.0))
+    step = jnp.linalg.solve(information, targets.weight @ scores + jax.grad(prior)(flat))
+    return unravel(flat + step / jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP))
+
+
+def size_scores(targets: Targets, mean: Array, variance: Array) -> Array:
+    """Each row's gradient in the logarithm of its ``size``."""
+
+    def total(size: Array) -> Array:
+        return targets._replace(size=size).log_mass(mean, variance).sum()
+
+    return targets.size * jax.grad(total)(targets.size)

@@ -1,0 +1,31 @@
+"""The names of NumPy's array types, and rows grouped by task."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+#: Task labels, class labels or column names, of any type.
+Labels = NDArray[np.generic]
+Inputs = Floats | scipy.sparse.csr_array
+
+
+def rows_by_task(task: Integers, num_tasks: int = 0) -> list[Integers]:
+    """The positions of each task's rows."""
+    order = np.argsort(task, kind="stable")
+    return np.split(order, np.cumsum(np.bincount(task, minlength=num_tasks))[:-1])
+
+
+def padded_rows(count: int) -> Integers:
+    """``0, ..., count - 1`` and on to one of a few lengths, so that compiled code is reused."""
+    step = 2 ** max(5, count.bit_length() - 4)
+    return np.arange(-(-count // step) * step)
+
+
+def joined(parts: Sequence[Floats], axis: int = -1) -> Floats:
+    """The latent functions' arrays along a new axis; or the only one as it is."""
+    return np.stack(parts, axis) if len(parts) > 1 else parts[0]

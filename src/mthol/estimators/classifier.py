@@ -1,0 +1,92 @@
+"""The methods of every classifier."""
+
+from typing import Self, cast
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+
+from mthol import likelihoods
+from mthol.arrays import Floats, Labels
+from mthol.estimators.base import Estimator, fit_of
+from mthol.tables import columns
+from mthol.tables.columns import Table
+from mthol.tables.schema import learn
+from mthol.tables.targets import ClassLabels
+
+
+class Classifier(ClassifierMixin, Estimator):
+    """Classes, with the same labels in every task. A subclass may take these two as arguments."""
+
+    ordered: bool = False
+    link: str = "logit"
+
+    def fit(self, X: Table, y: Table, sample_weight: Table | None = None) -> Self:
+        """Fit all the tasks.
+
+        Parameters
+        ----------
+        X : DataFrame or array of shape (n, columns)
+            The inputs, and the task column if there is one.
+        y : array of shape (n,), or (n, tasks) with NaN or None where a task was not observed
+            Any labels.
+        sample_weight : array of shape (n,) or that of y, optional
+            Copies of each row: 2 is the row twice, and 0 leaves it out.
+        """
+        if not isinstance(self.ordered, bool | np.bool_):
+            raise ValueError(
+                f"ordered must be True or False, not {self.ordered!r}. To give the order, pass y "
+                "as pd.Categorical(y, categories=[...], ordered=True)."
+            )
+        labels = ClassLabels(ordered=bool(self.ordered))
+        schema, rows = learn(self._table(X), y, self.task_column, labels, sample_weight)
+        classes = cast(Labels, schema.classes)
+        if len(classes) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
+            raise ValueError(
+                f"Only binary classification is supported by {type(self).__name__}, but y has "
+                f"{len(classes)} classes: {columns.listing(classes)}. Use MultiTaskClassifier."
+            )
+        counts = np.bincount(rows.y.astype(int), rows.weight, len(classes)).tolist()
+        family = likelihoods.for_classes(counts, self.ordered, self.link)
+        return self._adopt(self._fit(schema, rows, family))
+
+    @property
+    def _classes(self) -> Labels:
+        return cast(Labels, fit_of(self).schema.classes)
+
+    @property
+    def _family(self) -> likelihoods.Classes:
+        return cast(likelihoods.Classes, fit_of(self).likelihood)
+
+    def decision_function(self, X: Table) -> Floats:
+        """The log odds of ``classes_[1]``: shape (n,), or (n, tasks) after a wide fit.
+
+        With more than two classes: each one's log probability, along a last axis.
+        """
+        return fit_of(self).scores(self._read(X))
+
+    def predict_proba(self, X: Table) -> Floats:
+        """Each class's probability, of shape (n, classes).
+
+        After a wide fit it is (n, tasks, classes); or with two classes, the second's, (n, tasks).
+        """
+        return self._family.probabilities(self.decision_function(X))
+
+    def predict(self, X: Table) -> Labels:
+        """The likeliest class. For a task not seen in training, it averages over its effects."""
+        scores = fit_of(self).scores(self._read(X), rough=True)
+        return self._classes[self._family.likeliest(scores)]
+
+    def log_predictive_density(self, X: Table, y: Table) -> Floats:
+        """The log probability of each row's label; NaN in a wide y's gaps."""
+        fit, new = fit_of(self), self._read(X)
+        return fit.log_density(new, fit.schema.observed(y, new, ClassLabels(self._classes)))
+
+    def score(self, X: Table, y: Table, sample_weight: Table | None = None) -> float:
+        """Accuracy; for a wide y, its mean over the tasks, each on its observed rows."""
+        return self._mean_score(X, y, sample_weight, lambda a, b, w: np.average(a == b, weights=w))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

@@ -1,0 +1,213 @@
+"""A fitted model: one frozen result that predicts and draws, in the user's units."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple, Self, cast
+
+import numpy as np
+import pandas as pd
+
+from mthol.arrays import Floats, Inputs, Integers
+from mthol.inference.degree import Degree
+from mthol.inference.diagnostics import Diagnostics
+from mthol.inference.numerics import numerics
+from mthol.inference.nuts import Chains
+from mthol.likelihoods import Classes, Likelihood, predictive
+from mthol.likelihoods.mixtures import Latent
+from mthol.state import State, from_state, to_state
+from mthol.tables.schema import New, Schema
+
+#: The most draws that a mixture has, unless it is only summed.
+MIXTURE_DRAWS = 1000
+#: Some rows' positions, the draws that were used, and the rows' latent values and noise under them.
+Block = tuple[Integers, Integers, Latent]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Fit(ABC):
+    """``parameters`` holds draws of what the likelihood leaves open; after MAP, one.
+
+    ``trouble`` says why the fit did not converge, and ``misfit`` why the likelihood seems wrong.
+    """
+
+    #: Its name in a saved model.
+    kind: ClassVar[str]
+    schema: Schema
+    likelihood: Likelihood
+    parameters: dict[str, Floats] = field(default_factory=dict)
+    trouble: str | None = None
+    misfit: str | None = None
+
+    @abstractmethod
+    def blocks(self, X: Inputs, task: Integers, most: int | None, spread: bool) -> Iterator[Block]:
+        """The rows' latent values under at most ``most`` draws. A negative task is a new one.
+
+        Without ``spread``, only the means are wanted.
+        """
+
+    @property
+    def num_draws(self) -> int:
+        return 1
+
+    @property
+    def input_names(self) -> list[str]:
+        return self.schema.input_names
+
+    def attributes(self) -> dict[str, object]:
+        """What an estimator shows of the fit."""
+        schema, names = self.schema, self.schema.columns
+        found = {
+            "tasks_": schema.tasks,
+            "input_names_": np.array(self.input_names, object),
+            "n_features_in_": len(names),
+            "converged_": self.trouble is None,
+            "classes_": schema.classes,
+        }
+        if all(isinstance(name, str) for name in names):
+            found["feature_names_in_"] = np.array(names, object)
+        return {name: value for name, value in found.items() if value is not None}
+
+    def to_state(self) -> State:
+        """The fields, as nested plain data. These are what format 2 stores."""
+        return cast(State, to_state(self))
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        return from_state(cls, state)
+
+    def _bound(self, new: New, block: Block) -> tuple[Likelihood, Latent]:
+        """The likelihood under the block's draws, and the latent values with the rows' sizes."""
+        rows, chosen, latent = block
+        size = latent.size if self.likelihood.has_noise else new.size[rows]
+        size = size if new.row_noise is None else np.sqrt(size**2 + new.row_noise[rows])
+        latent = latent._replace(size=np.broadcast_to(size, latent.mean.shape[:2]))
+        return self.likelihood.over(self.parameters, chosen), latent
+
+    def _each(
+        self,
+        new: New,
+        rule: Callable[[Likelihood, Latent, Integers], Floats],
+        most: int | None = MIXTURE_DRAWS,
+        spread: bool = True,
+    ) -> Floats:
+        """Apply a rule that gives ``(k, rows, ...)`` to each block, and shape it as the table."""
+        with numerics():
+            blocks = self.blocks(new.X, new.task, most, spread)
+            found = [(block[0], rule(*self._bound(new, block), block[0])) for block in blocks]
+        rows, parts = zip(*found, strict=True)
+        out = np.concatenate(parts, axis=1)[:, np.concatenate(rows).argsort()]
+        return out.reshape(len(out), *new.shape, *out.shape[2:])
+
+    def moments(self, new: New, spread: bool = True) -> Floats:
+        """Each row's mean; and with ``spread``, its variance and the mean variance about it."""
+        most = None if self.likelihood.is_conjugate else MIXTURE_DRAWS
+        spread = spread or not self.likelihood.has_noise
+        return self._each(new, lambda family, latent, _: family.moments(latent), most, spread)
+
+    def quantiles(self, new: New, tails: Floats, of_targets: bool) -> Floats:
+        """Of new targets, or else of their means or the classes' probabilities."""
+        if of_targets:
+            return self._each(new, lambda family, latent, _: family.quantiles(latent, tails))
+        return self._each(new, lambda family, latent, _: family.mean_quantiles(latent, tails))
+
+    def log_density(self, new: New, y: Floats) -> Floats:
+        """NaN where ``y`` is."""
+        gaps = np.isnan(y)
+        y = np.where(gaps, 0.0, y)
+        found = self._each(new, lambda family, at, rows: family.log_density(y[rows], at)[None])
+        return np.where(gaps.reshape(new.shape), np.nan, found[0])
+
+    def scores(self, new: New, rough: bool = False) -> Floats:
+        """The classes' scores. ``rough`` ones need only single out the likeliest class."""
+        rough &= cast(Classes, self.likelihood).mean_decides and self.num_draws == 1
+
+        def rule(family: Likelihood, latent: Latent, _: Integers) -> Floats:
+            return cast(Classes, family).scores(latent)[None]
+
+        return self._each(new, rule, spread=not rough)[0]
+
+
+class Run(NamedTuple):
+    """How a fit was made. MAP has no chains or diagnostics, but each step's largest gradient.
+
+    ``degree`` is the one that was fixed or chosen, or else what NUTS was asked to learn. ``scores``
+    has each degree's held-out log density a row, less the best, if cross-validation chose it.
+    """
+
+    degree: Degree
+    chains: Chains | None = None
+    diagnostics: Diagnostics | None = None
+    gradients: Floats | None = None
+    scores: dict[float, float] | None = None
+
+    @property
+    def degree_draws(self) -> Floats | None:
+        return None if self.chains is None else self.chains.draws.get("degree")
+
+    @property
+    def mean_degree(self) -> float:
+        if self.degree_draws is not None:
+            return float(self.degree_draws.mean())
+        return 2.0 if self.degree == "auto" else float(np.mean(self.degree))
+
+
+class Export(NamedTuple):
+    """ArviZ's groups, their variables' dimensions, and further attributes."""
+
+    groups: dict[str, dict[str, Floats]]
+    dims: dict[str, list[str]]
+    attrs: Mapping[str, str | int]
+
+
+class Description(NamedTuple):
+    """A model's own part of a summary: lines of text, a titled table of inputs, one of tasks."""
+
+    note: str
+    title: str
+    inputs: pd.DataFrame
+    tasks: pd.DataFrame
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BayesianFit(Fit):
+    """A fit under the high-order prior."""
+
+    run: Run
+
+    @abstractmethod
+    def draw_latent(self, X: Inputs, task: Integers, count: int, rng: np.random.Generator) -> Block:
+        """Joint draws of the latent values, as the ``mean`` of a `Latent` for all the rows."""
+
+    @abstractmethod
+    def correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
+        """``(draws, tasks, k)`` factors; after MAP the mode's alone, unless ``spread`` is asked."""
+
+    @abstractmethod
+    def log_likelihood(self) -> tuple[Floats, Floats]:
+        """The training targets, and their ``(chains, draws, rows)`` log likelihood."""
+
+    @abstractmethod
+    def export(self, pointwise: bool) -> Export: ...
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    def attributes(self) -> dict[str, object]:
+        typical = {name: np.median(x, axis=0) for name, x in self.parameters.items()}
+        typical = {name: x if x.ndim else float(x) for name, x in typical.items()}
+        found = {"degree_": self.run.mean_degree, "likelihood_": self.likelihood.at(typical)}
+        if self.run.scores is not None:
+            found["degree_scores_"] = pd.Series(self.run.scores)
+        return super().attributes() | found
+
+    def sample(self, new: New, count: int, rng: np.random.Generator, of_targets: bool) -> Floats:
+        """Joint draws of new targets, or else of their means, along a new first axis."""
+        with numerics():
+            block = self.draw_latent(new.X, new.task, count, rng)
+            family, (f, _, size, _) = self._bound(new, block)
+            if of_targets:
+                f = family.draw(f, size, rng)
+            elif not family.has_noise:
+                f = predictive.means(family, f, size)
+        return f.reshape(count, *new.shape)

@@ -1,0 +1,251 @@
+"""What a family of targets provides, and the defaults that make a new one short."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import ClassVar, Literal, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import scipy.optimize
+from jax import Array
+from jax.typing import ArrayLike
+from scipy.special import logsumexp
+
+from mthol.arrays import Floats, Integers, Mask
+from mthol.likelihoods import predictive, quadrature
+from mthol.likelihoods.mixtures import Latent, spaced
+from mthol.trees import Node
+
+_LEAST_CURVATURE = 1e-9
+
+
+class Likelihood(Node):
+    """The distribution of a target given its latent value ``f``.
+
+    A family needs only `distribution`. Its parameters are annotated fields. One that is None is
+    learned, under its prior in `priors`. Every other method has a default.
+
+    Examples
+    --------
+    >>> class ZeroInflatedPoisson(Likelihood):
+    ...     gate: float | None = None
+    ...     size_is = "exposure"
+    ...
+    ...     def priors(self):
+    ...         return {"gate": dist.Beta(1, 2)}
+    ...
+    ...     def distribution(self, f, size):
+    ...         return dist.ZeroInflatedPoisson(self.gate, size * jnp.exp(f))
+    >>> float(ZeroInflatedPoisson(gate=0.25).distribution(0.0, 2.0).mean)
+    1.5
+    """
+
+    #: What each row's ``size`` is: its value in the estimator's ``exposure_column`` or
+    #: ``trials_column``, or its task's learned noise, for a family with the location ``f`` and the
+    #: scale ``size``. Otherwise it is 1.
+    size_is: ClassVar[Literal["exposure", "trials", "noise"] | None] = None
+    #: Whether the log likelihood is concave in ``f``, which allows a GP expectation propagation.
+    is_log_concave: ClassVar[bool] = False
+    #: Whether the latent values integrate out exactly.
+    is_conjugate: ClassVar[bool] = False
+    #: The rule that `invalid` checks, for a message.
+    rule: ClassVar[str] = "in the support of its distribution"
+    #: For a plot's axis.
+    latent_name: ClassVar[str] = "latent value"
+
+    def distribution(self, f: Array, size: Array) -> dist.Distribution:
+        """The targets' distribution. The arguments and the fields broadcast together."""
+        raise NotImplementedError(f"{type(self).__name__} must define distribution(f, size).")
+
+    def priors(self) -> dict[str, dist.Distribution]:
+        """The prior of each field that can be learned."""
+        return {}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one row's latent value."""
+        return ()
+
+    @property
+    def has_noise(self) -> bool:
+        return self.size_is == "noise"
+
+    def require_noise(self, what: str) -> None:
+        if not self.has_noise:
+            raise ValueError(
+                f"{what} needs a likelihood with noise, 'gaussian' or 'student_t', and "
+                f"{type(self).__name__} has none. Leave it out."
+            )
+
+    @property
+    def latent_scale(self) -> float:
+        """A half-normal prior on the standard deviation of a GP's latent functions.
+
+        Without it, Laplace's evidence drifts to huge variances, where it is at its worst.
+        """
+        return np.inf if self.has_noise else 5.0
+
+    # The parameters.
+
+    def _open(self) -> dict[str, dist.Distribution]:
+        return {k: prior for k, prior in self.priors().items() if getattr(self, k) is None}
+
+    @property
+    def sites(self) -> list[str]:
+        """The NumPyro sites of the parameters to learn."""
+        return [f"y_{name}" for name in self._open()]
+
+    def free_priors(self) -> dict[str, dist.Distribution]:
+        """Their priors on an unconstrained scale, where a mode cannot lie at the support's edge."""
+        return {
+            f"y_{name}_free": dist.TransformedDistribution(
+                prior.to_event(len(prior.batch_shape)), dist.biject_to(prior.support).inv
+            )
+            for name, prior in self._open().items()
+        }
+
+    def start(self) -> dict[str, Floats]:
+        """The unconstrained values that a search starts from."""
+        return {name: np.zeros(prior.shape()) for name, prior in self.free_priors().items()}
+
+    def constrain(self, free: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The values of the `sites`, from the unconstrained ones."""
+        each = self._open().items()
+        return {f"y_{k}": dist.biject_to(prior.support)(free[f"y_{k}_free"]) for k, prior in each}
+
+    def sample(self) -> dict[str, Array]:
+        """In a NumPyro model: sample the unconstrained values, and return the `sites`."""
+        return self.constrain({k: numpyro.sample(k, fn) for k, fn in self.free_priors().items()})
+
+    def at(self, sites: Mapping[str, ArrayLike]) -> Self:
+        """With the open parameters at the values of their `sites`."""
+        return self._replace(**{name: sites[f"y_{name}"] for name in self._open()})
+
+    def at_free(self, free: Mapping[str, ArrayLike]) -> Self:
+        return self.at(self.constrain(free))
+
+    def over(self, draws: Mapping[str, Floats], chosen: Integers) -> Self:
+        """With the chosen draws of the parameters, shaped to broadcast with a `Latent`."""
+        return self.at({name: draws[name][chosen, None] for name in self.sites})
+
+    # The targets.
+
+    def invalid(self, y: Floats, size: Floats) -> Mask:
+        """The targets that break the `rule`."""
+        found = self.at_free(self.start()).distribution(jnp.zeros(len(y)), jnp.asarray(size))
+        return ~np.asarray(found.support(y))
+
+    def tamed(self, y: Floats, task: Integers) -> Floats:
+        """The targets as they should count in standardising them, for a family with noise."""
+        return y
+
+    def level(self, y: Floats, weight: Floats, size: Floats) -> Floats:
+        """The one latent value that best fits all the rows, under a wide prior."""
+        rows = spaced(len(y), 4096, repeat=True)
+        given = self.at_free(self.start()), y[rows], weight[rows] * len(y) / len(rows), size[rows]
+        found = scipy.optimize.minimize_scalar(
+            lambda f: f**2 / 200 - float(_total(np.float64(f), *given)), bounds=(-40, 40)
+        )
+        return np.asarray(found.x)
+
+    def origin(self, y: Floats, weight: Floats, size: Floats) -> Floats:
+        """The latent value that the models count from."""
+        return self.level(y, weight, size)
+
+    # Fitting.
+
+    def log_prob(self, y: Array, f: Array, size: Array) -> Array:
+        return self.distribution(f, size).log_prob(y)
+
+    def slope(self, y: Array, f: Array, size: Array) -> Array:
+        return jax.grad(lambda f: self.log_prob(y, f, size).sum())(f)
+
+    def curvature(self, y: Array, f: Array, size: Array) -> Array:
+        """Minus the second derivative in ``f``, or a stand-in where that is not positive."""
+        bend = jax.jvp(lambda f: self.slope(y, f, size), (f,), (jnp.ones_like(f),))[1]
+        return jnp.maximum(-bend, _LEAST_CURVATURE)
+
+    def peak(self, y: Array, mean: Array, variance: Array, size: Array) -> tuple[Array, Array]:
+        """Where the likelihood times a normal peaks, as a distance from its mean; and how wide."""
+        away = quadrature.tilted_mode(lambda f: self.slope(y, f, size), mean, variance)
+        return away, jax.lax.rsqrt(1 / variance + self.curvature(y, mean + away, size))
+
+    def log_mass(self, y: Array, mean: Array, variance: Array, size: Array) -> Array:
+        """``log E[p(y | f)]`` for a normal ``f``. Its derivatives give the tilted moments."""
+        variance = jnp.maximum(variance, 1e-200)
+        fixed, *given = jax.lax.stop_gradient((self, y, mean, variance, size))
+        log_prob = partial(self.log_prob, y, size=size)
+        return quadrature.log_integral(log_prob, mean, variance, *fixed.peak(*given))
+
+    def centered(self, f: Array) -> Array:
+        """``f`` without any part that the likelihood ignores."""
+        return f
+
+    def first_sites(self, y: Array) -> tuple[Array, Array] | None:
+        """The precisions and shifts that expectation propagation starts from, if they are fixed."""
+        return None
+
+    def sharpen(self, y: Floats, weight: Floats, left_out: Latent) -> tuple[float, float] | None:
+        """The least leave-one-out loss under a `Latent`'s ``sharpness``, and that sharpness.
+
+        None, if the family's predictions are not calibrated so.
+        """
+        return None
+
+    def contraction(self, y: Floats, weight: Floats, f: Floats, penalty: float) -> float | None:
+        """The ``c`` that maximises the log likelihood at ``c f``, less ``c² penalty / 2``.
+
+        It turns a linear model's mode into its mean. With None, the mode is sought under the sites
+        of expectation propagation, which are centred on the mean already.
+        """
+        return None
+
+    def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
+        """A warning, if each row's prediction from the others shows that the family is wrong."""
+        return None
+
+    # Predicting. Learned fields have a first axis of draws, from `over`.
+
+    def mean(self, f: Array, size: Array) -> Array:
+        """What is predicted at ``f``: the target's mean, or the classes' probabilities."""
+        return self.distribution(f, size).mean
+
+    def draw(self, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
+        """A target for each of ``(draws, rows)`` latent values."""
+        return predictive.draw(self, f, size, rng)
+
+    def log_probs(self, y: Floats, f: Floats, size: Floats) -> Floats:
+        """`log_prob` at each of ``(draws, rows)`` latent values."""
+        return predictive.log_masses(self, y, f, None, size)
+
+    def log_masses(self, y: Floats, latent: Latent) -> Floats:
+        """`log_mass` for each draw and row."""
+        variance = latent.variance if latent.variance.any() else None
+        return predictive.log_masses(self, y, latent.mean, variance, latent.size)
+
+    def log_density(self, y: Floats, latent: Latent) -> Floats:
+        """Each target's log density, with the latent value and the draws integrated out."""
+        return logsumexp(self.log_masses(y, latent), 0) - np.log(len(latent.mean))
+
+    def moments(self, latent: Latent) -> Floats:
+        """Each row's mean, the variance of that mean, and the mean variance about it."""
+        return predictive.moments(self, latent)
+
+    def quantiles(self, latent: Latent, tails: Floats) -> Floats:
+        """``(tails, rows)`` quantiles of the target, from 2,048 draws."""
+        return predictive.sampled_quantiles(self, latent, tails, of_targets=True)
+
+    def mean_quantiles(self, latent: Latent, tails: Floats) -> Floats:
+        """``(tails, rows)`` quantiles of its `mean`, which is monotone in ``f``."""
+        if len(latent.mean) > 1:
+            return predictive.sampled_quantiles(self, latent, tails, of_targets=False)
+        size = latent.size.repeat(len(tails), 0)
+        return np.sort(predictive.means(self, latent.quantiles(tails), size), axis=0)
+
+
+@jax.jit
+def _total(f: Array, family: Likelihood, y: Array, weight: Array, size: Array) -> Array:
+    return weight @ family.log_prob(y, jnp.full(y.shape, f), size)

@@ -1,0 +1,140 @@
+"""Two classes."""
+
+from collections.abc import Callable
+from types import ModuleType
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import scipy.optimize
+import scipy.special
+from jax import Array
+from scipy.special import expit, log_expit, logit, logsumexp, ndtr, ndtri
+from scipy.stats import kstwobign
+
+from mthol.arrays import Floats
+from mthol.likelihoods.classes import Classes
+from mthol.likelihoods.mixtures import Latent
+from mthol.linalg.roots import rising_root
+from mthol.trees import static
+
+# A logistic variable is a normal one scaled by twice a Kolmogorov variable. A quadrature over that
+# scale makes the logistic function a mixture of probits, whose normal integrals are closed.
+_SCALES = np.geomspace(0.6, 7.0, 12)
+_LOG_WEIGHTS = scipy.special.log_softmax(np.log(kstwobign.pdf(_SCALES / 2) * _SCALES))
+_MIXTURES = {"logit": (_SCALES, _LOG_WEIGHTS), "probit": (np.ones(1), np.zeros(1))}
+LINKS: dict[str, Callable[[Array], Array]] = {
+    "logit": jax.nn.log_sigmoid,
+    "probit": jax.scipy.special.log_ndtr,
+}
+
+
+def require_link(link: object) -> None:
+    if not isinstance(link, str) or link not in LINKS:
+        raise ValueError(f"link must be 'logit' or 'probit', not {link!r}.")
+
+
+class Bernoulli(Classes):
+    """``y = 1`` with the probability ``sigmoid(f)``, or ``Φ(f)`` under the probit link.
+
+    As in scikit-learn, its scores and intervals are of the second class alone.
+    """
+
+    link: str = static(default="logit")
+    mean_decides = True
+
+    def __post_init__(self) -> None:
+        require_link(self.link)
+
+    @property
+    def count(self) -> int:
+        return 2
+
+    @property
+    def latent_scale(self) -> float:
+        return 5.0 if self.link == "logit" else 3.0
+
+    def distribution(self, f: Array, size: Array) -> dist.Distribution:
+        odds = f if self.link == "logit" else LINKS[self.link](f) - LINKS[self.link](-f)
+        return dist.Bernoulli(logits=odds)
+
+    def level(self, y: Floats, weight: Floats, size: Floats) -> Floats:
+        return (logit if self.link == "logit" else ndtri)((weight @ y + 1) / (weight.sum() + 2))
+
+    def origin(self, y: Floats, weight: Floats, size: Floats) -> Floats:
+        return np.zeros(())
+
+    def log_prob(self, y: Array, f: Array, size: Array) -> Array:
+        return LINKS[self.link]((2 * y - 1) * f)
+
+    def _log_chance(self, mean: Array, variance: Array, special: ModuleType) -> Array:
+        """``log E[P(y = 1)]``, by SciPy's or JAX's special functions."""
+        scales, log_weights = _MIXTURES[self.link]
+        z = mean[..., None] / (variance[..., None] + scales**2) ** 0.5
+        return special.logsumexp(log_weights + special.log_ndtr(z), axis=-1)
+
+    def log_mass(self, y: Array, mean: Array, variance: Array, size: Array) -> Array:
+        return self._log_chance((2 * y - 1) * mean, variance, jax.scipy.special)
+
+    def first_sites(self, y: Array) -> tuple[Array, Array]:
+        """The logistic likelihood's expansion at ``f = 0``."""
+        return jnp.full(y.shape, 0.25), y - 0.5
+
+    def sharpen(self, y: Floats, weight: Floats, left_out: Latent) -> tuple[float, float]:
+        """Where the classes form separate clusters, the logistic model is too timid.
+
+        The sharpness multiplies the log odds, and has the prior LogNormal(0, 0.5).
+        """
+        margins = (2 * y - 1) * self.scores(left_out)
+
+        def loss(log_sharpness: float) -> float:
+            return float(2 * log_sharpness**2 - weight @ log_expit(np.exp(log_sharpness) * margins))
+
+        best = scipy.optimize.minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-9})
+        return best.fun, float(np.exp(best.x))
+
+    def contraction(self, y: Floats, weight: Floats, f: Floats, penalty: float) -> float:
+        margins = (2 * y - 1) * f
+
+        def slope(ratio: float) -> float:
+            return float(ratio * penalty - weight @ (margins * expit(-ratio * margins)))
+
+        return rising_root(slope, 1.0, (0.01, 1.0), 0.25)
+
+    def _odds(self, latent: Latent) -> Floats:
+        """The log odds under each draw."""
+        odds = np.array(latent.mean)
+        # Under the logit link, a latent value that is known is the log odds itself.
+        unsure = (latent.variance > 1e-8) | (self.link != "logit")
+        for i in np.flatnonzero(unsure.any(1)):
+            both = np.outer([1, -1], odds[i, unsure[i]]), latent.variance[i, unsure[i]]
+            odds[i, unsure[i]] = np.subtract(*self._log_chance(*both, scipy.special))
+        return odds
+
+    def scores(self, latent: Latent) -> Floats:
+        """The log odds of the second class."""
+        odds = self._odds(latent)
+        return latent.sharpness * (logsumexp(log_expit(odds), 0) - logsumexp(log_expit(-odds), 0))
+
+    def chances(self, scores: Floats) -> Floats:
+        return expit(scores)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        """Of both classes; but for a wide table, of the second in each task."""
+        return expit(scores if scores.ndim == 2 else np.column_stack([-scores, scores]))
+
+    def likeliest(self, scores: Floats) -> np.ndarray:
+        return (scores > 0).astype(int)
+
+    def draw(self, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
+        return 1.0 * ((rng.logistic if self.link == "logit" else rng.normal)(f) > 0)
+
+    def log_probs(self, y: Floats, f: Floats, size: Floats) -> Floats:
+        return (log_expit if self.link == "logit" else scipy.special.log_ndtr)((2 * y - 1) * f)
+
+    def log_masses(self, y: Floats, latent: Latent) -> Floats:
+        return log_expit((2 * y - 1) * latent.sharpness * self._odds(latent))
+
+    def mean_quantiles(self, latent: Latent, tails: Floats) -> Floats:
+        return (expit if self.link == "logit" else ndtr)(latent.sharpness * latent.quantiles(tails))

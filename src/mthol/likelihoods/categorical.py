@@ -1,0 +1,54 @@
+"""More than two classes, in no order."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+
+from mthol.arrays import Floats
+from mthol.likelihoods.classes import Classes
+from mthol.likelihoods.quadrature import normal_points
+from mthol.trees import static
+
+_POINTS = 256
+
+
+class Categorical(Classes):
+    """The softmax of one latent function for each class. No class is a reference.
+
+    A normal approximation takes the classes' latent values to be independent.
+    """
+
+    num_classes: int = static()
+
+    @property
+    def count(self) -> int:
+        return self.num_classes
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.num_classes,)
+
+    def distribution(self, f: Array, size: Array) -> dist.Distribution:
+        return dist.Categorical(logits=f)
+
+    def level(self, y: Floats, weight: Floats, size: Floats) -> Floats:
+        logs = np.log(np.bincount(y.astype(int), weight, self.num_classes) + 0.5)
+        return logs - logs.mean()
+
+    def log_prob(self, y: Array, f: Array, size: Array) -> Array:
+        return (jax.nn.log_softmax(f) * (y[..., None] == jnp.arange(self.num_classes))).sum(-1)
+
+    def curvature(self, y: Array, f: Array, size: Array) -> Array:
+        """The Hessian's diagonal."""
+        chance = jax.nn.softmax(f)
+        return chance * (1 - chance) + 1e-9
+
+    def log_mass(self, y: Array, mean: Array, variance: Array, size: Array) -> Array:
+        z = np.expand_dims(normal_points(_POINTS, self.num_classes), tuple(range(1, mean.ndim)))
+        each = self.log_prob(y, mean + z * jnp.sqrt(variance), size)
+        return jax.nn.logsumexp(each, 0) - np.log(_POINTS)
+
+    def centered(self, f: Array) -> Array:
+        return f - f.mean(-1, keepdims=True)

@@ -1,0 +1,63 @@
+"""Ordered classes."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.typing import ArrayLike
+
+from mthol.likelihoods.bernoulli import LINKS, require_link
+from mthol.likelihoods.classes import Classes
+from mthol.trees import static
+
+# Stands for an infinite cut point, at which derivatives would be NaN.
+_FAR = 1e3
+
+
+class Ordinal(Classes):
+    """The cumulative model, ``P(y <= k) = link(cutpoints[k] - f)``.
+
+    The cut point at position ``anchor`` is 0, since the intercept takes its place. The ``gaps``
+    between the cut points are LogNormal(0, 1), so a class that no row has keeps a small chance.
+    """
+
+    num_classes: int = static()
+    anchor: int = static(default=0)
+    link: str = static(default="logit")
+    gaps: ArrayLike | None = None
+
+    def __post_init__(self) -> None:
+        require_link(self.link)
+
+    @property
+    def count(self) -> int:
+        return self.num_classes
+
+    @property
+    def cutpoints(self) -> Array:
+        gaps = jnp.asarray(self.gaps)
+        points = jnp.cumsum(jnp.insert(gaps, 0, 0.0, axis=-1), axis=-1)
+        return points - points[..., self.anchor, None]
+
+    def priors(self) -> dict[str, dist.Distribution]:
+        return {"gaps": dist.LogNormal(np.zeros(self.num_classes - 2), 1.0)}
+
+    def _between(self, low: Array, high: Array) -> Array:
+        """``log(link(high) - link(low))``, taken in the tail where it does not cancel."""
+        flip, link = low + high > 0, LINKS[self.link]
+        upper, lower = link(jnp.where(flip, -low, high)), link(jnp.where(flip, -high, low))
+        return upper + jnp.log(-jnp.expm1(lower - upper))
+
+    def _edges(self) -> Array:
+        ends = self.cutpoints[..., :1] * 0 + _FAR
+        return jnp.concatenate([-ends, self.cutpoints, ends], -1)
+
+    def distribution(self, f: Array, size: Array) -> dist.Distribution:
+        edges = self._edges() - f[..., None]
+        return dist.Categorical(logits=self._between(edges[..., :-1], edges[..., 1:]))
+
+    def log_prob(self, y: Array, f: Array, size: Array) -> Array:
+        edges, own = self._edges(), y[..., None] == jnp.arange(self.num_classes)
+        return self._between(
+            (own * edges[..., :-1]).sum(-1) - f, (own * edges[..., 1:]).sum(-1) - f
+        )

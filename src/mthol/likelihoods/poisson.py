@@ -1,0 +1,72 @@
+"""Counts whose variance is their mean."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from jax.scipy.special import gammaln
+from scipy import special
+
+from mthol.arrays import Floats, Mask
+from mthol.likelihoods.base import Likelihood
+from mthol.likelihoods.mixtures import Latent
+from mthol.likelihoods.predictive import solved_quantiles
+
+# Half of chi-squared's 0.1% point, for a variance that is tested at the edge of its range.
+_OVERDISPERSED = 4.8
+
+
+class Counts(Likelihood):
+    """Counts with the mean ``exposure * exp(f)``."""
+
+    size_is, is_log_concave = "exposure", True
+    rule, latent_name = "a count: a whole number of 0 or more", "log rate"
+
+    def invalid(self, y: Floats, size: Floats) -> Mask:
+        return (y < 0) | (y % 1 != 0)
+
+    def level(self, y: Floats, weight: Floats, size: Floats) -> Floats:
+        return np.log((weight @ y + 0.5) / (weight @ size))
+
+    def cdf(self, y: Floats, f: Floats, size: Floats) -> Floats:
+        """The distribution function, at counts of 0 or more."""
+        raise NotImplementedError
+
+    def quantiles(self, latent: Latent, tails: Floats) -> Floats:
+        def cdf(family: Counts, y: Floats, f: Floats, size: Floats) -> Floats:
+            return (y >= 0) * family.cdf(np.maximum(y, 0), f, size)
+
+        return solved_quantiles(self, cdf, latent, tails, whole=True)
+
+
+class Poisson(Counts):
+    """``y ~ Poisson(exposure * exp(f))``. A fit warns if the counts vary more than that."""
+
+    def distribution(self, f: Array, size: Array) -> dist.Distribution:
+        return dist.Poisson(size * jnp.exp(f))
+
+    def log_prob(self, y: Array, f: Array, size: Array) -> Array:
+        # In the log rate, so that the derivatives stay finite where the rate underflows.
+        return y * (f + jnp.log(size)) - size * jnp.exp(f) - gammaln(y + 1)
+
+    def draw(self, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
+        # NumPy refuses a rate near the largest integer, which a draw from the prior can reach.
+        return 1.0 * rng.poisson(np.exp(np.minimum(f + np.log(size), 40)))
+
+    def cdf(self, y: Floats, f: Floats, size: Floats) -> Floats:
+        return special.pdtr(y, size * np.exp(f))
+
+    def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
+        """A likelihood ratio test for noise in each row's log rate, which keeps its mean."""
+        found, extras = left_out(), np.append(0, 0.5 ** np.arange(-1, 12))
+        each = (Latent(found.mean - v / 2, found.variance + v, found.size) for v in extras)
+        totals = np.array([weight @ self.log_density(y, latent) for latent in each])
+        if (gain := totals.max() - totals[0]) < _OVERDISPERSED:
+            return None
+        return (
+            "The counts are overdispersed: they vary more than a Poisson allows, so the intervals "
+            f"are too narrow (allowing for it gains {gain:,.0f} nats on left-out rows). Use "
+            "likelihood='negative_binomial'."
+        )

@@ -1,0 +1,171 @@
+"""Predictions on the targets' scale, for any family. Arrays are ``(draws, rows)``."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from jax import Array
+from scipy.special import ndtr, softmax
+
+from mthol.arrays import Floats, Integers
+from mthol.likelihoods.mixtures import Latent, spaced
+from mthol.likelihoods.quadrature import normal_points
+
+_CELLS, _QUANTILE_DRAWS = 4_000_000, 2048
+# Standard normal values. Integrating over them moves a quantile by 0.05 deviations at most.
+_GRID = np.linspace(-4.5, 4.5, 91)
+
+
+class Family(Protocol):
+    """The part of a `Likelihood` that is needed here."""
+
+    def distribution(self, f: Array, size: Array) -> dist.Distribution: ...
+
+    def mean(self, f: Array, size: Array) -> Array: ...
+
+    def log_prob(self, y: Array, f: Array, size: Array) -> Array: ...
+
+    def log_mass(self, y: Array, mean: Array, variance: Array, size: Array) -> Array: ...
+
+
+F = TypeVar("F", bound=Family)
+
+
+def _by_rows(function: Callable[..., Array | Floats], *arrays: Floats, cost: int = 1) -> Floats:
+    """Call a function on a block of rows at a time, and join its results along their second axis.
+
+    Blocks are padded to a power of 2, so that few are compiled. ``cost`` is how many values the
+    function holds for each draw and row.
+    """
+    count, most = arrays[0].shape[1], max(1, _CELLS // (cost * len(arrays[0])))
+    size = min(1 << max(4, (count - 1).bit_length()), 1 << (most.bit_length() - 1))
+    blocks = (np.minimum(np.arange(i, i + size), count - 1) for i in range(0, count, size))
+    return np.hstack([function(*(x[:, rows] for x in arrays)) for rows in blocks])[:, :count]
+
+
+@jax.jit
+def _means(family: Family, f: Array, size: Array) -> Array:
+    return family.mean(f, size)
+
+
+def means(family: Family, f: Floats, size: Floats) -> Floats:
+    return _by_rows(partial(_means, family), f, size)
+
+
+@jax.jit
+def _draw(family: Family, key: Array, f: Array, size: Array) -> Array:
+    return family.distribution(f, size).sample(key).astype(float)
+
+
+def draw(family: Family, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
+    return _by_rows(lambda *x: _draw(family, jax.random.key(rng.integers(2**31)), *x), f, size)
+
+
+@jax.jit
+def _log_masses(family: Family, y: Array, size: Array, mean: Array, *variance: Array) -> Array:
+    if variance:
+        return family.log_mass(y, mean, *variance, size)
+    return family.log_prob(y, mean, size)
+
+
+def log_masses(
+    family: Family, y: Floats, mean: Floats, variance: Floats | None, size: Floats
+) -> Floats:
+    given = np.broadcast_to(y, size.shape), size, mean, *([] if variance is None else [variance])
+    return _by_rows(partial(_log_masses, family), *given, cost=1 if variance is None else 128)
+
+
+@jax.jit
+def _moments(family: Family, mean: Array, variance: Array, size: Array) -> Array:
+    z, weights = np.polynomial.hermite_e.hermegauss(32)
+    f = mean + z[:, None, None] * jnp.sqrt(variance)
+
+    def average(x: Array) -> Array:
+        return (weights[:, None] / weights.sum() * x.mean(1)).sum(0)
+
+    first = average(each := family.mean(f, size))
+    noise = family.distribution(f, size).variance
+    return jnp.stack([first, average((each - first) ** 2), average(noise)])
+
+
+def moments(family: Family, latent: Latent) -> Floats:
+    return _by_rows(partial(_moments, family), *latent[:3], cost=32)
+
+
+def _take(family: F, chosen: Integers) -> F:
+    return jax.tree.map(lambda x: x[chosen] if np.ndim(x) > 1 else x, family)
+
+
+def _points(latent: Latent, count: int) -> tuple[Integers, Floats]:
+    """Evenly spread values of the mixture, and the draw that each is of."""
+    chosen, shape = spaced(len(latent.mean), count, True), latent.mean.shape[2:]
+    z = normal_points(count, max(shape, default=1)).reshape(count, 1, *shape)
+    return chosen, latent.mean[chosen] + z * np.sqrt(latent.variance[chosen])
+
+
+@jax.jit
+def _draw_alike(family: Family, f: Array, size: Array) -> Array:
+    """Every row gets the same random numbers, so that its result depends on no other row."""
+    rows = f.T[..., None], size.T[..., None]
+    return jax.lax.map(lambda row: _draw(family, jax.random.key(0), *row), rows)[..., 0].T
+
+
+def sampled_quantiles(family: Family, latent: Latent, tails: Floats, of_targets: bool) -> Floats:
+    """Quantiles of the targets, or of their means."""
+
+    def block(mean: Floats, variance: Floats, size: Floats) -> Floats:
+        chosen, f = _points(Latent(mean, variance, size), _QUANTILE_DRAWS)
+        values = (_draw_alike if of_targets else _means)(_take(family, chosen), f, size[chosen])
+        return np.quantile(values, tails, axis=0, method="inverted_cdf")
+
+    return _by_rows(block, *latent[:3], cost=max(1, _QUANTILE_DRAWS // len(latent.mean)))
+
+
+def solved_quantiles(
+    family: F,
+    cdf: Callable[[F, Floats, Floats, Floats], Floats],
+    latent: Latent,
+    tails: Floats,
+    whole: bool,
+) -> Floats:
+    """Quantiles of the targets, from ``cdf(family, y, f, size)``. ``whole`` is for counts."""
+    if len(latent.mean) == 1:
+        f = latent.mean + _GRID[:, None] * np.sqrt(latent.variance)
+    else:
+        f = np.quantile(_points(latent, _QUANTILE_DRAWS)[1], ndtr(_GRID), axis=0)
+    # Neighbouring nodes take the parameters of draws that are far apart.
+    chosen = spaced(len(latent.mean), len(f), True)[np.arange(len(f)) * 34 % len(f)]
+    family, size, weights = _take(family, chosen), latent.size[chosen], softmax(-(_GRID**2) / 2)
+    middle, high = means(family, f, size)[[len(f) // 2, 2 * len(f) // 3]]
+    width = np.abs(high - middle) + (1.0 if whole else size[0])
+
+    def below(y: Floats, rows: Integers) -> Floats:
+        return weights @ cdf(family, y, f[:, rows], size[:, rows])
+
+    return np.array([_invert(below, tail, middle, width, whole) for tail in tails])
+
+
+def _invert(
+    below: Callable[[Floats, Integers], Floats],
+    probability: float,
+    start: Floats,
+    width: Floats,
+    whole: bool,
+) -> Floats:
+    """Each row's least ``y`` with ``below(y, rows) >= probability``, by doubling and bisection."""
+    low, high = np.full((2, len(start)), [[-np.inf], [np.inf]])
+    trial, reach, rows = start.copy(), width.copy(), np.arange(len(start))
+    while len(rows := rows[np.isfinite(trial[rows])]):
+        y = np.floor(trial[rows]) if whole else trial[rows]
+        enough = below(y, rows) >= probability
+        high[rows[enough]], low[rows[~enough]] = y[enough], y[~enough]
+        a, b = low[rows], high[rows]
+        outward = np.where(enough, y - reach[rows], y + reach[rows])
+        trial[rows] = np.where(np.isinf(b - a), outward, a / 2 + b / 2)
+        reach[rows] *= 2
+        rows = rows[b - a > np.maximum(1.0 if whole else 1e-6 * width[rows], 1e-12 * np.abs(y))]
+    return high

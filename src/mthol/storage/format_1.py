@@ -1,0 +1,72 @@
+"""Turn a model of format 1 into format 2. This is the only code that knows the old names.
+
+Format 1 stored an estimator's attributes. Its records arrive here as dicts of their fields.
+"""
+
+from typing import Any
+
+from mthol.likelihoods import Bernoulli, Gaussian
+
+Old = dict[str, Any]
+#: How the names of its records start. Those of kernels, solvers and preconditioners still hold.
+RECORDS = ("table.", "linear.", "gp.", "nuts.")
+_SHOWN_BY_ALL = {"tasks_", "input_names_", "converged_", "n_features_in_", "feature_names_in_"}
+_SHOWN_BY_ALL |= {"classes_", "coef_", "intercept_"}
+
+
+def _without(record: Old, *names: str) -> Old:
+    return {name: value for name, value in record.items() if name not in names}
+
+
+def _run(old: Old) -> Old:
+    run = {name: old["_run"][name] for name in ("degree", "chains", "diagnostics", "gradients")}
+    return run | {"scores": old["degree_scores_"].to_dict() if "degree_scores_" in old else None}
+
+
+def _linear(old: Old, family: Bernoulli | Gaussian) -> Old:
+    units = old["_units"]
+    return {
+        "run": _run(old),
+        "map": old["_map"],
+        "problem": _without(old["_problem"], "binary") | {"likelihood": family},
+        "units": {"inputs": units["inputs"], "origin": units["y_mean"], "scale": units["y_scale"]},
+        "positions": old["_positions"],
+        "posteriors": [old["_posterior"]],
+        "priors": [old["_run"]["prior"]],
+    }
+
+
+def _gp(old: Old) -> Old:
+    problem, posterior, squash = old["_problem"], old["_posterior"], old.get("_squash")
+    family = Gaussian() if problem["link"] is None else Bernoulli(problem["link"])
+    return {
+        "likelihood": family if squash is None else Bernoulli(squash["link"]),
+        "run": _run(old),
+        "problem": _without(problem, "link") | {"likelihood": family},
+        **{name: posterior[name] for name in ("prior", "solver", "draws")},
+        "solver_name": old["_run"]["solver"],
+        "approximate": old["_run"]["approximate"],
+        "squash": squash and _without(squash, "link"),
+    }
+
+
+def _baseline(old: Old) -> Old:
+    names = "map", "coef", "intercept", "noise", "inputs", "covariance"
+    own = old.get("_own") and [{"map": found, "line": line} for found, line in old["_own"]]
+    shown = {k: v for k, v in old.items() if k[0] != "_" and k not in _SHOWN_BY_ALL}
+    return {k: old.get(f"_{k}") for k in names} | {"own": own, "shown": shown}
+
+
+def upgrade(estimator: str, old: Old) -> tuple[str, Old]:
+    """The kind of the fit, and its state."""
+    family = Bernoulli() if "classes_" in old else Gaussian()
+    common = {
+        "schema": old["_schema"] | {"classes": old.get("classes_")},
+        "likelihood": family,
+        "trouble": None if old["converged_"] else "The fit did not converge.",
+    }
+    if estimator.startswith("baselines."):
+        return "baseline", common | _baseline(old)
+    if estimator.startswith("MultiTaskGP"):
+        return "gp", common | _gp(old)
+    return "linear", common | _linear(old, family)

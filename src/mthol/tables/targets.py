@@ -1,0 +1,105 @@
+"""Turn a table of targets into numbers, with NaN in a wide table's gaps."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+import pandas as pd
+
+from mthol.arrays import Floats, Labels, Mask
+from mthol.tables import columns
+
+MOST_CLASSES = 100
+
+
+def _name(column: pd.Series, wide: bool) -> str:
+    return f"Column {columns.plain(column.name)!r} of y" if wide else "y"
+
+
+class Numbers(NamedTuple):
+    """``invalid(y, size)`` marks the targets that break the ``rule``."""
+
+    invalid: Callable[[Floats, Floats], Mask] | None = None
+    rule: str = ""
+    classes: None = None
+
+    def learn(self, table: pd.DataFrame, wide: bool) -> Self:
+        return self
+
+    def encode(self, table: pd.DataFrame, wide: bool, size: Floats | None = None) -> Floats:
+        parts = []
+        for _, column in table.items():
+            parts.append(y := columns.numbers(column, _name(column, wide), allow_missing=wide))
+            seen, bad = ~np.isnan(y), np.zeros(len(y), bool)
+            if self.invalid is not None and seen.any():
+                bad[seen] = self.invalid(
+                    y[seen], np.ones(seen.sum()) if size is None else size[seen]
+                )
+            if bad.any():
+                raise ValueError(
+                    f"{_name(column, wide)} has {y[bad][0]:.15g} in {columns.place(column, bad)}, "
+                    f"but {self.rule}. Correct it, or choose another likelihood."
+                )
+        return np.column_stack(parts)
+
+
+def _observed(table: pd.DataFrame, wide: bool) -> tuple[pd.Series, Mask]:
+    values = pd.Series(table.to_numpy().ravel()) if wide else table.iloc[:, 0]
+    seen = values.notna().to_numpy() if wide else np.ones(len(values), bool)
+    return columns.labels(values[seen].infer_objects(), "y"), seen
+
+
+def _stated_order(table: pd.DataFrame) -> Labels | None:
+    """The categories of ordered categorical columns, used or not."""
+    orders = {tuple(kind.categories): kind for kind in table.dtypes if getattr(kind, "ordered", 0)}
+    if len(orders) > 1:
+        raise ValueError("The columns of y order their classes differently. Give them one dtype.")
+    return next((np.asarray(kind.categories) for kind in orders.values()), None)
+
+
+class ClassLabels(NamedTuple):
+    """A label becomes its position among the ``classes``."""
+
+    classes: Labels | None = None
+    ordered: bool = False
+
+    def learn(self, table: pd.DataFrame, wide: bool) -> Self:
+        classes = columns.distinct(_observed(table, wide)[0])
+        if (
+            len(classes) > 2
+            and classes.dtype.kind == "f"
+            and (classes % 1).any()
+            and not self.ordered
+        ):
+            raise ValueError(
+                "Unknown label type: y is continuous. Use a regressor for real targets, or "
+                "ordered=True for a scale."
+            )
+        if len(classes) < 2:
+            raise ValueError(
+                f"y has one class or none ({columns.listing(classes)}). At least one task needs a "
+                "row of a second class."
+            )
+        if self.ordered and (stated := _stated_order(table)) is not None:
+            classes = stated
+        if len(classes) > MOST_CLASSES:
+            raise ValueError(
+                f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES}. Merge the rare "
+                "ones, or use a regressor if they are amounts."
+            )
+        return self._replace(classes=classes)
+
+    def encode(self, table: pd.DataFrame, wide: bool, size: Floats | None = None) -> Floats:
+        (values, seen), targets = _observed(table, wide), np.full(table.size, np.nan)
+        targets[seen] = found = columns.positions(
+            values, classes := cast(Labels, self.classes), "y"
+        )
+        if (found < 0).any():
+            raise ValueError(
+                f"y has the label {columns.plain(values[found < 0].iloc[0])!r}, but the classes "
+                f"are {columns.listing(classes)}. Correct it, or fit again."
+            )
+        return targets.reshape(table.shape)
+
+
+Targets = Numbers | ClassLabels
