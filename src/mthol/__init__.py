@@ -6,6 +6,8 @@ Names load on first use, so that importing the package does not import JAX.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mthol.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from mthol import (
         baselines,
@@ -30,8 +32,6 @@ if TYPE_CHECKING:
     )
     from mthol.gp.distribution import MultiTaskGP
     from mthol.loading import load
-
-__version__ = "0.1.0"
 
 __all__ = [
     "HighOrderMatrixNormal",

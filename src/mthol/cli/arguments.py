@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any, NoReturn
 
-from mthol import __version__
+from mthol.version import __version__
 
 MODELS = ("linear", "gp", "separate", "pooled", "mtfl", "mtrl", "mtgp", "mthol-published")
 PAPER = ("sarcos", "sentiment", "school", "letters")

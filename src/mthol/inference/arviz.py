@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mthol import __version__
 from mthol.arrays import Floats
 from mthol.inference.diagnostics import r_hat_and_ess
+from mthol.version import __version__
 
 
 def _arviz() -> Any:

@@ -13,12 +13,12 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from mthol import __version__
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianEstimator
 from mthol.linear.fit import LinearFit
 from mthol.plots import effects, fitting, fonts, predictive, tasks
 from mthol.plots.canvas import new_figure
+from mthol.version import __version__
 
 _MOST_ROWS = 1500
 _HEAD = """<!DOCTYPE html>

@@ -11,11 +11,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from mthol import __version__
 from mthol.state import State
 from mthol.storage import format_1
 from mthol.storage.codec import Decoder, Encoder, MissingClass, Own
 from mthol.tables.files.atomic import replacing
+from mthol.version import __version__
 
 T = TypeVar("T")
 FORMAT = 2
