@@ -15,8 +15,7 @@ test-lowest: $(LOWEST)/.ready
 	$(LOWEST)/bin/pytest -n 2 --dist loadgroup
 
 test-lowest-quick: $(LOWEST)/.ready
-	$(LOWEST)/bin/pytest -n 2 --dist loadgroup tests/files tests/estimators/test_frames.py \
-		tests/test_libraries.py
+	$(LOWEST)/bin/pytest -n 2 --dist loadgroup tests/files tests/tables tests/test_libraries.py
 
 lint: $(VENV)/.ready
 	$(BIN)/ruff check .
