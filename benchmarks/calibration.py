@@ -43,8 +43,10 @@ def ranks(sets, centered):
     truth = jax.device_get(simulate(jax.random.key(0), GaussianRows(X, task), TASKS, prior))
     sampler, rows = Sampler(num_chains=2, num_warmup=300, num_samples=400), []
     for i, y in enumerate(truth["y"]):
-        problem = Problem(X, task, y, np.ones(len(y)), None, TASKS, np.ones(INPUTS, bool), False)
-        chains = sample_linear(problem, fit_evidence(problem), prior, None, centered, sampler, rng)
+        problem = Problem(X, task, y, np.ones(len(y)), None, TASKS, np.ones(INPUTS, bool))
+        chains = sample_linear(
+            problem, fit_evidence(problem), [prior], None, centered, sampler, rng
+        )
         row = {"divergent": chains.statistics["diverging"].mean()}
         for name in WATCHED:
             draws = chains.draws[name].reshape(800, -1)[::8, 0][:KEPT]

@@ -13,6 +13,7 @@ def ours(path):
     from scipy.stats import norm
 
     import mthol
+    from mthol.estimators.base import fit_of
 
     X, Y, new, truth = np.load(path).values()
     model = mthol.MultiTaskGPRegressor(kernel="rbf", progress=False)
@@ -26,7 +27,7 @@ def ours(path):
         "log_density": norm.logpdf(truth, mean, std).mean(),
         "mse": np.mean((mean - truth) ** 2),
         "converged": model.converged_,
-        "steps": len(model._run.gradients),
+        "steps": len(fit_of(model).run.gradients),
     }
 
 

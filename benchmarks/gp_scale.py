@@ -36,6 +36,7 @@ def protein_fit(method):
     from scipy.stats import norm
 
     import mthol
+    from mthol.estimators.base import fit_of
 
     data, order = mthol.datasets.load_uci("Protein"), np.random.default_rng(0).permutation(45_730)
     train, test = data.take(order[214:]), data.take(order[:214])
@@ -50,7 +51,7 @@ def protein_fit(method):
         "rmse": np.sqrt(np.mean((mean - test.y) ** 2)),
         "log_density": norm.logpdf(test.y, mean, std).mean(),
         "converged": model.converged_,
-        "steps": len(model._run.gradients),
+        "steps": len(fit_of(model).run.gradients),
         "fit": time.perf_counter() - begin,
     }
 

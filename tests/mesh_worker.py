@@ -104,6 +104,7 @@ def fit(mesh, folder, die_after=None):
     from dense_gp import case
 
     from mthol import MultiTaskGPRegressor, solvers
+    from mthol.estimators.base import fit_of
     from mthol.inference import search as gp_map
 
     calls, step = [], gp_map._step
@@ -116,7 +117,7 @@ def fit(mesh, folder, die_after=None):
 
     gp_map._step, made = counted, case(m=1)
     model = MultiTaskGPRegressor(kernel="rbf", solver=solvers.PCG(mesh=mesh), checkpoint=folder)
-    steps = len(model.fit(made.X, made.y)._run.gradients)
+    steps = len(fit_of(model.fit(made.X, made.y)).run.gradients)
     return {"noise": model.noise_[0], "resumed": len(calls) < steps, "converged": model.converged_}
 
 

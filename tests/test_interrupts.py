@@ -30,7 +30,7 @@ threading.Thread(target=press, daemon=True).start()
 """
 SCRIPT = """
 import jax, numpy as np, numpyro
-from mthol.estimators.settings import numerics
+from mthol.inference.numerics import numerics
 from mthol.inference.nuts import Sampler, run_nuts
 
 def model(_):

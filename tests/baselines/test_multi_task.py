@@ -12,6 +12,7 @@ from mthol.baselines.least_squares import Quadratic
 from mthol.baselines.mtgp import posterior
 from mthol.baselines.published import Penalty, alternate
 from mthol.distributions import HighOrderMatrixNormal, printed_unnormalized_log_prob
+from mthol.estimators.base import fit_of
 from mthol.linear.problem import Problem
 
 METHODS = ["MTFL", "MTRL", "MTGP", "MTHOL"]
@@ -22,7 +23,7 @@ def standardized(rows=(9, 14, 20), p=4):
     inputs = X.drop(columns="task")
     X = ((inputs - inputs.mean()) / inputs.std(ddof=0)).assign(task=X.task)
     y, ones = (y - y.mean()) / y.std(), np.ones(len(y))
-    return X, Problem(X.to_numpy()[:, :p], X.task.to_numpy(), y, ones, None, len(rows), None, False)
+    return X, Problem(X.to_numpy()[:, :p], X.task.to_numpy(), y, ones, None, len(rows), None)
 
 
 @pytest.mark.parametrize("method", ["MTFL", "MTRL"])
@@ -52,7 +53,7 @@ def test_mtgp_matches_a_dense_gaussian_process():
     X, problem = standardized()
     model = baselines.MTGPRegressor("task", rank=2).fit(X, problem.y)
     units, task = Centered.of(problem), problem.task
-    noise = model._noise[task] ** 2
+    noise = fit_of(model).noise[task] ** 2
     B = model.task_covariance_ * np.outer(units.scale, units.scale)
     K = B[task][:, task] * (problem.X @ problem.X.T + 1)
     gain = np.linalg.solve(K + np.diag(noise), K).T

@@ -15,6 +15,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process import kernels as reference
 
 from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, solvers
+from mthol.estimators.base import fit_of
 from mthol.inference import search as gp_map
 
 NOISE = np.array([0.05, 0.2, 0.1])
@@ -54,7 +55,7 @@ def dense_posterior(model, X, y, new):
     both = pd.concat([X, new])
     task, n = both.task.map(dict(zip(model.tasks_, range(3), strict=True))).to_numpy(), len(y)
     K = reference.RBF(model.lengthscales().lengthscale.to_numpy())(both[["x", "idle"]])
-    units = model._problem.units
+    units = fit_of(model).problem.units
     K = K * model.task_covariance().to_numpy()[np.ix_(task, task)]
     K += units.mean_spread**2 * (task[:, None] == task) + np.diag(model.noise_[task] ** 2)
     weights = np.linalg.solve(K[:n, :n], K[:n, n:])
@@ -105,7 +106,7 @@ def test_condition_takes_in_rows_and_tasks_without_refitting(model):
     np.testing.assert_allclose(updated.predict(NEW[:4]), mean, atol=1e-7)
     with pytest.raises(ValueError, match="NaN"):
         updated.condition(more, np.nan * values)
-    assert len(updated._problem.rows.y) == 96
+    assert len(fit_of(updated).problem.rows.y) == 96
 
     updated = copy.deepcopy(model).condition(NEW[4:5].iloc[[0] * 6], np.full(6, 2.0))
     assert updated.tasks_.tolist() == list("abcz")
@@ -191,7 +192,7 @@ def test_a_fit_that_is_cut_short_says_so_and_resumes(model, tmp_path, monkeypatc
     monkeypatch.setattr(gp_map, "_step", lambda *args: calls.append(1) or step(*args))
     resumed = regressor(checkpoint=tmp_path).fit(X, Y)
     np.testing.assert_array_equal(resumed.predict(NEW), model.predict(NEW))
-    assert len(calls) == len(model._run.gradients) - 12
+    assert len(calls) == len(fit_of(model).run.gradients) - 12
     with pytest.raises(ValueError, match="other data or settings"):
         regressor(checkpoint=tmp_path).fit(X, Y + 1)
     (tmp_path / "mode.npz").write_bytes(b"PK\x03\x04 cut short")
@@ -278,7 +279,7 @@ def test_nuts_agrees_with_the_mode_and_resumes(model, tmp_path):
     regressor(num_samples=20, checkpoint=tmp_path, **options).fit(X, Y)
     resumed = regressor(num_samples=40, checkpoint=tmp_path, **options).fit(X, Y)
     posterior = resumed.to_arviz(pointwise=False)["posterior"]
-    np.testing.assert_array_equal(posterior["W"], whole._run.chains.draws["W"])
+    np.testing.assert_array_equal(posterior["W"], fit_of(whole).run.chains.draws["W"])
     assert set(np.unique(posterior["degree"])) <= {1, 2, 3}
     np.testing.assert_allclose(whole.noise_, model.noise_, rtol=0.2)
     np.testing.assert_allclose(whole.predict(NEW[:3]), model.predict(NEW[:3]), atol=0.05)

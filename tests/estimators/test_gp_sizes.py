@@ -5,6 +5,7 @@ import pytest
 from scipy.special import expit
 
 from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, preconditioners, solvers
+from mthol.estimators.base import fit_of
 from mthol.gp import model as gp
 from mthol.gp import search as gp_stages
 from mthol.inference import search as gp_map
@@ -21,7 +22,7 @@ def two_groups(num_tasks, rows_each, seed):
 def test_many_tasks_take_a_low_rank_and_still_find_their_groups(monkeypatch):
     monkeypatch.setattr(gp, "_MOST_FULL_RANK", 10)
     model = MultiTaskGPRegressor(0, kernel="rbf").fit(*two_groups(20, 20, 0)[:2])
-    assert model._posterior.draws["W"].shape == (1, 4, 20)
+    assert fit_of(model).draws["W"].shape == (1, 4, 20)
     same = np.equal.outer(np.arange(20) % 2, np.arange(20) % 2)
     correlation = model.task_correlation().to_numpy()
     assert correlation[same].mean() > correlation[~same].mean() + 0.3
@@ -77,7 +78,7 @@ def test_short_lengthscales_switch_to_neighbours_and_reach_the_exact_fit(monkeyp
     for name in ("_LEAST_ROWS", "_LEAST_POINTS", "_LEAST_ROWS_FOR_NEIGHBORS"):
         monkeypatch.setattr(gp_stages, name, 50)
     model = MultiTaskGPRegressor(solver=solvers.Auto(memory_budget=2e6), **options).fit(x, y)
-    assert isinstance(model._posterior.solver._preconditioner, preconditioners.Vecchia)
+    assert isinstance(fit_of(model).solver._preconditioner, preconditioners.Vecchia)
     np.testing.assert_allclose(model.predict(x[:9], True), exact.predict(x[:9], True), atol=0.01)
 
 

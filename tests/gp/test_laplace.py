@@ -2,12 +2,15 @@ import jax
 import numpy as np
 import pytest
 from dense_gp import case
-from mthol.gp.laplace import Labels, log_evidence
 from scipy.optimize import minimize
 from scipy.stats import norm
 from sklearn.gaussian_process import GaussianProcessClassifier
 from sklearn.gaussian_process import kernels as reference
 
+from mthol.approximate.laplace import log_evidence
+from mthol.approximate.latent import Targets
+from mthol.gp.latent import Process
+from mthol.likelihoods import Bernoulli
 from mthol.solvers import FITC, PCG, Cholesky
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -20,8 +23,11 @@ def evidence(made, solver, link):
         gp = made._replace(
             lengthscale=jax.numpy.exp(theta[:2]), B=jax.numpy.exp(theta[2]) * made.B
         ).gp(solver)
-        labels = Labels(1.0 * (made.y > 0), 1.0, link)
-        found, _ = log_evidence(gp.solver, gp.covariance, gp.loc + theta[3], labels, gp.loc)
+        ones = np.ones(len(made.y))
+        labels = Targets(Bernoulli(link), 1.0 * (made.y > 0), ones, ones)
+        found, _ = log_evidence(
+            Process(gp.solver, gp.covariance, gp.loc + theta[3]), labels, gp.loc
+        )
         return found.value, found.converged
 
     return jax.jit(jax.value_and_grad(value, has_aux=True))

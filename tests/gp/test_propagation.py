@@ -2,11 +2,22 @@ import jax
 import numpy as np
 import pytest
 from dense_gp import case
-from mthol.gp.laplace import Labels
-from mthol.gp.propagation import Sites, log_evidence
 from scipy.special import expit, logsumexp, ndtr
 
+from mthol.approximate.latent import Targets
+from mthol.approximate.propagation import Sites, log_evidence
+from mthol.gp.latent import Process
+from mthol.likelihoods import Bernoulli
+
 pytestmark = pytest.mark.usefixtures("x64")
+
+
+def process(gp, mean=0.0):
+    return Process(gp.solver, gp.covariance, gp.loc + mean).propagating()
+
+
+def labels(y, link):
+    return Targets(Bernoulli(link), y, np.ones(len(y)), np.ones(len(y)))
 
 
 @pytest.mark.parametrize(("link", "chance"), [("logit", expit), ("probit", ndtr)])
@@ -22,9 +33,7 @@ def test_the_evidence_and_its_gradient_are_near_monte_carlos(link, chance):
 
     def value(factor, mean):
         gp = made._replace(B=factor**2 * made.B).gp()
-        found, _ = log_evidence(
-            gp.covariance, gp.loc + mean, Labels(y, 1.0, link), Sites(gp.loc, gp.loc)
-        )
+        found, _ = log_evidence(process(gp, mean), labels(y, link), Sites(gp.loc, gp.loc))
         return found.value, found.converged
 
     (found, converged), gradient = jax.jit(jax.value_and_grad(value, (0, 1), has_aux=True))(
@@ -39,9 +48,9 @@ def test_the_evidence_and_its_gradient_are_near_monte_carlos(link, chance):
 def test_sites_far_from_settled_give_no_evidence(monkeypatch):
     made = case(n=9)
     gp, y = made.gp(), 1.0 * (made.y > 0)
-    problem = gp.covariance, gp.loc, Labels(y, 1.0, "logit"), Sites(y + 100, 1000 * (0.5 - y))
+    problem = process(gp), labels(y, "logit"), Sites(y + 100, 1000 * (0.5 - y))
     assert log_evidence(*problem)[0].converged
-    monkeypatch.setattr("mthol.gp.propagation._MOST_SWEEPS", 1)
+    monkeypatch.setattr("mthol.approximate.propagation._MOST_SWEEPS", 1)
     found, _ = log_evidence(*problem)
     assert np.isnan(found.value)
     assert not found.converged

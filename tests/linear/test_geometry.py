@@ -21,10 +21,10 @@ from mthol.models import linear_model
 def test_the_centered_potential_is_the_models_density_with_a_numerical_jacobian(x64, rows):
     X, y = simulate.table(simulate.related(), rows)
     task = X.pop("task").to_numpy()
-    problem = Problem(X.to_numpy(), task, y, np.ones(len(y)), None, 4, np.ones(3, bool), False)
-    evidence = fit_evidence(problem)
-    prior = default_prior(problem, evidence, "auto")
-    args = problem.observations(), 4, prior, measure(problem, evidence, prior, centered=True)
+    problem = Problem(X.to_numpy(), task, y, np.ones(len(y)), None, 4, np.ones(3, bool))
+    [part] = fit_evidence(problem).parts
+    prior = default_prior(problem, part, "auto")
+    args = problem.observations(), 4, [prior], [measure(problem, part, prior, centered=True)]
     shapes = _latent_shapes(whitened_model, Arguments.of((None, args)))
     flat, unravel = ravel_pytree({name: jnp.zeros(shape) for name, shape in shapes.items()})
     names = (*SCALARS, "mu", "W", "grand_intercept", "intercept", "log_noise")
@@ -34,7 +34,9 @@ def test_the_centered_potential_is_the_models_density_with_a_numerical_jacobian(
         sites = constrain_fn(whitened_model, (None, *args), {}, unravel(z), True)
         sites = {name: sites[name] for name in names}
         gap = potential_energy(whitened_model, (None, *args), {}, unravel(z))
-        return ravel_pytree(sites)[0], gap + log_density(linear_model, args[:3], {}, sites)[0]
+        return ravel_pytree(sites)[0], gap + log_density(
+            linear_model, (*args[:2], prior), {}, sites
+        )[0]
 
     constants = []
     for z in np.random.default_rng(0).normal(size=(3, len(flat))) / 2:

@@ -1,17 +1,22 @@
+import jax
 import numpy as np
 import pytest
 import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
-from mthol.inference.logistic import Sites, expected_log_odds
 from scipy import integrate, optimize, special, stats
 
+from mthol.approximate.latent import Targets
+from mthol.approximate.propagation import Sites
+from mthol.likelihoods import Bernoulli
+from mthol.likelihoods.mixtures import Latent
 from mthol.linear import pooling
 from mthol.linear import two_level as gaussian
 from mthol.linear.evidence import fit_evidence
 from mthol.linear.problem import Problem
 
 sizes = st.integers(1, 5)
+matching, ONE = jax.jit(Sites.matching), np.ones(1)
 
 
 @given(sizes, sizes, sizes, sizes, st.integers(0, 99))
@@ -57,10 +62,8 @@ def test_the_variances_maximise_the_dense_evidence(known, monkeypatch):
 
     expected = np.exp(optimize.minimize(loss, np.full(4, -1.0), tol=1e-3).x)
     row_noise_or_none = row_noise if known else None
-    problem = Problem(
-        x[:, None], task, y, np.ones(240), row_noise_or_none, 30, np.ones(1, bool), False
-    )
-    found = fit_evidence(problem).variances
+    problem = Problem(x[:, None], task, y, np.ones(240), row_noise_or_none, 30, np.ones(1, bool))
+    found = fit_evidence(problem).parts[0].variances
     levels = [v.level for v in (found.shared, found.inputs, found.intercept, found.noise)]
     np.testing.assert_allclose(np.exp(np.array(levels) / 2), expected, rtol=0.02)
 
@@ -71,13 +74,11 @@ def test_logistic_integrals_match_quadrature(mean, std, y):
     tilted = stats.norm(mean, std).pdf(f) * special.expit((2 * y - 1) * f)
     mass, first, second = (integrate.trapezoid(tilted * f**k, f) for k in range(3))
     cavity = np.array([mean]), np.array([std**2])
-    assert (2 * y - 1) * expected_log_odds(*cavity)[0] == pytest.approx(
-        special.logit(mass), abs=2e-3
-    )
+    odds = Bernoulli().scores(Latent(*(x[None] for x in cavity), ONE[None]))
+    assert (2 * y - 1) * odds[0] == pytest.approx(special.logit(mass), abs=2e-3)
 
-    sites = Sites.start(np.array([y]))
-    for _ in range(30):
-        sites = sites.step(np.array([y]), *cavity)
+    with jax.enable_x64(True):
+        sites = jax.device_get(matching(Targets(Bernoulli(), np.array([y]), ONE, ONE), *cavity))
     variance = 1 / (std**-2 + sites.precision[0])
     assert variance == pytest.approx(second / mass - (first / mass) ** 2, 0.01)
     matched = variance * (mean / std**2 + sites.shift[0])

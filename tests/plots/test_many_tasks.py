@@ -10,6 +10,7 @@ from scipy.linalg import fractional_matrix_power
 import mthol
 from mthol import plots
 from mthol.estimators import summary
+from mthol.estimators.base import fit_of
 from mthol.inference import relations
 from mthol.plots.canvas import new_figure
 
@@ -40,7 +41,7 @@ def test_a_summary_holds_no_matrix_of_tasks_by_tasks(model):
 
 
 def test_the_extreme_pairs_are_those_of_the_whole_matrix(model):
-    unit = model.coef_ * model._units.inputs.std
+    unit = model.coef_ * fit_of(model).units.inputs.std
     unit /= np.linalg.norm(unit, axis=1, keepdims=True)
     i, j = np.triu_indices(TASKS, 1)
     order = np.argsort((unit @ unit.T)[i, j])

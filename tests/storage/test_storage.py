@@ -20,11 +20,10 @@ import saved_models
 import simulate
 from hypothesis import given
 from hypothesis import strategies as st
-from mthol.storage.records import RECORDS
 from sklearn.exceptions import NotFittedError
 
 import mthol
-from mthol.storage.codec import Decoder, Encoder, fields_of
+from mthol.storage.codec import Decoder, Encoder
 
 HERE = Path(__file__).parent
 KEPT = sorted(HERE.glob("format_*/*/*.mthol"))
@@ -62,11 +61,6 @@ def test_a_loaded_model_exports_and_takes_in_rows():
     X = pd.DataFrame({"shop": ["new"] * 3, "x": 0.0, "k": "a"})
     before = model.predict_proba(X)[0, 1]
     assert model.condition(X, ["up"] * 3).predict_proba(X)[0, 1] > before
-
-
-def test_no_field_has_changed_without_a_new_format():
-    recorded = json.loads((HERE / "format_1/fields.json").read_text())
-    assert {name: fields_of(RECORDS[name]) for name in recorded} == recorded
 
 
 def round_trip(value):

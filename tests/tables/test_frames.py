@@ -13,9 +13,9 @@ from sklearn.preprocessing import FunctionTransformer
 
 import mthol
 from mthol.baselines import PooledClassifier, PooledRegressor
-from mthol.estimators.base import real_targets
 from mthol.tables.columns import as_frame
 from mthol.tables.schema import extend, learn
+from mthol.tables.targets import Numbers
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -76,9 +76,9 @@ def test_wide_targets_and_their_weights_go_by_name(convert):
 
 
 def test_further_rows_go_by_name(convert):
-    schema, _ = learn(X[["x"]], WIDE, None, real_targets)
+    schema, _ = learn(X[["x"]], WIDE, None, Numbers())
     y, noise = convert(WIDE[["a", "b"]]), convert(WEIGHTS[["a", "b"]])
-    _, rows = extend(schema, "It", convert(X[["x"]]), y, real_targets, None, noise)
+    _, rows = extend(schema, "It", convert(X[["x"]]), y, Numbers(), None, noise)
     seen = WIDE.notna().to_numpy()
     np.testing.assert_array_equal(rows.y, WIDE.to_numpy()[seen])
     np.testing.assert_array_equal(rows.row_noise, WEIGHTS.to_numpy()[seen])
@@ -96,7 +96,7 @@ def test_wide_classes_with_nulls(convert, labels):
 @pytest.mark.parametrize("series", [pl.Series, pa.array, lambda values: pa.chunked_array([values])])
 def test_series(series):
     weight = WEIGHTS.a.to_numpy()
-    _, rows = learn(X, series(Y.to_numpy()), "task", real_targets, series(weight), series(weight))
+    _, rows = learn(X, series(Y.to_numpy()), "task", Numbers(), series(weight), series(weight))
     np.testing.assert_array_equal([rows.y, rows.weight, rows.row_noise], [Y, weight, weight])
 
 
@@ -115,16 +115,16 @@ def test_a_column_that_was_an_index_is_a_column():
 def test_a_null_is_named(convert, name):
     cells = X[name] if name == "zip" else X[name].astype(object)
     with pytest.raises(ValueError, match=f"'{name}'.* row 7"):
-        learn(convert(X.assign(**{name: cells.mask(X.index == 7, None)})), Y, "task", real_targets)
+        learn(convert(X.assign(**{name: cells.mask(X.index == 7, None)})), Y, "task", Numbers())
 
 
 def test_days_are_tasks_in_any_library_and_never_inputs(convert):
     days = X[["x"]].assign(day=[datetime.date(2024, 1, 1 + k % 3) for k in range(24)])
-    schema, _ = learn(days, Y, "day", real_targets)
+    schema, _ = learn(days, Y, "day", Numbers())
     np.testing.assert_array_equal(schema.read(convert(days), "It")[1], np.arange(24) % 3)
     for table in (days, convert(days)):
         with pytest.raises(ValueError, match="'day' of X holds dates"):
-            learn(table, Y, None, real_targets)
+            learn(table, Y, None, Numbers())
 
 
 def test_compare(convert):
@@ -140,5 +140,5 @@ def test_compare_gives_a_pipeline_the_users_own_kind_of_frame():
 
 def test_a_few_numbers_and_an_open_end_are_categories():
     with pytest.warns(UserWarning, match="'kids' of X has '3\\+' among its numbers"):
-        schema, _ = learn(pd.DataFrame({"kids": ["0", "1", "2", "3+"] * 6}), Y, None, real_targets)
+        schema, _ = learn(pd.DataFrame({"kids": ["0", "1", "2", "3+"] * 6}), Y, None, Numbers())
     assert schema.input_names == ["kids=0", "kids=1", "kids=2", "kids=3+"]

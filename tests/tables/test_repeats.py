@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mthol
-from mthol.estimators.base import real_targets
 from mthol.tables.schema import extend, learn
+from mthol.tables.targets import Numbers
 
 X, Y = simulate.small()
 TWICE = np.r_[0:80, 0:80]
@@ -26,7 +26,7 @@ READINGS = {
 
 def said(X, y, task="task", weight=None):
     with warnings.catch_warnings(record=True, action="always") as caught:
-        learn(X, y, task, real_targets, weight)
+        learn(X, y, task, Numbers(), weight)
     return " ".join(str(warning.message) for warning in caught)
 
 
@@ -52,9 +52,9 @@ def test_wide_sparse_and_further_rows():
     wide = np.c_[Y, np.where(Y > 0, Y**2, np.nan)]
     assert "80 of 160" in said(X.iloc[TWICE], wide[TWICE], None)
     assert "80 of 160" in said(scipy.sparse.csr_array(X.to_numpy()[TWICE]), Y[TWICE], 3)
-    schema, _ = learn(X, Y, "task", real_targets)
+    schema, _ = learn(X, Y, "task", Numbers())
     with pytest.warns(UserWarning, match="80 of 160"):
-        extend(schema, "It", X.iloc[TWICE], Y[TWICE], real_targets)
+        extend(schema, "It", X.iloc[TWICE], Y[TWICE], Numbers())
 
 
 @pytest.mark.parametrize("reading", READINGS)
