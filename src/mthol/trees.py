@@ -11,6 +11,8 @@ from jax.typing import ArrayLike, DTypeLike
 
 #: Any nest of arrays that JAX can flatten. Python's types cannot express it.
 PyTree: TypeAlias = Any
+#: A NumPy or a JAX array.
+AnyArray: TypeAlias = jax.Array | np.ndarray
 T = TypeVar("T")
 
 

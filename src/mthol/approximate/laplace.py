@@ -87,10 +87,9 @@ def _pull(latent: Solvable, targets: Targets, f: Array, b: Array) -> tuple[Array
         return a + length * p, r - length * product, p, Kp, now, length * now, status, count + 1
 
     zero, one, none = jnp.zeros_like(b), jnp.ones((), b.dtype), jnp.zeros((), int)
+    first: tuple[Array, ...] = zero, b, zero, zero, one, one, none, none
     a, *_, status, _ = jax.lax.while_loop(
-        lambda state: (state[5] > _GAIN / 100) & (state[7] < _MOST_REFINEMENTS),
-        step,
-        (zero, b, zero, zero, one, one, none, none),
+        lambda state: (state[5] > _GAIN / 100) & (state[7] < _MOST_REFINEMENTS), step, first
     )
     return a, status
 

@@ -6,18 +6,18 @@ from typing import NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
 
 from mthol.likelihoods import Likelihood
 from mthol.linalg.estimate import Estimate
+from mthol.trees import AnyArray
 
 
 class Marginals(NamedTuple):
     """Each latent value's posterior mean and variance, and the pseudo-targets' log density."""
 
-    mean: Array
-    variance: Array
-    log_evidence: Array
+    mean: AnyArray
+    variance: AnyArray
+    log_evidence: AnyArray | float
     #: Whatever else the model keeps of this posterior.
     kept: tuple = ()
 
@@ -52,22 +52,22 @@ class Targets(NamedTuple):
     y: Array
     weight: Array
     size: Array
-    origin: ArrayLike = 0.0
+    origin: AnyArray | float = 0.0
 
     def spread(self, values: Array) -> Array:
         """One value a row, shaped to broadcast with the latent values."""
         return values.reshape(-1, *(1 for _ in self.likelihood.shape))
 
     def log_likelihood(self, f: Array) -> Array:
-        return (self.weight * self.likelihood.log_prob(self.y, self.origin + f, self.size)).sum()
+        return (self.weight * self.likelihood.log_prob(self.y, f + self.origin, self.size)).sum()
 
     def slope(self, f: Array) -> Array:
         return jax.grad(self.log_likelihood)(f)
 
     def curvature(self, f: Array) -> Array:
-        each = self.likelihood.curvature(self.y, self.origin + f, self.size)
+        each = self.likelihood.curvature(self.y, f + self.origin, self.size)
         return jnp.maximum(self.spread(self.weight) * each, 1e-9)
 
     def log_mass(self, mean: Array, variance: Array) -> Array:
         """Each row's log density, counted once, under a normal latent value."""
-        return self.likelihood.log_mass(self.y, self.origin + mean, variance, self.size)
+        return self.likelihood.log_mass(self.y, mean + self.origin, variance, self.size)

@@ -25,7 +25,7 @@ def improved(
     def each(z: Array) -> Array:
         return targets._replace(likelihood=family.at_free(unravel(z))).log_mass(mean, variance)
 
-    def prior(z: Array) -> Array:
+    def prior(z: Array) -> Array | float:
         return sum(fn.log_prob(unravel(z)[name]) for name, fn in family.free_priors().items())
 
     scores = jax.jacfwd(each)(flat)

@@ -54,7 +54,7 @@ class Sites(NamedTuple):
         own = targets.spread(jnp.minimum(targets.weight, 1.0)) * found.variance
         rest = jnp.maximum(1 - own * self.precision, 1e-12)
         # A part that the likelihood ignores is 0 once the sites settle, but would get there slowly.
-        mean = targets.likelihood.centered(found.mean)
+        mean = targets.likelihood.centered(jnp.asarray(found.mean))
         return (mean - own * self.shift) / rest, jnp.maximum(found.variance / rest, 1e-12)
 
 
@@ -100,7 +100,7 @@ def settle(latent: Solvable, targets: Targets, start: Sites) -> tuple[Sites, Mar
 
     usable = jnp.isfinite(jnp.stack(start)).all() & (start.precision > 0).all()
     start = jax.tree.map(lambda a, b: jnp.where(usable, a, b), start, Sites.first(targets))
-    blank = Marginals(*start, start.shift.sum())
+    blank = Marginals(start.precision, start.shift, start.shift.sum())
     last, sites, found, _ = jax.lax.while_loop(
         lambda state: (state[0].size > _TOLERANCE) & (state[3] < _MOST_SWEEPS),
         sweep,

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from mthol.kernels import Kernel
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import Inputs, SparseRows
-from mthol.trees import Node, is_known
+from mthol.trees import AnyArray, Node, is_known
 
 #: Inputs, and each one's task.
 Rows = tuple[Inputs, Array]
@@ -92,8 +92,8 @@ class Covariance(Node):
         eye = jnp.eye(len(self), dtype=bool)
         return self.entries(self.rows, self.rows) + jnp.where(eye, self.noise, 0.0)
 
-    def with_means(self, variance: Array) -> "WithMeans":
-        return WithMeans(**vars(self), mean_variance=variance)
+    def with_means(self, variance: AnyArray | float) -> "WithMeans":
+        return WithMeans(**vars(self), mean_variance=jnp.asarray(variance))
 
 
 class WithMeans(Covariance):

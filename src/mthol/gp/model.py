@@ -1,6 +1,7 @@
 """The multi-task Gaussian process under the high-order prior."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -25,9 +26,9 @@ from mthol.kernels import Kernel
 from mthol.likelihoods import Gaussian, Likelihood
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
-from mthol.trees import as_dtype
+from mthol.trees import AnyArray, as_dtype
 
-Sites = dict[str, Array]
+Sites = Mapping[str, AnyArray]
 # The centres of the priors, which suit standardised targets, and their spread in the logarithm.
 SCALES = {"shared_scale": 0.7, "scale": 0.7, "own_scale": 0.4, "noise": 0.3}
 LOG_SPREAD = 1.5
@@ -83,26 +84,29 @@ class GPRows(NamedTuple):
         shape = self.likelihood.shape
         return jnp.asarray(values)[..., None] * jnp.ones(shape) if shape else jnp.asarray(values)
 
-    def targets(self, sites: Sites, noise: ArrayLike) -> Targets:
+    def targets(self, sites: Sites, noise: AnyArray | None) -> Targets:
         """Under these values of the likelihood's sites, and this noise in each task."""
-        size = jnp.ones(len(self.y)) if self.size is None else self.size
-        if self.likelihood.has_noise:
+        size = jnp.ones(len(self.y)) if self.size is None else jnp.asarray(self.size)
+        if noise is not None and self.likelihood.has_noise:
             size = jnp.sqrt(
                 noise[self.task] ** 2 + (0 if self.row_noise is None else self.row_noise)
             )
-        weight = jnp.ones(len(self.y)) if self.weight is None else self.weight
-        return Targets(self.likelihood.at(sites), self.y, weight, size, self.origin)
+        weight = jnp.ones(len(self.y)) if self.weight is None else jnp.asarray(self.weight)
+        return Targets(self.likelihood.at(sites), jnp.asarray(self.y), weight, size, self.origin)
 
     def process(
-        self, solver: Solver, covariance: Covariance, mean: Array, prior: GPPrior
+        self, solver: Solver, covariance: Covariance, mean: AnyArray, prior: GPPrior
     ) -> Process:
         """Propagation needs every row's exact variance, and one site of positive precision each."""
-        found, able = Process(solver, covariance, mean[self.task]), self.likelihood.is_log_concave
+        found, able = (
+            Process(solver, covariance, jnp.asarray(mean[self.task])),
+            self.likelihood.is_log_concave,
+        )
         able &= prior.propagate and solver.is_dense and self.weight is None
         return found.propagating() if able else found
 
 
-def kernel_values(kernel: Kernel) -> Sites:
+def kernel_values(kernel: Kernel) -> dict[str, Array]:
     """A kernel's hyperparameters by name. A second ``lengthscale`` is ``lengthscale_2``."""
     seen = Counter(["W", "degree", "mean", "task_covariance", *SCALES, *SPREADS])
     values = {}
@@ -138,7 +142,7 @@ def _log_normal(name: str) -> Array:
 
 
 @full_precision
-def task_covariance(sites: Sites, extra: int = 0) -> Array:
+def task_covariance(sites: Sites, extra: int = 0) -> AnyArray:
     """``B``, with ``extra`` new tasks after the known ones, which share only the common part."""
     shared, m = sites["shared_scale"] ** 2, len(sites["mean"])
     xp = np if isinstance(shared, np.ndarray | np.floating) else jnp
@@ -222,21 +226,25 @@ def hyperparameters(prior: GPPrior, likelihood: Likelihood) -> dict[str, Array]:
 
 
 def as_distribution(
-    data: GPRows, kernel: Kernel, B: ArrayLike, noise: Array, solver: Solver | None
-) -> tuple[MultiTaskGP, Array | float]:
+    data: GPRows, kernel: Kernel, B: ArrayLike, noise: AnyArray, solver: Solver | None
+) -> tuple[MultiTaskGP, AnyArray | float]:
     """Normal targets less their means, and what their weights add to each one's log density.
 
     For other targets, it has a noise that stands in for that of their pseudo-targets.
     """
-    variance, known, extra = noise**2, data.row_noise, 0.0
+    known: AnyArray | None = data.row_noise
+    extra: AnyArray | float = 0.0
+    variance = noise**2
     if not data.likelihood.is_conjugate:
         variance, known = 0 * variance, jnp.ones(len(data.task))
     elif data.weight is not None:
         each = variance[data.task] + (0.0 if known is None else known)
         variance, known = 0 * variance, each / data.weight
         extra = -((data.weight - 1) * jnp.log(2 * np.pi * each) + jnp.log(data.weight)) / 2
-    options = {"solver": solver, "row_noise": known, "grid": data.grid}
-    return MultiTaskGP(kernel, data.X, data.task, B, variance, **options), extra
+    gp = MultiTaskGP(
+        kernel, data.X, data.task, B, variance, solver=solver, row_noise=known, grid=data.grid
+    )
+    return gp, extra
 
 
 def nominal_covariance(data: GPRows, prior: GPPrior) -> Covariance:
@@ -244,7 +252,8 @@ def nominal_covariance(data: GPRows, prior: GPPrior) -> Covariance:
     m, plain = prior.num_tasks, data.weight is None and data.likelihood.is_conjugate
     known = data.row_noise if plain else np.ones(len(data.task))
     B, noise = (1 + np.eye(m)) / 2, np.full(m, SCALES["noise"] ** 2)
-    return as_dtype(Covariance(prior.kernel, data.X, data.task, B, noise, known, data.grid), float)
+    fields = prior.kernel, data.X, data.task, B, noise, known, data.grid
+    return as_dtype(Covariance(*jax.device_put(fields)), float)
 
 
 def empty_record(data: GPRows) -> dict[str, np.ndarray]:
@@ -262,7 +271,7 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: Sites, rows: Covariance) 
     m, d, out, family = prior.num_tasks, prior.rank, jnp.zeros(()), data.likelihood
     targets = data.targets(sites, sites.get("noise"))
     if family.has_noise:
-        each, nominal = targets.weight / targets.size**2, 2.0
+        each, nominal = targets.weight / targets.size**2, jnp.asarray(2.0)
     else:
         each = targets.curvature(data.each(jnp.zeros(m) + prior.mean)[data.task])
         nominal = each.sum() / targets.weight.sum()

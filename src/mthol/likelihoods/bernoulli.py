@@ -17,7 +17,7 @@ from mthol.arrays import Floats
 from mthol.likelihoods.classes import Classes
 from mthol.likelihoods.mixtures import Latent
 from mthol.linalg.roots import rising_root
-from mthol.trees import static
+from mthol.trees import AnyArray, static
 
 # A logistic variable is a normal one scaled by twice a Kolmogorov variable. A quadrature over that
 # scale makes the logistic function a mixture of probits, whose normal integrals are closed.
@@ -68,7 +68,7 @@ class Bernoulli(Classes):
     def log_prob(self, y: Array, f: Array, size: Array) -> Array:
         return LINKS[self.link]((2 * y - 1) * f)
 
-    def _log_chance(self, mean: Array, variance: Array, special: ModuleType) -> Array:
+    def _log_chance(self, mean: AnyArray, variance: AnyArray, special: ModuleType) -> Array:
         """``log E[P(y = 1)]``, by SciPy's or JAX's special functions."""
         scales, log_weights = _MIXTURES[self.link]
         z = mean[..., None] / (variance[..., None] + scales**2) ** 0.5
@@ -128,7 +128,7 @@ class Bernoulli(Classes):
         return (scores > 0).astype(int)
 
     def draw(self, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
-        return 1.0 * ((rng.logistic if self.link == "logit" else rng.normal)(f) > 0)
+        return np.asarray((rng.logistic if self.link == "logit" else rng.normal)(f) > 0, float)
 
     def log_probs(self, y: Floats, f: Floats, size: Floats) -> Floats:
         return (log_expit if self.link == "logit" else scipy.special.log_ndtr)((2 * y - 1) * f)

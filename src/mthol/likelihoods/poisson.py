@@ -53,7 +53,7 @@ class Poisson(Counts):
 
     def draw(self, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
         # NumPy refuses a rate near the largest integer, which a draw from the prior can reach.
-        return 1.0 * rng.poisson(np.exp(np.minimum(f + np.log(size), 40)))
+        return np.asarray(rng.poisson(np.exp(np.minimum(f + np.log(size), 40))), float)
 
     def cdf(self, y: Floats, f: Floats, size: Floats) -> Floats:
         return special.pdtr(y, size * np.exp(f))

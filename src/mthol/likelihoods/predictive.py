@@ -66,9 +66,11 @@ def draw(family: Family, f: Floats, size: Floats, rng: np.random.Generator) -> F
 
 
 @jax.jit
-def _log_masses(family: Family, y: Array, size: Array, mean: Array, *variance: Array) -> Array:
-    if variance:
-        return family.log_mass(y, mean, *variance, size)
+def _log_masses(
+    family: Family, y: Array, size: Array, mean: Array, variance: Array | None = None
+) -> Array:
+    if variance is not None:
+        return family.log_mass(y, mean, variance, size)
     return family.log_prob(y, mean, size)
 
 

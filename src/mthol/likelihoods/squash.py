@@ -28,13 +28,15 @@ class Squash(NamedTuple):
     def learn(cls, family: Classes, y: Floats, weight: Floats, left_out: Latent) -> Self:
         """Make the labels likeliest under their leave-one-out predictions, given a weak prior."""
 
-        def squash(z: Floats) -> Self:
-            return cls(float(4 * np.exp(z[0])), float(z[1]))
+        def fields(z: Floats) -> tuple[float, float]:
+            return float(4 * np.exp(z[0])), float(z[1])
 
         def loss(z: Floats) -> float:
-            return float(z @ z / 2 - weight @ family.log_density(y, squash(z).apply(left_out)))
+            return float(
+                z @ z / 2 - weight @ family.log_density(y, cls(*fields(z)).apply(left_out))
+            )
 
-        return squash(scipy.optimize.minimize(loss, np.zeros(2), bounds=[(-5, 5)] * 2).x)
+        return cls(*fields(scipy.optimize.minimize(loss, np.zeros(2), bounds=[(-5, 5)] * 2).x))
 
     def apply(self, latent: Latent) -> Latent:
         mean = self.slope * (latent.mean - 0.5) + self.shift

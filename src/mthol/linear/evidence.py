@@ -132,13 +132,14 @@ class _Propagated:
     def __init__(self, problem: Problem, before: Evidence | None) -> None:
         self.problem, self.count = problem, len(problem.y)
         self.free = problem.likelihood.start() if before is None else before.free
-        self.sweep = None if before is None else Sweep.start(before.sites, _DAMPING)
+        self.sweep = Sweep.start(before.sites, _DAMPING) if before and before.sites else None
 
     def condition(self, variances: list[Variances]) -> list[Part]:
         problem, n, index = self.problem, self.count, padded_rows(self.count)
         rows, size = index % n, problem.sizes(variances[0].noise.scales)
         weight = problem.weight[rows] * (index < n)
-        targets = Targets(problem.likelihood, problem.y[rows], weight, size[rows], problem.origin)
+        y, weight, sizes = jax.device_put((problem.y[rows], weight, size[rows]))
+        targets = Targets(problem.likelihood, y, weight, sizes, problem.origin)
         if self.sweep is None:
             self.sweep = Sweep.start(_first(targets, self.free), _DAMPING)
         self.sweep = jax.device_get(self.sweep)

@@ -11,6 +11,7 @@ from mthol.linear.model import GRAND_INTERCEPT_SCALE
 from mthol.linear.pooling import PooledVariances
 from mthol.linear.problem import Problem, with_intercept
 from mthol.linear.two_level import Spread, solve
+from mthol.trees import AnyArray
 
 
 class Variances(NamedTuple):
@@ -109,10 +110,10 @@ class TwoLevel(NamedTuple):
     problem: Problem
     variances: Sequence[Variances]
 
-    def condition(self, pseudo_targets: Floats, precision: Floats) -> Marginals:
+    def condition(self, pseudo_targets: AnyArray, precision: AnyArray) -> Marginals:
         """The result keeps a `Part` for each latent function."""
         problem, shape = self.problem, precision.shape
-        y, weight = (x.reshape(len(x), -1).T for x in (pseudo_targets, precision))
+        y, weight = (np.asarray(x).reshape(len(x), -1).T for x in (pseudo_targets, precision))
         parts = tuple(
             Part.given(problem, variances, problem.summarize(own, problem.weight * w).root)
             for variances, own, w in zip(self.variances, y, weight, strict=True)
