@@ -37,6 +37,10 @@ def _device_limits() -> dict[str, float]:
     return {f"the {device.platform.upper()} has": limit} if limit else {}
 
 
+def _size(count: float) -> str:
+    return f"{count / 1e9:,.{0 if count >= 1e11 else 1}f} GB"
+
+
 def require_bytes(needed: float, what: str, remedy: str, on_device: bool = True) -> None:
     """Raise a `MemoryError` that names the tightest limit, if ``needed`` exceeds it."""
     limits = {"this machine has": psutil.virtual_memory().total, **_process_limits()}
@@ -47,7 +51,7 @@ def require_bytes(needed: float, what: str, remedy: str, on_device: bool = True)
     name, limit = min(limits.items(), key=lambda item: item[1])
     if needed > limit:
         raise MemoryError(
-            f"{what} needs about {needed / 1e9:,.1f} GB, and {name} {limit / 1e9:,.1f} GB. {remedy}"
+            f"{what} needs about {_size(needed)}, and {name} {_size(limit)}. {remedy}"
         )
 
 
