@@ -148,7 +148,7 @@ class Stationary(Scaled):
     def __call__(self, X: Inputs, Z: Inputs) -> Array:
         X, Z = as_rows(X), as_rows(Z)
         lengths = self.lengths(X)
-        if isinstance(X, SparseRows):
+        if isinstance(X, SparseRows) or isinstance(Z, SparseRows):
             size = self._squares(X)[:, None] + self._squares(Z)
             squared = size - 2 * self._products(X, Z)
         elif X.shape[1] <= _FEW_INPUTS:

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 
 from mthol.arrays import Floats
 from mthol.baselines.fit import BaselineFit
+from mthol.estimators.attributes import FittedLinear
 from mthol.estimators.base import Estimator
 from mthol.gp.units import TargetUnits
 from mthol.inference.numerics import numerics
@@ -32,7 +33,7 @@ class Tuned(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Baseline(Estimator):
+class Baseline(Estimator, FittedLinear):
     _: KW_ONLY
     kernel: str | Kernel | None = None
     num_components: int | None = 200

@@ -1,7 +1,7 @@
 """Each task's squared loss in the eigenvectors of its inputs, and cross-validation along a path."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Generic, NamedTuple, Self
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from mthol.arrays import Floats
 from mthol.baselines.tuning import sharpness
 from mthol.inference.degree import scoring_folds
 from mthol.linear.problem import Problem, with_intercept
+from mthol.trees import T
 
 # A path is left once this many settings in a row have been worse than its best.
 _PATIENCE = 2
@@ -56,18 +57,18 @@ class Quadratic(NamedTuple):
         return self.unrotate(self.pull / (self.values + penalty))
 
 
-class Choice(NamedTuple):
+class Choice(NamedTuple, Generic[T]):
     """A setting, and each row's prediction under it by a fit to the other folds."""
 
-    setting: Any
+    setting: T
     held_out: Floats
 
 
 def cross_validate(
     problem: Problem,
-    paths: Sequence[Sequence[Any]],
-    fitter: Callable[[Problem], Callable[[Any], Floats]],
-) -> Choice:
+    paths: Sequence[Sequence[T]],
+    fitter: Callable[[Problem], Callable[[T], Floats]],
+) -> Choice[T]:
     """The setting with the least squared error in five folds.
 
     ``fitter(rows)`` gives a function from a setting to ``(m, p + 1)`` effects. It is called along
@@ -77,7 +78,7 @@ def cross_validate(
     tests = [fold == number for number in np.unique(fold[fold >= 0])]
     folds = [(test, problem.take(test), fitter(problem.take(~test))) for test in tests]
 
-    def along(path: Sequence[Any]) -> Iterator[tuple[float, Choice]]:
+    def along(path: Sequence[T]) -> Iterator[tuple[float, Choice[T]]]:
         losses: list[float] = []
         for setting in path:
             held_out = np.zeros(len(fold))

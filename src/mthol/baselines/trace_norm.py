@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -62,7 +61,7 @@ class _TraceNormBaseline(Baseline):
     def _ridge_shares(self) -> tuple[float, ...]:
         """The multiples of the penalty, for each singular value, to try as a ridge."""
 
-    def _fitter(self, problem: Problem) -> Callable[[Any], Floats]:
+    def _fitter(self, problem: Problem) -> Callable[[tuple[float, float]], Floats]:
         solver = TraceNorm(self._loss(problem))
         return lambda setting: solver.solve(setting[0], setting[1], _TUNING_TOLERANCE)
 
@@ -83,7 +82,7 @@ class _TraceNormBaseline(Baseline):
             held_out = units.offset[problem.task] + units.scale[problem.task] * held_out
             effects = as_log_odds(problem, effects, held_out)
         trouble = f"ADMM had not converged after {_MOST_STEPS:,} steps. Use fewer inputs."
-        found = {"penalty_": float(penalty), "ridge_": float(ridge)}
+        found: dict[str, object] = {"penalty_": float(penalty), "ridge_": float(ridge)}
         return Tuned(effects, errors, found, None if solver.converged else trouble)
 
 

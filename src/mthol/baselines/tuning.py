@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import scipy.optimize
 from scipy.special import logit
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.svm import LinearSVC
 
@@ -48,7 +49,7 @@ class Sample(ABC):
     def fit(self, choice: int) -> Floats:
         """The coefficients, then the intercept, at one penalty of the grid."""
 
-    def _effects(self, model: Any) -> Floats:
+    def _effects(self, model: BaseEstimator) -> Floats:
         model.fit(self.X, self.y, self.weight)
         return np.append(np.ravel(model.coef_)[: self._width], model.intercept_)
 
@@ -68,7 +69,7 @@ class Squares(Sample):
         return self._effects(Ridge(self.penalties[choice]))
 
 
-def _penalized(model: Any, penalty: float) -> Any:
+def _penalized(model: BaseEstimator, penalty: float) -> BaseEstimator:
     """From scikit-learn 1.10, logistic regression takes ``alpha`` in place of ``C``."""
     if hasattr(model, "alpha"):
         return model.set_params(alpha=penalty)
@@ -80,7 +81,7 @@ class Logistic(Sample):
 
     penalties: ClassVar[Floats] = np.logspace(3, -3, 13)
 
-    def _model(self) -> Any:
+    def _model(self) -> BaseEstimator:
         return LogisticRegression(solver="newton-cholesky", warm_start=True, max_iter=200)
 
     def _factor(self, margins: Floats) -> float:
@@ -116,7 +117,7 @@ class Hinge(Logistic):
 
     penalties = np.logspace(3.5, -0.5, 7)
 
-    def _model(self) -> Any:
+    def _model(self) -> BaseEstimator:
         return LinearSVC(dual=False, tol=1e-3, intercept_scaling=5)
 
     def _factor(self, margins: Floats) -> float:

@@ -1,11 +1,13 @@
 """The container that every loader returns."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+import scipy.sparse
+
+from mthol.arrays import Integers, Labels, Mask
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,13 @@ class Dataset:
         Whose data this is.
     """
 
-    X: Any
+    X: pd.DataFrame | scipy.sparse.csr_array
     y: pd.Series
     task_column: str | int | None
     credit: str
 
     @property
-    def task(self) -> NDArray[Any]:
+    def task(self) -> Labels:
         """The task of each row."""
         if self.task_column is None:
             return np.zeros(len(self.y), int)
@@ -38,7 +40,7 @@ class Dataset:
             return self.X[self.task_column].to_numpy()
         return self.X[:, [self.task_column]].toarray().ravel().astype(int)
 
-    def take(self, rows: NDArray[Any]) -> Self:
+    def take(self, rows: Integers | Mask) -> Self:
         """Keep the given rows, as positions or as a mask."""
         X = self.X.iloc[rows] if isinstance(self.X, pd.DataFrame) else self.X[rows]
         return replace(self, X=X, y=self.y.iloc[rows])

@@ -1,13 +1,12 @@
 """Readers for the published data sets."""
 
 import io
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy.io
 import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 from sklearn.feature_extraction import DictVectorizer
 
 from mthol.datasets.dataset import Dataset
@@ -16,11 +15,11 @@ from mthol.datasets.pairs import pair_tasks
 from mthol.datasets.registry import UCI_CLASSIFICATION, UCI_REGRESSION
 
 
-def _matlab(name: str) -> dict[str, NDArray[Any]]:
+def _matlab(name: str) -> dict[str, np.ndarray]:
     return dict(scipy.io.loadmat(io.BytesIO(read(name))))
 
 
-def _csv(name: str, **options: Any) -> pd.DataFrame:
+def _csv(name: str, **options: object) -> pd.DataFrame:
     return pd.read_csv(io.BytesIO(read(name)), **options)
 
 
@@ -29,7 +28,12 @@ def _numbered(stem: str, count: int) -> list[str]:
 
 
 def _long(
-    task_column: str, task: Any, inputs: NDArray[Any], names: list[str], y: pd.Series, credit: str
+    task_column: str,
+    task: ArrayLike,
+    inputs: np.ndarray,
+    names: list[str],
+    y: pd.Series,
+    credit: str,
 ) -> Dataset:
     X = pd.DataFrame(inputs.astype(float), columns=names)
     X.insert(0, task_column, task)

@@ -1,20 +1,18 @@
 """Binary tasks made from pairs of image classes."""
 
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from mthol.datasets.dataset import Dataset
 
 
 def pair_tasks(
-    images: NDArray[Any],
-    labels: NDArray[Any],
-    pairs: Sequence[tuple[Any, Any]],
+    images: np.ndarray,
+    labels: np.ndarray,
+    pairs: Sequence[tuple[Hashable, Hashable]],
     *,
     most: int | None,
     random_state: int,

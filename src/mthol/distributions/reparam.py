@@ -19,6 +19,8 @@ from mthol.distributions.spectral import power_and_spectrum, spectral_power
 from mthol.linalg.precision import full_precision
 from mthol.trees import T
 
+#: What NumPyro passes to a handler for each site.
+Message = dict[str, Any]
 Prior = HighOrderMatrixT | HighOrderMatrixNormal
 
 
@@ -70,7 +72,7 @@ class _StopAt(Messenger):
         super().__init__()
         self.name = name
 
-    def process_message(self, msg: dict[str, Any]) -> None:
+    def process_message(self, msg: Message) -> None:
         if msg["type"] == "sample" and msg["name"] == self.name:
             raise _Reached(msg["fn"])
 
@@ -111,7 +113,7 @@ class _NonCentered(Messenger):
         unit = prior._unit[..., None, None] if isinstance(prior, HighOrderMatrixT) else 1.0
         return prior.loc + unit * spectral_power(self.z, 1 / prior.degree)
 
-    def process_message(self, msg: dict[str, Any]) -> None:
+    def process_message(self, msg: Message) -> None:
         if msg["type"] != "sample" or msg["is_observed"] or msg["value"] is not None:
             return
         rule = {self.scale: self._scale, self.site: self._matrix}.get(msg["name"])
@@ -120,7 +122,7 @@ class _NonCentered(Messenger):
                 del msg[key]
             msg.update(type="deterministic", value=value)
 
-    def postprocess_message(self, msg: dict[str, Any]) -> None:
+    def postprocess_message(self, msg: Message) -> None:
         if msg["type"] in ("sample", "param", "deterministic"):
             self.seen[msg["name"]] = msg["value"]
 

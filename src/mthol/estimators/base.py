@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mthol import storage
 from mthol.arrays import Floats, Labels
+from mthol.estimators.attributes import Fitted
 from mthol.inference.fit import Fit
 from mthol.likelihoods import Likelihood
 from mthol.tables import columns
@@ -29,7 +30,7 @@ def fit_of(model: "Estimator") -> Fit:
 
 
 @dataclass(eq=False, repr=False)
-class Estimator(BaseEstimator, ABC):
+class Estimator(Fitted, BaseEstimator, ABC):
     """An estimator of long tables with a task column, and of wide ones with a column per task.
 
     Its arguments are the fields of a dataclass, which gives the ``__init__`` that scikit-learn
@@ -50,7 +51,8 @@ class Estimator(BaseEstimator, ABC):
         attributes = fit.attributes()
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(attributes)
+        for name, value in attributes.items():
+            setattr(self, name, value)
         self._fitted = fit
         return self
 

@@ -6,9 +6,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from mthol.arrays import Floats, Labels
 from mthol.estimators import settings, summary
+from mthol.estimators.attributes import FittedBayesian
 from mthol.estimators.base import Estimator, fit_of
 from mthol.estimators.classifier import Classifier
 from mthol.estimators.regressor import Regressor
@@ -27,7 +29,7 @@ def bayesian_fit(model: Estimator) -> BayesianFit:
 
 
 @dataclass(eq=False, repr=False)
-class BayesianEstimator(Estimator):
+class BayesianEstimator(Estimator, FittedBayesian):
     _: KW_ONLY
     degree: float | str | Sequence[float] = 2
     inference: str = "map"
@@ -97,7 +99,11 @@ class BayesianEstimator(Estimator):
             "point_estimate": int(chains is None),
             "converged": int(fit.trouble is None),
         }
-        coords = {"task": schema.tasks, "other_task": schema.tasks, "input": fit.input_names}
+        coords: dict[str, ArrayLike] = {
+            "task": schema.tasks,
+            "other_task": schema.tasks,
+            "input": fit.input_names,
+        }
         if chains is not None:
             groups["sample_stats"] = chains.statistics
         if schema.classes is not None:

@@ -20,6 +20,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     ordered: bool = False
     link: str = "logit"
+    classes_: Labels
 
     def fit(self, X: Table, y: Table, sample_weight: Table | None = None) -> Self:
         """Fit all the tasks.

@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 
 from mthol.arrays import Floats
 from mthol.estimators import settings
+from mthol.estimators.attributes import FittedKernel
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
 from mthol.gp.fit import GPFit
@@ -26,7 +27,7 @@ from mthol.tables.targets import ClassLabels
 
 
 @dataclass(eq=False, repr=False)
-class GPEstimator(BayesianEstimator):
+class GPEstimator(BayesianEstimator, FittedKernel):
     _: KW_ONLY
     solver: Solver | None = None
     optimizer: str | optax.GradientTransformation = "lbfgs"

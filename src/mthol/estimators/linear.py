@@ -9,6 +9,7 @@ import pandas as pd
 
 from mthol.arrays import Floats
 from mthol.estimators import settings
+from mthol.estimators.attributes import FittedLinear
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
 from mthol.estimators.settings import Seed
@@ -28,7 +29,7 @@ _INTERVAL_DRAWS, _MATRIX_DRAWS = 4000, 1000
 
 
 @dataclass(eq=False, repr=False)
-class LinearEstimator(BayesianEstimator):
+class LinearEstimator(BayesianEstimator, FittedLinear):
     _: KW_ONLY
     shared_columns: Sequence[Hashable] | Hashable | None = None
     num_components: int | None = 200

@@ -54,9 +54,11 @@ def degree(value: object, inference: str) -> Degree:
     """One degree, ``"auto"`` or several; for MAP, ``"auto"`` is 1, 2 and 3."""
     if isinstance(value, str) and value == "auto":
         return (1.0, 2.0, 3.0) if inference == "map" else "auto"
-    several = isinstance(value, tuple | list | range | np.ndarray) and np.ndim(value) == 1
+    given = [value]
+    if isinstance(value, tuple | list | range | np.ndarray) and np.ndim(value) == 1:
+        given = list(value)
     try:
-        degrees = sorted({positive("degree", t) for t in (value if several else [value])})
+        degrees = sorted({positive("degree", t) for t in given})
     except ValueError:
         degrees = []
     if not degrees:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -23,7 +22,7 @@ from mthol.plots.canvas import BLUE, GREEN, ORANGE, new_figure
 from mthol.tables.files.writing import csv_text, markdown_table, write_text
 
 INPUTS, NOISE = 8, 0.5
-_OPTIONS: dict[str, dict[str, Any]] = {
+_OPTIONS: dict[str, dict[str, object]] = {
     "MAP": {},
     "NUTS": {"inference": "nuts", "num_chains": 1, "num_warmup": 150, "num_samples": 300},
 }
@@ -44,7 +43,9 @@ def trial(inference: str, degree: int, tasks: int, rows: int, seed: int) -> list
     X = rng.normal(size=(len(task), INPUTS))
     y, errors = rng.normal((X * coef[task]).sum(1), NOISE), []
     for fitted in (1, max(degree, 2)):
-        model = MultiTaskRegressor(0, degree=fitted, progress=False, **_OPTIONS[inference])
+        model = MultiTaskRegressor(0, degree=fitted, progress=False).set_params(
+            **_OPTIONS[inference]
+        )
         with warnings.catch_warnings():
             # One short chain is enough for a mean, but never for the diagnostics.
             if inference == "NUTS":

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator
 
 from mthol import baselines, estimators
 from mthol.datasets import Dataset
@@ -26,7 +27,7 @@ from mthol.tables.targets import Numbers
 
 
 class Experiment(NamedTuple):
-    task_column: Any
+    task_column: str | int
     percents: tuple[int, ...]
     kernel: str | None
 
@@ -82,13 +83,13 @@ def entries(name: str, quick: bool = False) -> dict[str, Entry]:
         None if kernel is None else Components(kernel, _QUICK_COMPONENTS if quick else _COMPONENTS)
     )
 
-    def linear(model: Any, **options: Any) -> Entry:
-        if isinstance(model, str):
-            model = getattr(baselines, model + ("Classifier" if binary else "Regressor"))
-        return Entry(model(column, standardize=view is None, **options), view)
+    def linear(model: str | type[BaseEstimator], **options: object) -> Entry:
+        role = "Classifier" if binary else "Regressor"
+        kind = getattr(baselines, model + role) if isinstance(model, str) else model
+        return Entry(kind(column, standardize=view is None, **options), view)
 
     single = baselines.SeparateSVM if binary else baselines.SeparateRegressor
-    gp: Any = estimators.MultiTaskGPRegressor(column, progress=False)
+    gp: BaseEstimator = estimators.MultiTaskGPRegressor(column, progress=False)
     if binary:
         gp = estimators.MultiTaskGPClassifier(column, approximation="least_squares", progress=False)
         gp.set_params(kernel="rbf" if kernel == "rbf" else None)

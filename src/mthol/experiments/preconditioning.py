@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +11,14 @@ import numpy as np
 import pandas as pd
 from jax.experimental import io_callback
 from matplotlib.figure import Figure
+from matplotlib.image import AxesImage
 from tqdm import tqdm
 
 from mthol import preconditioners as P
 from mthol.datasets import load_uci
 from mthol.experiments.store import Store, chosen_names
 from mthol.gp.covariance import Covariance
+from mthol.gp.preconditioners.base import Preconditioner
 from mthol.gp.solvers.pcg import PCG
 from mthol.inference.numerics import numerics
 from mthol.kernels import RBF
@@ -30,7 +31,7 @@ LOG_LENGTHSCALES, LOG_NOISES = (-1, 0, 1, 2), (-6, -4, -2, 0)
 _MOST_PRODUCTS, _MOST_ITERATIONS, _TOLERANCE = 3000, {"SKI": 100}, 1e-5
 
 
-def methods(n: int) -> dict[str, Any]:
+def methods(n: int) -> dict[str, Preconditioner]:
     kinds = P.Nystrom, P.FITC, P.PITC, P.Spectral, P.PartialSVD, P.BlockJacobi, P.SKI
     return {
         "CG": P.Identity(),
@@ -40,19 +41,19 @@ def methods(n: int) -> dict[str, Any]:
     }
 
 
-def counter(preconditioner: Any) -> Callable[[Covariance, Any], float]:
+def counter(preconditioner: Preconditioner) -> Callable[[Covariance, jax.Array], float]:
     """A function that solves a system, and counts the products with it; infinity if too many."""
     count, key = [0], jax.random.key(0)
 
-    def tick(_: Any) -> Any:
+    def tick(_: object) -> np.bool_:
         count[0] += 1
         return np.bool_(count[0] > _MOST_PRODUCTS)
 
     @jax.jit
-    def solve(covariance: Covariance, y: Any) -> Any:
+    def solve(covariance: Covariance, y: jax.Array) -> jax.Array:
         A = covariance.dense()
 
-        def times(v: Any) -> Any:
+        def times(v: jax.Array) -> jax.Array:
             spent = io_callback(tick, jax.ShapeDtypeStruct((), bool), v[0, 0] > 0)
             return jnp.where(spent, jnp.nan, A @ v)
 
@@ -63,7 +64,7 @@ def counter(preconditioner: Any) -> Callable[[Covariance, Any], float]:
         solver = PCG(key, preconditioner=preconditioner)
         return solver.on_cells(covariance, lambda e, *_: (None, run(e.P.solve).converged))[1]
 
-    def products(covariance: Covariance, y: Any) -> float:
+    def products(covariance: Covariance, y: jax.Array) -> float:
         count[0] = 0
         # The last product only checks the residual.
         return count[0] - 1.0 if solve(covariance, y) else np.inf
@@ -71,7 +72,9 @@ def counter(preconditioner: Any) -> Callable[[Covariance, Any], float]:
     return products
 
 
-def grid(X: Any, y: Any, preconditioner: Any) -> list[tuple[int, int, float]]:
+def grid(
+    X: jax.Array, y: jax.Array, preconditioner: Preconditioner
+) -> list[tuple[int, int, float]]:
     """The products needed at each lengthscale and noise variance."""
     products, task = counter(preconditioner), jnp.zeros(len(y), int)
     with numerics(len(y)):
@@ -87,7 +90,7 @@ def draw(found: pd.DataFrame) -> Figure:
     sets, names = found.set.unique(), found.method.unique()
     figure = new_figure(1.4 + 1.02 * len(names), 1.5 + 1.15 * len(sets))
     panels = figure.subplots(len(sets), len(names), sharex=True, sharey=True, squeeze=False)
-    images: dict[str, Any] = {}
+    images: dict[str, tuple[AxesImage, int | slice]] = {}
     for (i, data), (j, name) in product(enumerate(sets), enumerate(names)):
         ax, counts, plain = panels[i, j], table[data, name].unstack(), table[data, "CG"].unstack()
         logs, base = (np.log10(x.clip(upper=_MOST_PRODUCTS).to_numpy()) for x in (counts, plain))

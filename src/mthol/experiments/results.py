@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -44,7 +44,7 @@ class Results:
     metric: str
 
     @classmethod
-    def of(cls, records: Sequence[dict[str, Any]], metric: str) -> Self:
+    def of(cls, records: Sequence[dict[str, object]], metric: str) -> Self:
         scores = pd.DataFrame(records)
         index = pd.MultiIndex.from_frame(scores[["model", "split"]])
         return cls(scores, pd.DataFrame(list(scores.pop("tasks")), index), metric)

@@ -2,8 +2,9 @@
 
 import os
 import time
+import typing
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
 
@@ -19,20 +20,24 @@ from mthol.experiments.results import Results
 from mthol.experiments.scores import LABELS, score
 from mthol.experiments.store import Store
 from mthol.inference.checkpoint import fingerprint
-from mthol.tables.columns import as_sparse, labels
+from mthol.tables.columns import Table, as_sparse, labels
 from mthol.tables.schema import as_table, locate, split_table
 
 _CONTAINERS = (np.ndarray, list, tuple, dict)
 
 
+class View(Hashable, typing.Protocol):
+    def __call__(self, split: Split) -> Split: ...
+
+
 class Entry(NamedTuple):
     """A model, and a function that changes each split for it. Equal views share that work."""
 
-    model: Any
-    view: Any = None
+    model: BaseEstimator
+    view: View | None = None
 
 
-def _describe(model: Any) -> str:
+def _describe(model: BaseEstimator) -> str:
     """The settings that differ from the defaults, with nothing abbreviated."""
     if not isinstance(model, BaseEstimator):
         return f"{type(model).__name__}({model.get_params()})"
@@ -41,21 +46,37 @@ def _describe(model: Any) -> str:
     return model.__repr__(N_CHAR_MAX=10**6) + "".join(map(repr, long))
 
 
-def _trial(entry: Entry, viewed: Callable[[Any], Split], metric: str) -> dict[str, Any]:
+def _trial(entry: Entry, viewed: Callable[[View | None], Split], metric: str) -> dict[str, object]:
     (train, test), model = viewed(entry.view), clone(entry.model)
-    begin = time.perf_counter()
-    with warnings.catch_warnings(record=True) as caught:
+    begin, caught, show = time.perf_counter(), [], warnings.showwarning
+
+    def keep(
+        message: Warning | str,
+        category: type[Warning],
+        filename: str,
+        lineno: int,
+        file: object = None,
+        line: object = None,
+    ) -> None:
+        # A damaged entry in JAX's cache is no fault of the fit, and the caller may repair it.
+        if "persistent compilation cache" in str(message):
+            show(message, category, filename, lineno)
+        else:
+            caught.append(str(message))
+
+    with warnings.catch_warnings():
+        warnings.showwarning = keep
         warnings.simplefilter("always", ConvergenceWarning)
         found = score(metric, model.fit(train.X, train.y), test)
     return {
         "score": found.overall,
         "tasks": found.tasks,
         "seconds": time.perf_counter() - begin,
-        "warning": " ".join(dict.fromkeys(str(w.message) for w in caught)),
+        "warning": " ".join(dict.fromkeys(caught)),
     }
 
 
-def _apply(split: Split, view: Callable[[Split], Split] | None) -> Split:
+def _apply(split: Split, view: View | None) -> Split:
     return split if view is None else view(split)
 
 
@@ -96,10 +117,10 @@ def run(
 
 
 def evaluate(
-    models: Mapping[str, Any],
-    X: Any,
-    y: Any,
-    task_column: Any,
+    models: Mapping[str, BaseEstimator],
+    X: Table,
+    y: Table,
+    task_column: str | int | None,
     *,
     train_share: float = 0.2,
     splits: int = 10,

@@ -1,8 +1,9 @@
 """The figures by which predictions of test rows are judged."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.metrics import roc_auc_score
 
 from mthol.datasets import Dataset
@@ -22,13 +23,13 @@ class Score(NamedTuple):
     tasks: dict[str, float]
 
 
-def score(metric: str, model: Any, test: Dataset) -> Score:
+def score(metric: str, model: BaseEstimator, test: Dataset) -> Score:
     """Judge a fitted model by one of `LABELS`. Lower is better, except for ``"auc"``."""
     y = np.asarray(test.y)
     guess = model.predict_proba(test.X)[:, 1] if metric == "auc" else model.predict(test.X)
     guess = np.reshape(guess, y.shape)
 
-    def on(rows: Any) -> float:
+    def on(rows: np.ndarray | slice) -> float:
         if metric == "error":
             return float(np.mean(guess[rows] != y[rows]))
         if (y[rows] == y[rows][0]).all():

@@ -5,10 +5,10 @@ import os
 import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from mthol.inference.checkpoint import fingerprint
 from mthol.tables.files.writing import write_text
+from mthol.trees import T
 
 
 class Store:
@@ -17,7 +17,7 @@ class Store:
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
         self.folder = None if folder is None else Path(folder)
 
-    def get(self, name: str, depends_on: Any, compute: Callable[[], Any]) -> Any:
+    def get(self, name: str, depends_on: object, compute: Callable[[], T]) -> T:
         """The kept result, if it is whole and came from the same ``depends_on``; or a new one."""
         if self.folder is None:
             return compute()

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +21,7 @@ from mthol.gp.model import nominal_covariance
 from mthol.gp.posterior import FittedGP
 from mthol.gp.problem import GPProblem, starting_kernel
 from mthol.gp.search import find_gp_mode, sites_at
+from mthol.gp.solvers.base import Solver
 from mthol.gp.start import starting_points
 from mthol.inference.numerics import numerics
 from mthol.inference.search import Search
@@ -42,7 +42,7 @@ _STYLES = {
 _STOPS = np.geomspace(1 / 16, 1, 5)
 
 
-def _solver(method: str, seed: int) -> Any:
+def _solver(method: str, seed: int) -> Solver:
     if method in ("CG", "PCG"):
         kind = preconditioners.Identity if method == "CG" else preconditioners.PivotedCholesky
         return solvers.PCG(seed, preconditioner=kind(), num_probes=4)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from mthol.gp.covariance import Covariance, Grid, Rows, find_grid
 from mthol.kernels import Kernel
 from mthol.linalg.sharding import replicated
-from mthol.linalg.sparse import Inputs, SparseRows, as_rows
+from mthol.linalg.sparse import Inputs, SparseRows, as_floats, as_rows
 from mthol.trees import as_dtype, is_known
 
 
@@ -55,7 +55,7 @@ def check_vector(name: str, value: ArrayLike, size: int, each: str, signed: bool
         )
     rule = "finite" if signed else "finite and not negative"
     _require(value, lambda v: np.isfinite(v) & (signed | (v >= 0)), f"{name} must be {rule}")
-    return jnp.broadcast_to(as_rows(value), (size,))
+    return jnp.broadcast_to(as_floats(value), (size,))
 
 
 def check_observations(y: ArrayLike, size: int) -> Array:
@@ -64,7 +64,7 @@ def check_observations(y: ArrayLike, size: int) -> Array:
             f"y must have a value for each of the {size} rows, not shape {np.shape(y)}."
         )
     _require(y, np.isfinite, "y must be finite (leave out the rows that were not observed)")
-    return as_rows(y)
+    return as_floats(y)
 
 
 def check_covariance(
@@ -96,6 +96,6 @@ def check_covariance(
     noise = check_vector("noise_variance", noise_variance, m, "tasks")
     if row_noise is not None:
         row_noise = check_vector("row_noise", row_noise, len(X), "rows")
-    B, grid = jnp.asarray(as_rows(B)), grid or find_grid(X, task, m)
+    B, grid = as_floats(B), grid or find_grid(X, task, m)
     covariance = Covariance(kernel, X, task, (B + B.T) / 2, noise, row_noise, grid)
     return as_dtype(covariance, jnp.result_type(*jax.tree.leaves(covariance)))

@@ -92,7 +92,7 @@ def groups(problem: GPProblem, posterior: FittedGP, run: Run, pointwise: bool) -
     rows = problem.rows
     after = _parameters(problem, posterior, posterior.draws)
     before = _parameters(problem, posterior, _prior_sites(posterior, run))
-    out = {
+    out: dict[str, dict[str, np.ndarray]] = {
         "posterior": {name: _by_chain(run, x) for name, x in after.items()},
         "prior": {name: x[None] for name, x in before.items()},
         "observed_data": {"y": rows.y},

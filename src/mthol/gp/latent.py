@@ -46,8 +46,11 @@ class Process(Node):
         return jax.lax.map(lambda own: function(*own), arguments)
 
     def condition(self, pseudo_targets: Array, precision: Array) -> Marginals:
+        matrix = self.matrix
+        assert matrix is not None, "Marginal variances need propagating()."
+
         def one(y: Array, noise: Array, loc: Array) -> tuple[Array, Array, Array]:
-            root = jnp.linalg.cholesky(self.matrix + jnp.diag(noise), symmetrize_input=False)
+            root = jnp.linalg.cholesky(matrix + jnp.diag(noise), symmetrize_input=False)
             alpha = (inverse := inverse_from_root(root)) @ (y - loc)
             value = -(alpha @ (y - loc) + len(y) * LOG_2PI) / 2 - jnp.log(jnp.diag(root)).sum()
             variance = jnp.maximum(noise - noise**2 * jnp.diag(inverse), 1e-300)

@@ -28,7 +28,7 @@ def with_degree(prior: GPPrior, degree: Degree) -> GPPrior:
 
 def _triangular_start(
     mode: dict[str, Floats], widths: dict[str, Floats | float]
-) -> tuple[dict[str, Floats | float], ...]:
+) -> tuple[dict[str, Floats], dict[str, Floats | float]]:
     """The mode and the guessed spreads, in the sites of the triangular form."""
     if "W_unit" not in mode:
         return mode, widths

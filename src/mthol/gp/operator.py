@@ -7,7 +7,7 @@ the cells that hold no row: the gaps, and the padding that makes the devices' sh
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,8 +31,8 @@ class Cells(NamedTuple):
     live: Array
 
 
-def _padded(v: Array, extra: int, **options: Any) -> Array:
-    return jnp.pad(v, [(0, extra)] + [(0, 0)] * (v.ndim - 1), **options)
+def _padded(v: Array, extra: int, mode: str = "constant", **options: float) -> Array:
+    return jnp.pad(v, [(0, extra)] + [(0, 0)] * (v.ndim - 1), mode, **options)
 
 
 class Placement(Node):

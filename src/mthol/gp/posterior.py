@@ -18,7 +18,8 @@ from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.failures import checked
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linalg.precision import full_precision
-from mthol.linalg.sparse import as_rows
+from mthol.linalg.sparse import as_floats, as_rows
+from mthol.trees import AnyArray
 
 Sites = dict[str, Floats]
 # Each draw needs a factorisation of its own, so predictions use a share of them.
@@ -63,7 +64,7 @@ class FittedGP:
         return {name: values[number] for name, values in self.draws.items()}
 
     def task_covariance(self, sites: Sites, new: int = 0) -> Floats:
-        return task_covariance(sites, self.prior.num_tasks - len(sites["mean"]) + new)
+        return np.asarray(task_covariance(sites, self.prior.num_tasks - len(sites["mean"]) + new))
 
     def noise(self, sites: Sites) -> Floats:
         """Each task's standard deviation, and last a new task's; for one draw or for many."""
@@ -73,7 +74,7 @@ class FittedGP:
             [known, typical.repeat(self.prior.num_tasks + 1 - known.shape[-1], -1)], -1
         )
 
-    def distribution(self, sites: Sites) -> tuple[MultiTaskGP, Array | float]:
+    def distribution(self, sites: Sites) -> tuple[MultiTaskGP, AnyArray | float]:
         kernel, B = kernel_from(self.prior.kernel, sites), self.task_covariance(sites)
         gp, extra = as_distribution(self.data, kernel, B, self.noise(sites)[:-1], self.solver)
         gp.solver = self.solver.for_prediction(gp.covariance)
@@ -100,9 +101,9 @@ class FittedGP:
         if gp.solver.is_stochastic and not prior.integrate_means:
             uncertain[:fitted] = np.bincount(data.task)[:fitted] < _ROWS_THAT_FIX_A_MEAN
         locs = np.where(uncertain, prior.mean, mean.reshape(len(mean), -1).T)
-        effects, found = as_rows(np.diag(prior.mean_scale)[:, uncertain]), []
-        each = np.asarray(targets).reshape(len(data.y), -1).T
-        for covariance, loc, y in zip(covariances, locs, each, strict=True):
+        effects, found = as_floats(np.diag(prior.mean_scale)[:, uncertain]), []
+        columns = np.asarray(targets).reshape(len(data.y), -1).T
+        for covariance, loc, y in zip(covariances, locs, columns, strict=True):
             posterior = Posterior.of(gp.solver, covariance, y - loc[data.task], effects)
             found.append(Given(sites, posterior, loc, y))
         if len(self) == 1:

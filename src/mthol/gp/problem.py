@@ -16,7 +16,7 @@ from mthol.gp.solvers.base import MEMORY_BUDGET
 from mthol.gp.units import TargetUnits
 from mthol.likelihoods import Likelihood
 from mthol.likelihoods.mixtures import Latent
-from mthol.linalg.sparse import as_rows
+from mthol.linalg.sparse import sparse_rows
 from mthol.tables.scaling import Scaling
 from mthol.tables.schema import Rows
 
@@ -149,7 +149,7 @@ class GPProblem(NamedTuple):
     def data(self, memory_budget: float = MEMORY_BUDGET) -> GPRows:
         rows, (offset, scale) = self.rows, self.units.of(self.rows.task)
         X = self.inputs(rows.X)
-        X = as_rows(X, memory_budget) if scipy.sparse.issparse(X) else X
+        X = sparse_rows(X, memory_budget) if scipy.sparse.issparse(X) else X
         return GPRows(
             X=X,
             task=rows.task,

@@ -80,8 +80,13 @@ def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
         or point.max() < _THINNING * _LEAST_POINTS
     ):
         return None
-    fewer = GPRows(*(None if part is None else part[rows] for part in data[:6]), *data[6:])
-    return fewer._replace(grid=find_grid(fewer.X, fewer.task, num_tasks))
+    X, task, y = data.X[rows], data.task[rows], data.y[rows]
+    weight, known, size = (
+        x if x is None else x[rows] for x in (data.weight, data.row_noise, data.size)
+    )
+    return GPRows(
+        X, task, y, weight, known, size, data.likelihood, data.origin, find_grid(X, task, num_tasks)
+    )
 
 
 @jax.jit

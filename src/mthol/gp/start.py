@@ -25,7 +25,7 @@ def starting_points(data: GPRows, prior: GPPrior) -> Start:
     counts = np.bincount(data.task, data.weight, m)
     # The data inform a function's scales through its degrees of freedom, far fewer than its rows.
     freedom = 3 * counts.sum() ** 0.5 / (1 if data.likelihood.has_noise else 3)
-    point: dict[str, Floats | float] = {
+    point: dict[str, Floats] = {
         f"log_{name}": np.log(value).ravel() for name, value in kernel.items()
     }
     widths: dict[str, Floats | float] = {

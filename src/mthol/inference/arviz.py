@@ -1,16 +1,19 @@
 """The one place that knows ArviZ. It hides the differences between 0.23 and 1.x."""
 
 import warnings
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Labels
 from mthol.inference.diagnostics import r_hat_and_ess
 from mthol.version import __version__
 
 
-def _arviz() -> Any:
+def _arviz() -> ModuleType:
     with warnings.catch_warnings():
         # ArviZ 0.23 announces 1.0 once a day.
         warnings.simplefilter("ignore", FutureWarning)
@@ -18,7 +21,7 @@ def _arviz() -> Any:
     return arviz
 
 
-def _coordinate(labels: Any) -> Any:
+def _coordinate(labels: ArrayLike) -> Labels:
     """Labels that NetCDF can hold: numbers as they are, and the rest as distinct text."""
     labels = np.asarray(labels)
     if labels.dtype.kind in "iuf":
@@ -28,10 +31,10 @@ def _coordinate(labels: Any) -> Any:
 
 
 def from_groups(
-    groups: dict[str, dict[str, Any]],
-    coords: dict[str, Any],
+    groups: Mapping[str, Mapping[str, np.ndarray]],
+    coords: Mapping[str, ArrayLike],
     dims: dict[str, list[str]],
-    attrs: dict[str, str | int | float],
+    attrs: Mapping[str, str | int | float],
 ) -> Any:
     """An ``InferenceData`` under ArviZ 0.23, and a ``DataTree`` under 1.x."""
     az = _arviz()

@@ -6,7 +6,6 @@ import re
 import time
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,20 +13,21 @@ import pandas as pd
 import scipy.sparse
 
 from mthol.tables.files.atomic import replacing
+from mthol.trees import PyTree, T
 
 # Writing takes at most this share of a fit's time.
 _SHARE_OF_TIME = 0.01
 _LEAST_SECONDS = 2.0
 
 
-def fingerprint(*parts: Any) -> str:
+def fingerprint(*parts: object) -> str:
     """A digest of arrays, tables and tuples of them by their content, and of all else by name."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, pd.DataFrame | pd.Series):
             names = list(getattr(part, "columns", ()))
             part = names, pd.util.hash_pandas_object(part, index=False).to_numpy()
-        elif scipy.sparse.issparse(part):
+        elif isinstance(part, scipy.sparse.sparray | scipy.sparse.spmatrix):
             part = part.data, part.indices.astype(np.int64), part.indptr.astype(np.int64)
         if isinstance(part, np.ndarray):
             digest.update(np.ascontiguousarray(part).data)
@@ -38,7 +38,7 @@ def fingerprint(*parts: Any) -> str:
     return digest.hexdigest()
 
 
-def _is_key(leaf: Any) -> bool:
+def _is_key(leaf: object) -> bool:
     return hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
@@ -57,7 +57,7 @@ class Checkpoint:
     def is_due(self, stage: str) -> bool:
         return self.folder is not None and time.monotonic() >= self._next.get(stage, 0)
 
-    def save(self, stage: str, state: Any) -> None:
+    def save(self, stage: str, state: PyTree) -> None:
         """Keep a pytree of arrays. Of several processes, only the first writes."""
         if self.folder is None or jax.process_index():
             return
@@ -67,7 +67,7 @@ class Checkpoint:
             np.savez(file, self.fingerprint, *leaves, allow_pickle=False)
         self._next[stage] = begin + max(_LEAST_SECONDS, (time.monotonic() - begin) / _SHARE_OF_TIME)
 
-    def load(self, stage: str, like: Any) -> Any:
+    def load(self, stage: str, like: T) -> T | None:
         """The saved state, with the structure of ``like``; None if there is none."""
         if self.folder is None or not (path := self.folder / f"{stage}.npz").exists():
             return None

@@ -1,14 +1,14 @@
 """An optax optimiser for ``SVI``, with the state and the coordinates of `LBFGS`."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
-from mthol.inference.lbfgs import LBFGS, State
+from mthol.inference.lbfgs import LBFGS, Params, State
+from mthol.trees import AnyArray
 
 
 class FirstOrder(LBFGS):
@@ -19,8 +19,8 @@ class FirstOrder(LBFGS):
 
     def __init__(
         self,
-        offsets: Callable[[Array], Any],
-        widths: Array,
+        offsets: Callable[[Array], Params],
+        widths: AnyArray,
         optimizer: optax.GradientTransformation,
     ) -> None:
         super().__init__(offsets, len(widths))

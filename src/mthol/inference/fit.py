@@ -194,8 +194,8 @@ class BayesianFit(Fit):
     def describe(self) -> Description: ...
 
     def attributes(self) -> dict[str, object]:
-        typical = {name: np.median(x, axis=0) for name, x in self.parameters.items()}
-        typical = {name: x if x.ndim else float(x) for name, x in typical.items()}
+        medians = {name: np.median(x, axis=0) for name, x in self.parameters.items()}
+        typical = {name: x if x.ndim else float(x) for name, x in medians.items()}
         found = {"degree_": self.run.mean_degree, "likelihood_": self.likelihood.at(typical)}
         if self.run.scores is not None:
             found["degree_scores_"] = pd.Series(self.run.scores)

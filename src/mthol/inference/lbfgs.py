@@ -6,7 +6,7 @@ updates, one evaluation each, so the model is also compiled only once.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +14,21 @@ import optax
 from jax import Array
 from numpyro.optim import _NumPyroOptim
 
+from mthol.trees import AnyArray, T
+
+Params = dict[str, Array]
+
 
 class State(NamedTuple):
     """The best point so far, and the trial point ``position + length * direction``."""
 
-    origin: Any
+    origin: Params
     position: Array
     loss: Array
     gradient: Array
     direction: Array
     length: Array
-    memory: Any
+    memory: optax.ScaleByLBFGSState
 
     @property
     def trial(self) -> Array:
@@ -40,19 +44,23 @@ class LBFGS(_NumPyroOptim):
     """
 
     def __init__(
-        self, offsets: Callable[[Array], Any], size: int, memory: int = 10, slack: Any = 0.0
+        self,
+        offsets: Callable[[Array], Params],
+        size: int,
+        memory: int = 10,
+        slack: AnyArray | float = 0.0,
     ) -> None:
         self._offsets, self._size, self._slack = offsets, size, slack
         self._curvature = optax.scale_by_lbfgs(memory_size=memory)
 
-    def _at(self, origin: Any, z: Array) -> Any:
+    def _at(self, origin: Params, z: Array) -> Params:
         return optax.apply_updates(origin, self._offsets(z))
 
-    def init(self, params: Any) -> State:
+    def init(self, params: Params) -> State:
         zero, far = jnp.zeros(self._size), jnp.full((), jnp.inf)
         return State(params, zero, far, zero + far, zero, jnp.ones(()), self._curvature.init(zero))
 
-    def adopt(self, state: State, memory: Any) -> State:
+    def adopt(self, state: State, memory: optax.ScaleByLBFGSState) -> State:
         """Go on from ``state`` with another search's curvature, by repeating its last update."""
         last = (memory.count - 2) % len(memory.weights_memory)
         memory = memory._replace(
@@ -62,12 +70,12 @@ class LBFGS(_NumPyroOptim):
         step, memory = self._curvature.update(state.gradient, memory, state.position)
         return state._replace(direction=-step, memory=memory)
 
-    def get_params(self, state: State) -> Any:
+    def get_params(self, state: State) -> Params:
         return self._at(state.origin, state.position)
 
     def eval_and_update(
-        self, fn: Callable[[Any], Any], state: State, **_: Any
-    ) -> tuple[tuple[Array, Any], State]:
+        self, fn: Callable[[Params], tuple[Array, T]], state: State, **_: object
+    ) -> tuple[tuple[Array, T], State]:
         both = jax.value_and_grad(lambda z: fn(self._at(state.origin, z)), has_aux=True)
         (loss, carried), gradient = both(state.trial)
         return (loss, carried), self._advance(state, loss, gradient)

@@ -1,6 +1,6 @@
 """The posterior mode of a NumPyro model, by ``SVI`` with ``AutoDelta``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -20,6 +20,7 @@ from mthol.inference.first_order import FirstOrder
 from mthol.inference.lbfgs import LBFGS, State
 from mthol.inference.static import Arguments
 from mthol.linalg.precision import full_precision
+from mthol.trees import AnyArray
 
 Sites = dict[str, Floats]
 Offsets = Callable[[Array], dict[str, Array]]
@@ -49,7 +50,7 @@ class Method(NamedTuple):
     optimizer: optax.GradientTransformation | None = None
     memory: int = 10
 
-    def stepper(self, offsets: Offsets, widths: Array, slack: Array | float = 0.0) -> LBFGS:
+    def stepper(self, offsets: Offsets, widths: AnyArray, slack: AnyArray | float = 0.0) -> LBFGS:
         def on_params(z: Array) -> dict[str, Array]:
             return as_params(offsets(z))
 
@@ -66,14 +67,14 @@ class Descent(NamedTuple):
     """
 
     state: State
-    record: dict[str, Array]
-    steps: Array
-    idle: Array
-    lowest: Array
-    gradients: Array
+    record: Mapping[str, AnyArray]
+    steps: AnyArray
+    idle: AnyArray
+    lowest: AnyArray
+    gradients: AnyArray
 
     @classmethod
-    def start(cls, state: State, record: dict[str, Array], recorded: int = 1) -> Self:
+    def start(cls, state: State, record: Mapping[str, AnyArray], recorded: int = 1) -> Self:
         zero = np.zeros((), int)
         return cls(state, record, zero, zero, np.full(2, np.inf), np.zeros(recorded))
 
@@ -100,8 +101,8 @@ class PointLoss(ELBO):
         return {"loss": -value, "mutable_state": state or None}
 
 
-def as_params(sites: dict[str, Array]) -> dict[str, Array]:
-    return {f"{name}_auto_loc": value for name, value in sites.items()}
+def as_params(sites: Mapping[str, AnyArray]) -> dict[str, Array]:
+    return {f"{name}_auto_loc": jnp.asarray(value) for name, value in sites.items()}
 
 
 @partial(jax.jit, static_argnums=0)
@@ -144,7 +145,7 @@ def descend(
         best, record = after.optim_state, after.mutable_state["record"] if now.record else {}
         latest = jnp.stack([best.loss, jnp.abs(best.gradient).max()])
         idle = jnp.where((latest < now.lowest).any(), 0, now.idle + 1)
-        gradients = now.gradients.at[now.steps].set(latest[1], mode="drop")
+        gradients = jnp.asarray(now.gradients).at[now.steps].set(latest[1], mode="drop")
         return Descent(
             best, record, now.steps + 1, idle, jnp.minimum(latest, now.lowest), gradients
         )

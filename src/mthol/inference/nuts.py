@@ -5,28 +5,32 @@ Chains run in threads, so they use every core without a change to JAX's settings
 
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import joblib
 import numpy as np
 from jax import Array
+from jax.stages import Wrapped
 from numpyro import handlers
 from numpyro.distributions import biject_to
 from numpyro.infer import init_to_feasible
-from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc import HMCState, hmc
 from numpyro.infer.util import ParamInfo, constrain_fn, potential_energy
 from tqdm import tqdm
 
+from mthol.arrays import Floats
 from mthol.inference.checkpoint import Checkpoint
 from mthol.inference.static import Arguments
+from mthol.trees import PyTree, T
 
 Model = Callable[..., None]
+Guesses = Mapping[str, Floats | float]
 _MAX_TREE_DEPTH = 10
 # A potential so high that the first move is always taken. That move then finds the true potential
 # and gradient, which saves compiling the model a second time.
@@ -49,8 +53,8 @@ class Sampler(NamedTuple):
 class Chains(NamedTuple):
     """Draws and the sampler's statistics (under ArviZ's names), each ``(chains, draws, ...)``."""
 
-    draws: dict[str, Any]
-    statistics: dict[str, Any]
+    draws: dict[str, Floats]
+    statistics: dict[str, np.ndarray]
 
 
 class _Layout(NamedTuple):
@@ -70,7 +74,7 @@ class _Layout(NamedTuple):
                 sites[name] = z[block][begin:end].reshape(shape)
         return sites
 
-    def pack(self, values: dict[str, Any], default: float) -> dict[str, Any]:
+    def pack(self, values: Guesses, default: float) -> dict[str, Floats]:
         return {
             block: np.concatenate([np.full(s, values.get(k, default)).ravel() for k, s in members])
             for block, members in self._asdict().items()
@@ -88,7 +92,7 @@ def _potentials(model: Model, arguments: Arguments, sites: dict[str, Array]) -> 
 @lru_cache(maxsize=16)
 def _programs(
     model: Model, keep: tuple[str, ...], layout: _Layout, num_warmup: int, target_accept: float
-) -> Any:
+) -> tuple[Wrapped, Wrapped, Wrapped]:
     """Jitted functions that begin a chain, advance it and record a draw."""
 
     def potential(arguments: Arguments) -> Callable[[dict[str, Array]], Array]:
@@ -98,7 +102,7 @@ def _programs(
 
     def begin(
         z: dict[str, Array], widths: dict[str, Array], key: Array, arguments: Arguments
-    ) -> Any:
+    ) -> HMCState:
         variances = {(k,): jnp.diag(w**2) if k == "dense" else w**2 for k, w in widths.items()}
         state = init_kernel(
             ParamInfo(z, jnp.array(_UNKNOWN), jax.tree.map(jnp.zeros_like, z)),
@@ -115,10 +119,10 @@ def _programs(
         # Dropping weak types lets every later step reuse one compiled program.
         return jax.tree.map(lambda x: jax.lax.convert_element_type(x, x.dtype), state)
 
-    def advance(state: Any, arguments: Arguments) -> Any:
+    def advance(state: HMCState, arguments: Arguments) -> HMCState:
         return sample_kernel(state, (arguments,))
 
-    def record(state: Any, arguments: Arguments) -> tuple[dict[str, Array], dict[str, Array]]:
+    def record(state: HMCState, arguments: Arguments) -> tuple[dict[str, Array], dict[str, Array]]:
         degrees, args = arguments.unpack()
         z, chosen = layout.unpack(state.z), {}
         if degrees is not None:
@@ -156,16 +160,16 @@ def _latent_shapes(model: Model, arguments: Arguments) -> dict[str, tuple[int, .
 
 def run_nuts(
     model: Model,
-    args: tuple[Any, ...],
+    args: tuple[object, ...],
     sampler: Sampler,
     rng: np.random.Generator,
     *,
     keep: tuple[str, ...],
-    start: dict[str, Any],
-    widths: dict[str, Any],
+    start: Guesses,
+    widths: Guesses,
     dense: tuple[str, ...] = (),
     degrees: tuple[float, ...] | None = None,
-    scatter: dict[str, Any] | None = None,
+    scatter: Guesses | None = None,
 ) -> Chains:
     """Sample ``model(degree, *args)``, and return the sites named in ``keep``.
 
@@ -195,27 +199,27 @@ def run_nuts(
             )
 
     # NumPyro's handlers are not thread-safe, so the threads get programs that are already compiled.
-    advance, record = (f.lower(states[0], arguments).compile() for f in (advance, record))
+    move, draw = (f.lower(states[0], arguments).compile() for f in (advance, record))
     length = sampler.num_warmup + sampler.num_samples
     stop = threading.Event()
 
-    checkpoint, blank = sampler.checkpoint, jax.device_get(record(states[0], arguments))
+    checkpoint, blank = sampler.checkpoint, jax.device_get(draw(states[0], arguments))
 
-    def resume(stage: str, state: Any) -> tuple[Any, list[Any], bool]:
+    def resume(stage: str, state: HMCState) -> tuple[HMCState, list[PyTree], bool]:
         if not (saved := checkpoint.load(stage, (state, blank, False))):
             return state, [], False
         count = min(len(saved[1][1]["lp"]) - 1, sampler.num_samples)
         bar.update(min(int(saved[0].i), sampler.num_warmup) + count)
         return saved[0], [jax.tree.map(itemgetter(1 + i), saved[1]) for i in range(count)], saved[2]
 
-    def chain(number: int, state: Any) -> Any:
-        def step(state: Any) -> Any:
+    def chain(number: int, state: HMCState) -> PyTree:
+        def step(state: HMCState) -> HMCState:
             if stop.is_set():
                 raise CancelledError
             if checkpoint.is_due(stage):
                 checkpoint.save(stage, (state, _stack(blank, *kept), halved))
             bar.update()
-            return jax.block_until_ready(advance(state, arguments))
+            return jax.block_until_ready(move(state, arguments))
 
         stage = f"chain-{number}"
         with jax.enable_x64(True):
@@ -224,7 +228,7 @@ def run_nuts(
                 state = step(state)
             while len(kept) < sampler.num_samples:
                 state = step(state)
-                kept.append(jax.device_get(record(state, arguments)))
+                kept.append(jax.device_get(draw(state, arguments)))
                 if state.diverging and not halved:
                     # The remedy that a user would be told to try. It is applied only once, so that
                     # a posterior which steps this short cannot follow still shows divergences.
@@ -250,7 +254,7 @@ def run_nuts(
             stop.set()
 
 
-def _stack(*trees: Any) -> Any:
+def _stack(*trees: T) -> T:
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 

@@ -22,6 +22,7 @@ from mthol.inference.lbfgs import State
 from mthol.inference.mode import Descent, Method, Sites, descend, fresh_state
 from mthol.inference.progress import QUIET_SECONDS
 from mthol.inference.static import Arguments
+from mthol.trees import AnyArray
 
 Record = dict[str, np.ndarray]
 _MEMORY = 100
@@ -107,7 +108,7 @@ def _offsets(origin: Sites, widths: Array, z: Array) -> dict[str, Array]:
     return ravel_pytree(origin)[1](widths * z)
 
 
-def _rms(x: Floats) -> float:
+def _rms(x: AnyArray) -> float:
     return float(np.sqrt(np.mean(x**2)))
 
 
@@ -126,7 +127,7 @@ class _Progress(NamedTuple):
     state: State
     record: Record
     path: Path
-    status: int
+    status: np.ndarray | int
     converged: bool
 
 
@@ -147,7 +148,7 @@ class _Objective:
     def flat(self, sites: dict[str, Floats]) -> Floats:
         return np.concatenate([np.ravel(sites[name]) for name in self.order])
 
-    def named(self, z: Floats | Array) -> dict[str, Floats]:
+    def named(self, z: AnyArray) -> dict[str, Floats]:
         origin, values = self.origin, self.flat(self.origin) + self.widths * z
         ends = np.cumsum([np.size(origin[k]) for k in self.order])
         parts = zip(self.order, np.split(values, ends[:-1], -1), strict=True)

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import Axis, total
-from mthol.linalg.sparse import as_rows
+from mthol.linalg.sparse import as_floats
 from mthol.trees import require_count
 
 Operator: TypeAlias = Callable[[Array], Array]
@@ -144,7 +144,7 @@ def iterate(
 
 def as_problem(A: ArrayLike | Operator, b: ArrayLike) -> tuple[Operator, Array]:
     """A matrix or a function as a function, and a vector or a matrix as columns."""
-    b = as_rows(b)
+    b = as_floats(b)
     if b.ndim not in (1, 2):
         raise ValueError(f"The right-hand side must have shape (n,) or (n, k), not {b.shape}.")
     if callable(A):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 from jax.experimental.sparse import BCOO, BCSR
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 
 from mthol.linalg.sharding import replicated
 from mthol.trees import Node, is_known, static
@@ -121,7 +121,21 @@ class SparseRows(Node):
 Inputs: TypeAlias = Array | np.ndarray | SparseRows
 
 
-def as_rows(X: Any, keep_bytes: float = 0) -> Any:
+def as_floats(values: ArrayLike) -> Array:
+    x = replicated(jnp.asarray(values))
+    return x if jnp.issubdtype(x.dtype, jnp.floating) else x.astype(float)
+
+
+def sparse_rows(X: scipy.sparse.sparray, keep_bytes: float) -> SparseRows:
+    source = Source(X, 8 * X.shape[0] ** 2 <= keep_bytes)
+    squares = source.matrix.multiply(source.matrix).sum(1)
+    index = np.arange(X.shape[0], dtype=np.int32)
+    return jax.tree.map(jnp.asarray, SparseRows(index, squares, source))
+
+
+def as_rows(
+    X: ArrayLike | SparseRows | BCOO | BCSR | scipy.sparse.sparray, keep_bytes: float = 0
+) -> Array | SparseRows:
     """Inputs as a float array or as `SparseRows`, whose Gram matrix is kept if it is small."""
     if isinstance(X, BCSR):
         X = X.to_bcoo()
@@ -130,11 +144,5 @@ def as_rows(X: Any, keep_bytes: float = 0) -> Any:
         entries = np.asarray(X.data)[real], tuple(np.asarray(X.indices)[real].T)
         X = scipy.sparse.coo_array(entries, X.shape)
     if scipy.sparse.issparse(X):
-        source = Source(X, 8 * X.shape[0] ** 2 <= keep_bytes)
-        squares = source.matrix.multiply(source.matrix).sum(1)
-        index = np.arange(X.shape[0], dtype=np.int32)
-        return jax.tree.map(jnp.asarray, SparseRows(index, squares, source))
-    if isinstance(X, SparseRows):
-        return X
-    X = replicated(jnp.asarray(X))
-    return X if jnp.issubdtype(X.dtype, jnp.floating) else X.astype(float)
+        return sparse_rows(X, keep_bytes)
+    return X if isinstance(X, SparseRows) else as_floats(X)

@@ -1,7 +1,9 @@
 """The link between the Gaussian hierarchy and the sites of `linear_model`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -9,6 +11,7 @@ from mthol.arrays import Floats
 from mthol.linear.hierarchy import Hierarchy, Part
 from mthol.linear.model import LinearPrior
 from mthol.linear.problem import Problem
+from mthol.trees import AnyArray
 
 
 def _row_space(problem: Problem, scales: Floats) -> Floats:
@@ -34,7 +37,7 @@ class Coordinates(NamedTuple):
     left: Floats
     right: Floats | None = None
 
-    def sites(self, shared: Any, local: Any) -> dict[str, Any]:
+    def sites(self, shared: AnyArray, local: AnyArray) -> dict[str, AnyArray]:
         """The model's sites, from the hierarchy's standardised effects."""
         common = self.hierarchy.shared_scale * shared
         values = {
@@ -57,11 +60,11 @@ class Coordinates(NamedTuple):
         """Apply a square root of the hierarchy's posterior covariance."""
         z = z.reshape(-1, 1, len(self.left) + 1)
         shared, local = self.hierarchy.spread.deviations(z[0], z[1:])
-        return self.sites(shared[0], local[:, 0])
+        return jax.tree.map(jnp.asarray, self.sites(shared[0], local[:, 0]))
 
     def ridge(self) -> dict[str, Floats]:
         """The hierarchy's posterior mean."""
-        return self.sites(self.hierarchy.shared_mean, self.hierarchy.local_mean)
+        return jax.device_get(self.sites(self.hierarchy.shared_mean, self.hierarchy.local_mean))
 
 
 def set_up(problem: Problem, part: Part) -> tuple[Coordinates, LinearPrior]:

@@ -105,7 +105,9 @@ class Exporter(NamedTuple):
         for rows in np.split(order, range(_BLOCK_ROWS, len(y), _BLOCK_ROWS)):
             some = problem.take(rows)
             f = joined([predictors(own["effects"], some.X, some.task, chosen) for own in each])
-            size = np.broadcast_to(units.scale * some.sizes(each[0].get("noise")), f.shape[:2])
+            size = np.broadcast_to(
+                units.scale * some.sizes(each[0].get("noise", np.ones(0))), f.shape[:2]
+            )
             out[:, rows] = rule(family, y[rows], units.latent(f), size)
         return out.reshape(*shape, -1)
 
@@ -135,10 +137,10 @@ class Exporter(NamedTuple):
         named |= {k: first[k] for k in ("degree", *self.problem.likelihood.sites) if k in first}
         return {name: value for name, value in named.items() if value.size}
 
-    def groups(self, pointwise: bool) -> dict[str, Sites]:
+    def groups(self, pointwise: bool) -> dict[str, dict[str, np.ndarray]]:
         rng = np.random.default_rng(0)
         after, before = self.posterior(), self.prior(rng)
-        out = {
+        out: dict[str, dict[str, np.ndarray]] = {
             "posterior": self._variables(after),
             "prior": self._variables(before),
             "observed_data": {"y": self.y},

@@ -96,9 +96,8 @@ class LinearFit(BayesianFit):
         return self.coefficients(joined([x.population_draws(count) for x in self.posteriors], -2))
 
     def attributes(self) -> dict[str, object]:
-        found = dict(
-            zip(("coef_", "intercept_"), self.units.effects(self.effects[:-1]), strict=True)
-        )
+        coef, intercept = self.units.effects(self.effects[:-1])
+        found: dict[str, object] = {"coef_": coef, "intercept_": intercept}
         if self.likelihood.has_noise:
             found["noise_"] = self.units.scale * self.posteriors[0].noise[:-1]
         return super().attributes() | found
@@ -141,7 +140,7 @@ class LinearFit(BayesianFit):
         return Export(groups, export.dims(self.likelihood), {})
 
     def describe(self) -> Description:
-        kept, shown = self.units.inputs.kept, self.attributes()
+        kept = self.units.inputs.kept
         kind = np.full(len(kept), "constant", object)
         kind[kept] = np.where(self.problem.varying, "per task", "shared")
         lower, upper = np.quantile(self.population_draws(), [0.05, 0.95], axis=0)
@@ -155,11 +154,11 @@ class LinearFit(BayesianFit):
             "kind": np.tile(kind, len(self.posteriors)),
         }
         names = [f"intercept ({k})" for k in self.schema.class_names]
-        intercepts = np.reshape(shown["intercept_"], (len(coef) - 1, -1)).T
-        tasks = {"rows": np.bincount(self.problem.task)}
+        intercepts = self.units.effects(self.effects[:-1])[1].reshape(len(coef) - 1, -1).T
+        tasks: dict[str, object] = {"rows": np.bincount(self.problem.task)}
         tasks |= zip(names if self.likelihood.shape else ["intercept"], intercepts, strict=True)
-        if "noise_" in shown:
-            tasks["noise"] = shown["noise_"]
+        if self.likelihood.has_noise:
+            tasks["noise"] = self.attributes()["noise_"]
         return Description(
             "", "Coefficients", pd.DataFrame(inputs, self.coefficient_names), pd.DataFrame(tasks)
         )

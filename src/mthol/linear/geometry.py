@@ -15,7 +15,6 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from jax.typing import ArrayLike
 from numpyro import handlers
 
 from mthol.arrays import Floats
@@ -26,13 +25,15 @@ from mthol.linear.model import GRAND_INTERCEPT_SCALE, LinearPrior, Model, joint_
 from mthol.linear.observations import Observations
 from mthol.linear.problem import Problem
 from mthol.linear.two_level import Shrinker
+from mthol.trees import AnyArray
 
 
 class Geometry(NamedTuple):
     """The quadratic approximation, arranged for each block's conditional.
 
-    Given the coefficients ``c``, a block ``b`` has the likelihood ``exp(h b - precision b² / 2)``,
-    where ``h = -line @ [c, -1]``. The ``shift`` of ``mu`` and of the log noise is their ``h``.
+    Each block ``b`` of effects has the likelihood ``exp(shift b - precision b² / 2)``. For the
+    intercepts and ``W``, the shift is linear in the coefficients ``c`` that they are conditioned
+    on: ``shift = line[..., -1] - line[..., :-1] @ c``.
     """
 
     intercept_precision: Floats
@@ -69,12 +70,16 @@ def measure(problem: Problem, part: Part, prior: LinearPrior, centered: bool) ->
     rest = Shrinker((ones / size)[:, None], size * hierarchy.local_scale[:, -1:]).apply(rest.mT).mT
     W_spread = W_line = None
     if centered:
-        local = rest[..., :-1] @ prior.loadings * np.reshape(prior.task_loadings, (-1, 1, 1))
+        local = (
+            rest[..., :-1]
+            @ prior.loadings_for(problem.X.shape[1])
+            * np.reshape(prior.task_loadings, (-1, 1, 1))
+        )
         u, s, vt = np.linalg.svd(local, full_matrices=False)
         W_spread, W_line = Shrinker(vt, s), s[..., None] * u.mT @ rest
         rest = Shrinker(u.mT, s).apply(rest.mT).mT
     design = rest[..., :-1] * prior.mu_factors
-    values, basis = np.linalg.eigh(np.vstack(design).T @ np.vstack(design))
+    values, basis = np.linalg.eigh(np.concatenate(design).T @ np.concatenate(design))
     design = design @ basis
     return Geometry(
         precision,
@@ -93,9 +98,9 @@ def _free(name: str, shape: tuple[int, ...]) -> Array:
     return numpyro.sample(f"{name}_free", dist.Normal().expand(shape).to_event().mask(False))
 
 
-def _normal(name: str, precision: ArrayLike, shift: ArrayLike) -> Array:
+def _normal(name: str, precision: AnyArray, shift: AnyArray) -> Array:
     numpyro.factor(f"{name}_jacobian", -jnp.log(precision).sum() / 2)
-    return shift / precision + _free(name, jnp.shape(precision)) / jnp.sqrt(precision)
+    return _free(name, jnp.shape(precision)) / jnp.sqrt(precision) + shift / precision
 
 
 class _Rules:
@@ -107,7 +112,7 @@ class _Rules:
     @property
     def sites(self) -> dict[str, Array]:
         """The values so far, without the number of their latent function."""
-        return {name.rpartition("/")[2]: site.get("value") for name, site in self.trace.items()}
+        return {name.rpartition("/")[2]: site["value"] for name, site in self.trace.items()}
 
     def _value(self, name: str) -> Array:
         return self.sites[name] if name in self.sites else getattr(self.prior, name)
@@ -122,7 +127,7 @@ class _Rules:
 
     def _typical(self) -> Array:
         """The size of an entry of ``W`` at scale 1, from its singular values' geometric mean."""
-        shape = self.prior.loadings.shape[1], len(self.geometry.intercept_precision)
+        shape = self.prior.rank(len(self.geometry.mu_basis)), len(self.geometry.intercept_precision)
         unit = HighOrderMatrixT(*shape, self._value("degree"))
         return jnp.exp(unit._mean_log_spectrum / unit.degree / 2)
 
@@ -135,7 +140,7 @@ class _Rules:
         mean = (shift / (spread.values**2 + size**-2))[:, None] @ spread.basis
         root = Shrinker(spread.basis, size * spread.values)
         numpyro.factor("W_jacobian", m * d * jnp.log(size) - jnp.log1p(root.values**2).sum() / 2)
-        return (mean + size * root.apply(_free("W", (m, 1, d))))[:, 0].T
+        return (size * root.apply(_free("W", (m, 1, d))) + mean)[:, 0].T
 
     @cached_property
     def _intercept_shift(self) -> Array:
@@ -149,7 +154,7 @@ class _Rules:
         return _normal("grand_intercept", total, kept @ self._intercept_shift)
 
     def _pooled(
-        self, name: str, fn: dist.Independent, precision: ArrayLike, shift: ArrayLike
+        self, name: str, fn: dist.Independent, precision: AnyArray, shift: AnyArray
     ) -> Array:
         tie = fn.base_dist.scale**-2.0
         return _normal(name, precision + tie, shift + tie * fn.base_dist.loc)
@@ -165,8 +170,9 @@ class _Rules:
             "intercept": lambda fn: self._pooled(
                 "intercept", fn, g.intercept_precision, self._intercept_shift
             ),
-            "log_noise": lambda fn: self._pooled("log_noise", fn, g.noise_precision, g.noise_shift),
         }
+        if (precision := g.noise_precision) is not None and (shift := g.noise_shift) is not None:
+            rules["log_noise"] = lambda fn: self._pooled("log_noise", fn, precision, shift)
         if g.W_spread is not None:
             rules["W"] = self.W
         if site["name"] not in rules:
@@ -191,9 +197,8 @@ def whitened_model(
 
     def rewrite(model: Model, number: int, prior: LinearPrior) -> Model:
         geometry = geometries[number]
-        inner = (
-            reparameterize(model) if geometry.W_spread is None and prior.loadings.size else model
-        )
+        noncentered = geometry.W_spread is None and prior.rank(data.num_inputs)
+        inner = reparameterize(model) if noncentered else model
 
         def whitened(*args: object) -> tuple[Array, Array] | None:
             with (

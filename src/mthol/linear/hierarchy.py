@@ -57,7 +57,7 @@ class Hierarchy(NamedTuple):
         deviations = self.local_scale * self.local_mean
         scaled = self.spread.local.basis * self.local_scale[:, None, :]
         resolved = self.spread.resolution() @ scaled
-        second = deviations.T @ deviations - np.vstack(scaled).T @ np.vstack(resolved)
+        second = deviations.T @ deviations - np.concatenate(scaled).T @ np.concatenate(resolved)
         second += np.diag((self.local_scale**2).sum(0))
         return second / len(deviations)
 

@@ -131,7 +131,7 @@ class KernelMap(NamedTuple):
 
     def apply(self, X: Inputs) -> Floats:
         """The components of each row."""
-        X, size = self._inputs(X), max(1, _BLOCK_CELLS // self.basis.shape[0])
+        X, size = self._inputs(X), max(1, _BLOCK_CELLS // len(self.projection))
         blocks = (X[i : i + size] for i in range(0, X.shape[0], size))
         return (
             np.vstack([self._between(b, self.basis) @ self.projection for b in blocks])

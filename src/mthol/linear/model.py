@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from jax.typing import ArrayLike
 from numpyro import handlers
 
 from mthol.arrays import Floats
@@ -15,6 +15,7 @@ from mthol.distributions import HighOrderMatrixT
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.linalg.precision import full_precision
 from mthol.linear.observations import Observations
+from mthol.trees import AnyArray
 
 
 class LinearPrior(NamedTuple):
@@ -53,13 +54,19 @@ class LinearPrior(NamedTuple):
     task_loadings: Floats | float = 1.0
     mu_factors: Floats | float = 1.0
 
+    def rank(self, num_inputs: int) -> int:
+        """The rows of ``W``."""
+        return num_inputs if self.loadings is None else self.loadings.shape[1]
+
+    def loadings_for(self, num_inputs: int) -> Floats:
+        return np.eye(num_inputs) if self.loadings is None else self.loadings
+
     @full_precision
-    def deviations(self, W: ArrayLike) -> Array:
+    def deviations(self, W: AnyArray) -> AnyArray:
         """The ``(..., p, m)`` differences between the tasks' coefficients and ``mu``."""
         W = W if self.loadings is None else self.loadings @ W
-        return (
-            W @ self.task_loadings if jnp.ndim(self.task_loadings) == 2 else W * self.task_loadings
-        )
+        right = self.task_loadings
+        return W * right if isinstance(right, float) or jnp.ndim(right) != 2 else W @ right
 
 
 GRAND_INTERCEPT_SCALE = 5.0
@@ -72,7 +79,7 @@ def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, Array]:
     degree = fixed_or_sampled("degree", prior.degree)
     scale = fixed_or_sampled("scale", prior.scale)
     coef = jnp.zeros((p, num_tasks))
-    if d := (p if prior.loadings is None else prior.loadings.shape[1]):
+    if d := prior.rank(p):
         W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, scale=scale))
         coef += prior.deviations(W)
     if p:
@@ -109,17 +116,20 @@ def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None =
     ((5, 3, 2), (5, 4))
     """
     prior = LinearPrior() if prior is None else prior
-    coef, intercept = _effects(data.num_inputs, num_tasks, prior)
-    if not data.has_noise:
-        data.observe(coef, intercept)
-        return
+    effects: tuple[Array, ...] = _effects(data.num_inputs, num_tasks, prior)
+    if data.has_noise:
+        effects += (_noise(num_tasks, prior),)
+    data.observe(*effects)
+
+
+def _noise(num_tasks: int, prior: LinearPrior) -> Array:
     noise = jnp.broadcast_to(fixed_or_sampled("noise_level", prior.noise_level), (num_tasks,))
     if prior.noise_spread is not None:
         spread = fixed_or_sampled("noise_spread", prior.noise_spread)
         noise = jnp.exp(
             numpyro.sample("log_noise", dist.Normal(jnp.log(noise), spread).to_event(1))
         )
-    data.observe(coef, intercept, numpyro.deterministic("noise", noise))
+    return numpyro.deterministic("noise", noise)
 
 
 def joint_model(

@@ -27,7 +27,7 @@ def default_prior(problem: Problem, part: Part, degree: Degree) -> LinearPrior:
     several = problem.num_tasks > 1
     return prior._replace(
         degree=degree_prior() if degree == "auto" else float(np.mean(degree)),
-        scale=dist.LogNormal(-0.5, 1.5) if prior.loadings.size else 1.0,
+        scale=dist.LogNormal(-0.5, 1.5) if prior.rank(problem.X.shape[1]) else 1.0,
         mu_scale=dist.LogNormal(0.0, 1.0) if problem.X.size else 1.0,
         intercept_scale=dist.HalfNormal(part.variances.intercept.bound),
         noise_level=dist.HalfNormal(1.0),
@@ -61,7 +61,7 @@ def sample_linear(
     noise = parts[0].variances.noise
     start |= {"noise_level": noise.level / 2, "noise_spread": np.log(max(noise.spread / 2, 0.1))}
     widths["noise_level"] = min(0.3, 2 / np.sqrt(problem.weight.sum()))
-    whiten = centered and priors[0].loadings.size > 0
+    whiten = centered and priors[0].rank(problem.X.shape[1]) > 0
     geometries = [measure(problem, *own, whiten) for own in zip(parts, priors, strict=True)]
     few = len(parts) * problem.X.shape[1] <= 50
     # The likelihood couples the shared effects to those of other functions, and to its parameters.
@@ -87,7 +87,7 @@ def sample_linear(
 def effects_of(sites: dict[str, Floats], prior: LinearPrior) -> Floats:
     """Effects, ``(..., m + 1, p + 1)``, from draws of the model's sites."""
     *leading, m = sites["intercept"].shape
-    effects = np.zeros((*leading, m + 1, len(prior.loadings) + 1))
+    effects = np.zeros((*leading, m + 1, sites["mu"].shape[-1] + 1 if "mu" in sites else 1))
     effects[..., :-1, -1], effects[..., -1, -1] = sites["intercept"], sites["grand_intercept"]
     if "mu" in sites:
         effects[..., :-1] = sites["mu"][..., None, :]
@@ -106,7 +106,8 @@ def as_draws(problem: Problem, chains: dict[str, Floats], part: Part, prior: Lin
     unseen_root, unseen_scale = np.zeros((width, 0)), np.zeros(problem.num_tasks + 1)
     if "W" in sites:
         scales = part.variances.inputs.scales[:, None]
-        unseen = scales * scipy.linalg.null_space((prior.loadings[problem.varying] / scales).T)
+        loadings = prior.loadings_for(width - 1)[problem.varying]
+        unseen = scales * scipy.linalg.null_space((loadings / scales).T)
         unseen_root = np.zeros((width, unseen.shape[1]))
         unseen_root[np.flatnonzero(problem.varying)] = unseen
         # The median, because a few draws from the prior's heavy tail would swamp the mean.

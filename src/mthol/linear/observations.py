@@ -42,7 +42,7 @@ def _observe(
         if weight is None:
             numpyro.sample("y", distribution, obs=y)
             return
-        kept = weight > 0
+        kept = jnp.greater(weight, 0)
         with numpyro.handlers.scale(scale=jnp.where(kept, weight, 1.0)):
             numpyro.sample("y", distribution.mask(kept), obs=y)
 
@@ -58,7 +58,10 @@ class GaussianRows(NamedTuple):
     y: ArrayLike | None = None
     weight: ArrayLike | None = None
     row_noise: ArrayLike | None = None
-    has_noise = True
+
+    @property
+    def has_noise(self) -> bool:
+        return True
 
     @property
     def num_inputs(self) -> int:
@@ -80,7 +83,10 @@ class BernoulliRows(NamedTuple):
     task: ArrayLike
     y: ArrayLike | None = None
     weight: ArrayLike | None = None
-    has_noise = False
+
+    @property
+    def has_noise(self) -> bool:
+        return False
 
     @property
     def num_inputs(self) -> int:
@@ -115,14 +121,15 @@ class FamilyRows(NamedTuple):
     def observe(self, coef: Array, intercept: Array, noise: Array | None = None) -> None:
         """Add the factor ``y``. Several latent functions are a last axis of the effects."""
         sites = {k: numpyro.deterministic(k, x) for k, x in self.likelihood.sample().items()}
-        size = jnp.ones(len(self.y)) if self.size is None else self.size
+        size = jnp.ones(len(self.y)) if self.size is None else jnp.asarray(self.size)
         if noise is not None:
             size = jnp.sqrt(
                 noise[self.task] ** 2 + (0 if self.row_noise is None else self.row_noise)
             )
         X = self.X.reshape(*self.X.shape, *(1 for _ in self.likelihood.shape))
         f = (X * coef.swapaxes(0, 1)[self.task]).sum(1) + intercept[self.task]
-        targets = Targets(self.likelihood.at(sites), self.y, self.weight, size, self.origin)
+        y, weight = jnp.asarray(self.y), jnp.asarray(self.weight)
+        targets = Targets(self.likelihood.at(sites), y, weight, size, self.origin)
         numpyro.factor("y", targets.log_likelihood(f))
 
 
@@ -134,8 +141,11 @@ class GaussianStatistics(NamedTuple):
     """
 
     root: Floats
-    count: Floats
-    has_noise = True
+    count: Floats  # type: ignore[assignment]  # A public field, which hides tuple.count.
+
+    @property
+    def has_noise(self) -> bool:
+        return True
 
     @property
     def num_inputs(self) -> int:
@@ -166,7 +176,7 @@ class GaussianStatistics(NamedTuple):
                 "X, y or weight has NaN or infinity, or a weight is negative, in task "
                 f"{np.argwhere(~np.isfinite(root))[0, 0]}. Correct it, or leave those rows out."
             )
-        return cls(root, np.bincount(task, weight, num_tasks))
+        return cls(root, np.bincount(task, weight, num_tasks).astype(float))
 
     def observe(self, coef: Array, intercept: Array, noise: Array) -> None:
         """Add the log likelihood of all the rows as the factor ``y``."""

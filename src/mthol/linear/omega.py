@@ -1,16 +1,15 @@
 """The task covariance ``Ω``, given posterior draws of ``W``."""
 
-from typing import Any
-
 import jax
 import numpy as np
 from jax import Array
+from numpyro.distributions import Distribution
 
 from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT
 
 
-def _conditional(draw: dict[str, Array]) -> Any:
+def _conditional(draw: dict[str, Array]) -> Distribution:
     d, m = draw["W"].shape
     prior = HighOrderMatrixT(d, m, draw["degree"], scale=draw["scale"])
     return prior.covariance_given(draw["W"])

@@ -153,5 +153,5 @@ Posterior = Draws | ModeApproximation
 
 def together(parts: Sequence[Latent]) -> Latent:
     """The latent functions' values as one, with a last axis if there are several."""
-    mean, variance = (joined([part[j] for part in parts]) for j in (0, 1))
+    mean, variance = joined([x.mean for x in parts]), joined([x.variance for x in parts])
     return parts[0]._replace(mean=mean, variance=variance)

@@ -4,11 +4,13 @@ Task ``i`` observes ``y_i = S_i g + A_i l_i + e_i``. The shared effects ``g``, t
 ``l_i`` and the errors are all standard normal: scales belong in ``S`` and ``A``.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, overload
 
 import numpy as np
+from jax import Array
 
 from mthol.arrays import Floats
+from mthol.trees import AnyArray
 
 
 def square_root(covariance: Floats) -> Floats:
@@ -23,10 +25,14 @@ class Shrinker(NamedTuple):
     It is a square root of a posterior covariance, in no more memory than the data take.
     """
 
-    basis: Any
-    values: Any
+    basis: Floats
+    values: AnyArray
 
-    def apply(self, rows: Any) -> Any:
+    @overload
+    def apply(self, rows: Floats) -> Floats: ...
+    @overload
+    def apply(self, rows: Array) -> Array: ...
+    def apply(self, rows: AnyArray) -> AnyArray:
         """Multiply ``(..., n, q)`` row vectors by the matrix. Takes NumPy or JAX arrays."""
         lost = 1 - (1 + self.values**2) ** -0.5
         return rows - ((rows @ self.basis.mT) * lost[..., None, :]) @ self.basis
@@ -34,7 +40,7 @@ class Shrinker(NamedTuple):
     @property
     def explained(self) -> Floats:
         """The diagonal of ``I`` less the covariance: how well each effect is determined, 0 to 1."""
-        share = self.values**2 / (1 + self.values**2)
+        share = np.asarray(self.values**2 / (1 + self.values**2))
         return (share[..., None] * self.basis**2).sum(-2)
 
 
@@ -47,9 +53,9 @@ class Spread(NamedTuple):
 
     shared: Shrinker
     local: Shrinker
-    coupling: Any
+    coupling: Floats
 
-    def deviations(self, shared: Any, local: Any) -> tuple[Any, Any]:
+    def deviations(self, shared: AnyArray, local: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Turn ``(n, r)`` and ``(m, n, q)`` standard normals into ``n`` posterior deviations."""
         delta = self.shared.apply(shared)
         return delta, self.local.apply(local) - (delta @ self.coupling.mT) @ self.local.basis
@@ -62,7 +68,7 @@ class Spread(NamedTuple):
 
     def resolution(self) -> Floats:
         """``M`` such that ``l_i`` has the marginal covariance ``I - V_i M[i] V_iᵀ``."""
-        leak, s = self.shared.apply(self.coupling), self.local.values
+        leak, s = self.shared.apply(self.coupling), np.asarray(self.local.values)
         return (s**2 / (1 + s**2))[..., None] * np.eye(s.shape[-1]) - leak @ leak.mT
 
 

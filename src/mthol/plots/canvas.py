@@ -1,6 +1,6 @@
 """What the pictures share: figures, labels, and Okabe and Ito's colour-blind-safe colours."""
 
-from typing import Any
+from collections.abc import Sequence
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -30,7 +30,7 @@ def wide_letters(text: str) -> int:
     return sum(east_asian_width(c) in "WF" for c in text)
 
 
-def literal(label: Any) -> str:
+def literal(label: object) -> str:
     """A user's label, shortened, in which a dollar sign starts no formula."""
     text = " ".join(str(label).split())
     wide = wide_letters(text) > len(text) / 2
@@ -39,8 +39,12 @@ def literal(label: Any) -> str:
     return text.replace("$", r"\$")
 
 
-def label_ticks(axis: Axis, labels: Any, **style: Any) -> None:
+def label_ticks(
+    axis: Axis, labels: Sequence[object] | np.ndarray, rotation: float | None = None
+) -> None:
     """Name the positions 0, 1, 2 and so on; of many, only as many as can be read."""
     ticks = np.arange(0, len(labels), max(1, -(-len(labels) // MOST_LABELS)))
     size = "x-small" if len(ticks) > 25 else "small"
-    axis.set_ticks(ticks, [literal(labels[i]) for i in ticks], fontsize=size, **style)
+    axis.set_ticks(
+        ticks, [literal(labels[i]) for i in ticks.tolist()], fontsize=size, rotation=rotation
+    )

@@ -29,7 +29,8 @@ def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
         ax.plot(list(run.scores), list(run.scores.values()), "o-", color=BLUE)
         ax.set(xticks=list(run.scores), ylabel="held-out log density, less the best")
         return ax
-    draws = np.ravel(run.degree_draws)
+    assert run.degree_draws is not None
+    draws = run.degree_draws.ravel()
     if isinstance(asked, tuple):
         at = np.arange(len(asked))
         ax.bar(at - 0.2, 1 / len(at), 0.4, color="white", ec=GREY, hatch="//", label="prior")
@@ -69,13 +70,14 @@ def convergence(
     held, ax = bayesian_fit(fit), axes(ax)
     run = held.run
     if run.chains is None:
+        assert run.gradients is not None
         ax.semilogy(
             np.maximum(run.gradients, 1e-16),
             ".-" if len(run.gradients) < 200 else "-",
             lw=1,
             color=BLUE,
         )
-        ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        ax.locator_params("x", integer=True)
         ax.set(xlabel="step", ylabel="largest gradient, in standard deviations")
     else:
         for i, chain in enumerate(run.chains.statistics["lp"]):

@@ -93,10 +93,9 @@ def predictions(
             ax.vlines(*band, color=SKY, lw=1, alpha=0.6, label=label)
         else:
             ax.fill_between(*band, color=SKY, alpha=0.4, lw=0, label=label)
-        style = {"color": BLUE, "label": f"{hidden}prediction"}
-        if width > 1 and along is not None:
-            style = {"label": f" {literal(schema.class_names[k])}"}
-        ax.plot(own[order], mean[order, k], zorder=3, **style)
+        each = width > 1 and along is not None
+        label = f" {literal(schema.class_names[k])}" if each else f"{hidden}prediction"
+        ax.plot(own[order], mean[order, k], zorder=3, color=None if each else BLUE, label=label)
         if truth is not None:
             size = 5 if len(order) < 200 else 2
             ax.plot(own[order], truth[order, k], ".k", ms=size, label=f"{hidden}observed")

@@ -93,7 +93,7 @@ def _of_rows(
 
 
 def _of_model(model: BayesianEstimator) -> Iterator[_Picture]:
-    several, linear = len((fit := fit_of(model)).schema.tasks) > 1, isinstance(fit, LinearFit)
+    several = len((fit := fit_of(model)).schema.tasks) > 1
     if several:
         for order, caption in (
             (1, "Red tasks respond to the inputs alike, and blue ones in opposite ways."),
@@ -103,13 +103,13 @@ def _of_model(model: BayesianEstimator) -> Iterator[_Picture]:
             yield _Picture(f"How the tasks relate, at order {order}", caption, draw, (7.5, 6.5))
         caption = "Each task is joined to the two with which it is most strongly correlated."
         yield _Picture("The task graph", caption, partial(tasks.task_graph, model), (7.5, 7.5))
-    if linear and (count := len(fit.coefficient_names)):
+    if isinstance(fit, LinearFit) and (count := len(fit.coefficient_names)):
         caption = "Widely spread ticks mean that the tasks differ in that input's effect."
         size = 7.5, 1.8 + 0.22 * min(30, count)
         yield _Picture("Coefficients", caption, partial(effects.coefficients, model), size)
-    if linear and count and several and effects.separate_baseline(fit):
-        caption = "The input in whose effect the tasks differ most, beside one model for each task."
-        yield _Picture("Shrinkage", caption, partial(effects.shrinkage, model))
+        if several and effects.separate_baseline(fit):
+            caption = "The input whose effect differs most by task, beside one model for each task."
+            yield _Picture("Shrinkage", caption, partial(effects.shrinkage, model))
     if fitting.knows_degree(model):
         caption = "Data often say little about the degree, and then any degree will do."
         yield _Picture("The degree", caption, partial(fitting.degree, model))

@@ -20,7 +20,7 @@ from jax.sharding import Mesh
 
 from mthol import kernels, likelihoods, preconditioners, solvers
 from mthol.linalg.sparse import Source, SparseRows
-from mthol.trees import Node
+from mthol.trees import AnyArray, Node
 
 #: The user's classes, by their role and their name.
 Own = Mapping[str, Mapping[str, type]]
@@ -56,11 +56,11 @@ def _timestamp(text: str, zone: str | None) -> pd.Timestamp:
     return pd.Timestamp(text) if zone is None else pd.Timestamp(text).tz_convert(zone)
 
 
-def _zone(time: Any) -> str | None:
+def _zone(time: datetime.datetime) -> str | None:
     return time.tzinfo.key if isinstance(time.tzinfo, zoneinfo.ZoneInfo) else None
 
 
-def _generator(state: dict[str, Any]) -> Any:
+def _generator(state: dict[str, Any]) -> np.random.Generator:
     name = _GENERATORS[_GENERATORS.index(state["bit_generator"])]
     bits = getattr(np.random, name)()
     bits.state = state
@@ -73,18 +73,20 @@ def _random_state(state: dict[str, Any]) -> np.random.RandomState:
     return found
 
 
-def _csr(data: Any, indices: Any, indptr: Any, shape: Any) -> Any:
+def _csr(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: tuple[int, int]
+) -> scipy.sparse.csr_array:
     matrix = scipy.sparse.csr_array((data, indices, indptr), shape)
     matrix.check_format(full_check=True)
     return matrix
 
 
-def _objects(items: list[Any], shape: tuple[int, ...]) -> Any:
+def _objects(items: list[object], shape: tuple[int, ...]) -> np.ndarray:
     return np.fromiter(items, object, len(items)).reshape(shape)
 
 
 # For each name in the file: the type, its parts, and the way back. The first match wins.
-_VALUES: dict[str, tuple[Any, Callable[[Any], Any], Callable[..., Any]]] = {
+_VALUES: dict[str, tuple[type, Callable[..., object], Callable[..., object]]] = {
     "scalar": (np.generic, lambda x: [np.asarray(x)], lambda x: x[()]),
     "float": (float, lambda x: [repr(x)], float),
     "tuple": (tuple, list, lambda *items: items),
@@ -125,10 +127,10 @@ class Encoder:
     """``keep(array)`` stores an array and returns its name."""
 
     def __init__(self, keep: Callable[[np.ndarray], str]) -> None:
-        self._keep, self._kept = keep, dict[int, tuple[Any, Any]]()
+        self._keep, self._kept = keep, dict[int, tuple[AnyArray, dict[str, object]]]()
         self._own: dict[tuple[str, str], type] = {}
 
-    def _array(self, x: Any) -> Any:
+    def _array(self, x: AnyArray) -> dict[str, object]:
         if id(x) not in self._kept:
             values = np.asarray(x)
             # The layout in memory decides the order of sums, and so a prediction's last digit.
@@ -137,10 +139,10 @@ class Encoder:
             self._kept[id(x)] = x, {"type": "array", "file": name, "axes": order.argsort().tolist()}
         return self._kept[id(x)][1]
 
-    def named(self, values: Mapping[str, Any]) -> dict[str, Any]:
+    def named(self, values: Mapping[str, object]) -> dict[str, object]:
         return {name: self(value) for name, value in values.items()}
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Any) -> object:
         kind = type(x)
         if x is None or kind in (bool, int, str) or (kind is float and np.isfinite(x)):
             return x

@@ -24,12 +24,12 @@ _MOST_INDICATOR_CELLS = 500_000_000
 _TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> object:
     """A NumPy scalar as Python's own, which reads better in a message."""
     return value.item() if isinstance(value, np.generic) else value
 
 
-def listing(values: Sequence[Any] | Labels, most: int = 12) -> str:
+def listing(values: Sequence[object] | Labels, most: int = 12) -> str:
     """The first few values, for a message."""
     shown = ", ".join(str(plain(value)) for value in values[:most])
     return shown + (f" and {len(values) - most} more" if len(values) > most else "")
@@ -88,7 +88,7 @@ def as_frame(X: Table) -> pd.DataFrame:
     return X
 
 
-def as_sparse(X: Table) -> Any:
+def as_sparse(X: Table) -> scipy.sparse.csr_array:
     """Check a sparse X, and give it as CSR with floats."""
     if X.ndim != 2 or not all(X.shape) or X.dtype.kind == "c":
         raise ValueError(
@@ -103,7 +103,7 @@ def as_sparse(X: Table) -> Any:
     return X
 
 
-def unmasked(array: Any) -> Labels:
+def unmasked(array: np.ma.MaskedArray) -> Labels:
     """A masked array with NaN in the masked places."""
     return np.where(np.ma.getmaskarray(array), np.nan, array.data.astype(object))
 

@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from bs4.dammit import UnicodeDammit
 
@@ -26,6 +26,10 @@ _FORMULA_WITHOUT_VALUE = re.compile(rb"[/:]f>\s*(?:</|<(?:\w+:)?v(?: ?/>|>0?<))"
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
 #: A row's number, as an editor or a spreadsheet shows it, and its cells.
+if TYPE_CHECKING:
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
+
 Row = tuple[int, list[str]]
 
 
@@ -133,7 +137,7 @@ def text_grids(content: bytes, encoding: str | None) -> list[Grid]:
     return [Grid(partial(_text_rows, content, mark), mark) for mark in _DELIMITERS]
 
 
-def _shown(cell: Any) -> str:
+def _shown(cell: "ReadOnlyCell") -> str:
     value = cell.value
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
@@ -156,7 +160,7 @@ def _damaged(error: Exception) -> ValueError:
     )
 
 
-def _sheet_rows(sheet: Any, header: float) -> Iterator[Row]:
+def _sheet_rows(sheet: "ReadOnlyWorksheet", header: float) -> Iterator[Row]:
     sheet.reset_dimensions()
     try:
         for number, cells in enumerate(sheet.iter_rows(), 1):

@@ -2,7 +2,6 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -12,7 +11,7 @@ from mthol.tables.files.atomic import replacing
 _FORMULA = re.compile(r"(?![+-]\d*\.?\d+(?:[eE][+-]?\d+)?\Z)(?:\s*[=+\-@]|[\t\r])")
 
 
-def _inert(value: Any) -> Any:
+def _inert(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
@@ -28,7 +27,7 @@ def csv_text(table: pd.DataFrame, header: bool = True) -> str:
 def markdown_table(table: pd.DataFrame) -> str:
     """The cells are Markdown already; the labels of the rows and the columns are plain text."""
 
-    def plain(label: Any) -> str:
+    def plain(label: object) -> str:
         return re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(str(label).split()))
 
     rows = [
