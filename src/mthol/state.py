@@ -30,11 +30,11 @@ def to_state(value: object) -> object:
 
 
 def _rebuilt(kind: object, state: object) -> object:
-    if get_origin(kind) is list:
-        return [_rebuilt(get_args(kind)[0], item) for item in cast(list, state)]
     options = get_args(kind) if isinstance(kind, UnionType) else (kind,)
     if state is None and type(None) in options:
         return None
+    if lists := [option for option in options if get_origin(option) is list]:
+        return [_rebuilt(get_args(lists[0])[0], item) for item in cast(list, state)]
     if not (records := list(filter(_fields, options))):
         return state
     # Of several kinds of record, it is the one with those fields.
