@@ -1,0 +1,145 @@
+"""The names that format 2 stores. Until it is released, they change with ``fields.json``."""
+
+import dataclasses
+import inspect
+import json
+import re
+import zipfile
+from pathlib import Path
+from typing import get_args, get_origin, get_type_hints
+
+import pytest
+import saved_models
+
+import mthol
+from mthol.baselines.fit import BaselineFit
+from mthol.estimators.base import fit_of
+from mthol.gp.fit import GPFit
+from mthol.linear.fit import LinearFit
+from mthol.storage.codec import PUBLIC
+from mthol.trees import Node
+
+HERE = Path(__file__).parent
+RECORDED = json.loads((HERE / "format_2/fields.json").read_text())
+SAMPLES = HERE / "format_1/python3.11"
+
+
+def keys(kind, prefix=""):
+    """The dotted path of each field in a record, and in the records that it may hold."""
+    if get_origin(kind):
+        return {key for option in get_args(kind) for key in keys(option, prefix)}
+    if not (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")) or issubclass(kind, Node):
+        return set()
+    hints, names = get_type_hints(kind), inspect.signature(kind).parameters
+    return {key for k in names for key in (prefix + k, *keys(hints[k], f"{prefix}{k}."))}
+
+
+def layout():
+    return {
+        "states": {fit.kind: sorted(keys(fit)) for fit in (BaselineFit, GPFit, LinearFit)},
+        "objects": {
+            name: [field.name for field in dataclasses.fields(kind)]
+            for name, kind in sorted(PUBLIC.items())
+        },
+    }
+
+
+def test_no_field_has_changed_without_a_new_format():
+    assert layout() == RECORDED
+
+
+def saved(name, folder):
+    """A sample's index, once it is saved in format 2."""
+    mthol.load(SAMPLES / f"{name}.mthol", kernels={"Bump": saved_models.Bump}).save(folder / name)
+    with zipfile.ZipFile(folder / name) as archive:
+        return json.loads(archive.read("model.json"))
+
+
+def stored_keys(fields, known, prefix=""):
+    """It does not enter mappings such as ``draws``, whose keys depend on the model."""
+    for name, value in fields.items():
+        yield (key := prefix + name)
+        if any(other.startswith(f"{key}.") for other in known):
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, dict) and item["type"] == "record":
+                    yield from stored_keys(item["fields"], known, f"{key}.")
+
+
+@pytest.mark.parametrize("name", saved_models.MODELS)
+def test_a_file_has_the_recorded_keys_and_names_nothing_private(name, tmp_path):
+    index = saved(name, tmp_path)
+    assert set(index) == {
+        "mthol_format",
+        "mthol_version",
+        "estimator",
+        "arguments",
+        "kind",
+        "state",
+    }
+    assert index["mthol_format"] == 2
+    known = RECORDED["states"][index["kind"]]
+    assert {key for key in known if "." not in key} == set(index["state"])
+    assert set(stored_keys(index["state"], known)) <= set(known)
+
+    text = json.dumps(index)
+    assert "mthol." not in text
+    # Two fields of public solvers, which format 1 had too.
+    assert set(re.findall(r'"(_\w*)"', text)) <= {"_pivots", "_preconditioner"}
+    for kind in re.findall(r'"type": "([^"]*)"', text):
+        assert kind in RECORDED["objects"] or re.fullmatch("[a-z_]+", kind)
+    public = {"Bump", "LogNormal", "HalfNormal"}
+    assert set(re.findall(r'"type": "\w+", "name": "([^"]*)"', text)) <= public
+    module, _, estimator = index["estimator"].rpartition(".")
+    assert estimator in (getattr(mthol, module) if module else mthol).__all__
+
+
+def test_each_object_is_stored_under_the_name_that_users_import():
+    for name, kind in PUBLIC.items():
+        module = getattr(mthol, name.partition(".")[0])
+        assert getattr(module, kind.__name__) is kind
+
+
+def load_with(index, path):
+    """Open the model at ``path`` with another index."""
+    changed = path.with_name("changed")
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(changed, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, json.dumps(index) if name == "model.json" else old.read(name))
+    return mthol.load(changed)
+
+
+def record(index, path):
+    fields = index["state"]
+    for name in path:
+        fields = fields[name]["fields"]
+    return fields
+
+
+def test_a_missing_optional_key_takes_its_default(tmp_path):
+    index, path = saved("linear", tmp_path), tmp_path / "linear"
+    assert fit_of(whole := load_with(index, path)).run.scores
+    del index["state"]["parameters"], index["state"]["misfit"]
+    del record(index, ["run"])["scores"], record(index, ["problem"])["origin"]
+    fit = fit_of(model := load_with(index, path))
+    assert (fit.parameters, fit.misfit, fit.run.scores, fit.problem.origin) == ({}, None, None, 0)
+    assert saved_models.outputs("linear", model) == saved_models.outputs("linear", whole)
+
+
+@pytest.mark.parametrize("name", ["linear", "gp-classes", "pooled"])
+@pytest.mark.parametrize("place", [[], ["schema"], ["likelihood"]], ids=str)
+def test_an_unknown_key_is_refused(name, place, tmp_path):
+    index = saved(name, tmp_path)
+    record(index, place)["surplus"] = 1
+    with pytest.raises(ValueError, match="is damaged.*surplus"):
+        load_with(index, tmp_path / name)
+
+
+def test_a_missing_key_without_a_default_is_refused(tmp_path):
+    index = saved("linear", tmp_path)
+    del index["state"]["units"]
+    with pytest.raises(ValueError, match="is damaged.*units"):
+        load_with(index, tmp_path / "linear")
+
+
+if __name__ == "__main__":
+    (HERE / "format_2/fields.json").write_text(json.dumps(layout(), indent=1) + "\n")
