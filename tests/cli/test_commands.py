@@ -126,7 +126,7 @@ def test_compare_ranks_models(mthol_command, data):
         (f"{FIT} --solver pcg", "is for the GP"),
         (f"{FIT} --num-samples 50", "needs --inference nuts"),
         (f"{FIT} --drop y", "named twice"),
-        (f"{FIT} --target-type classes", "Only binary"),
+        (f"{FIT} --target-type classes", "too many for classes"),
         ("predict data.csv data.csv", "not an mthol model"),
         (f"predict {SAVED}/linear.mthol data.csv", "no column 'shop'"),
         (f"predict {SAVED}/gp.mthol data.csv", "kernel 'Bump'"),
@@ -149,7 +149,7 @@ def test_a_fit_that_cannot_be_held_is_refused(mthol_command):
     pd.DataFrame({"x": x, "y": np.sin(x), "id": [f"p{i}" for i in x]}).to_parquet("big")
     assert "--drop 'id'" in mthol_command("fit big --target y --out m")[2]
     line = "fit big --target y --out m --drop id --model gp --solver cholesky"
-    assert re.search("100,000 rows needs about 400 GB.*PCG", mthol_command(line)[2])
+    assert re.search("100,000 rows needs about 400 GB.*--solver pcg", mthol_command(line)[2])
 
 
 def test_help_and_a_bad_file_import_no_jax(tmp_path):

@@ -6,19 +6,19 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
 
 from mthol.cli.arguments import parser
 from mthol.cli.cache import heal
 from mthol.cli.console import say
+from mthol.cli.wording import with_flags
 from mthol.interrupts import COMPILER, IMPORTER, interruptible
 
 _MISTAKES = (OSError, ValueError, TypeError, MemoryError, FloatingPointError)
 
 
-def _warn(message: Any, *_: Any, **__: Any) -> None:
+def _warn(message: Warning | str, *_: object, **__: object) -> None:
     if not heal(str(message)):
-        say(f"mthol: warning: {message}")
+        say(f"mthol: warning: {with_flags(str(message))}")
 
 
 def _reason(error: Exception) -> str:
@@ -26,7 +26,7 @@ def _reason(error: Exception) -> str:
         return f"There is no file {error.filename}. Check its name and its folder."
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return str(error) or "There is not enough memory. Use fewer rows or inputs."
+    return with_flags(str(error)) or "There is not enough memory. Use fewer rows or inputs."
 
 
 def main(argv: Sequence[str] | None = None) -> int:

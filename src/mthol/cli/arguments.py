@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import argparse
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -21,7 +22,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"mthol: {message}. See {self.prog} --help.\n")
 
 
-def _whole(least: int) -> Any:
+def _whole(least: int) -> Callable[[str], int]:
     def read(text: str) -> int:
         if not text.isdecimal() or not least <= int(text) < 2**31:
             raise argparse.ArgumentTypeError(f"give a whole number from {least}, not {text!r}")
@@ -30,7 +31,7 @@ def _whole(least: int) -> Any:
     return read
 
 
-def _degree(text: str) -> Any:
+def _degree(text: str) -> str | tuple[float, ...]:
     try:
         return text if text == "auto" else tuple(map(float, text.split(",")))
     except ValueError:
@@ -43,8 +44,18 @@ def _level(text: str) -> float:
     return float(text)
 
 
-def _columns(group: Any, flag: str, text: str) -> None:
+def _columns(group: argparse._ActionsContainer, flag: str, text: str) -> None:
     group.add_argument(flag, nargs="+", action="extend", default=[], metavar="COLUMN", help=text)
+
+
+def _table(command: argparse.ArgumentParser) -> None:
+    text = "CSV, TSV, xlsx or Parquet; - is standard input"
+    command.add_argument("file", type=Path, metavar="FILE", help=text)
+
+
+def _report(command: argparse.ArgumentParser) -> None:
+    text = "write a page with pictures"
+    command.add_argument("--report", type=Path, metavar="FILE.html", help=text)
 
 
 def _reading(command: argparse.ArgumentParser) -> None:
@@ -68,10 +79,20 @@ def _training(command: argparse.ArgumentParser) -> None:
     roles.add_argument(
         "--target-type",
         choices=("real", "classes"),
-        help="(classes if the target has two values, and otherwise real)",
+        help="(classes if the target is text or has two values, and otherwise real)",
     )
     roles.add_argument(
         "--keep-totals", action="store_true", help="rows that look like totals or averages are data"
+    )
+    add = command.add_argument_group("the kind of target").add_argument
+    add("--likelihood", metavar="NAME", help="for numbers, such as student_t or poisson (gaussian)")
+    add("--exposure", metavar="COLUMN", help="for counts: the time or population that each is of")
+    add("--trials", metavar="COLUMN", help="for counts of successes: how many were tried")
+    add(
+        "--ordered",
+        nargs="*",
+        metavar="LEVEL",
+        help="the classes have an order: give them lowest first, unless they are numbers",
     )
     add = command.add_argument_group("the fit").add_argument
     add("--inference", choices=("map", "nuts"), default="map", help="(%(default)s)")
@@ -97,29 +118,18 @@ def parser() -> argparse.ArgumentParser:
         found.set_defaults(module=module)
         return found
 
-    table = {
-        "type": Path,
-        "metavar": "FILE",
-        "help": "CSV, TSV, xlsx or Parquet; - is standard input",
-    }
-    page: dict[str, Any] = {
-        "type": Path,
-        "metavar": "FILE.html",
-        "help": "write a page with pictures",
-    }
-
     fit = command("fit", "fitting", "fit a model to a table, save it, and print its summary")
-    fit.add_argument("file", **table)  # type: ignore[arg-type]
+    _table(fit)
     fit.add_argument("--out", type=Path, required=True, metavar="MODEL", help="the file to write")
     fit.add_argument("--model", choices=MODELS[:2], default="linear", help="(%(default)s)")
-    fit.add_argument("--report", **page)
+    _report(fit)
     fit.add_argument("--test", type=Path, metavar="FILE", help="other rows, to judge in the report")
     fit.add_argument("--checkpoint", metavar="FOLDER", help="resume a GP or NUTS fit from here")
     _training(fit)
 
     predict = command("predict", "using", "print each row's prediction, as CSV")
     predict.add_argument("model", type=Path, metavar="MODEL")
-    predict.add_argument("file", **table)  # type: ignore[arg-type]
+    _table(predict)
     predict.add_argument("--level", type=_level, help="add an interval, such as 0.9")
     _columns(predict, "--keep", "columns of the file to copy, such as an identifier")
     _reading(predict)
@@ -136,9 +146,8 @@ def parser() -> argparse.ArgumentParser:
         "--models",
         nargs="+",
         choices=MODELS,
-        default=["linear", "separate", "pooled"],
         metavar="NAME",
-        help=f"from {', '.join(MODELS)} (linear separate pooled)",
+        help=f"from {', '.join(MODELS)} (linear separate pooled, as far as they apply)",
     )
     compare.add_argument("--folds", type=_whole(2), default=5, metavar="N", help="(%(default)s)")
     _training(compare)
@@ -146,7 +155,7 @@ def parser() -> argparse.ArgumentParser:
     summary = command("summary", "using", "describe a saved model")
     summary.add_argument("model", type=Path, metavar="MODEL")
     summary.add_argument("--rows", type=_whole(2), default=30, metavar="N", help="in a table (30)")
-    summary.add_argument("--report", **page)
+    _report(summary)
 
     demo = command("demo", "showing", "fit embedded data, beside separate and pooled models")
     demo.add_argument(

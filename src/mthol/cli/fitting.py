@@ -1,47 +1,83 @@
 """``mthol fit`` and ``mthol compare``. A mistake in the file is named before JAX loads."""
 
 from argparse import Namespace
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import mthol
 from mthol.cli.console import reuse_compiled_code, say, show
-from mthol.cli.using import known_columns, require_outputs, source, write_report
+from mthol.cli.using import known_columns, require_outputs, show_summary, source, write_report
+from mthol.tables.columns import listing
 from mthol.tables.files.frames import Roles, Training, read_new, read_training
 from mthol.tables.files.writing import csv_text
 
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
+
 _NUTS = ("num_chains", "num_warmup", "num_samples", "target_accept")
+_OF_NUMBERS = ("likelihood", "exposure", "trials")
 _BASELINES = {"separate": "Separate", "pooled": "Pooled", "mthol-published": "MTHOL"}
 
 
-def _read(args: Namespace, path: Any, models: list[str]) -> Training:
+def _given(args: Namespace, *names: str) -> list[str]:
+    return [f"--{name.replace('_', '-')}" for name in names if getattr(args, name) is not None]
+
+
+def _wants_classes(args: Namespace) -> bool | None:
+    """What the options say of the target, if anything."""
+    numbers = _given(args, *_OF_NUMBERS) + ["--target-type real"] * (args.target_type == "real")
+    classes = _given(args, "ordered") + ["--target-type classes"] * (args.target_type == "classes")
+    if numbers and classes:
+        raise ValueError(f"{numbers[0]} is for numbers, and {classes[0]} for classes. Give one.")
+    if len(_given(args, "exposure", "trials")) > 1:
+        raise ValueError("A likelihood takes --exposure or --trials, not both. Give one.")
+    if twice := [level for level in args.ordered or () if args.ordered.count(level) > 1]:
+        raise ValueError(f"--ordered has {twice[0]!r} twice. Give each level once, lowest first.")
+    return bool(classes) if numbers or classes else None
+
+
+def _kind(args: Namespace, data: Training) -> str:
+    count = "two" if len(data.classes) == 2 else len(data.classes)
+    if args.ordered is not None:
+        return f"{count} ordered classes (from the lowest: {listing(data.classes)})"
+    if data.classes:
+        return f"{count} classes" + f" ({listing(data.classes)})" * (len(data.classes) > 2)
+    size = f", with the {'exposure' if args.exposure else 'trials'} in {data.size!r}"
+    named = f"numbers under the likelihood {args.likelihood}" if args.likelihood else "real numbers"
+    return named + size * (data.size is not None)
+
+
+def _read(args: Namespace, path: Path, models: list[str]) -> Training:
     if not args.target:
         raise ValueError("Name the column to predict with --target.")
     if args.solver and "gp" not in models:
         raise ValueError("--solver is for the GP. Choose the model gp, or leave it out.")
-    if args.inference != "nuts" and (given := [k for k in _NUTS if getattr(args, k)]):
-        raise ValueError(f"--{given[0].replace('_', '-')} needs --inference nuts.")
-    classes = None if args.target_type is None else args.target_type == "classes"
-    roles = Roles(args.target, args.task, args.inputs or None, args.drop, args.categories, classes)
+    if args.inference != "nuts" and (given := _given(args, *_NUTS)):
+        raise ValueError(f"{given[0]} needs --inference nuts.")
+    columns = args.target, args.task, args.inputs or None, args.drop, args.categories
+    roles = Roles(*columns, _wants_classes(args), args.exposure or args.trials, args.ordered)
     data = read_training(source(args, path), roles)
-    inputs = [name for name in data.X if name != data.task]
+    inputs = [name for name in data.X if name not in (data.task, data.size)]
     kinds = [name + " (categories)" * (data.X[name].dtype == "category") for name in inputs]
     tasks = data.X[data.task].nunique() if data.task else len(args.target)
     say(
         f"{len(data.X):,} rows, {tasks:,} task{'s' * (tasks > 1)}, and a target of "
-        f"{'two classes' if data.classes else 'real numbers'}. Inputs: "
-        f"{', '.join(kinds[:40]) or 'none'}{f' and {len(kinds) - 40:,} more' * (len(kinds) > 40)}."
+        f"{_kind(args, data)}. Inputs: {listing(kinds, 40) or 'none'}."
     )
     return data
 
 
-def _estimator(name: str, args: Namespace, data: Training) -> Any:
+def _estimator(name: str, args: Namespace, data: Training) -> "BaseEstimator":
     kind = "Classifier" if data.classes else "Regressor"
     if name not in ("linear", "gp"):
         model = getattr(mthol.baselines, _BASELINES.get(name, name.upper()) + kind)(data.task)
         options = {"task_intercepts": True} if name == "pooled" else {}
     else:
         model = getattr(mthol, f"MultiTask{'GP' * (name == 'gp')}{kind}")(data.task)
-        given = {k: getattr(args, k, None) for k in (*_NUTS, "degree", "max_steps", "checkpoint")}
+        names = *_NUTS, "degree", "max_steps", "checkpoint", "likelihood"
+        given = {k: getattr(args, k, None) for k in names}
+        given["exposure_column" if args.exposure else "trials_column"] = data.size
+        given["ordered"] = args.ordered is not None or None
         options = {k: value for k, value in given.items() if value is not None}
         options |= {"inference": args.inference, "random_state": args.seed}
     if name == "gp" and args.solver:
@@ -70,19 +106,55 @@ def fit(args: Namespace) -> None:
     say(f"Saved the model in {args.out}.")
     if args.report:
         write_report(args.report, model, X, y, held_out=bool(args.test))
-    show(model.summary() + "\n")
+    show_summary(model)
+
+
+def _rivals(args: Namespace, data: Training) -> dict[str, "BaseEstimator"]:
+    """The models to compare. A baseline's normal density is no match for a count's probability."""
+    from mthol.likelihoods import for_targets
+
+    family = for_targets(args.likelihood or "gaussian")
+    if len(data.classes) <= 2 and family.has_noise:
+        names = args.models or ["linear", "separate", "pooled"]
+        if not family.is_conjugate and (normal := [k for k in names if k not in ("linear", "gp")]):
+            say(f"These baselines assume normal noise: {', '.join(normal)}.")
+        return {name: _estimator(name, args, data) for name in names}
+    able = ["linear", "gp"] + ["pooled"] * (args.kernel is None)
+    names = args.models or ["linear", able[-1]]
+    if unable := [name for name in names if name not in able]:
+        raise ValueError(
+            f"The baseline {unable[0]} takes only real numbers or two classes. For this target, "
+            f"choose --models from {', '.join(able)}."
+        )
+    models = {name: _estimator(name.replace("pooled", "linear"), args, data) for name in names}
+    if "pooled" in models:
+        inputs = [name for name in data.X if name not in (data.task, data.size)]
+        models["pooled"].set_params(shared_columns=inputs)
+        say("pooled is the linear model with the same coefficients in every task.")
+    return models
 
 
 def compare(args: Namespace) -> None:
     if args.target and len(args.files) > 1:
         raise ValueError("Give one table with --target, or several saved models without it.")
     if len(args.files) == 1:
-        data = _read(args, args.files[0], args.models)
+        data = _read(args, args.files[0], args.models or [])
         reuse_compiled_code()
-        models = {name: _estimator(name, args, data) for name in args.models}
+        models = _rivals(args, data)
         say(f"Fitting {', '.join(models)} in {args.folds} folds.")
         table = mthol.compare(models, data.X, data.y, folds=args.folds, random_state=args.seed)
     else:
+        if given := _given(args, *_OF_NUMBERS, "ordered"):
+            raise ValueError(f"Saved models keep their own likelihoods. Leave out {given[0]}.")
         reuse_compiled_code()
-        table = mthol.compare({str(path): mthol.load(path) for path in args.files})
+        from mthol.estimators.base import fit_of
+
+        models = {str(path): mthol.load(path) for path in args.files}
+        dense = {fit_of(model).likelihood.has_noise: name for name, model in models.items()}
+        if len(dense) > 1:
+            raise ValueError(
+                f"{dense[True]} gives densities and {dense[False]} probabilities, which cannot be "
+                "ranked together. Compare models of real numbers, or models of counts or classes."
+            )
+        table = mthol.compare(models)
     show(csv_text(table.round(6).rename_axis("model").reset_index()))

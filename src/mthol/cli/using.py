@@ -1,18 +1,26 @@
 """``mthol predict`` and ``mthol summary``."""
 
+import html
 import warnings
 from argparse import Namespace
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 import mthol
+from mthol.arrays import Labels
 from mthol.cli.console import reuse_compiled_code, say, show
+from mthol.cli.wording import with_flags
+from mthol.tables.columns import listing
 from mthol.tables.files.atomic import require_place
 from mthol.tables.files.frames import Source, read_new
 from mthol.tables.files.writing import csv_text, write_text
+
+if TYPE_CHECKING:
+    from sklearn.base import BaseEstimator
 
 _RESULTS = ("row", "mean", "std", "class", "lower", "upper")
 
@@ -34,22 +42,36 @@ def require_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> No
         taken.append(path)
 
 
-def known_columns(X: pd.DataFrame) -> dict[Any, Any]:
+def known_columns(X: pd.DataFrame) -> dict[Hashable, Labels | None]:
     return {name: None if cells.dtype == float else cells.unique() for name, cells in X.items()}
 
 
+def _in_flags(text: str, model: "BaseEstimator", quoted: Callable[[str], str] = str) -> str:
+    """A summary repeats the fit's warning about its likelihood, which names a remedy."""
+    from mthol.estimators.base import fit_of
+
+    misfit = fit_of(model).misfit
+    return text.replace(quoted(misfit), quoted(with_flags(misfit))) if misfit else text
+
+
+def show_summary(model: "BaseEstimator", rows: int = 30) -> None:
+    show(_in_flags(model.summary(rows), model) + "\n")
+
+
 def write_report(
-    path: Path, model: Any, X: Any = None, y: Any = None, held_out: bool = False
+    path: Path,
+    model: "BaseEstimator",
+    X: pd.DataFrame | None = None,
+    y: pd.Series | pd.DataFrame | None = None,
+    held_out: bool = False,
 ) -> None:
     from mthol.plots.report import page
 
-    write_text(path, page(model, X, y, held_out))
+    write_text(path, _in_flags(page(model, X, y, held_out), model, html.escape))
     say(f"Wrote the report in {path}.")
 
 
-def _warn_of_new_tasks(labels: pd.Series, known: Any) -> None:
-    from mthol.tables.columns import listing
-
+def _warn_of_new_tasks(labels: pd.Series, known: Labels) -> None:
     if len(new := pd.unique(labels[~labels.isin(list(known))])):
         alike = {str(label).casefold().lstrip("0").removesuffix(".0"): label for label in known}
         twin = alike.get(str(new[0]).casefold().lstrip("0").removesuffix(".0"))
@@ -60,7 +82,18 @@ def _warn_of_new_tasks(labels: pd.Series, known: Any) -> None:
         )
 
 
-def _predictions(model: Any, X: pd.DataFrame, level: float | None) -> dict[str, Any]:
+def _predictions(
+    model: "BaseEstimator", X: pd.DataFrame, level: float | None
+) -> dict[str, np.ndarray]:
+    if len(classes := getattr(model, "classes_", ())) > 2:
+        each = {"probability": model.predict_proba(X)}
+        if level is not None:
+            each["lower"], each["upper"] = model.predict_interval(X, level)
+        return {"class": model.classes_[each["probability"].argmax(-1).ravel()]} | {
+            f"{name}_{label}": values[..., k].ravel()
+            for name, values in each.items()
+            for k, label in enumerate(classes)
+        }
     if hasattr(model, "classes_"):
         from scipy.special import expit
 
@@ -87,18 +120,19 @@ def predict(args: Namespace) -> None:
         raise ValueError(f"{args.model} is a baseline, which gives no intervals. Drop --level.")
     known = {column.name: column.levels for column in schema.inputs}
     task = schema.task_column
-    columns = {name: known.get(name, schema.tasks) for name in schema.columns}
-    X, out, _ = read_new(source(args, args.file), columns, args.keep)
+    columns = {name: schema.tasks if name == task else known.get(name) for name in schema.columns}
+    X, out, _ = read_new(source(args, args.file), columns, args.keep, size=schema.size)
     if task is not None:
         _warn_of_new_tasks(X[task], schema.tasks)
         out[task] = X[task]
-    out = out.rename(columns=lambda name: f"{name}_in_file" if name in _RESULTS else name)
+    found = _predictions(model, X, args.level)
+    out = out.rename(columns={name: f"{name}_in_file" for name in (*_RESULTS, *found)})
     if schema.outputs is not None:
         out = out.rename(columns={"task": "task_in_file"}).loc[
             out.index.repeat(len(schema.outputs))
         ]
         out = out.assign(row=out.index, task=np.tile(schema.outputs, len(X)))
-    show(csv_text(out.assign(**_predictions(model, X, args.level))))
+    show(csv_text(out.assign(**found)))
 
 
 def summary(args: Namespace) -> None:
@@ -109,4 +143,4 @@ def summary(args: Namespace) -> None:
         raise ValueError(f"{args.model} is a baseline, which has no summary. Open it in Python.")
     if args.report:
         write_report(args.report, model)
-    show(model.summary(args.rows) + "\n")
+    show_summary(model, args.rows)

@@ -12,7 +12,18 @@ from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianRegressor
 from mthol.inference.fit import Fit
 from mthol.likelihoods import Classes
-from mthol.plots.canvas import BLUE, GREY, ORANGE, SKY, axes, literal
+from mthol.plots.canvas import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    RED,
+    SKY,
+    axes,
+    label_ticks,
+    literal,
+)
 from mthol.plots.fonts import legible
 from mthol.tables import columns
 from mthol.tables.columns import Table
@@ -20,6 +31,8 @@ from mthol.tables.schema import New, locate
 from mthol.tables.targets import ClassLabels, Numbers
 
 _LEVELS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
+_COLORS = BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "black"
+_FEW_CLASSES = len(_COLORS)
 
 
 def _means(fit: Fit, new: New) -> Floats:
@@ -43,6 +56,21 @@ def _name(fit: Fit, width: int) -> str:
     return f"probability of {literal(classes[-1]) if width == 1 else 'each class'}"
 
 
+def _by_class(fit: Fit, chances: Floats, truth: Floats, ax: Axes) -> Axes:
+    """The mean probability of each class, among the rows of each observed class."""
+    counts, names = np.nansum(truth, 0), fit.schema.class_names
+    shares = np.nan_to_num(truth).T @ chances / np.where(counts, counts, np.nan)[:, None]
+    image = ax.imshow(shares, "Blues", vmin=0, vmax=1, aspect="auto")
+    ax.figure.colorbar(image, ax=ax, label="mean predicted probability")
+    for i, j in np.argwhere(np.isfinite(shares) & (len(names) <= _FEW_CLASSES)):
+        color = "white" if shares[i, j] > 0.6 else "black"
+        ax.text(j, i, f"{shares[i, j]:.2f}", ha="center", va="center", color=color)
+    label_ticks(ax.xaxis, names, rotation=0 if len(names) <= 4 else 90)
+    label_ticks(ax.yaxis, [f"{name} ({n:,.0f})" for name, n in zip(names, counts, strict=True)])
+    ax.set(xlabel="predicted class", ylabel="observed class (rows)")
+    return legible(ax)
+
+
 def predictions(
     model: BayesianRegressor | BayesianClassifier,
     X: Table,
@@ -55,6 +83,9 @@ def predictions(
 ) -> Axes:
     """The predictions for the rows of X with a band, and ``y`` if it is given.
 
+    With more than two classes, a ``y`` and no ``along``, it is a table of the mean probability of
+    each class among the rows of each.
+
     Parameters
     ----------
     along : column name or position, optional
@@ -65,8 +96,7 @@ def predictions(
     schema = (fit := fit_of(model)).schema
     new = schema.read(X, type(model).__name__)
     x = mean = _means(fit, new)
-    (numbers, shape), width = (new.task, new.shape), mean.shape[1]
-    lower, upper = (bound.reshape(mean.shape) for bound in model.predict_interval(X, level))
+    numbers, shape, width = new.task, new.shape, mean.shape[1]
     rows = np.ones(len(mean), bool)
     if task is not None:
         labels = (
@@ -81,9 +111,13 @@ def predictions(
             raise ValueError("A curve along an input is of one task. Choose it with task=.")
         frame = columns.as_frame(X)
         along = locate("along", along, list(frame.columns))
-        x = columns.numbers(frame[along], f"Column {along!r}").repeat(mean.size // shape[0])
+        x = columns.numbers(frame[along], f"Column {along!r}").repeat(len(mean) // shape[0])
     truth, ax = None if y is None else _observed(fit, new, y, width), axes(ax)
-    for k, own in enumerate(x.reshape(mean.shape).T):
+    ax.set_title("Predictions" + f" for {literal(task)}" * (task is not None))
+    if width > 1 and along is None and truth is not None:
+        return _by_class(fit, mean[rows], truth[rows], ax)
+    lower, upper = (bound.reshape(mean.shape) for bound in model.predict_interval(X, level))
+    for k, own in enumerate(np.broadcast_to(x.reshape(len(mean), -1), mean.shape).T):
         order, hidden = np.flatnonzero(rows)[np.argsort(own[rows])], "_" * (k > 0)
         band, label = (
             (own[order], lower[order, k], upper[order, k]),
@@ -99,14 +133,24 @@ def predictions(
         if truth is not None:
             size = 5 if len(order) < 200 else 2
             ax.plot(own[order], truth[order, k], ".k", ms=size, label=f"{hidden}observed")
-    title = "Predictions" + f" for {literal(task)}" * (task is not None)
-    ax.set(
-        xlabel="prediction" if along is None else literal(along),
-        ylabel=_name(fit, width),
-        title=title,
-    )
+    ax.set(xlabel="prediction" if along is None else literal(along), ylabel=_name(fit, width))
+    # A few large counts would squeeze all the others into a corner.
+    skewed = mean.max() > 10 * max(1, float(np.median(mean)))
+    if skewed and along is None and not fit.likelihood.has_noise:
+        ax.set(xscale="symlog", yscale="symlog")
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter("{x:,.0f}")
     ax.legend(fontsize="small")
     return legible(ax)
+
+
+def _rates(
+    ax: Axes, promised: list[float], events: list[np.ndarray], color: str, label: str
+) -> None:
+    hits, counts = np.array([(e.sum(), len(e)) for e in events]).T
+    margins = stats.beta.ppf([[0.05], [0.95]], hits + 0.5, counts - hits + 0.5)
+    ax.vlines(promised, *margins, color=ORANGE if label == "observed" else color, lw=2)
+    ax.plot(promised, hits / counts, "o-", color=color, ms=4, label=label)
 
 
 def calibration(
@@ -114,28 +158,34 @@ def calibration(
 ) -> Axes:
     """How often what was promised happened, with 90% margins. Use rows that the fit did not see.
 
-    For numbers it is the intervals' coverage, which for counts should lie above the diagonal; for
-    classes, the rate in each of ten bins.
+    For numbers it is the intervals' coverage; for classes, the rate in each of ten bins.
     """
     new = (fit := fit_of(model)).schema.read(X, type(model).__name__)
-    truth = _observed(fit, new, y, width := (mean := _means(fit, new)).shape[1]).ravel()
-    seen = ~np.isnan(truth)
-    truth, ax = truth[seen], axes(ax, 4.5, 4.5)
+    truth = _observed(fit, new, y, width := (mean := _means(fit, new)).shape[1])
+    seen, ax = ~np.isnan(truth[:, 0]), axes(ax, 4.5, 4.5)
+    ax.plot([0, 1], [0, 1], "--", color=GREY, label="ideal")
     if is_classifier(model):
-        chance = mean.ravel()[seen]
-        bins = np.array_split(np.argsort(chance), np.clip(len(chance) // 10, 1, 10))
-        promised, events = [chance[b].mean() for b in bins], [truth[b] for b in bins]
+        apart = 1 < width <= _FEW_CLASSES
+        names = [f" {literal(name)}" for name in fit.schema.class_names] if apart else ["observed"]
+        chances, truths = (x[seen].T.reshape(len(names), -1) for x in (mean, truth))
+        for name, chance, own, color in zip(names, chances, truths, _COLORS, strict=False):
+            bins = np.array_split(np.argsort(chance), np.clip(len(chance) // 10, 1, 10))
+            _rates(ax, [chance[b].mean() for b in bins], [own[b] for b in bins], color, name)
         ax.set(xlabel=f"predicted {_name(fit, width)}", ylabel="observed share")
     else:
-        promised = list(np.array(_LEVELS))
-        bounds = (np.reshape(model.predict_interval(X, p), (2, -1))[:, seen] for p in promised)
-        events = [(lower <= truth) & (truth <= upper) for lower, upper in bounds]
-        ax.set(xlabel="level of the interval", ylabel="share of targets inside")
-    hits, counts = np.array([(e.sum(), len(e)) for e in events]).T
-    ax.plot([0, 1], [0, 1], "--", color=GREY, label="ideal")
-    margins = stats.beta.ppf([[0.05], [0.95]], hits + 0.5, counts - hits + 0.5)
-    ax.vlines(promised, *margins, color=ORANGE, lw=2)
-    ax.plot(promised, hits / counts, "o-", color=BLUE, ms=4, label="observed")
+        bounds = [np.reshape(model.predict_interval(X, p), (2, -1))[:, seen] for p in _LEVELS]
+
+        def inside(values: Floats) -> list[np.ndarray]:
+            return [(lower <= values) & (values <= upper) for lower, upper in bounds]
+
+        promised = list[float](_LEVELS)
+        if not fit.likelihood.has_noise:
+            # An interval of whole numbers holds more than its level.
+            draws = np.reshape(model.sample_predictive(X, 200), (200, -1))[:, seen]
+            promised = [float(held.mean()) for held in inside(draws)]
+        _rates(ax, promised, inside(truth[seen, 0]), BLUE, "observed")
+        what = "level" if fit.likelihood.has_noise else "predicted probability"
+        ax.set(xlabel=f"{what} of the interval", ylabel="share of targets inside")
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal", title="Calibration")
     ax.legend(fontsize="small", loc="upper left")
     return legible(ax)

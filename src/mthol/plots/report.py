@@ -87,7 +87,9 @@ def _of_rows(
     which = "These are " + f"{len(rows):,} of " * (len(rows) < len(X)) + f"the {len(X):,} "
     which += "test rows." if held_out else "training rows, which flatter the model."
     given = model, X.iloc[rows], y.iloc[rows]
-    yield _Picture("Predictions", which, partial(predictive.predictions, *given))
+    several = len(fit_of(model).schema.class_names) > 2
+    caption = "A dark diagonal means that the model tells the classes apart. " * several + which
+    yield _Picture("Predictions", caption, partial(predictive.predictions, *given))
     caption = f"Points near the diagonal mean that the uncertainty is honest. {which}"
     yield _Picture("Calibration", caption, partial(predictive.calibration, *given), (4.8, 4.8))
 

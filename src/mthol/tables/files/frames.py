@@ -1,18 +1,20 @@
 """A file as the X and y of an estimator."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from mthol.arrays import Labels
+from mthol.tables.files.classes import class_labels, stated_order
 from mthol.tables.files.table import NO_SAVED_VALUES, Table, read_table
 from mthol.tables.files.totals import refuse_totals
-from mthol.tables.files.values import Values, at
+from mthol.tables.files.values import Values
 
 
 class Source(NamedTuple):
@@ -34,7 +36,11 @@ class Source(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """What the columns are for. Without a ``task``, each of several targets is a task."""
+    """What the columns are for. Without a ``task``, each of several targets is a task.
+
+    ``size`` is a column of exposures or trials. ``order`` makes the targets ordered classes: these
+    levels, or if it is empty those of the file.
+    """
 
     targets: Sequence[str]
     task: str | None = None
@@ -42,37 +48,17 @@ class Roles(NamedTuple):
     drop: Sequence[str] = ()
     categories: Sequence[str] = ()
     classes: bool | None = None
+    size: str | None = None
+    order: Sequence[str] | None = None
 
 
 class Training(NamedTuple):
     X: pd.DataFrame
-    y: Any
+    y: pd.Series | pd.DataFrame
     task: str | None
-    classes: bool
-
-
-def _class_labels(values: Values, names: list[str], told: bool) -> pd.DataFrame | None:
-    """The targets as two labels, with NaN where there is none; None if they are real numbers."""
-    missing = pd.DataFrame({name: values.missing(name) for name in names})
-    numeric = pd.DataFrame({name: values.numeric(name) for name in names})
-    if (numeric | missing).all(axis=None) and numeric.any(axis=None):
-        found = pd.DataFrame({name: values.numbers(name, allow_missing=True) for name in names})
-        if not told and len(np.unique(found.to_numpy()[~missing])) != 2:
-            return None
-        return found.map(lambda x: f"{x:.15g}", na_action="ignore").astype(object)
-    if not told and numeric.to_numpy().sum() > (~numeric & ~missing).to_numpy().sum():
-        return None
-    cells = pd.DataFrame({name: values.text(name) for name in names}).astype(object)
-    if len(set(cells.to_numpy().ravel()) - {""}) == 2:
-        missing = cells == ""
-    counts = pd.Series(cells.to_numpy()[~missing]).value_counts()
-    if len(counts) > 2:
-        name = (rare := cells == counts.index[-1]).any().idxmax()
-        raise ValueError(
-            f"The target {name!r} must hold numbers or two labels. Beside {counts.index[0]!r} and "
-            f"{counts.index[1]!r}, it has {at(cells[name], rare[name])}. Correct it."
-        )
-    return cells.where(~missing)
+    #: The labels, in their order if they have one; none for numbers.
+    classes: list[str]
+    size: str | None
 
 
 def _require_saved(table: Table, name: str, gaps_allowed: bool = False) -> None:
@@ -86,13 +72,21 @@ def _require_saved(table: Table, name: str, gaps_allowed: bool = False) -> None:
             raise ValueError(message)
 
 
-def _targets(values: Values, names: list[str], classes: bool | None) -> tuple[pd.DataFrame, bool]:
+def _targets(
+    values: Values, names: list[str], classes: bool | None, order: Sequence[str] | None
+) -> tuple[pd.DataFrame, list[str]]:
+    """The targets and their classes. With an ``order``, they are ordered categoricals."""
     for name in names:
         _require_saved(values.table, name, gaps_allowed=True)
-    labels = None if classes is False else _class_labels(values, names, bool(classes))
-    if labels is not None:
-        return labels, True
-    return pd.DataFrame({name: values.numbers(name, allow_missing=True) for name in names}), False
+    levels = [] if order is None else list(order) or stated_order(values, names)
+    told = bool(classes) or order is not None
+    if classes is False or (labels := class_labels(values, names, told, levels)) is None:
+        return pd.DataFrame({name: values.numbers(name, allow_missing=True) for name in names}), []
+    found = set(labels.to_numpy()[labels.notna()])
+    if order is None:
+        return labels, sorted(found)
+    levels = levels or sorted(found, key=float)
+    return labels.astype(pd.CategoricalDtype(levels, ordered=True)), levels
 
 
 def _with_a_target(values: Values, y: pd.DataFrame, decimal: str | None) -> Values:
@@ -111,29 +105,32 @@ def read_training(source: Source, roles: Roles) -> Training:
     if roles.task is not None and len(roles.targets) > 1:
         raise ValueError("Give --task and one --target, or several targets and no --task.")
     tasks = [] if roles.task is None else [roles.task]
-    with source.open([*tasks, *roles.targets, *(roles.inputs or ())]) as values:
-        tasks, targets, named, dropped, categories = (
+    sizes, named = [] if roles.size is None else [roles.size], roles.inputs or ()
+    with source.open([*tasks, *roles.targets, *sizes, *named]) as values:
+        tasks, targets, sizes, named, dropped, categories = (
             [values.table.find(name) for name in names]
-            for names in (tasks, roles.targets, roles.inputs or (), roles.drop, roles.categories)
+            for names in (tasks, roles.targets, sizes, named, roles.drop, roles.categories)
         )
-        used = [*tasks, *targets, *named, *dropped]
-        if twice := [name for name in used if used.count(name) > 1]:
+        used = [*tasks, *targets, *sizes, *named, *dropped]
+        twice = [name for name in used if used.count(name) > 1]
+        if twice := twice or [name for name in sizes if name in categories]:
             raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one role.")
-        y, classes = _targets(values, targets, roles.classes)
+        y, classes = _targets(values, targets, roles.classes, roles.order)
         values = _with_a_target(values, y, source.decimal)
         cells, task = values.table.cells, tasks[0] if tasks else None
         inputs = named or [name for name in cells if name not in used]
-        for name in [*tasks, *inputs]:
+        for name in [*tasks, *inputs, *sizes]:
             _require_saved(values.table, name)
         if not source.keep_totals:
             refuse_totals(values, task, targets)
         X = {name: values.labels(name) for name in tasks}
         for name in inputs:
             X[name] = values.categories(name) if name in categories else values.input(name)
-        if not X:
+        if not X and not sizes:
             raise ValueError("It has no column for an input or a task.")
-        y = y.loc[cells.index]
-        return Training(pd.DataFrame(X), y.iloc[:, 0] if len(targets) == 1 else y, task, classes)
+        X |= {name: values.numbers(name) for name in sizes}
+        y = y.loc[cells.index, targets[0] if len(targets) == 1 else targets]
+        return Training(pd.DataFrame(X), y, task, classes, sizes[0] if sizes else None)
 
 
 class New(NamedTuple):
@@ -141,10 +138,10 @@ class New(NamedTuple):
 
     X: pd.DataFrame
     kept: pd.DataFrame
-    y: Any
+    y: pd.DataFrame
 
 
-def _as_known(cells: pd.Series, known: Any) -> pd.Series:
+def _as_known(cells: pd.Series, known: Labels) -> pd.Series:
     """A model fitted in Python may have labels that are not text: they match their spelling."""
     lookup = {str(label): label for label in known}
     for label in known:
@@ -155,25 +152,30 @@ def _as_known(cells: pd.Series, known: Any) -> pd.Series:
 
 def read_new(
     source: Source,
-    columns: dict[Any, Any],
+    columns: Mapping[Hashable, Labels | None],
     keep: Sequence[str] = (),
     targets: Sequence[str] = (),
-    classes: bool = False,
+    classes: Sequence[str] = (),
     task: str | None = None,
+    size: tuple[str, Hashable] | None = None,
 ) -> New:
-    """``columns`` gives each of the model's columns its known labels, or None for numbers."""
+    """``columns`` gives each of the model's columns its known labels, or None for numbers.
+
+    The ``targets`` are among the ``classes``, if there are any. ``size`` is as in `Schema`.
+    """
     with source.open([*columns, *targets]) as values:
-        y = None
+        y = pd.DataFrame()
         if targets:
             targets = list(map(values.table.find, targets))
-            y, _ = _targets(values, targets, classes)
+            y, _ = _targets(values, targets, bool(classes), classes or None)
             values = _with_a_target(values, y, source.decimal)
             y = y.loc[values.table.cells.index]
             if not source.keep_totals:
                 refuse_totals(values, task and values.table.find(task), targets)
         X = {}
         for name, known in columns.items():
-            _require_saved(values.table, found := values.table.find(name))
+            why = f"The model needs each row's {size[0]}. " if size and size[1] == name else ""
+            _require_saved(values.table, found := values.table.find(name, why))
             X[name] = (
                 values.numbers(found) if known is None else _as_known(values.labels(found), known)
             )

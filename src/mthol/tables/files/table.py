@@ -46,8 +46,8 @@ class Table:
     categorical: Mapping[str, list[str] | None] = field(default_factory=dict)
     unsaved: Mapping[str, list[int]] = field(default_factory=dict)
 
-    def find(self, name: object) -> str:
-        """The column that a name stands for."""
+    def find(self, name: object, why: str = "") -> str:
+        """The column that a name stands for. ``why`` starts the message if there is none."""
         names, wanted = list(self.cells.columns), key(name)
         if str(name) in names:
             return str(name)
@@ -59,7 +59,7 @@ class Table:
             close = difflib.get_close_matches(wanted, spelled := {key(n): n for n in names}, 1)
             hint = f" Did you mean {spelled[close[0]]!r}?" if close else ""
             shown = ", ".join(f"{n!r:.40}" for n in names[:25]) + " and more" * (len(names) > 25)
-            raise ValueError(f"There is no column {name!r}.{hint} The columns are {shown}.")
+            raise ValueError(f"{why}There is no column {name!r}.{hint} The columns are {shown}.")
         return found[0]
 
 

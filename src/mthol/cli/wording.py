@@ -1,0 +1,33 @@
+"""Put the library's messages in the command line's terms: flags in place of Python's arguments."""
+
+import re
+
+_VALUED = "likelihood|inference|degree|kernel|max_steps|num_(?:chains|warmup|samples)|target_accept"
+# The first alternative passes over quoted text, which is the user's own.
+_ARGUMENT = re.compile(
+    r"""(?<!\w)(?:'[^']*'|"[^"]*")|(?<![\w/.-])(?:"""
+    rf"(?P<name>{_VALUED})=(?:'(?P<text>[^']*)'|(?P<number>[\d.]*\d))"
+    r"|solvers\.(?P<solver>\w+)|(?P<bare>max_steps|ordered=True|(?:task|exposure|trials)_column)\b)"
+)
+_PHRASES = {
+    "likelihood must be": "--likelihood must be",
+    "set likelihood to": "set --likelihood to",
+    ", or an instance of mthol.likelihoods.Likelihood": "",
+    "For classes, use a classifier.": "For classes, leave it out.",
+    "not in the file. In Python": "not in the file, so the command line cannot load it. In Python",
+}
+
+
+def _flag(found: re.Match[str]) -> str:
+    if found["solver"]:
+        return f"--solver {found['solver'].lower()}"
+    if not (name := found["name"] or found["bare"]):
+        return found[0]
+    flag = "--" + name.removesuffix("_column").removesuffix("=True").replace("_", "-")
+    return f"{flag} {found['text'] or found['number']}" if found["name"] else flag
+
+
+def with_flags(message: str) -> str:
+    for phrase, ours in _PHRASES.items():
+        message = message.replace(phrase, ours)
+    return re.sub("^y has", "The target has", _ARGUMENT.sub(_flag, message))

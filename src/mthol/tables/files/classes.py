@@ -1,0 +1,113 @@
+"""Read a file's targets as classes. A label that is probably a typing error is refused."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from os.path import commonprefix
+
+import numpy as np
+import pandas as pd
+
+from mthol.tables.columns import listing
+from mthol.tables.files.table import key
+from mthol.tables.files.values import Values, at
+from mthol.tables.targets import MOST_CLASSES
+
+
+def _text(values: Values, names: list[str]) -> pd.DataFrame:
+    return pd.DataFrame({name: values.text(name) for name in names}).astype(object)
+
+
+def _place(labels: pd.DataFrame, wrong: pd.DataFrame) -> str:
+    name = wrong.any().idxmax()
+    return f"The target {name!r} has {at(labels[name], wrong[name])}"
+
+
+def _are_twins(rarer: str, other: str, much_rarer: bool) -> bool:
+    """Whether they differ only in case and spacing, or by one slip of the keys within a word."""
+    first, second = (key(label).rstrip(".") for label in (rarer, other))
+    if first.replace(" ", "") == second.replace(" ", ""):
+        return True
+    words = sorted(set(first.split()) ^ set(second.split()), key=len)
+    if len(words) != 2 or len(words[1]) < 3 or not "".join(words).isalpha():
+        return False
+    a, b = words
+    for _ in ("start", "end"):
+        same = len(commonprefix([a, b]))  # noqa: RUF071 (these are words, and not paths)
+        a, b = a[same:][::-1], b[same:][::-1]
+    slipped = (not a and len(b) == 1) or (len(a) == 2 and a == b[::-1])
+    # Short words, and words with one other letter, are often both meant: "cat" and "rat".
+    return (slipped or len(a) == len(b) == 1) if much_rarer else slipped and len(words[0]) > 4
+
+
+def _refuse_slips(labels: pd.DataFrame) -> None:
+    counts = pd.Series(labels.to_numpy().ravel()).value_counts()
+    found = list(counts.items())
+    in_words = any(map(str.isalpha, found[0][0]))
+    for label, count in reversed(found if len(found) > 2 else []):
+        others = (x for x, n in found[:MOST_CLASSES] if x != label and n >= count)
+        twin = next((x for x in others if _are_twins(label, x, counts[x] >= 5 * count)), None)
+        stray = in_words and not any(map(str.isalpha, label))
+        if twin or stray or count <= np.clip(counts.sum() / 100, 1, 5):
+            beside = repr(twin) if twin else f"{found[0][0]!r} and {found[1][0]!r}"
+            raise ValueError(
+                f"{_place(labels, labels == label)}, which looks like a mistake beside {beside}. "
+                "Correct it; or if every label is a class, pass --target-type classes."
+            )
+
+
+def class_labels(
+    values: Values, names: list[str], told: bool, levels: Sequence[str] = ()
+) -> pd.DataFrame | None:
+    """The targets as labels, with NaN where there is none; None if they are real numbers.
+
+    ``told`` is whether the user has said that they are classes, which may only be the ``levels``.
+    """
+    missing = pd.DataFrame({name: values.missing(name) for name in names})
+    numeric = pd.DataFrame({name: values.numeric(name) for name in names})
+    spelled = {level: level for level in levels}
+    # NA is a label where it is listed, or is one of just two.
+    if levels:
+        missing &= ~_text(values, names).isin(levels)
+    if (numeric | missing).all(axis=None) and numeric.any(axis=None):
+        found = pd.DataFrame({name: values.numbers(name, allow_missing=True) for name in names})
+        if not told and len(np.unique(found.to_numpy()[~missing])) != 2:
+            return None
+        cells = found.map(lambda x: f"{x:.15g}").astype(object)
+        for level in levels:
+            with suppress(ValueError):
+                spelled.setdefault(f"{float(level.replace(',', '.')):.15g}", level)
+    elif not told and numeric.to_numpy().sum() > (~numeric & ~missing).to_numpy().sum():
+        return None
+    elif len(set((cells := _text(values, names)).to_numpy().ravel()) - {""}) == 2 and not levels:
+        missing = cells == ""
+    labels = cells.where(~missing)
+    if levels:
+        if (unknown := ~missing & ~labels.isin(list(spelled))).any(axis=None):
+            raise ValueError(
+                f"{_place(labels, unknown)}, which is not among the classes "
+                f"{listing([*map(repr, levels)])}. Correct it; or if they have an order, list "
+                "every one after --ordered, with spaces between them."
+            )
+        return labels.map(spelled.get, na_action="ignore").astype(object)
+    if (kinds := len(set(labels.to_numpy()[~missing]))) > max(20, (~missing).to_numpy().sum() / 2):
+        raise ValueError(
+            f"The target {names[0]!r} has {kinds:,} different values in {len(labels):,} rows, too "
+            "many for classes. Merge them, or predict them as numbers."
+        )
+    if not told and kinds:
+        _refuse_slips(labels)
+    return labels
+
+
+def stated_order(values: Values, names: list[str]) -> list[str]:
+    """The levels that the file gives the targets; none for numbers, which have their own order."""
+    if order := values.table.categorical.get(names[0]):
+        return order
+    for name in names:
+        if (words := ~values.numeric(name) & ~values.missing(name)).any():
+            found = listing([*map(repr, values.text(name)[words].unique())])
+            raise ValueError(
+                f"The target {name!r} has text labels, whose order is not known: {found}. List "
+                "every level after --ordered, lowest first."
+            )
+    return []
