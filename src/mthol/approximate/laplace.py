@@ -34,39 +34,60 @@ def _is_newton(targets: Targets) -> bool:
     return targets.likelihood.is_log_concave and not targets.likelihood.shape
 
 
+class _Ascent(NamedTuple):
+    """``direction`` and ``change`` are of ``alpha`` and ``f``. ``promise`` is Newton's gain."""
+
+    mode: Mode
+    gradient: Array
+    direction: Array
+    change: Array
+    promise: Array
+    steps: Array
+
+
 def find_mode(latent: Solvable, targets: Targets, start: Array) -> Mode:
-    """Newton's method with a line search, from the best multiple of the weights ``start``."""
-    loc, newton = latent.loc, _is_newton(targets)
-    # Otherwise each step only divides the error, and its best length is not known.
-    lengths = jnp.asarray(_LENGTHS if newton else np.r_[4, 2, 1.4, 0.7, _LENGTHS], loc.dtype)
+    """Newton's method with a line search, from the best multiple of the weights ``start``.
+
+    Where ``W`` is not ``H``, it preconditions Polak and Ribière's conjugate gradients instead.
+    Those only divide the error at each step, so they go on to a smaller gain.
+    """
+    loc, newton, centered = latent.loc, _is_newton(targets), targets.likelihood.centered
+    lengths = jnp.asarray(
+        _LENGTHS if newton else np.r_[1.3 ** np.arange(-7, 14), _LENGTHS], loc.dtype
+    )
     enough = _GAIN if newton else _GAIN / 100
 
-    def moved(f: Array, alpha: Array, direction: Array) -> tuple[Array, Array, Array]:
-        change = latent.signal(direction := targets.likelihood.centered(direction))
+    def moved(mode: Mode, direction: Array, change: Array, whole: Array | bool) -> Mode:
+        def at(length: Array) -> Mode:
+            return mode._replace(f=mode.f + length * change, alpha=mode.alpha + length * direction)
 
         def objective(length: Array) -> Array:
-            at = f + length * change
-            return targets.log_likelihood(at) - jnp.vdot(alpha + length * direction, at - loc) / 2
+            f, alpha, _ = at(length)
+            return targets.log_likelihood(f) - jnp.vdot(alpha, f - loc) / 2
 
-        promise = jnp.vdot(targets.slope(f) - alpha, change) / 2
-        length = lengths[jnp.nanargmax(jax.vmap(objective)(lengths))]
-        length = jnp.where(newton & (promise > 0) & (promise < _GAIN), 1.0, length)
-        return f + length * change, alpha + length * direction, promise
+        return at(jnp.where(whole, 1.0, lengths[jnp.nanargmax(jax.vmap(objective)(lengths))]))
 
-    def step(state: tuple[Mode, Array, Array]) -> tuple[Mode, Array, Array]:
-        (f, alpha, _), _, count = state
-        W = targets.curvature(f)
-        direction, status = latent.solver_at(W)((targets.slope(f) - alpha) / W)
-        f, alpha, promise = moved(f, alpha, direction)
-        return Mode(f, alpha, status), promise, count + 1
+    def step(last: _Ascent) -> _Ascent:
+        gradient, W = targets.slope(last.mode.f) - last.mode.alpha, targets.curvature(last.mode.f)
+        direction, status = latent.solver_at(W)(gradient / W)
+        change = latent.signal(direction := centered(direction))
+        promise = jnp.vdot(gradient, change) / 2
+        if not newton:
+            kept = jnp.maximum(promise - jnp.vdot(last.gradient, change) / 2, 0) / last.promise
+            direction, change = direction + kept * last.direction, change + kept * last.change
+        whole = newton & (promise > 0) & (promise < _GAIN)
+        mode = moved(last.mode._replace(status=status), direction, change, whole)
+        return _Ascent(mode, gradient, direction, change, promise, last.steps + 1)
 
-    f, alpha, _ = moved(loc, jnp.zeros_like(loc), jnp.nan_to_num(start))
-    first = Mode(f, alpha, jnp.zeros((), int)), jnp.full((), jnp.inf, loc.dtype), jnp.zeros((), int)
-    mode, promise, _ = jax.lax.while_loop(
-        lambda state: (state[1] > enough) & (state[2] < _MOST_STEPS), step, first
+    zero, none, start = jnp.zeros_like(loc), jnp.zeros((), int), centered(jnp.nan_to_num(start))
+    first = moved(Mode(loc, zero, none), start, latent.signal(start), False)
+    last = jax.lax.while_loop(
+        lambda now: (now.promise > enough) & (now.steps < _MOST_STEPS),
+        step,
+        _Ascent(first, zero, zero, zero, jnp.full((), jnp.inf, loc.dtype), none),
     )
-    unfinished = jnp.where(promise > 100 * _GAIN, Status.OUT_OF_ITERATIONS.value, 0)
-    return mode._replace(status=jnp.maximum(mode.status, unfinished))
+    unfinished = jnp.where(last.promise > 100 * _GAIN, Status.OUT_OF_ITERATIONS.value, 0)
+    return last.mode._replace(status=jnp.maximum(last.mode.status, unfinished))
 
 
 def _pull(latent: Solvable, targets: Targets, f: Array, b: Array) -> tuple[Array, Array]:

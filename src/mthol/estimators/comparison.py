@@ -10,7 +10,7 @@ import pandas as pd
 import scipy.sparse
 from numpy.typing import NDArray
 from sklearn import config_context
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
@@ -19,9 +19,11 @@ from mthol.arrays import Floats
 from mthol.estimators import settings
 from mthol.estimators.base import Estimator, fit_of
 from mthol.estimators.bayesian import BayesianEstimator
+from mthol.estimators.regressor import Regressor
 from mthol.inference.arviz import leave_one_out
 from mthol.inference.degree import folds_within_tasks
 from mthol.inference.fit import BayesianFit
+from mthol.likelihoods import for_targets
 from mthol.likelihoods.gaussian import normal_log_density
 from mthol.tables.columns import Table, as_frame
 from mthol.tables.foreign import eager, to_pandas
@@ -143,6 +145,22 @@ def _folds(
     return folds_within_tasks(task, folds, rng)
 
 
+def _mismatches(models: Mapping[str, Any]) -> dict[str, list[str]]:
+    """A note for each regressor that gives densities, if another gives probabilities of counts."""
+    regressors = {
+        k: x
+        for k, x in zip(models, map(_final, models.values()), strict=True)
+        if isinstance(x, RegressorMixin)
+    }
+    counting = {
+        k
+        for k, x in regressors.items()
+        if isinstance(x, Regressor) and for_targets(x.likelihood).is_discrete
+    }
+    note = "its density only approximates the others' probabilities of counts"
+    return {name: [note] * bool(counting and name in set(regressors) - counting) for name in models}
+
+
 def _by_folds(
     models: Mapping[str, BaseEstimator], X: Table, y: Table, fold: NDArray[np.intp]
 ) -> dict[str, Scored]:
@@ -218,7 +236,7 @@ def compare(
 
     densities = [density for density, _, _ in scored.values()]
     best = max(densities, key=lambda density: np.nan_to_num(density.sum(), nan=-np.inf))
-    root, rows = np.sqrt(len(best)), {}
+    root, rows, mismatches = np.sqrt(len(best)), {}, _mismatches(models)
     for name, (density, extra, notes) in scored.items():
         rows[name] = {
             "elpd": density.sum(),
@@ -226,7 +244,7 @@ def compare(
             "elpd_diff": (density - best).sum(),
             "se_diff": root * (density - best).std(),
             **extra,
-            "warning": "; ".join(notes),
+            "warning": "; ".join(notes + mismatches[name]),
         }
     if troubled := [f"{name}: {row['warning']}." for name, row in rows.items() if row["warning"]]:
         warnings.warn(" ".join(troubled), stacklevel=2)

@@ -19,6 +19,7 @@ from mthol.likelihoods import predictive, quadrature
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.trees import Node
 
+Size = Literal["exposure", "trials", "noise"] | None
 _LEAST_CURVATURE = 1e-9
 
 
@@ -46,7 +47,7 @@ class Likelihood(Node):
     #: What each row's ``size`` is: its value in the estimator's ``exposure_column`` or
     #: ``trials_column``, or its task's learned noise, for a family with the location ``f`` and the
     #: scale ``size``. Otherwise it is 1.
-    size_is: ClassVar[Literal["exposure", "trials", "noise"] | None] = None
+    size_is: ClassVar[Size] = None
     #: Whether the log likelihood is concave in ``f``, which allows a GP expectation propagation.
     is_log_concave: ClassVar[bool] = False
     #: Whether the latent values integrate out exactly.
@@ -72,6 +73,12 @@ class Likelihood(Node):
     @property
     def has_noise(self) -> bool:
         return self.size_is == "noise"
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether `log_prob` is of a probability, and not of a density."""
+        f, size = jnp.zeros((1, *self.shape)), jnp.ones(1)
+        return not self.has_noise and self.at_free(self.start()).distribution(f, size).is_discrete
 
     def require_noise(self, what: str) -> None:
         if not self.has_noise:

@@ -1,6 +1,7 @@
 """Counts whose variance is their mean."""
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,7 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 from mthol.arrays import Floats, Mask
-from mthol.likelihoods.base import Likelihood
+from mthol.likelihoods.base import Likelihood, Size
 from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.predictive import solved_quantiles
 
@@ -21,7 +22,8 @@ _OVERDISPERSED = 4.8
 class Counts(Likelihood):
     """Counts with the mean ``exposure * exp(f)``."""
 
-    size_is, is_log_concave = "exposure", True
+    size_is: ClassVar[Size] = "exposure"
+    is_log_concave = True
     rule, latent_name = "a count: a whole number of 0 or more", "log rate"
 
     def invalid(self, y: Floats, size: Floats) -> Mask:
