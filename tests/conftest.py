@@ -1,4 +1,7 @@
+import atexit
 import os
+import shutil
+import tempfile
 from importlib.metadata import version
 
 # The tests' time is nearly all compiling, which these settings make several times quicker. Child
@@ -6,13 +9,26 @@ from importlib.metadata import version
 if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1" and version("jax") < "0.11":
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
+# BLAS threads spin while they wait, which takes the other worker's core.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# One run's workers and child processes compile each program once between them.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="mthol-compiled-")
+    atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+
 import jax
 import matplotlib
 import pytest
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 from mthol.inference import compiled
 
+# A pytest plugin may have loaded NumPy before the variable was set.
+threadpool_limits(int(os.environ["OPENBLAS_NUM_THREADS"]), "blas")
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")

@@ -105,9 +105,9 @@ def fit(mesh, folder, die_after=None):
 
     from mthol import MultiTaskGPRegressor, solvers
     from mthol.estimators.base import fit_of
-    from mthol.inference import search as gp_map
+    from mthol.inference import search
 
-    calls, step = [], gp_map._step
+    calls, step = [], search.descend
 
     def counted(*args):
         calls.append(1)
@@ -115,7 +115,7 @@ def fit(mesh, folder, die_after=None):
             os.kill(os.getpid(), 9)
         return step(*args)
 
-    gp_map._step, made = counted, case(m=1)
+    search.descend, made = counted, case(m=1)
     model = MultiTaskGPRegressor(kernel="rbf", solver=solvers.PCG(mesh=mesh), checkpoint=folder)
     steps = len(fit_of(model.fit(made.X, made.y)).run.gradients)
     return {"noise": model.noise_[0], "resumed": len(calls) < steps, "converged": model.converged_}

@@ -4,6 +4,7 @@ import pytest
 import simulate
 
 from mthol import MultiTaskClassifier, MultiTaskRegressor
+from mthol.baselines import PooledClassifier
 
 X, Y = simulate.small()
 
@@ -74,10 +75,12 @@ def test_bad_data_is_named_at_prediction(table, message):
         MultiTaskRegressor("task").fit(X, Y).predict(table)
 
 
-def test_a_classifier_needs_exactly_two_classes():
-    for y, message in ((X.task, "4 classes: 0, 1, 2, 3"), (Y, "continuous"), (Y * 0, "one class")):
+def test_a_classifier_needs_two_classes_and_a_baseline_takes_no_more():
+    for y, message in ((Y, "continuous"), (Y * 0, "one class")):
         with pytest.raises(ValueError, match=message):
             MultiTaskClassifier("task").fit(X, y)
+    with pytest.raises(ValueError, match="4 classes: 0, 1, 2, 3"):
+        PooledClassifier("task").fit(X, X.task)
 
 
 def test_a_failed_fit_keeps_the_earlier_one_and_the_data():

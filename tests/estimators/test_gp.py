@@ -16,7 +16,7 @@ from sklearn.gaussian_process import kernels as reference
 
 from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, solvers
 from mthol.estimators.base import fit_of
-from mthol.inference import search as gp_map
+from mthol.inference import search
 
 NOISE = np.array([0.05, 0.2, 0.1])
 
@@ -188,8 +188,8 @@ def test_other_solvers_and_optimisers_reach_the_same_fit(model, options):
 def test_a_fit_that_is_cut_short_says_so_and_resumes(model, tmp_path, monkeypatch):
     with pytest.warns(ConvergenceWarning, match="Raise max_steps"):
         assert not regressor(max_steps=12, checkpoint=tmp_path).fit(X, Y).converged_
-    calls, step = [], gp_map._step
-    monkeypatch.setattr(gp_map, "_step", lambda *args: calls.append(1) or step(*args))
+    calls, step = [], search.descend
+    monkeypatch.setattr(search, "descend", lambda *args: calls.append(1) or step(*args))
     resumed = regressor(checkpoint=tmp_path).fit(X, Y)
     np.testing.assert_array_equal(resumed.predict(NEW), model.predict(NEW))
     assert len(calls) == len(fit_of(model).run.gradients) - 12
@@ -201,7 +201,7 @@ def test_a_fit_that_is_cut_short_says_so_and_resumes(model, tmp_path, monkeypatc
 
 
 def test_a_long_fit_shows_its_time_left(monkeypatch, capsys):
-    monkeypatch.setattr(gp_map, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(search, "QUIET_SECONDS", 0)
     regressor().fit(X, Y)
     assert "MAP: 100%" in (shown := capsys.readouterr().err)
     assert "<00:00" in shown

@@ -8,7 +8,7 @@ from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, precondi
 from mthol.estimators.base import fit_of
 from mthol.gp import model as gp
 from mthol.gp import search as gp_stages
-from mthol.inference import search as gp_map
+from mthol.inference import search
 
 
 def two_groups(num_tasks, rows_each, seed):
@@ -36,10 +36,10 @@ def test_a_fit_to_a_share_of_the_rows_saves_steps_on_them_all(monkeypatch):
     model, calls, step = (
         MultiTaskGPRegressor(0, kernel="rbf", solver=solvers.PCG()),
         [],
-        gp_map._step,
+        search.descend,
     )
     monkeypatch.setattr(
-        gp_map, "_step", lambda *args: calls.append(len(args[0].unpack()[0].y)) or step(*args)
+        search, "descend", lambda *args: calls.append(len(args[4].unpack()[0].y)) or step(*args)
     )
     direct, steps = model.fit(X, y).predict(X), len(calls)
     for name in ("_LEAST_ROWS", "_LEAST_POINTS"):
