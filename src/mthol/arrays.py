@@ -1,6 +1,6 @@
 """The names of NumPy's array types, and rows grouped by task."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import scipy.sparse
@@ -18,6 +18,16 @@ def rows_by_task(task: Integers, num_tasks: int = 0) -> list[Integers]:
     """The positions of each task's rows."""
     order = np.argsort(task, kind="stable")
     return np.split(order, np.cumsum(np.bincount(task, minlength=num_tasks))[:-1])
+
+
+def batches(task: Integers, most: int = 16_384) -> Iterator[tuple[Integers, Integers]]:
+    """Tasks with equally many rows, and those rows as a matrix of about ``most`` at most."""
+    order = np.argsort(task, kind="stable")
+    present, first, counts = np.unique(task[order], return_index=True, return_counts=True)
+    for count in np.unique(counts):
+        alike, size = np.flatnonzero(counts == count), max(1, most // count)
+        for some in np.split(alike, range(size, len(alike), size)):
+            yield present[some], order[first[some, None] + np.arange(count)]
 
 
 def padded_rows(count: int) -> Integers:

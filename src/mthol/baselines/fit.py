@@ -6,20 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mthol.arrays import Floats, Inputs, Integers
+from mthol.arrays import Floats, Inputs, Integers, rows_by_task
+from mthol.tables.schema import New
 from mthol.inference.fit import Block, Fit
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.kernel_map import KernelMap
-from mthol.linear.problem import blocks, with_intercept
+from mthol.linear.problem import with_intercept
 from mthol.tables.scaling import Scaling
 
 
 def quadratic_forms(covariance: Floats, X: Floats, task: Integers) -> Floats:
     """Each row's variance under its task's covariance of the effects."""
     out = np.empty(len(task))
-    for i, rows, design in blocks(X, task, 4096):
+    for i, rows, design in _blocks(X, task, 4096):
         out[rows] = (design @ covariance[i] * design).sum(1)
     return out
+
+
+def _blocks(X: Floats, task: Integers, size: int) -> Iterator[tuple[int, Integers, Floats]]:
+    """Yield a task, at most ``size`` of its rows, and their design matrix."""
+    present, number = np.unique(task, return_inverse=True)
+    for i, rows in zip(present, rows_by_task(number), strict=True):
+        for block in np.split(rows, range(size, len(rows), size)):
+            yield i, block, with_intercept(X[block])
 
 
 class Own(NamedTuple):
@@ -59,7 +68,8 @@ class BaselineFit(Fit):
             | {k: x[:-1] for k, x in lines.items() if x is not None}
         )
 
-    def blocks(self, X: Inputs, task: Integers, most: int | None, spread: bool) -> Iterator[Block]:
+    def blocks(self, rows: New, most: int | None, spread: bool) -> Iterator[Block]:
+        X, task = rows[:2]
         X, task = X if self.map is None else self.map.apply(X), np.maximum(task, -1)
         (mean, variance), noise, new = np.zeros((2, len(task))), self.noise[task], task < 0
         # A new task gets the average of the tasks' own functions.

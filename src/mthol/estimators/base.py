@@ -38,6 +38,8 @@ class Estimator(Fitted, BaseEstimator, ABC):
     """
 
     task_column: Hashable | None = None
+    # A subclass may take this as an argument.
+    group_columns = None
 
     @abstractmethod
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> Fit:

@@ -40,7 +40,8 @@ class Classifier(ClassifierMixin, Estimator):
                 "as pd.Categorical(y, categories=[...], ordered=True)."
             )
         labels = ClassLabels(ordered=bool(self.ordered))
-        schema, rows = learn(self._table(X), y, self.task_column, labels, sample_weight)
+        given = self._table(X), y, self.task_column, labels, sample_weight
+        schema, rows = learn(*given, groups=self.group_columns)
         classes = cast(Labels, schema.classes)
         if len(classes) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
             raise ValueError(

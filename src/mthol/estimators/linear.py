@@ -17,8 +17,6 @@ from mthol.inference import progress, relations
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
 from mthol.linear import omega
-from mthol.linear.calibration import calibrate
-from mthol.linear.evidence import Evidence, fit_evidence
 from mthol.linear.fit import LinearFit
 from mthol.linear.fitting import fit_map, fit_nuts
 from mthol.linear.kernel_map import with_components
@@ -32,15 +30,12 @@ _INTERVAL_DRAWS, _MATRIX_DRAWS = 4000, 1000
 class LinearEstimator(BayesianEstimator, FittedLinear):
     _: KW_ONLY
     shared_columns: Sequence[Hashable] | Hashable | None = None
+    group_columns: Sequence[Hashable | Sequence[Hashable]] | Hashable | None = None
     num_components: int | None = 200
     max_steps: int = 20_000
     num_warmup: int = 500
     num_samples: int = 2000
     parameterization: str = "auto"
-
-    def _scales(self, problem: Problem) -> Evidence:
-        """What MAP takes from the Gaussian hierarchy, which is the same at every degree."""
-        return calibrate(problem, fit_evidence(problem))
 
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> LinearFit:
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
@@ -58,11 +53,12 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
             alike = mapping is not None or not standardize
             problem, units = Problem.learn(rows, len(schema.tasks), likelihood, shared, alike)
             sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()), rows)
+            names = None if mapping else list(np.array(schema.input_names)[units.inputs.kept].tolist())
             if inference == "map":
                 with progress.shown(bool(self.progress)):
-                    found = fit_map(problem, self._scales, degree, max_steps, rng)
+                    found = fit_map(problem, names, degree, max_steps, rng)
             else:
-                found = fit_nuts(problem, degree, form, sampler, rng)
+                found = fit_nuts(problem, names, degree, form, sampler, rng)
         return LinearFit(
             schema=schema,
             likelihood=likelihood,
@@ -82,6 +78,28 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         effects = self._linear.effect_draws(_INTERVAL_DRAWS)[:, :-1]
         lower, upper = self._linear.units.effects(np.quantile(effects, settings.tails(level), 0))[0]
         return lower, upper
+
+    def population_effects(self, level: float = 0.9) -> pd.DataFrame:
+        """The effects in an average task, in the inputs' own units and on the scale of the link.
+
+        A category has a row for each level but its first in sorted order, which is the reference.
+        The intercept is at 0 in every number and at every reference. More than two unordered
+        classes have these rows for each class against the first.
+
+        Returns
+        -------
+        DataFrame with the columns ``mean``, and ``lower`` and ``upper`` of a central interval
+        """
+        return self._linear.population_effects(settings.tails(level))
+
+    def variance_components(self, level: float = 0.9) -> pd.DataFrame:
+        """How much the tasks and the further groupings differ, laid out as `population_effects`.
+
+        Its rows are standard deviations and correlations, such as ``sd(day | patient)``,
+        ``cor(intercept, day | patient)`` and ``sd(noise)``. Of more than six effects that vary,
+        only the intercept's correlations are listed.
+        """
+        return self._linear.variance_components(settings.tails(level))
 
     def task_covariance(self) -> pd.DataFrame:
         """The posterior mean of the prior's ``Ω``, which has no units. Needs NUTS.
@@ -123,6 +141,10 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
     inference : {"map", "nuts"}, default "map"
     shared_columns : list of column names or positions, optional
         Inputs whose coefficient is the same in every task.
+    group_columns : list of column names or positions, optional
+        Further groupings, crossed or nested. Each level has an effect on the intercept, and the
+        columns are no inputs. For labels that are reused, such as a class "A" in every school,
+        name the pair: ``["school:class"]`` or ``[("school", "class")]``.
     kernel : "linear", "rbf" or Kernel, optional
         Fit on the principal components of each row's kernel with the training rows; ``coef_`` is
         then on those. X may be sparse. "rbf" tunes one lengthscale; a `Kernel` is used as it is.

@@ -17,6 +17,7 @@ from mthol.gp.posterior import FittedGP, Sites
 from mthol.gp.problem import GPProblem
 from mthol.gp.solvers.base import Solver
 from mthol.inference import relations
+from mthol.tables.schema import New
 from mthol.inference.fit import BayesianFit, Block, Description, Export
 from mthol.inference.numerics import numerics
 from mthol.kernels import Kernel
@@ -85,7 +86,8 @@ class GPFit(BayesianFit):
         latent = self.problem.in_units(latent, task)
         return latent if self.squash is None else self.squash.apply(latent)
 
-    def blocks(self, X: Inputs, task: Integers, most: int | None, spread: bool) -> Iterator[Block]:
+    def blocks(self, new: New, most: int | None, spread: bool) -> Iterator[Block]:
+        X, task = new[:2]
         with self._numerics():
             chosen = self.posterior.chosen()
             found = self.posterior.latent(self.problem.inputs(X), task, chosen, spread)
@@ -93,7 +95,8 @@ class GPFit(BayesianFit):
         for rows in np.split(np.arange(len(task)), range(_BLOCK_ROWS, len(task), _BLOCK_ROWS)):
             yield rows, chosen, Latent(*(x[:, rows] for x in found[:3]))
 
-    def draw_latent(self, X: Inputs, task: Integers, count: int, rng: np.random.Generator) -> Block:
+    def draw_latent(self, new: New, count: int, rng: np.random.Generator) -> Block:
+        X, task = new[:2]
         with self._numerics():
             chosen = self.posterior.chosen()
             chosen = chosen[spaced(len(chosen), count)]

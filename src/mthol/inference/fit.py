@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from mthol.arrays import Floats, Inputs, Integers
+from mthol.arrays import Floats, Integers
 from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.numerics import numerics
@@ -40,7 +41,7 @@ class Fit(ABC):
     misfit: str | None = None
 
     @abstractmethod
-    def blocks(self, X: Inputs, task: Integers, most: int | None, spread: bool) -> Iterator[Block]:
+    def blocks(self, new: New, most: int | None, spread: bool) -> Iterator[Block]:
         """The rows' latent values under at most ``most`` draws. A negative task is a new one.
 
         Without ``spread``, only the means are wanted.
@@ -93,7 +94,7 @@ class Fit(ABC):
     ) -> Floats:
         """Apply a rule that gives ``(k, rows, ...)`` to each block, and shape it as the table."""
         with numerics():
-            blocks = self.blocks(new.X, new.task, most, spread)
+            blocks = self.blocks(new, most, spread)
             found = [(block[0], rule(*self._bound(new, block), block[0])) for block in blocks]
         rows, parts = zip(*found, strict=True)
         out = np.concatenate(parts, axis=1)[:, np.concatenate(rows).argsort()]
@@ -167,6 +168,8 @@ class Description(NamedTuple):
     title: str
     inputs: pd.DataFrame
     tasks: pd.DataFrame
+    #: Titled tables that come before those.
+    leading: Mapping[str, pd.DataFrame] = MappingProxyType({})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -176,7 +179,7 @@ class BayesianFit(Fit):
     run: Run
 
     @abstractmethod
-    def draw_latent(self, X: Inputs, task: Integers, count: int, rng: np.random.Generator) -> Block:
+    def draw_latent(self, new: New, count: int, rng: np.random.Generator) -> Block:
         """Joint draws of the latent values, as the ``mean`` of a `Latent` for all the rows."""
 
     @abstractmethod
@@ -204,7 +207,7 @@ class BayesianFit(Fit):
     def sample(self, new: New, count: int, rng: np.random.Generator, of_targets: bool) -> Floats:
         """Joint draws of new targets, or else of their means, along a new first axis."""
         with numerics():
-            block = self.draw_latent(new.X, new.task, count, rng)
+            block = self.draw_latent(new, count, rng)
             family, (f, _, size, _) = self._bound(new, block)
             if of_targets:
                 f = family.draw(f, size, rng)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -13,9 +13,9 @@ from mthol.arrays import Floats, joined
 from mthol.inference.fit import Run
 from mthol.inference.static import Arguments
 from mthol.likelihoods import Likelihood
-from mthol.linear.model import LinearPrior, joint_model, of_function
-from mthol.linear.nuts import SCALARS, effects_of
-from mthol.linear.posterior import Posterior, predictors
+from mthol.linear.model import LinearPrior, effects_of, joint_model, of_function
+from mthol.linear.nuts import SCALARS
+from mthol.linear.posterior import Mixture, Posterior
 from mthol.linear.problem import Problem, Units
 
 Sites = dict[str, Floats]
@@ -33,6 +33,8 @@ def dims(likelihood: Likelihood) -> dict[str, list[str]]:
         "mu": [*each, "input"],
         "intercept": ["task", *each],
         "noise": ["task"],
+        "level_effect": ["level", *each],
+        "group_scale": ["grouping", *each],
         **{name: each for name in SCALARS if name != "degree"},
     }
 
@@ -86,7 +88,8 @@ class Exporter(NamedTuple):
         common = {name: x[None] for name, x in self.parameters.items()}
         if self.problem.likelihood.has_noise:
             common["noise"] = self.posteriors[0].noise[None, None, :-1]
-        return [common | {"effects": own.effects[None, None]} for own in self.posteriors]
+        each = ({"effects": x.effects, "level_effect": x.levels} for x in cast(list[Mixture], self.posteriors))
+        return [common | {name: x[None, None] for name, x in own.items()} for own in each]
 
     def _pointwise(
         self, each: list[Sites], rule: Callable[[Likelihood, Floats, Floats, Floats], Floats]
@@ -98,13 +101,13 @@ class Exporter(NamedTuple):
                 f"A value for every draw and each of {len(problem.y):,} rows would take gigabytes. "
                 "Use to_arviz(pointwise=False), and compare models by K-fold."
             )
-        wanted = "effects", "noise", *problem.likelihood.sites
+        wanted = "effects", "level_effect", "noise", *problem.likelihood.sites
         each = [{k: np.concatenate(own[k]) for k in wanted if k in own} for own in each]
         chosen, order, y = np.arange(np.prod(shape)), np.argsort(problem.task), self.y
         family, out = problem.likelihood.over(each[0], chosen), np.empty((len(chosen), len(y)))
         for rows in np.split(order, range(_BLOCK_ROWS, len(y), _BLOCK_ROWS)):
             some = problem.take(rows)
-            f = joined([predictors(own["effects"], some.X, some.task, chosen) for own in each])
+            f = joined([some.design.means(own["effects"], own.get("level_effect", np.zeros(0))) for own in each])
             size = np.broadcast_to(
                 units.scale * some.sizes(each[0].get("noise", np.ones(0))), f.shape[:2]
             )
@@ -133,6 +136,8 @@ class Exporter(NamedTuple):
         }
         if "noise" in (first := each[0]):
             named["noise"] = self.units.scale * first["noise"]
+        for name in {"level_effect", "group_scale"} & set(first):
+            named[name] = self.units.scale * joined([own[name] for own in each])
         named |= {k: joined([own[k] for own in each]) for k in SCALARS if k in first}
         named |= {k: first[k] for k in ("degree", *self.problem.likelihood.sites) if k in first}
         return {name: value for name, value in named.items() if value.size}

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from mthol.arrays import Floats, Inputs, Integers, joined
+from mthol.arrays import Floats, Integers, joined
 from mthol.inference import relations
 from mthol.inference.fit import MIXTURE_DRAWS, BayesianFit, Block, Description, Export
 from mthol.inference.numerics import numerics
 from mthol.likelihoods.mixtures import Latent, spaced
-from mthol.linear import export
+from mthol.linear import export, statistics
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.model import LinearPrior, of_function
-from mthol.linear.posterior import Posterior, together
-from mthol.linear.problem import Problem, Units
+from mthol.linear.posterior import Posterior, new_effects, together
+from mthol.linear.problem import Design, Problem, Units
+from mthol.tables.columns import Input, listing
+from mthol.tables.schema import New
 
 _BLOCK_ROWS = 1024
 
@@ -51,24 +53,48 @@ class LinearFit(BayesianFit):
             return self.input_names
         return [f"{name} ({k})" for k in self.schema.class_names for name in self.input_names]
 
-    def _standardized(self, X: Inputs) -> Floats:
-        return self.units.inputs.apply(X if self.map is None else self.map.apply(X))
+    def _design(self, new: New) -> Design:
+        X = self.units.inputs.apply(new.X if self.map is None else self.map.apply(new.X))
+        return self.problem.place(X, new.task, new.levels)
+
+    def _category_scales(self, new: New) -> Floats:
+        """For each latent function and input, how far a new category is from the average one.
+
+        It is one more draw from the spread of the known ones' effects.
+        """
+        out, end = np.zeros((len(self.posteriors), len(self.schema.inputs))), 0
+        if new.unseen is None or self.map is not None:
+            return out
+        coef = self.units.inputs.slopes(self.effect_draws(64)[:, :-1, ..., :-1])
+        coef = coef.reshape(-1, len(self.posteriors), coef.shape[-1])
+        for j, column in enumerate(self.schema.inputs):
+            begin, end = end, end + len(column.names)
+            if end - begin > 1:
+                variance = coef[..., begin:end].var(-1, ddof=1).mean(0)
+                out[:, j] = np.sqrt(variance * (1 + column.shares @ column.shares))
+        return out
 
     def _in_units(self, parts: list[Latent]) -> Latent:
         (mean, variance, noise, sharpness), scale = together(parts), self.units.scale
         return Latent(self.units.latent(mean), scale**2 * variance, scale * noise, sharpness)
 
-    def blocks(self, X: Inputs, task: Integers, most: int | None, spread: bool) -> Iterator[Block]:
-        X, chosen = self._standardized(X), spaced(self.num_draws, most or self.num_draws)
+    def blocks(self, new: New, most: int | None, spread: bool) -> Iterator[Block]:
+        design, scales = self._design(new), self._category_scales(new)
         size = _BLOCK_ROWS if self.num_draws > 1 else 64 * _BLOCK_ROWS
-        for rows in np.split(np.argsort(task, kind="stable"), range(size, len(task), size)):
-            parts = [own.latent(X[rows], task[rows], most, spread) for own in self.posteriors]
-            yield rows, chosen, self._in_units(parts)
+        for rows in np.split(np.argsort(new.task, kind="stable"), range(size, len(new.task), size)):
+            parts = [own.latent(design.take(rows), most, spread) for own in self.posteriors]
+            if new.unseen is not None:
+                added = scales**2 @ (new.unseen[rows] < 0).T
+                parts = [x._replace(variance=x.variance + v) for x, v in zip(parts, added, strict=True)]
+            yield rows, spaced(self.num_draws, len(parts[0].mean), True), self._in_units(parts)
 
-    def draw_latent(self, X: Inputs, task: Integers, count: int, rng: np.random.Generator) -> Block:
-        X = self._standardized(X)
-        parts = [own.sample(X, task, count, rng) for own in self.posteriors]
-        return np.arange(len(task)), spaced(self.num_draws, count, True), self._in_units(parts)
+    def draw_latent(self, new: New, count: int, rng: np.random.Generator) -> Block:
+        design, scales = self._design(new), self._category_scales(new)
+        parts = [own.sample(design, count, rng) for own in self.posteriors]
+        if new.unseen is not None:
+            added = (new_effects(new.unseen, np.tile(own, (count, 1)), rng) for own in scales)
+            parts = [x._replace(mean=x.mean + f) for x, f in zip(parts, added, strict=True)]
+        return np.arange(len(new.task)), spaced(self.num_draws, count, True), self._in_units(parts)
 
     @property
     def effects(self) -> Floats:
@@ -77,8 +103,8 @@ class LinearFit(BayesianFit):
 
     def effect_draws(self, most: int) -> Floats:
         count = min(most, max(200, 20_000_000 // self.effects.size))
-        each = enumerate(self.posteriors)
-        return joined([own.effect_draws(count, seed) for seed, own in each], -2)
+        with numerics(self.problem.X.shape[1]):
+            return joined([x.effect_draws(count, k) for k, x in enumerate(self.posteriors)], -2)
 
     def coefficients(self, effects: Floats) -> Floats:
         """In the user's units, with the last axis of `coefficient_names`."""
@@ -90,10 +116,46 @@ class LinearFit(BayesianFit):
         """The standard deviation of the input of each of `coefficient_names`."""
         return np.tile(self.units.inputs.std, len(self.posteriors))
 
+    def _population(self, count: int) -> Floats:
+        with numerics(self.problem.X.shape[1]):
+            return joined([x.population_draws(count, k) for k, x in enumerate(self.posteriors)], -2)
+
     def population_draws(self) -> Floats:
         """Of the population's `coefficients`."""
-        count = min(MIXTURE_DRAWS, max(200, 20_000_000 // self.effects.size))
-        return self.coefficients(joined([x.population_draws(count) for x in self.posteriors], -2))
+        return self.coefficients(self._population(MIXTURE_DRAWS))
+
+    @property
+    def _inputs(self) -> list[Input]:
+        plain = self.map is not None or self.schema.sparse
+        return list(map(Input, self.input_names)) if plain else self.schema.inputs
+
+    def population_effects(self, tails: Floats) -> pd.DataFrame:
+        names, matrix = statistics.contrasts(self._inputs, self.units)
+        effects = np.concatenate([self.effects[None, -1], self._population(statistics.DRAWS)])
+        values = effects @ matrix.T
+        values[..., 0] += self.units.origin
+        if self.likelihood.shape:
+            names = [f"{name} ({k})" for k in self.schema.class_names[1:] for name in names]
+            values = (values[:, 1:] - values[:, :1]).reshape(len(values), -1)
+        return statistics.interval_table(names, values[1:].T, tails, values[0])
+
+    def variance_components(self, tails: Floats) -> pd.DataFrame:
+        task = "task" if self.schema.task_column is None else str(self.schema.task_column)
+        given = self.problem, self.units, self._inputs, [task, *(x.name for x in self.schema.groups)]
+        ends = [f" ({k})" for k in self.schema.class_names] if self.likelihood.shape else [""]
+        each = zip(ends, self.posteriors, strict=True)
+        rows = [(name + end, x) for end, own in each for name, x in statistics.component_draws(own, *given)]
+        return statistics.interval_table([name for name, _ in rows], np.array([x for _, x in rows]), tails)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """A statistician's tables under their titles, as far as the model has them."""
+        tails, inputs = np.array([0.05, 0.95]), self._inputs
+        references = [column.names[0] for column in inputs if column.levels is not None]
+        against = f"; categories are against {listing(references)}" * bool(references)
+        found = {f"Population effects, with 90% intervals{against}": self.population_effects(tails)}
+        if getattr(self.posteriors[0], "spreads", True) is not None:
+            found["Variance components, with 90% intervals"] = self.variance_components(tails)
+        return found
 
     def attributes(self) -> dict[str, object]:
         coef, intercept = self.units.effects(self.effects[:-1])
@@ -143,12 +205,9 @@ class LinearFit(BayesianFit):
         kept = self.units.inputs.kept
         kind = np.full(len(kept), "constant", object)
         kind[kept] = np.where(self.problem.varying, "per task", "shared")
-        lower, upper = np.quantile(self.population_draws(), [0.05, 0.95], axis=0)
         coef = self.coefficients(self.effects)
         inputs = {
             "population": coef[-1],
-            "5%": lower,
-            "95%": upper,
             "lowest task": coef[:-1].min(0),
             "highest task": coef[:-1].max(0),
             "kind": np.tile(kind, len(self.posteriors)),
@@ -160,5 +219,5 @@ class LinearFit(BayesianFit):
         if self.likelihood.has_noise:
             tasks["noise"] = self.attributes()["noise_"]
         return Description(
-            "", "Coefficients", pd.DataFrame(inputs, self.coefficient_names), pd.DataFrame(tasks)
+            "", "Coefficients", pd.DataFrame(inputs, self.coefficient_names), pd.DataFrame(tasks), self.tables()
         )

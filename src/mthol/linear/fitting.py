@@ -1,20 +1,24 @@
 """From checked rows to a `LinearFit`: by MAP, or by NUTS."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import numpyro.distributions as dist
 
 from mthol.arrays import Floats, Mask, joined
-from mthol.inference.degree import Degree, choose_degree
+from mthol.inference.degree import Degree, choose_degree, degree_prior
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.fit import Run
+from mthol.inference.mode import Mode
 from mthol.inference.nuts import Sampler
-from mthol.linear.evidence import Evidence, fit_evidence
-from mthol.linear.mode import LinearMode, fit_mode
+from mthol.linear import averaging, pooling
+from mthol.linear.bending import bend
+from mthol.linear.evidence import Evidence, Part, fit_evidence
+from mthol.linear.mode import ACCEPTED, find_centre
 from mthol.linear.model import LinearPrior, of_function
-from mthol.linear.nuts import SCALARS, as_draws, default_prior, pinned_down, sample_linear
-from mthol.linear.posterior import Posterior, together
+from mthol.linear.nuts import SCALARS, as_draws, pinned_down, sample_linear
+from mthol.linear.posterior import Mixture, Posterior, together
 from mthol.linear.problem import Problem
 from mthol.memory import require_bytes
 
@@ -30,85 +34,120 @@ class Inferred(NamedTuple):
     misfit: str | None
 
 
-def _modes(problem: Problem, evidence: Evidence, degree: float, steps: int) -> list[LinearMode]:
-    return [fit_mode(problem, part, degree, steps, evidence.sharpness) for part in evidence.parts]
+def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior:
+    """The prior of both MAP and NUTS. The relative scales and the correlations are the evidence's."""
+    scales, problem = part.solution.scales, evidence.layout.problem
+    return LinearPrior(
+        degree=degree_prior() if degree == "auto" else float(np.mean(degree)),
+        scale=dist.LogNormal(-0.5, 1.5),
+        mu_scale=dist.LogNormal(0.0, 1.0) if problem.X.size else 1.0,
+        noise_level=dist.HalfCauchy(1.0),
+        noise_spread=dist.HalfNormal(pooling.TASK_SPREAD / 2) if problem.num_tasks > 1 else None,
+        loadings=scales.loadings[:-1],
+        task_loadings=scales.tasks,
+        mu_factors=scales.shared[:-1],
+        intercept_loadings=scales.loadings[-1],
+        grand_scale=float(scales.shared[-1]),
+        level_counts=problem.level_counts,
+        group_scale=dist.HalfCauchy(np.full(len(scales.groups), evidence.layout.unit)),
+    )
 
 
-def _held_out_log_density(modes: list[LinearMode], evidence: Evidence, rows: Problem) -> Floats:
-    found = together([mode.posterior.latent(rows.X, rows.task, 1) for mode in modes])
-    size = rows.sizes(modes[0].posterior.noise)[None]
+def _mixtures(evidence: Evidence, degree: float, max_steps: int) -> tuple[list[Mixture], Mode]:
+    """A posterior for each latent function, and the search that ended furthest from its mode."""
+    found, modes = [], []
+    for part in evidence.parts:
+        effects, mode = find_centre(part.solution, default_prior(evidence, part, degree), max_steps)
+        fit, noise = part.solution.hierarchy, part.solution.scales.noise
+        noise = np.append(noise, np.sqrt(np.mean(noise**2))) if len(noise) else np.ones(len(effects))
+        averaged = averaging.components(evidence, part), part.solution.squares, averaging.spreads(evidence, part)
+        found.append(Mixture(effects, fit.shared[fit.width :], noise, *averaged))
+        modes.append(mode)
+    return found, max(modes, key=lambda mode: np.nan_to_num(mode.gradient, nan=np.inf))
+
+
+def _held_out_log_density(mixtures: list[Mixture], evidence: Evidence, rows: Problem) -> Floats:
+    found = together([own.latent(rows.design, None) for own in mixtures])
+    size = np.broadcast_to(rows.sizes(np.array([x.noise for x in mixtures[0].components])), found.size.shape)
     found = found._replace(mean=rows.origin + found.mean, size=size)
     return rows.likelihood.at_free(evidence.free).log_density(rows.y, found)
 
 
-def _misfit(problem: Problem, evidence: Evidence) -> str | None:
-    if (left_out := evidence.left_out) is None:
-        return None
-    return problem.likelihood.at_free(evidence.free).misfit(
-        problem.y, problem.weight, lambda: left_out
-    )
+def _misfit(evidence: Evidence, names: list[str] | None) -> str | None:
+    """What is wrong with the family, and with a straight line in the inputs of these names."""
+    problem, found = evidence.layout.problem, []
+    if (left_out := evidence.left_out) is not None:
+        family = problem.likelihood.at_free(evidence.free)
+        found.append(family.misfit(problem.y, problem.weight, lambda: left_out))
+    if names is not None:
+        fits = [part.solution.hierarchy for part in evidence.parts]
+        y, precision = (x.reshape(len(x), -1).T for x in evidence.pseudo)
+        means = (problem.design.means(fit.effects, fit.shared[fit.width :]) for fit in fits)
+        bends = (bend(problem, own - f, w, names) for own, f, w in zip(y, means, precision, strict=True))
+        found.append(next(filter(None, bends), None))
+    return " ".join(filter(None, found)) or None
 
 
 def fit_map(
-    problem: Problem,
-    scales: Callable[[Problem], Evidence],
-    degrees: Degree,
-    max_steps: int,
-    rng: np.random.Generator,
+    problem: Problem, names: list[str] | None, degrees: Degree, max_steps: int, rng: np.random.Generator
 ) -> Inferred:
     """Find the mode, at the best of the degrees if there are several."""
 
     def score(degrees: tuple[float, ...], held: Mask, _: int) -> Iterator[tuple[Floats, bool]]:
-        train, test = problem.take(~held), problem.take(held)
-        evidence = scales(train)
-        for modes in (_modes(train, evidence, t, max_steps) for t in degrees):
-            converged = evidence.converged and all(mode.converged for mode in modes)
-            yield _held_out_log_density(modes, evidence, test), converged
+        evidence, test = fit_evidence(problem.take(~held)), problem.take(held)
+        for mixtures, mode in (_mixtures(evidence, t, max_steps) for t in degrees):
+            converged = evidence.converged and mode.gradient <= ACCEPTED
+            yield _held_out_log_density(mixtures, evidence, test), converged
 
     degree, scores, troubles = choose_degree(degrees, problem.task, problem.weight, score, rng)
-    evidence = scales(problem)
-    modes = _modes(problem, evidence, degree, max_steps)
+    evidence = fit_evidence(problem)
+    mixtures, mode = _mixtures(evidence, degree, max_steps)
     if not evidence.converged:
         troubles.append(
             f"The scales were still moving after {evidence.steps} steps. The data may be nearly "
             "free of noise, or have far more inputs than they can inform: remove some inputs."
         )
-    if not (worst := max(modes, key=lambda found: found.mode.gradient)).converged:
-        remedy = "Raise max_steps" if worst.mode.steps >= max_steps else "Try a lower degree"
+    if not mode.gradient <= ACCEPTED:
+        remedy = "Raise max_steps" if mode.steps >= max_steps else "Try a lower degree"
         troubles.append(
-            f"The search for the mode stopped after {worst.mode.steps} steps, about "
-            f"{worst.mode.gradient:.1g} standard deviations short of it. {remedy}."
+            f"The search for the mode stopped after {mode.steps} steps, about "
+            f"{mode.gradient:.1g} standard deviations short of it. {remedy}."
         )
     return Inferred(
-        [mode.posterior for mode in modes],
-        [mode.prior for mode in modes],
+        list(mixtures),
+        [default_prior(evidence, part, degree) for part in evidence.parts],
         {k: np.asarray(x)[None] for k, x in problem.likelihood.constrain(evidence.free).items()},
-        Run(degree, gradients=worst.mode.gradients, scores=scores),
+        Run(degree, gradients=mode.gradients, scores=scores),
         " ".join(troubles) or None,
-        _misfit(problem, evidence),
+        _misfit(evidence, names),
     )
 
 
 def fit_nuts(
-    problem: Problem, degree: Degree, form: str, sampler: Sampler, rng: np.random.Generator
+    problem: Problem, names: list[str] | None, degree: Degree, form: str, sampler: Sampler, rng: np.random.Generator
 ) -> Inferred:
     """Sample the posterior in the parameterisation ``form``, and judge the run."""
     draws = sampler.num_chains * sampler.num_samples
     size = problem.num_tasks * (problem.X.shape[1] + 1) * max(problem.likelihood.shape, default=1)
     what = f"Keeping {draws:,} draws of {size:,} coefficients"
     require_bytes(32.0 * draws * size, what, "Use fewer samples, or MAP.")
-    evidence = fit_evidence(problem)
-    priors = [default_prior(problem, part, degree) for part in evidence.parts]
-    centered = any(map(pinned_down, evidence.parts)) if form == "auto" else form == "centered"
+    learned = not isinstance(degree, float)
+    # The degree describes how the slopes are correlated, so the evidence must not take that out.
+    evidence = fit_evidence(problem, among_slopes=not learned)
+    priors = [default_prior(evidence, part, degree) for part in evidence.parts]
+    centered = not learned or any(map(pinned_down, evidence.parts)) if form == "auto" else form == "centered"
     degrees = degree if isinstance(degree, tuple) else None
-    chains = sample_linear(problem, evidence, priors, degrees, centered, sampler, rng)
+    chains = sample_linear(evidence, priors, degrees, centered, sampler, rng)
     each = of_function(chains.draws, len(priors))
-    posteriors = [as_draws(problem, *own) for own in zip(each, evidence.parts, priors, strict=True)]
+    posteriors = [as_draws(*own, rng) for own in zip(each, priors, strict=True)]
 
     effects = joined([found.all_effects for found in posteriors], -2)
+    if problem.likelihood.shape:
+        # What all the classes share changes no probability.
+        effects = effects - effects.mean(-2, keepdims=True)
     effects = effects.reshape(sampler.num_chains, -1, *effects.shape[1:])
     # A discrete degree is summed out of the chains, and the draws of a rare value upset R-hat.
-    watched = {*SCALARS, "noise", *problem.likelihood.sites} - ({"degree"} if degrees else set())
+    watched = {*SCALARS, "noise", "group_scale", "level_effect", *problem.likelihood.sites} - ({"degree"} if degrees else set())
     quantities = {k: joined([own[k] for own in each]) for k in each[0] if k in watched}
     quantities |= {"a coefficient": effects[..., :-1], "an intercept": effects[..., -1]}
     diagnostics = Diagnostics.of(quantities, chains.statistics["diverging"])
@@ -120,5 +159,5 @@ def fit_nuts(
         {name: np.concatenate(chains.draws[name]) for name in problem.likelihood.sites},
         Run(degree, chains, diagnostics),
         diagnostics.trouble(sampler.target_accept, last_resort),
-        _misfit(problem, evidence),
+        _misfit(evidence, names),
     )

@@ -1,15 +1,18 @@
 """Coordinates in which the linear model's posterior is close to a standard normal.
 
 Each block of effects is written as its conditional mean plus its conditional spread times a free
-variable. The conditionals come from a fixed quadratic approximation of the likelihood and from
-the current scales, so there is no funnel whether a scale is large or small. They only steer the
-sampler: the density is still that of `linear_model`, with the Jacobian.
+variable: the levels' effects, the population's given those, and ``W`` given both. The conditionals
+are the Gaussian hierarchy's, moved to the current scales, so that no scale has a funnel. They only
+steer the sampler: the density is still that of `linear_model`, with the Jacobian.
+
+``W`` has no scales but its own size, so each row (or each column, if those are fewer) gets an
+auxiliary one, with a normalised density given ``W``. That leaves the law of ``W`` as it is.
 """
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -17,80 +20,108 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 
-from mthol.arrays import Floats
-from mthol.distributions import HighOrderMatrixT, reparameterize
+from mthol.arrays import Floats, Integers
+from mthol.distributions import HighOrderMatrixT
+from mthol.distributions.quantities import fixed_or_sampled
 from mthol.distributions.reparam import sample_times
-from mthol.linear.hierarchy import Part
-from mthol.linear.model import GRAND_INTERCEPT_SCALE, LinearPrior, Model, joint_model
+from mthol.distributions.spectral import spectral_power
+from mthol.linear.evidence import Evidence, Part
+from mthol.linear.hierarchy import Solution
+from mthol.linear.model import LinearPrior, Model, joint_model, typical_size
 from mthol.linear.observations import Observations
-from mthol.linear.problem import Problem
-from mthol.linear.two_level import Shrinker
+from mthol.linear.two_level import Shrinker, flat
 from mthol.trees import AnyArray
+
+# The degree whose singular values the noncentred sampler moves.
+_REFERENCE_DEGREE = 2.0
+
+
+class Levels(NamedTuple):
+    """The levels' standardised effects: their means and precisions, and how the rest follow them.
+
+    A row's change ``δ`` moves its task's rows of the least squares by ``δ * frame[row]``.
+    """
+
+    scales: Floats
+    mean: Floats
+    precision: Floats
+    of_rows: Integers
+    task: Integers
+    frame: Floats
+    to_shared: Floats
+    to_local: Floats
 
 
 class Geometry(NamedTuple):
-    """The quadratic approximation, arranged for each block's conditional.
+    """The hierarchy's posterior given the levels. ``axes`` are the principal ones of ``W``'s rows.
 
-    Each block ``b`` of effects has the likelihood ``exp(shift b - precision b² / 2)``. For the
-    intercepts and ``W``, the shift is linear in the coefficients ``c`` that they are conditioned
-    on: ``shift = line[..., -1] - line[..., :-1] @ c``.
+    The population's standardised effects are ``shared + root @ ε``. Of each ``ε``'s precision,
+    ``from_prior`` is their prior's, and of its variance ``from_rows`` is due to each axis. A task's
+    least squares estimates in the basis of ``local`` are ``(line - coupling @ ε) / local.values``.
     """
 
-    intercept_precision: Floats
-    intercept_line: Floats
-    mu_basis: Floats
-    mu_precision: Floats
-    mu_shift: Floats
-    mu_coupling: Floats | None
-    W_spread: Shrinker | None
-    W_line: Floats | None
+    shared: Floats
+    root: Floats
+    from_prior: Floats
+    from_rows: Floats
+    local: Shrinker
+    line: Floats
+    coupling: Floats
+    axes: Floats
+    open_share: Floats
+    local_mean: Floats
+    levels: Levels | None
     noise_precision: Floats | None
     noise_shift: Floats | None
 
 
-def _noise_terms(problem: Problem, part: Part) -> tuple[Floats | None, Floats | None]:
+def _noise_terms(evidence: Evidence, part: Part) -> tuple[Floats | None, Floats | None]:
+    problem, offsets, noise = evidence.layout.problem, part.point.noise, part.solution.scales.noise
     if not problem.likelihood.has_noise:
         return None, None
-    noise = part.variances.noise
-    own = noise.scales[problem.task] ** 2
-    share = own / (own + (0.0 if problem.row_noise is None else problem.row_noise))
-    precision = 2 * problem.per_task(share**2)
-    return precision, precision * noise.log / 2 + 2 * noise.offsets / noise.spread**2
+    precision = 2 * problem.per_task((noise[problem.task] / problem.sizes(noise)) ** 4)
+    return precision, precision * np.log(noise) + 2 * offsets.values / max(offsets.spread, 0.05) ** 2
 
 
-def measure(problem: Problem, part: Part, prior: LinearPrior, centered: bool) -> Geometry:
-    """Build the geometry. ``centered`` whitens ``W`` too, which suits data that pin it down."""
-    root = part.root
-    ones, rest = root[..., -2], np.delete(root, -2, axis=-1)
-    precision, line = (ones**2).sum(-1), np.einsum("mr,mrp->mp", ones, rest)
+def _levels(evidence: Evidence, found: Solution) -> Levels | None:
+    if (crossed := found.crossed) is None:
+        return None
+    rows, levels, (basis, s) = evidence.layout.problem.design, found.levels, found.levels.shared
+    weights = found.squares.levels.data.reshape(rows.levels.shape)[:, :1]
+    return Levels(
+        np.repeat(found.scales.groups, found.squares.counts),
+        found.standard[found.hierarchy.width :],
+        crossed.diagonal() - 1,
+        rows.levels,
+        rows.task,
+        weights * crossed.frame.data.reshape(len(weights), -1),
+        basis.T * (s / (1 + s**2)) @ levels.reader,
+        levels.left.mT,
+    )
 
-    # Integrate the intercepts out, about the grand intercept.
-    hierarchy, size = part.hierarchy, np.sqrt(precision)[:, None]
-    rest[..., -1] -= ones * hierarchy.shared_scale[-1] * hierarchy.shared_mean[-1]
-    rest = Shrinker((ones / size)[:, None], size * hierarchy.local_scale[:, -1:]).apply(rest.mT).mT
-    W_spread = W_line = None
-    if centered:
-        local = (
-            rest[..., :-1]
-            @ prior.loadings_for(problem.X.shape[1])
-            * np.reshape(prior.task_loadings, (-1, 1, 1))
-        )
-        u, s, vt = np.linalg.svd(local, full_matrices=False)
-        W_spread, W_line = Shrinker(vt, s), s[..., None] * u.mT @ rest
-        rest = Shrinker(u.mT, s).apply(rest.mT).mT
-    design = rest[..., :-1] * prior.mu_factors
-    values, basis = np.linalg.eigh(np.concatenate(design).T @ np.concatenate(design))
-    design = design @ basis
+
+def measure(evidence: Evidence, part: Part) -> Geometry:
+    found, levels = part.solution, part.solution.levels
+    (basis, s), mean = levels.local, found.standard[: found.hierarchy.width]
+    root = levels.root @ np.linalg.eigh(flat(levels.leak).T @ flat(levels.leak))[1]
+    axes = np.linalg.eigh(flat(basis).T @ flat((s**2 / (1 + s**2))[..., None] * basis))[1]
+    coupling, turned = levels.left.mT @ levels.design @ root, basis @ axes
+    leaked = turned.mT @ ((s / (1 + s**2))[..., None] * coupling)
+    line = (levels.left.mT @ found.residual[..., None] + s[..., None] * basis @ found.local_mean[..., None])[..., 0]
+    open_share = 1 - ((s**2 / (1 + s**2))[..., None] * turned**2).sum(1)
     return Geometry(
-        precision,
+        mean,
+        root,
+        root.T**2,
+        (leaked**2).sum(0).T,
+        Shrinker(turned, s),
         line,
-        basis * np.reshape(prior.mu_factors, (-1, 1)),
-        np.maximum(values, 0.0),
-        np.einsum("mrp,mr->p", design, rest[..., -1]),
-        None if centered else np.concatenate(list(design.mT @ rest[..., :-1]), axis=1),
-        W_spread,
-        W_line,
-        *_noise_terms(problem, part),
+        coupling,
+        axes,
+        open_share.clip(0, 1),
+        found.local_mean @ axes,
+        _levels(evidence, found),
+        *_noise_terms(evidence, part),
     )
 
 
@@ -103,87 +134,82 @@ def _normal(name: str, precision: AnyArray, shift: AnyArray) -> Array:
     return _free(name, jnp.shape(precision)) / jnp.sqrt(precision) + shift / precision
 
 
-class _Rules:
-    """How to make each site from free variables and the sites before it."""
+def _level_effects(g: Geometry, prior: LinearPrior) -> tuple[Array, Array, Array]:
+    """The levels' effects, and how far they move the population's and each task's ``line``."""
+    own, scales = g.levels, jnp.repeat(prior.group_scale, np.array(prior.level_counts))
+    precision = own.precision + (own.scales / scales) ** 2
+    u = _normal("levels", precision, (own.precision + 1) * own.mean)
+    moved = (own.scales * (u - own.mean))[own.of_rows].sum(1, keepdims=True) * own.frame
+    moved = jax.ops.segment_sum(moved, own.task, len(g.line))
+    return own.scales * u, own.to_shared @ moved.ravel(), (own.to_local * moved[:, None]).sum(-1)
 
-    def __init__(self, geometry: Geometry, prior: LinearPrior, trace: dict[str, dict]) -> None:
-        self.geometry, self.prior, self.trace = geometry, prior, trace
 
-    @property
-    def sites(self) -> dict[str, Array]:
-        """The values so far, without the number of their latent function."""
-        return {name.rpartition("/")[2]: site["value"] for name, site in self.trace.items()}
+def _shared(g: Geometry, prior: LinearPrior, sizes: Array) -> Array:
+    """``ε``, given the sizes of the axes."""
+    tie = jnp.append(jnp.full(len(g.shared) - 1, prior.mu_scale**-2.0), 1.0)
+    rest = jnp.maximum(1 - g.from_prior.sum(1), 1e-12)
+    widening = 1 + jnp.minimum(g.from_rows / rest[:, None], 1) @ (sizes**2 - 1)
+    precision = g.from_prior @ tie + rest / jnp.maximum(widening, 1e-3 * sizes.min() ** 2)
+    return _normal("shared", precision, ((1 - tie) * g.shared) @ g.root)
 
-    def _value(self, name: str) -> Array:
-        return self.sites[name] if name in self.sites else getattr(self.prior, name)
 
-    @cached_property
-    def _mu(self) -> Array:
-        geometry, shift = self.geometry, self.geometry.mu_shift
-        if geometry.mu_coupling is not None and "W" in self.sites:
-            shift -= geometry.mu_coupling @ self.prior.deviations(self._value("W")).T.ravel()
-        precision = geometry.mu_precision + self._value("mu_scale") ** -2.0
-        return jnp.dot(geometry.mu_basis, _normal("mu", precision, shift))
+def _matrix(g: Geometry, line: Array, log_sizes: Array) -> Array:
+    """``Wᵀ``, on the principal axes."""
+    (m, q), s, free = g.local_mean.shape, g.local.values, _free("W", g.local_mean.shape)
+    size = jnp.exp(log_sizes[:, None] if m < q else log_sizes.mean())
+    if q <= m:
+        # The axes are stretched before the data's constraints are applied, so those still hold.
+        squares = 1 / (1 + g.open_share * (size**2 * jnp.exp(-2 * log_sizes) - 1))
+        numpyro.factor("W_stretch", jnp.log(squares).sum() / 2)
+        pull = g.local_mean / size / jnp.sqrt(g.open_share + 1e-12)
+        free = free * jnp.sqrt(squares) + (squares - 1) * pull
+    root = Shrinker(g.local.basis, size * s)
+    total = q * jnp.broadcast_to(jnp.log(size), (m, 1)).sum() - jnp.log1p(root.values**2).sum() / 2
+    numpyro.factor("W_jacobian", total)
+    mean = ((s * line / (s**2 + size**-2))[..., None] * g.local.basis).sum(1)
+    V = mean + size * root.apply(free[:, None])[:, 0]
+    seen = jnp.log((V**2).mean(1 if m < q else 0)) / 2
+    numpyro.factor("W_sizes", dist.Normal(seen, (2 * max(m, q)) ** -0.5).log_prob(log_sizes).sum())
+    return V
 
-    def _typical(self) -> Array:
-        """The size of an entry of ``W`` at scale 1, from its singular values' geometric mean."""
-        shape = self.prior.rank(len(self.geometry.mu_basis)), len(self.geometry.intercept_precision)
-        unit = HighOrderMatrixT(*shape, self._value("degree"))
-        return jnp.exp(unit._mean_log_spectrum / unit.degree / 2)
 
-    def W(self, fn: HighOrderMatrixT) -> Array:
-        spread, size = self.geometry.W_spread, self._value("scale") * self._typical()
-        assert spread is not None
-        assert self.geometry.W_line is not None
-        m, _, d = spread.basis.shape
-        shift = -self.geometry.W_line @ jnp.append(self._mu, -1.0)
-        mean = (shift / (spread.values**2 + size**-2))[:, None] @ spread.basis
-        root = Shrinker(spread.basis, size * spread.values)
-        numpyro.factor("W_jacobian", m * d * jnp.log(size) - jnp.log1p(root.values**2).sum() / 2)
-        return (size * root.apply(_free("W", (m, 1, d))) + mean)[:, 0].T
+def _whitened(g: Geometry, prior: LinearPrior, centered: bool) -> tuple[LinearPrior, dict[str, Callable]]:
+    """Sample the scales and the free variables. The result has a rule for each effect's site."""
+    m, q = g.local_mean.shape
+    names = ["degree", "mu_scale", *["group_scale"] * (g.levels is not None)]
+    prior = prior._replace(**{k: fixed_or_sampled(k, getattr(prior, k)) for k in names})
+    # Moving the size of W in place of its scale stops a move in the degree from rescaling it.
+    size = sample_times("W_size", prior.scale, typical := typical_size(q, m, prior.degree)) * typical
+    prior = prior._replace(scale=numpyro.deterministic("scale", size / typical))
+    log_sizes = _free("sizes", (min(m, q),))
+    epsilon = _shared(g, prior, jnp.exp(log_sizes if q <= m else jnp.full(q, log_sizes.mean())))
+    shared, line, values = g.shared + g.root @ epsilon, g.line - g.coupling @ epsilon, {}
+    if g.levels is not None:
+        values["level_effect"], drop, fall = _level_effects(g, prior)
+        shared, line = shared - drop, line - fall + g.coupling @ jnp.linalg.solve(g.root, drop)
+    values["mu"], values["grand_intercept"] = prior.mu_factors * shared[:-1], prior.grand_scale * shared[-1]
+    V = g.axes @ _matrix(g, line, log_sizes).T
 
-    @cached_property
-    def _intercept_shift(self) -> Array:
-        line = jnp.asarray(self.geometry.intercept_line)
-        return line[:, -1] - (line[:, :-1] * self._value("coef").T).sum(-1)
-
-    def grand_intercept(self, _: dist.Normal) -> Array:
-        precision = self.geometry.intercept_precision
-        kept = 1 / (1 + precision * self._value("intercept_scale") ** 2)
-        total = kept @ precision + GRAND_INTERCEPT_SCALE**-2
-        return _normal("grand_intercept", total, kept @ self._intercept_shift)
-
-    def _pooled(
-        self, name: str, fn: dist.Independent, precision: AnyArray, shift: AnyArray
-    ) -> Array:
-        tie = fn.base_dist.scale**-2.0
-        return _normal(name, precision + tie, shift + tie * fn.base_dist.loc)
-
-    def reparam(self, site: dict) -> Callable[..., tuple[None, Array]] | None:
-        """The rule for a site, in the form that ``handlers.reparam`` takes."""
-        g = self.geometry
-        if site["name"] == "scale" and g.W_spread is not None:
-            return lambda name, fn, obs: (None, sample_times("W_size", fn, self._typical()))
-        rules = {
-            "mu": lambda _: self._mu,
-            "grand_intercept": self.grand_intercept,
-            "intercept": lambda fn: self._pooled(
-                "intercept", fn, g.intercept_precision, self._intercept_shift
-            ),
-        }
-        if (precision := g.noise_precision) is not None and (shift := g.noise_shift) is not None:
-            rules["log_noise"] = lambda fn: self._pooled("log_noise", fn, precision, shift)
-        if g.W_spread is not None:
-            rules["W"] = self.W
-        if site["name"] not in rules:
-            return None
-
-        def substitute(name: str, fn: dist.Distribution, _: None) -> tuple[None, Array]:
-            value = rules[name](fn)
+    def given(value: Array) -> Callable[..., tuple[None, Array]]:
+        def rule(name: str, fn: dist.Distribution, _: None) -> tuple[None, Array]:
             numpyro.factor(f"{name}_density", fn.log_prob(value))
             return None, value
 
-        return substitute
+        return rule
+
+    def powered(name: str, fn: HighOrderMatrixT, _: None) -> tuple[None, Array]:
+        scale = size / typical_size(q, m, _REFERENCE_DEGREE)
+        other = HighOrderMatrixT(q, m, _REFERENCE_DEGREE, scale=scale)
+        numpyro.factor("W_density", other.log_prob(V))
+        return None, fn._unit * spectral_power(V / other._unit, _REFERENCE_DEGREE / fn.degree)
+
+    def noise(name: str, fn: dist.Independent, _: None) -> tuple[None, Array]:
+        tie = fn.base_dist.scale**-2.0
+        value = _normal(name, g.noise_precision + tie, g.noise_shift + tie * fn.base_dist.loc)
+        return given(value)(name, fn, None)
+
+    rules = {name: given(value) for name, value in values.items()}
+    return prior, rules | {"W": given(V) if centered else powered, "log_noise": noise}
 
 
 def whitened_model(
@@ -192,20 +218,17 @@ def whitened_model(
     num_tasks: int,
     priors: list[LinearPrior],
     geometries: list[Geometry],
+    centered: bool,
 ) -> None:
-    """`joint_model` in these coordinates, with a geometry for each latent function."""
+    """`joint_model` in these coordinates, with a geometry for each latent function.
 
-    def rewrite(model: Model, number: int, prior: LinearPrior) -> Model:
-        geometry = geometries[number]
-        noncentered = geometry.W_spread is None and prior.rank(data.num_inputs)
-        inner = reparameterize(model) if noncentered else model
+    Unless it is ``centered``, a move in the degree also moves the singular values of ``W``.
+    """
 
-        def whitened(*args: object) -> tuple[Array, Array] | None:
-            with (
-                handlers.trace() as sites,
-                handlers.reparam(config=_Rules(geometry, prior, sites).reparam),
-            ):
-                return inner(*args)
+    def rewrite(model: Model, number: int) -> Model:
+        def whitened(*args: object) -> tuple[Array, ...] | None:
+            prior, rules = _whitened(geometries[number], args[-1], centered)
+            return handlers.reparam(model, rules)(*args[:-1], prior)
 
         return whitened
 

@@ -1,127 +1,207 @@
-"""The Gaussian hierarchical model at given variances."""
+"""The Gaussian hierarchical model at given scales.
 
-from collections.abc import Sequence
+Effects are ``(m + 1, p + 1)``: the last row is the population, and the last column the intercept. A
+negative task or level is a new one.
+"""
+
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from mthol.approximate.latent import Marginals
-from mthol.arrays import Floats
-from mthol.linear.model import GRAND_INTERCEPT_SCALE
-from mthol.linear.pooling import PooledVariances
-from mthol.linear.problem import Problem, with_intercept
-from mthol.linear.two_level import Spread, solve
+from mthol.arrays import Floats, Integers, batches
+from mthol.linear.crossed import ROUGH_TOLERANCE, Crossed
+from mthol.linear.problem import Design, Problem
+from mthol.linear.two_level import Shrinker, TwoLevel, flat
 from mthol.trees import AnyArray
 
 
-class Variances(NamedTuple):
-    """The shared coefficients', the deviations' (input times task), intercepts' and noise."""
+class Scales(NamedTuple):
+    """Standard deviations. Task ``i`` deviates by ``tasks[i] * loadings`` times a standard normal.
 
-    shared: PooledVariances
-    inputs: PooledVariances
-    tasks: PooledVariances
-    intercept: PooledVariances
-    noise: PooledVariances
+    ``shared`` is of the population's effects, and ``groups`` of each further grouping's.
+    """
+
+    shared: Floats
+    loadings: Floats
+    tasks: Floats
+    groups: Floats
+    noise: Floats
+
+
+class Squares(NamedTuple):
+    """A likelihood as least squares with unit noise. ``root`` is as in `GaussianStatistics`.
+
+    With further groupings, ``levels`` has each weighted row's indicators, ``counts`` each
+    grouping's number of levels, and ``frame`` turns ``root`` back into the weighted rows.
+    """
+
+    root: Floats
+    counts: tuple[int, ...] = ()
+    levels: csr_array | None = None
+    frame: csr_array | None = None
+
+    @classmethod
+    def of(cls, problem: Problem, y: Floats, weight: Floats) -> Self:
+        if not problem.level_counts:
+            return cls(problem.summarize(y, weight).root)
+        n, width = problem.X.shape[0], problem.X.shape[1] + 2
+        height = min(width, np.bincount(problem.task).max())
+        root, frame = np.zeros((problem.num_tasks, height, width)), np.zeros((n, height))
+        table = np.column_stack([problem.X, np.ones(n), y]) * np.sqrt(weight)[:, None]
+        for tasks, rows in batches(problem.task):
+            frame[rows, : rows.shape[1]], root[tasks, : rows.shape[1]] = np.linalg.qr(table[rows])
+        columns = height * problem.task[:, None] + np.arange(height)
+        levels = problem.design.levels
+        return cls(
+            root,
+            problem.level_counts,
+            _by_row(np.sqrt(weight)[:, None], levels, sum(problem.level_counts)),
+            _by_row(frame, columns, height * problem.num_tasks),
+        )
+
+    def times(self, factor: float) -> Self:
+        levels = None if self.levels is None else factor * self.levels
+        return self._replace(root=factor * self.root, levels=levels)
+
+
+def _by_row(values: Floats, columns: Integers, width: int) -> csr_array:
+    n, each = columns.shape
+    parts = np.broadcast_to(values, (n, each)).ravel(), columns.ravel(), each * np.arange(n + 1)
+    return csr_array(parts, (n, width))
 
 
 class Hierarchy(NamedTuple):
-    """A Gaussian posterior over ``effects = shared_scale * g + local_scale * l``.
+    """A Gaussian posterior. ``shared`` is the mean of the population's effects, then the levels'.
 
-    Effects are ``(m, p + 1)``, with the intercept last.
+    Task ``i`` deviates by ``local_scale[i] * (loadings @ l_i)``. With standard normal ``ε``, the
+    shared effects are off their mean by ``root @ ε``, and ``l_i`` by
+    ``local.apply(ε_i) - V_i leak[i] ε``.
     """
 
-    shared_scale: Floats
+    shared: Floats
+    root: Floats
+    loadings: Floats
     local_scale: Floats
-    shared_mean: Floats
     local_mean: Floats
-    spread: Spread
+    local: Shrinker
+    leak: Floats
+
+    @property
+    def width(self) -> int:
+        return len(self.loadings)
+
+    def _effects(self, shared: Floats, local: Floats) -> Floats:
+        effects = np.repeat(shared[..., None, : self.width], len(self.local_mean) + 1, axis=-2)
+        effects[..., :-1, :] += self.local_scale * (local @ self.loadings.T)
+        return effects
 
     @property
     def effects(self) -> Floats:
-        return self.shared_scale * self.shared_mean + self.local_scale * self.local_mean
+        return self._effects(self.shared, self.local_mean)
 
-    def variance(self, task: int, design: Floats) -> Floats:
-        """The variance of ``design @ effects[task]``."""
-        return self.spread.variance(
-            task, design * self.shared_scale, design * self.local_scale[task]
-        )
+    def deviations(self, shared: AnyArray, local: AnyArray) -> tuple[AnyArray, AnyArray]:
+        """Turn ``(n, S)`` and ``(m, n, q)`` standard normals into deviations of both kinds."""
+        leaked = (shared @ self.leak.mT) @ self.local.basis
+        return shared @ self.root.T, self.local.apply(local) - leaked
 
-    def row_variances(self, problem: Problem) -> Floats:
-        out = np.empty(len(problem.y))
-        for i, rows in enumerate(problem.groups):
-            out[rows] = self.variance(i, with_intercept(problem.X[rows]))
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Draws of the effects and of the levels' effects, less their means."""
+        m, q = self.local_mean.shape
+        own = rng.normal(size=(m, count, q))
+        shared, local = self.deviations(rng.normal(size=(count, self.root.shape[1])), own)
+        shared, local = np.asarray(shared), np.asarray(local)
+        return self._effects(shared, local.swapaxes(0, 1)), shared[:, self.width :]
+
+    def variance(self, tasks: Integers, design: Floats, levels: Floats | float = 0.0) -> Floats:
+        """Of ``(tasks, rows, p + 1)`` designs times their effects, plus rows of the levels' root."""
+        own, local = self.local.of(tasks), design * self.local_scale[tasks, None] @ self.loadings
+        net = design @ self.root[: self.width] + levels - local @ own.basis.mT @ self.leak[tasks]
+        return (own.apply(local) ** 2).sum(-1) + (net**2).sum(-1)
+
+    def row_variances(self, rows: Design) -> Floats:
+        """Of each row's latent value, without what a new task or a new level adds."""
+        out = np.empty(len(rows.task))
+        root = np.vstack([self.root[self.width :], np.zeros(self.root.shape[1])])
+        for tasks, chosen in batches(np.maximum(rows.task, -1)):
+            design, new = rows.matrix(chosen), tasks < 0
+            levels = root[np.maximum(rows.levels[chosen], -1)].sum(-2) if len(root) > 1 else 0.0
+            out[chosen] = self.variance(tasks, design, levels)
+            if new.any():
+                out[chosen[new]] = ((design @ self.root[: self.width] + levels)[new] ** 2).sum(-1)
         return out
 
-    def between_tasks(self) -> Floats:
-        """The posterior mean, over the tasks, of the outer product of a task's deviation."""
-        deviations = self.local_scale * self.local_mean
-        scaled = self.spread.local.basis * self.local_scale[:, None, :]
-        resolved = self.spread.resolution() @ scaled
-        second = deviations.T @ deviations - np.concatenate(scaled).T @ np.concatenate(resolved)
-        second += np.diag((self.local_scale**2).sum(0))
-        return second / len(deviations)
-
-    def new_task_variance(self, design: Floats) -> Floats:
-        """As `variance` for a task outside the data, which deviates as the others do."""
-        between = np.maximum((design @ self.between_tasks() * design).sum(-1), 0.0)
-        return between + (self.spread.shared.apply(design * self.shared_scale) ** 2).sum(-1)
+    def resolution(self) -> Floats:
+        """``M`` such that ``l_i`` has the marginal covariance ``I - V_i M[i] V_iᵀ``."""
+        s = np.asarray(self.local.values)
+        return (s**2 / (1 + s**2))[..., None] * np.eye(s.shape[-1]) - self.leak @ self.leak.mT
 
 
-def _scales(problem: Problem, variances: Variances) -> tuple[Floats, Floats]:
-    local = np.zeros((problem.num_tasks, problem.X.shape[1] + 1))
-    if problem.varying.any():
-        local[:, :-1][:, problem.varying] = np.outer(
-            variances.tasks.scales, variances.inputs.scales
-        )
-    local[:, -1] = variances.intercept.scales
-    # A shared coefficient is never taken to be surer than the weighted mean of the tasks'
-    # deviations. Else, if most are plainly 0, pooling would hold the rest there too, with no doubt.
-    chance = 1 / (np.where(problem.varying, local[:, :-1], local[:, -1:]) ** -2).sum(0)
-    return np.append(np.sqrt(variances.shared.scales**2 + chance), GRAND_INTERCEPT_SCALE), local
+class Solution:
+    """A `Hierarchy`, with the factors that gave it. ``standard`` is its ``shared`` in their scales."""
 
+    def __init__(self, squares: Squares, scales: Scales) -> None:
+        self.squares, self.scales = squares, scales
+        design, y = squares.root[..., :-1], squares.root[..., -1:]
+        self.local_design = design @ scales.loadings * scales.tasks[:, None, None]
+        self.levels = levels = TwoLevel(design * scales.shared, self.local_design)
+        root, leak, self.crossed = levels.root, levels.leak, None
+        groups = np.repeat(scales.groups, np.array(squares.counts, int))
+        if squares.levels is None:
+            u, found = np.zeros((0, 1)), levels.solve(y)
+        else:
+            self.crossed = crossed = Crossed(levels, (squares.levels * groups).tocsr(), squares.frame)
+            u, found = crossed.solve(y, np.zeros((len(groups), 1)))
+            moved = levels.solve(crossed.spread(crossed.root))
+            root = np.block([[root, -moved.shared], [np.zeros((len(u), len(root))), crossed.root]])
+            leak = np.concatenate([leak, moved.local], axis=-1)
+        self.standard, self.residual = np.append(found.shared, u), found.residual[..., 0]
+        self.explained = np.maximum(1 - (root**2).sum(1), 0.0)
+        self.local_mean = (found.local.mT @ levels.local.basis)[:, 0]
+        unit = np.append(scales.shared, groups)
+        local = scales.loadings, scales.tasks[:, None], self.local_mean, levels.local, leak
+        self.hierarchy = Hierarchy(unit * self.standard, unit[:, None] * root, *local)
 
-class Part(NamedTuple):
-    """The posterior of one latent function. ``root`` is its likelihood as least squares.
+    @property
+    def converged(self) -> bool:
+        return self.crossed is None or self.crossed.converged
 
-    That has unit noise, and the layout of `GaussianStatistics`.
-    """
-
-    hierarchy: Hierarchy
-    variances: Variances
-    root: Floats
-
-    @classmethod
-    def given(cls, problem: Problem, variances: Variances, root: Floats) -> Self:
-        (shared, local), design = _scales(problem, variances), root[..., :-1]
-        posterior = solve(design * shared, design * local[:, None, :], root[..., -1])
-        return cls(Hierarchy(shared, local, *posterior), variances, root)
+    def products(self, y: Floats, c: Floats) -> Floats:
+        """The cross-products of the targets ``y + G c``, under their inverse covariance."""
+        if self.crossed is None:
+            out, found = np.zeros((y.shape[-1],) * 2), self.levels.solve(y)
+        else:
+            u, found = self.crossed.solve(y, c, ROUGH_TOLERANCE)
+            out = u.T @ u + self.crossed.outside(c - u)
+        return out + sum(x.T @ x for x in (found.shared, flat(found.local), flat(found.residual)))
 
     def log_evidence(self) -> float:
-        """Without the term that normalises the likelihood."""
-        fit, root = self.hierarchy, self.root
-        residual = (root[..., :-1] @ fit.effects[..., None])[..., 0] - root[..., -1]
-        squares = sum((x**2).sum() for x in (residual, fit.shared_mean, fit.local_mean))
-        return -(squares + sum(np.log1p(x.values**2).sum() for x in fit.spread[:2])) / 2
+        """Without the term that normalises the likelihood. NaN with too many levels to factor."""
+        u, total = self.standard[len(self.scales.shared) :, None], self.levels.log_determinant()
+        if self.crossed is not None:
+            factor = np.full((1, 1), np.nan) if self.crossed.factor is None else self.crossed.factor
+            total += 2 * np.log(factor.diagonal()).sum() + self.crossed.outside(u).item()
+        return -(total + sum((x**2).sum() for x in (self.residual, self.standard, self.local_mean))) / 2
 
 
-class TwoLevel(NamedTuple):
-    """The hierarchy as a `LatentGaussian`, with variances for each latent function."""
+class LinearLatent(NamedTuple):
+    """The hierarchy as a `LatentGaussian`, with scales for each latent function."""
 
     problem: Problem
-    variances: Sequence[Variances]
+    scales: list[Scales]
 
     def condition(self, pseudo_targets: AnyArray, precision: AnyArray) -> Marginals:
-        """The result keeps a `Part` for each latent function."""
-        problem, shape = self.problem, precision.shape
+        """The result keeps a `Solution` for each latent function."""
+        problem, shape, rows = self.problem, precision.shape, self.problem.design
         y, weight = (np.asarray(x).reshape(len(x), -1).T for x in (pseudo_targets, precision))
         parts = tuple(
-            Part.given(problem, variances, problem.summarize(own, problem.weight * w).root)
-            for variances, own, w in zip(self.variances, y, weight, strict=True)
+            Solution(Squares.of(problem, own, problem.weight * w), scales)
+            for scales, own, w in zip(self.scales, y, weight, strict=True)
         )
-        mean = np.stack([problem.means(part.hierarchy.effects) for part in parts], -1)
-        variance = np.stack([part.hierarchy.row_variances(problem) for part in parts], -1)
-        total = (
-            sum(map(Part.log_evidence, parts))
-            + (np.log(weight / 2 / np.pi) @ problem.weight).sum() / 2
-        )
+        fits = [part.hierarchy for part in parts]
+        mean = np.stack([rows.means(x.effects, x.shared[x.width :]) for x in fits], -1)
+        variance = np.stack([x.row_variances(rows) for x in fits], -1)
+        normalizer = (np.log(weight / 2 / np.pi) @ problem.weight).sum() / 2
+        total = sum(part.log_evidence() for part in parts) + normalizer
         return Marginals(mean.reshape(shape), variance.reshape(shape), total, parts)

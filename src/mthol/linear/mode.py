@@ -1,133 +1,95 @@
-"""The mode of the linear model, with its scales chosen from the training data."""
+"""The centre of the posterior of ``W``, by ``SVI`` with ``AutoDelta``.
 
-from functools import cache
+The prior sees ``W`` only through its Gram matrix. That of a single best ``W`` is far too small in
+whatever the data leave open, so the prior would collapse it at degree 1 and inflate it above. The
+search therefore adds the Gaussian hierarchy's posterior covariance to it, which gives the Gram
+matrix of a typical draw. At degree 1 this is a step of variational Bayes in ``Ω``.
+"""
+
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro import handlers
 
 from mthol.arrays import Floats
+from mthol.distributions import HighOrderMatrixT
 from mthol.inference.mode import Mode, find_mode
-from mthol.linalg.roots import rising_root
-from mthol.linear.coordinates import Coordinates, set_up
-from mthol.linear.hierarchy import Part
-from mthol.linear.model import LinearPrior, linear_model
-from mthol.linear.observations import GaussianStatistics, Observations
-from mthol.linear.posterior import ModeApproximation
-from mthol.linear.problem import Problem
+from mthol.linear.hierarchy import Hierarchy, Solution
+from mthol.linear.model import LinearPrior, effects_of, linear_model, typical_size
+from mthol.linear.observations import GaussianStatistics
+from mthol.linear.two_level import flat
 
 # Gradients are in posterior standard deviations.
-_SEARCH_TOLERANCE, _FINAL_TOLERANCE, _ACCEPTED = 3e-3, 1e-6, 1e-3
-# The scale is chosen on a grid, so that rounding in the data does not change it.
-_GRID = 32
+_TOLERANCE, ACCEPTED = 1e-6, 1e-3
 
 
-class LinearMode(NamedTuple):
-    """The approximation around the mode, with the prior that it is the mode of."""
+def unresolved_gram(fit: Hierarchy) -> Floats:
+    """What the posterior's spread adds to the mean Gram matrix of ``W``, on its shorter side."""
+    (m, q), (basis, s) = fit.local_mean.shape, fit.local
+    if q <= m:
+        return m * np.eye(q) - flat(basis).T @ flat(fit.resolution() @ basis)
+    leaked = (basis.mT @ fit.leak).reshape(m, -1)
+    return np.diag(q - s.shape[1] + (1 / (1 + np.asarray(s) ** 2)).sum(1)) + leaked @ leaked.T
 
-    posterior: ModeApproximation
-    prior: LinearPrior
-    mode: Mode
+
+def centre_model(data: GaussianStatistics, prior: LinearPrior, unresolved: Array) -> None:
+    """`linear_model`, with the prior taken at a matrix that has the typical Gram matrix."""
+
+    def typical(name: str, fn: HighOrderMatrixT, _: None) -> tuple[None, Array]:
+        W = numpyro.sample("W_centre", dist.Normal().expand(fn.event_shape).to_event().mask(False))
+        short = W if len(W) <= W.shape[1] else W.T
+        root = jnp.linalg.cholesky(short @ short.T + unresolved)
+        numpyro.factor("W_prior", fn.log_prob(jnp.zeros_like(W).at[: len(root), : len(root)].set(root)))
+        return None, W
+
+    handlers.reparam(linear_model, {"W": typical})(data, len(data.count), prior)
+
+
+class Coordinates(NamedTuple):
+    """The sites of `centre_model`, from the hierarchy's effects."""
+
+    hierarchy: Hierarchy
+
+    def sites(self, shared: Array, local: Array, scale: Array) -> dict[str, Array]:
+        p = self.hierarchy.width - 1
+        sites = {"grand_intercept": shared[p], "W_centre": local.T, "scale": scale}
+        return sites | ({"mu": shared[:p]} if p else {})
 
     @property
-    def converged(self) -> bool:
-        return self.mode.gradient <= _ACCEPTED
+    def size(self) -> int:
+        """The length of the vector that `offsets` takes."""
+        return self.hierarchy.local_mean.size + self.hierarchy.width + 1
+
+    def offsets(self, z: Array) -> dict[str, Array]:
+        """Apply a square root of the hierarchy's posterior covariance."""
+        fit, (m, q) = self.hierarchy, self.hierarchy.local_mean.shape
+        shared, local = fit.deviations(z[None, m * q : -1], z[: m * q].reshape(m, 1, q))
+        return self.sites(jnp.asarray(shared[0]), jnp.asarray(local[:, 0]), z[-1] / (2 * m * q) ** 0.5)
 
 
-def _lifted_svd(W: Floats) -> tuple[Floats, Floats, Floats]:
-    """An SVD with the small singular values raised: the density is 0 at a singular ``W``."""
-    u, s, vt = np.linalg.svd(W, full_matrices=False)
-    return u, np.maximum(s, max(0.025 * s[0], 0.01)), vt
+class Centre(NamedTuple):
+    effects: Floats
+    mode: Mode
 
 
-def _follow_spectrum(
-    coordinates: Coordinates, prior: LinearPrior, degree: float
-) -> tuple[Coordinates, LinearPrior]:
-    """Centre the prior's covariance on that of the ridge solution, as the paper's Eq. (9) does.
-
-    Above degree 1 the mode has nearly equal singular values unless the data insist, so with a
-    spherical covariance it would make related tasks orthogonal. Degree 1 has no such pull.
-    """
-    u, s, vt = _lifted_svd(coordinates.ridge()["W"])
-    shape = (s / np.sqrt(np.mean(s**2))) ** min(degree - 1, 1)
-    if len(u) < vt.shape[1]:
-        left, loadings = coordinates.left @ (u / shape @ u.T), prior.loadings @ (u * shape @ u.T)
-        return coordinates._replace(left=left), prior._replace(loadings=loadings)
-    mixing = vt.T * shape @ vt * prior.task_loadings
-    return coordinates._replace(right=vt.T / shape @ vt), prior._replace(task_loadings=mixing)
-
-
-def _observations(problem: Problem, part: Part) -> tuple[Observations, float | None]:
-    """The likelihood that the mode is sought under; and its `contraction`, or None for sites."""
-    if problem.likelihood.is_conjugate:
-        return problem.observations(), 1.0
-    fit = part.hierarchy
-    penalty = (fit.shared_mean**2).sum() + (fit.local_mean**2).sum()
-    f = problem.means(fit.effects)
-    if (
-        contraction := problem.likelihood.contraction(problem.y, problem.weight, f, penalty)
-    ) is None:
-        return GaussianStatistics(part.root, np.zeros(problem.num_tasks)), None
-    return problem.observations(), contraction
-
-
-def fit_mode(
-    problem: Problem, part: Part, degree: float, max_steps: int, sharpness: float = 1.0
-) -> LinearMode:
-    """Find the mode, at the scale where ``W`` is as large as in the Gaussian hierarchy.
-
-    The mode needs a scale of its own: jointly with ``W`` the scale falls to 0, and even at the true
-    scale the mode is too small at degree 1 and too large above it.
-    """
-    plain, prior = set_up(problem, part)
-    data, own = _observations(problem, part)
-    contraction, noise = own or 1.0, np.broadcast_to(prior.noise_level, problem.num_tasks)
-    coordinates, prior = plain, prior._replace(degree=float(degree))
-    if plain.left.size:
-        coordinates, prior = _follow_spectrum(plain, prior, degree)
-    start = {name: contraction * value for name, value in coordinates.ridge().items()}
+def find_centre(found: Solution, prior: LinearPrior, max_steps: int) -> Centre:
+    """Search from the hierarchy's mean, under its sites and with its levels' effects."""
+    fit, root, width = found.hierarchy, found.squares.root.copy(), found.hierarchy.width
+    if found.crossed is not None:
+        root[..., -1:] -= found.crossed.spread(found.standard[width:, None])
+    # The sites have their noise in them already.
+    prior = prior._replace(mu_scale=1.0, noise_level=1.0, noise_spread=None, level_counts=())
+    args = GaussianStatistics(root, np.zeros(len(root))), prior, unresolved_gram(fit)
+    coordinates = Coordinates(fit._replace(root=fit.root[:width, :width], leak=fit.leak[..., :width]))
+    scale = np.asarray(1 / typical_size(*fit.local_mean.shape, prior.degree))
+    start = coordinates.sites(fit.shared, fit.local_mean, scale)
     offsets = jax.tree_util.Partial(Coordinates.offsets, coordinates)
-
-    def solve(prior: LinearPrior, start: dict[str, Floats], tolerance: float) -> Mode:
-        # Sites have their noise in them already.
-        args = (
-            data,
-            problem.num_tasks,
-            prior if own else prior._replace(noise_level=np.ones_like(noise)),
-        )
-        return find_mode(
-            linear_model, args, start, offsets, plain.size, tolerance=tolerance, max_steps=max_steps
-        )
-
-    if plain.left.size:
-        local = part.hierarchy.local_scale[:, :-1].T[problem.varying]
-
-        def norm(W: Floats) -> float:
-            return float(np.linalg.norm(prior.deviations(W)[problem.varying] / local))
-
-        u, s, vt = _lifted_svd(start["W"])
-        start["W"] = u * s @ vt
-
-        typical = np.sqrt(np.mean(start["W"] ** 2))
-
-        @cache
-        def search(tick: int) -> tuple[LinearPrior, Mode]:
-            trial = prior._replace(scale=typical * np.exp(tick / _GRID))
-            return trial, solve(trial, start, _SEARCH_TOLERANCE)
-
-        def excess(tick: float) -> float:
-            return float(np.log(norm(search(round(tick))[1].values["W"]) / norm(start["W"])))
-
-        prior, found = search(round(rising_root(excess, 0, (-2 * _GRID, 12 * _GRID), _GRID)))
-        start = found.values
-
-    mode = solve(prior, start, _FINAL_TOLERANCE)
-    coef = np.tile(mode.values.get("mu", []), (problem.num_tasks, 1))
-    if plain.left.size:
-        coef += prior.deviations(mode.values["W"]).T
-    population = np.append(mode.values.get("mu", []), mode.values["grand_intercept"])
-    effects = np.vstack([np.column_stack([coef, mode.values["intercept"]]), population])
-    noise = np.append(noise, np.sqrt(np.mean(noise**2)))
-    return LinearMode(
-        ModeApproximation(effects, noise, part.hierarchy, contraction, sharpness), prior, mode
+    mode = find_mode(
+        centre_model, args, start, offsets, coordinates.size, tolerance=_TOLERANCE, max_steps=max_steps
     )
+    return Centre(effects_of(mode.values | {"W": mode.values["W_centre"]}, prior), mode)

@@ -17,6 +17,9 @@ from mthol.linalg.precision import full_precision
 from mthol.linear.observations import Observations
 from mthol.trees import AnyArray
 
+GRAND_INTERCEPT_SCALE = 5.0
+Model = Callable[..., tuple[Array, ...] | None]
+
 
 class LinearPrior(NamedTuple):
     """The prior of `linear_model`. The defaults suit standardised inputs and targets.
@@ -42,6 +45,13 @@ class LinearPrior(NamedTuple):
         Multiplies ``W`` on the right; a vector stands for a diagonal matrix.
     mu_factors : array of shape (p,), optional
         Multiplies ``mu_scale``.
+    intercept_loadings : array of shape (d,), optional
+        Makes the intercepts a further row of ``loadings``, correlated with the slopes.
+        ``intercept_scale`` is then unused.
+    grand_scale
+        The standard deviation of the intercepts' mean.
+    level_counts, group_scale
+        The estimators' further groupings: their numbers of levels, and standard deviations.
     """
 
     degree: Quantity = 2.0
@@ -53,13 +63,14 @@ class LinearPrior(NamedTuple):
     loadings: Floats | None = None
     task_loadings: Floats | float = 1.0
     mu_factors: Floats | float = 1.0
+    intercept_loadings: Floats | None = None
+    grand_scale: float = GRAND_INTERCEPT_SCALE
+    level_counts: tuple[int, ...] = ()
+    group_scale: Quantity = 1.0
 
     def rank(self, num_inputs: int) -> int:
         """The rows of ``W``."""
         return num_inputs if self.loadings is None else self.loadings.shape[1]
-
-    def loadings_for(self, num_inputs: int) -> Floats:
-        return np.eye(num_inputs) if self.loadings is None else self.loadings
 
     @full_precision
     def deviations(self, W: AnyArray) -> AnyArray:
@@ -68,13 +79,20 @@ class LinearPrior(NamedTuple):
         right = self.task_loadings
         return W * right if isinstance(right, float) or jnp.ndim(right) != 2 else W @ right
 
+    def intercept_deviations(self, W: AnyArray) -> AnyArray:
+        return self._replace(loadings=self.intercept_loadings[None]).deviations(W)[..., 0, :]
 
-GRAND_INTERCEPT_SCALE = 5.0
-Model = Callable[..., tuple[Array, Array] | None]
 
 
-def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, Array]:
-    """Sample the ``(p, m)`` coefficients and the intercepts."""
+
+def typical_size(d: int, m: int, degree: AnyArray | float) -> Array:
+    """The size of an entry of ``W`` at scale 1, from its singular values' geometric mean."""
+    unit = HighOrderMatrixT(d, m, degree)
+    return jnp.exp(unit._mean_log_spectrum / unit.degree / 2)
+
+
+def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, ...]:
+    """Sample the ``(p, m)`` coefficients, the intercepts, and any levels' effects."""
     mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale) * prior.mu_factors
     degree = fixed_or_sampled("degree", prior.degree)
     scale = fixed_or_sampled("scale", prior.scale)
@@ -86,12 +104,31 @@ def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, Array]:
         coef += numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))[:, None]
     numpyro.deterministic("coef", coef)
 
-    between = fixed_or_sampled("intercept_scale", prior.intercept_scale)
-    grand = numpyro.sample("grand_intercept", dist.Normal(0.0, GRAND_INTERCEPT_SCALE))
-    intercept = numpyro.sample(
-        "intercept", dist.Normal(jnp.full(num_tasks, grand), between).to_event(1)
-    )
-    return coef, intercept
+    apart = prior.intercept_loadings is None
+    between = fixed_or_sampled("intercept_scale", prior.intercept_scale) if apart else None
+    grand = numpyro.sample("grand_intercept", dist.Normal(0.0, prior.grand_scale))
+    if apart:
+        each = dist.Normal(jnp.full(num_tasks, grand), between)
+        intercept = numpyro.sample("intercept", each.to_event(1))
+    else:
+        intercept = numpyro.deterministic("intercept", grand + prior.intercept_deviations(W))
+    if not prior.level_counts:
+        return coef, intercept
+    scales = jnp.repeat(fixed_or_sampled("group_scale", prior.group_scale), np.array(prior.level_counts))
+    return coef, intercept, numpyro.sample("level_effect", dist.Normal(0.0, scales).to_event(1))
+
+
+def effects_of(sites: dict[str, Floats], prior: LinearPrior) -> Floats:
+    """Effects, ``(..., m + 1, p + 1)``, from draws of the model's sites."""
+    grand = sites["grand_intercept"]
+    own = sites["intercept"] if "intercept" in sites else grand[..., None] + prior.intercept_deviations(sites["W"])
+    effects = np.zeros((*grand.shape, own.shape[-1] + 1, sites["mu"].shape[-1] + 1 if "mu" in sites else 1))
+    effects[..., :-1, -1], effects[..., -1, -1] = own, grand
+    if "mu" in sites:
+        effects[..., :-1] = sites["mu"][..., None, :]
+    if "W" in sites:
+        effects[..., :-1, :-1] += prior.deviations(sites["W"]).mT
+    return effects
 
 
 def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None = None) -> None:
@@ -116,10 +153,8 @@ def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None =
     ((5, 3, 2), (5, 4))
     """
     prior = LinearPrior() if prior is None else prior
-    effects: tuple[Array, ...] = _effects(data.num_inputs, num_tasks, prior)
-    if data.has_noise:
-        effects += (_noise(num_tasks, prior),)
-    data.observe(*effects)
+    effects = _effects(data.num_inputs, num_tasks, prior)
+    data.observe(*effects, **({"noise": _noise(num_tasks, prior)} if data.has_noise else {}))
 
 
 def _noise(num_tasks: int, prior: LinearPrior) -> Array:
@@ -137,21 +172,21 @@ def joint_model(
     data: Observations,
     num_tasks: int,
     priors: Sequence[LinearPrior],
-    rewrite: Callable[[Model, int, LinearPrior], Model] = lambda model, *_: model,
+    rewrite: Callable[[Model, int], Model] = lambda model, _: model,
 ) -> None:
     """`linear_model` with a prior for each latent function; a ``degree`` replaces theirs.
 
     Several functions share the degree, and their other sites start with their numbers: ``0/W``.
-    ``rewrite(model, number, prior)`` may change the coordinates of each one's model.
+    ``rewrite(model, number)`` may change the coordinates of each one's model.
     """
     if len(priors) == 1:
         prior = priors[0] if degree is None else priors[0]._replace(degree=degree)
-        rewrite(linear_model, 0, prior)(data, num_tasks, prior)
+        rewrite(linear_model, 0)(data, num_tasks, prior)
         return
     degree, each = fixed_or_sampled("degree", priors[0].degree) if degree is None else degree, []
     for number, prior in enumerate(own._replace(degree=degree) for own in priors):
         with handlers.scope(prefix=str(number)):
-            each.append(rewrite(_effects, number, prior)(data.num_inputs, num_tasks, prior))
+            each.append(rewrite(_effects, number)(data.num_inputs, num_tasks, prior))
     data.observe(*(jnp.stack(parts, -1) for parts in zip(*each, strict=True)))
 
 

@@ -15,7 +15,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mthol.approximate.latent import Targets
-from mthol.arrays import Floats, Integers, rows_by_task
+from mthol.arrays import Floats, Integers, batches
 from mthol.likelihoods import Likelihood
 
 
@@ -109,6 +109,7 @@ class FamilyRows(NamedTuple):
     size: Floats | None
     origin: Floats
     likelihood: Likelihood
+    levels: Integers
 
     @property
     def num_inputs(self) -> int:
@@ -118,7 +119,7 @@ class FamilyRows(NamedTuple):
     def has_noise(self) -> bool:
         return self.likelihood.has_noise
 
-    def observe(self, coef: Array, intercept: Array, noise: Array | None = None) -> None:
+    def observe(self, coef: Array, intercept: Array, levels: Array | None = None, *, noise: Array | None = None) -> None:
         """Add the factor ``y``. Several latent functions are a last axis of the effects."""
         sites = {k: numpyro.deterministic(k, x) for k, x in self.likelihood.sample().items()}
         size = jnp.ones(len(self.y)) if self.size is None else jnp.asarray(self.size)
@@ -128,6 +129,7 @@ class FamilyRows(NamedTuple):
             )
         X = self.X.reshape(*self.X.shape, *(1 for _ in self.likelihood.shape))
         f = (X * coef.swapaxes(0, 1)[self.task]).sum(1) + intercept[self.task]
+        f += 0 if levels is None else levels[self.levels].sum(1)
         y, weight = jnp.asarray(self.y), jnp.asarray(self.weight)
         targets = Targets(self.likelihood.at(sites), y, weight, size, self.origin)
         numpyro.factor("y", targets.log_likelihood(f))
@@ -164,13 +166,13 @@ class GaussianStatistics(NamedTuple):
         X, task, y = np.asarray(X), np.asarray(task), np.asarray(y)
         weight = np.ones(len(y)) if weight is None else np.asarray(weight)
         _check_tasks(task, num_tasks)
-        groups = rows_by_task(task, num_tasks)
         width = X.shape[1] + 2
-        root = np.zeros((num_tasks, min(width, max(map(len, groups))), width))
-        for target, rows in zip(root, groups, strict=True):
-            block = np.column_stack([X[rows], np.ones(len(rows)), y[rows]])
-            block *= np.sqrt(weight[rows])[:, None]
-            target[: len(rows)] = np.linalg.qr(block, mode="r") if len(rows) > width else block
+        root = np.zeros((num_tasks, min(width, np.bincount(task, minlength=1).max()), width))
+        for tasks, rows in batches(task):
+            block = np.dstack([X[rows], np.ones(rows.shape), y[rows]])
+            block = block * np.sqrt(weight[rows])[..., None]
+            tall = rows.shape[1] > width
+            root[tasks, : rows.shape[1]] = np.linalg.qr(block, mode="r") if tall else block
         if not np.isfinite(root).all():
             raise ValueError(
                 "X, y or weight has NaN or infinity, or a weight is negative, in task "

@@ -1,66 +1,88 @@
-"""A family of variances, partly pooled, fitted by the evidence."""
+"""The priors on the log variances, and the steps of those that each task has one of."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import exprel
+from scipy.special import expit, exprel
 
 from mthol.arrays import Floats
 
 # A standard deviation of 1e-7 on the standardised scale: where exactly linear data stop.
-_LOG_FLOOR = -32.0
-# The scale of the spread's half-normal prior. A wider one lets chance tell members apart.
-_SPREAD = 0.35
+LOG_FLOOR = -32.0
+TASK_SPREAD = 0.35
+JAC = 0.0
+EDGE = 0.5
 
 
-@dataclass(frozen=True)
-class PooledVariances:
-    """Variances with ``log v_j = level + offsets[j]`` and ``offsets ~ Normal(0, spread²)``.
+def half_t(log_variance: Floats, scale: Floats | float) -> tuple[Floats, Floats]:
+    """The slope and curvature of a half-t prior, of 3 degrees of freedom, on a standard deviation.
 
-    The data choose the spread, so the members end up equal unless there is evidence that they
-    differ. The standard deviation ``exp(level / 2)`` has a half-normal prior of scale ``bound``;
-    its mode is taken in the logarithm, so that it cannot be 0.
+    The density is that of the log variance, whose mode cannot be at a variance of 0.
+    """
+    share = expit(log_variance - np.log(3 * scale**2))
+    return EDGE - (1.5 + EDGE) * share, (1.5 + EDGE) * share * (1 - share)
+
+
+def learned_spread(squares: float, freedom: float, scale: float, jac: float = 1.0) -> float:
+    """The spread of normal offsets: MacKay's update, under a half-normal prior of this scale.
+
+    The offsets' squares have this sum, and the data determine ``freedom`` of them.
+    """
+    freedom -= jac
+    return max(0.05, scale * float(np.sqrt((np.sqrt(freedom**2 + 4 * squares / scale**2) - freedom) / 2)))
+
+
+class Scores(NamedTuple):
+    """What the evidence says of log variances. Half of ``squares - explained`` is its gradient.
+
+    Over the effects that each governs, they sum the squared posterior means in units of the
+    variance, and the degrees of freedom. ``information`` is Fisher's.
     """
 
-    level: float
-    offsets: Floats
-    bound: float
-    spread: float = 0.5
+    squares: Floats
+    explained: Floats
+    information: Floats
 
-    @property
-    def log(self) -> Floats:
-        return self.level + self.offsets
 
-    @property
-    def scales(self) -> Floats:
-        """The standard deviations."""
-        return np.exp(self.log / 2)
+class Offsets(NamedTuple):
+    """Each task's log variance less their mean, with the prior ``Normal(0, spread²)``.
 
-    def step(self, squares: Floats, explained: Floats, information: Floats) -> Self:
-        """Take a damped Newton step up the evidence.
+    The data choose the spread, so the tasks end up alike unless there is evidence that they
+    differ. ``doubt`` is each one's posterior standard deviation.
+    """
 
-        Over the effects that member ``j`` governs, ``squares[j]`` sums their squared posterior
-        means in units of its variance, and ``explained[j]`` their degrees of freedom; half the
-        difference is the gradient in ``log v_j``. ``information[j]`` is its Fisher information.
+    values: Floats
+    doubt: Floats
+    spread: float
+
+    @classmethod
+    def start(cls, count: int) -> Self:
+        return cls(np.zeros(count), np.zeros(count), 0.5 * (count > 1))
+
+    def at(self, z: float) -> Floats:
+        """Each task's offset, and then a new task's, at ``z`` posterior standard deviations.
+
+        The fitted ``values`` give the mean precision, which lies ``doubt² / 2`` from the median.
         """
-        if not len(self.offsets):
-            return self
-        squares = squares + explained * np.exp(_LOG_FLOOR - self.log)
-        score = (squares - explained) / 2
-        # With this curvature, a member on its own takes MacKay's step, log(squares / explained).
-        a, b = np.maximum([squares, explained], 1e-100)
-        curvature = b * exprel(np.log(a / b)) / 2
-        tie = self.spread**-2
-        pull = score - tie * self.offsets
-        share = curvature / (curvature + tie)
-        excess = np.exp(self.level) / self.bound**2
-        gradient = (score - share * pull).sum() + (1 - excess) / 2
-        shift = np.clip(gradient / ((tie * share).sum() + max(1, excess) / 2), -1, 1)
-        offsets = self.offsets + np.clip((pull - curvature * shift) / (curvature + tie), -1, 1)
+        lift = self.doubt**2 / 2
+        return np.append(self.values + lift + z * self.doubt, lift.sum() / max(len(lift), 1) + z * self.spread)
 
-        known = information / (information + tie)
-        freedom = known.sum() - (known**2).sum() / max(known.sum(), 1e-300)
-        ratio = (np.sqrt(freedom**2 + 4 * (offsets**2).sum() / _SPREAD**2) - freedom) / 2
-        spread = max(_SPREAD * float(np.sqrt(ratio)), 0.05)
-        return replace(self, level=self.level + shift, offsets=offsets, spread=spread)
+    @property
+    def mean_square(self) -> Floats:
+        """The offsets of the variances' posterior means."""
+        return self.values + self.doubt**2
+
+    def step(self, scores: Scores, shift: float) -> Self:
+        """A damped Newton step, beside one that moves the mean by ``shift``."""
+        if len(self.values) < 2:
+            return self
+        # With this curvature, a task on its own takes MacKay's step, log(squares / explained).
+        a, b = np.maximum(scores[:2], 1e-100)
+        curvature, tie = b * exprel(np.log(a / b)) / 2, self.spread**-2
+        pull, give = (a - b) / 2 - tie * self.values - curvature * shift, 1 / (curvature + tie)
+        values = self.values + np.clip(give * (pull - give @ pull / give.sum()), -1, 1)
+        values -= values.mean()
+        known = scores.information / (scores.information + tie)
+        freedom = known.sum() - known @ known / max(known.sum(), 1e-300)
+        spread = learned_spread(values @ values, freedom, TASK_SPREAD, JAC)
+        return type(self)(values, (scores.information + tie) ** -0.5, spread)

@@ -1,40 +1,67 @@
 """What a fitted linear model knows of one latent function, on the standardised scale.
 
-Effects are ``(m + 1, p + 1)`` and noise is ``(m + 1,)``: the last row is the population, and the
-last column the intercept. A negative task is a new one; different new tasks have different numbers.
+Effects are ``(m + 1, p + 1)`` and noise is ``(m + 1,)``: the last row is the population, or a new
+task, and the last column the intercept.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from mthol.arrays import Floats, Integers, joined
 from mthol.likelihoods.mixtures import Latent, spaced
-from mthol.linear.hierarchy import Hierarchy
-from mthol.linear.problem import blocks, with_intercept
-from mthol.linear.two_level import square_root
+from mthol.linear.averaging import Component, Spreads
+from mthol.linear.hierarchy import Hierarchy, Solution, Squares
+from mthol.linear.problem import Design
+
+_MOST_KEPT_CELLS = 30_000_000
 
 
-def predictors(effects: Floats, X: Floats, task: Integers, chosen: Integers) -> Floats:
-    """``(chosen, rows)`` linear predictors, from ``(draws, m + 1, p + 1)`` effects."""
-    out = np.empty((len(chosen), len(task)))
-    for i, rows, design in blocks(X, task, len(task)):
-        out[:, rows] = effects[chosen, i] @ design.T
+def new_effects(labels: Integers, scales: Floats, rng: np.random.Generator) -> Floats:
+    """``(draws, rows)`` sums of a normal effect for each negative label in each column.
+
+    ``scales`` is ``(draws, columns)``. Rows with the same label share its effect.
+    """
+    out = np.zeros((len(scales), len(labels)))
+    for column, scale in zip(labels.T, scales.T, strict=True):
+        distinct, number = np.unique(column[column < 0], return_inverse=True)
+        out[:, column < 0] += (scale[:, None] * rng.normal(size=(len(out), len(distinct))))[:, number]
+    return out
+
+
+def _new_deviations(rows: Design, root: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """``(count, rows)`` draws of what new tasks add."""
+    out = np.zeros((count, len(rows.task)))
+    for number in np.unique(rows.task[rows.task < 0]):
+        own = np.flatnonzero(rows.task == number)
+        out[:, own] = rng.normal(size=(count, root.shape[1])) @ (rows.matrix(own) @ root).T
+    return out
+
+
+def _new_variance(rows: Design, root: Floats) -> Floats:
+    out, new = np.zeros(len(rows.task)), np.flatnonzero(rows.task < 0)
+    out[new] = ((rows.matrix(new) @ root) ** 2).sum(-1)
     return out
 
 
 class Draws(NamedTuple):
-    """Posterior draws of the effects and the noise, with the draws along the first axis.
+    """Posterior draws, along the first axis, of the effects, the noise and the further groupings.
 
-    Two Gaussian terms are kept as square roots of their covariances instead: a new task's deviation
-    from the population, and each task's in directions that no training row has, which is
-    ``unseen_scale[task] * unseen_root``.
+    A new task deviates from the population by a normal whose covariance has the square root
+    ``new_sizes[draw] * new_root``. In a model of format 1, each task deviates by another, of
+    ``unseen_scale[task] * unseen_root``, in directions that no training row has.
     """
 
     all_effects: Floats
     all_noise: Floats
+    all_levels: Floats
+    group_scales: Floats
     new_root: Floats
+    new_sizes: Floats
     unseen_root: Floats
     unseen_scale: Floats
 
@@ -56,99 +83,120 @@ class Draws(NamedTuple):
         """At most this many draws, evenly spaced."""
         return self.all_effects[spaced(self.num_draws, most)]
 
-    def population_draws(self, most: int) -> Floats:
-        """The population's effects in `effect_draws`."""
+    def population_draws(self, most: int, seed: int = 0) -> Floats:
         return self.all_effects[spaced(self.num_draws, most), -1]
 
-    def _root(self, task: int) -> Floats:
-        unseen = self.unseen_scale[task] * self.unseen_root
-        return np.hstack([self.new_root, unseen]) if task < 0 else unseen
+    def _means(self, rows: Design, chosen: Integers) -> Floats:
+        present, task = np.unique(np.maximum(rows.task, -1), return_inverse=True)
+        effects = self.all_effects[chosen[:, None], present]
+        return rows._replace(task=task).means(effects, self.all_levels[chosen])
 
-    def latent(self, X: Floats, task: Integers, most: int | None, spread: bool = True) -> Latent:
+    def latent(self, rows: Design, most: int | None, spread: bool = True) -> Latent:
         """The linear predictor in evenly spaced draws; or in all, with the noise's mean square."""
-        chosen, task = spaced(self.num_draws, most or self.num_draws), np.maximum(task, -1)
-        mean, variance = predictors(self.all_effects, X, task, chosen), np.empty(len(task))
-        for i, rows, design in blocks(X, task, len(task)):
-            variance[rows] = ((design @ self._root(i)) ** 2).sum(-1)
+        chosen, task = spaced(self.num_draws, most or self.num_draws), np.maximum(rows.task, -1)
+        unseen = rows.matrix(np.arange(len(task))) @ self.unseen_root
+        variance = self.new_sizes[chosen, None] ** 2 * _new_variance(rows, self.new_root)
+        variance += self.group_scales[chosen] ** 2 @ (rows.levels < 0).T
+        variance += self.unseen_scale[task] ** 2 * (unseen**2).sum(-1)
         noise = self.all_noise[chosen[:, None], task] if most else self.noise[None, task]
-        return Latent(mean, np.broadcast_to(variance, mean.shape), noise)
+        return Latent(self._means(rows, chosen), variance, noise)
 
-    def sample(self, X: Floats, task: Integers, count: int, rng: np.random.Generator) -> Latent:
+    def sample(self, rows: Design, count: int, rng: np.random.Generator) -> Latent:
         """Joint draws of the predictor and of the noise's scale."""
-        picked, (f, noise) = spaced(self.num_draws, count, True), np.empty((2, count, len(X)))
-        for number in np.unique(task):
-            i, rows = max(number, -1), np.flatnonzero(task == number)
-            root = self._root(i)
-            effects = self.all_effects[picked, i] + rng.normal(size=(count, root.shape[1])) @ root.T
-            like = rng.integers(len(self.unseen_scale) - 1, size=count) if i < 0 else i
-            f[:, rows] = effects @ with_intercept(X[rows]).T
-            noise[:, rows] = self.all_noise[picked, like][:, None]
-        return Latent(f, np.zeros(()), noise)
+        picked, task = spaced(self.num_draws, count, True), np.maximum(rows.task, -1)
+        f = self._means(rows, picked) + new_effects(rows.levels, self.group_scales[picked], rng)
+        f += self.new_sizes[picked, None] * _new_deviations(rows, self.new_root, count, rng)
+        if self.unseen_root.size:
+            each = rows._replace(task=rows.task - rows.task.max() - 1)
+            f += self.unseen_scale[task] * _new_deviations(each, self.unseen_root, count, rng)
+        return Latent(f, np.zeros(()), self.all_noise[picked[:, None], task])
 
 
-def with_new_task_noise(noise: Floats) -> Floats:
-    """Append a column to ``(draws, m)`` noise, in which each task takes its turn."""
-    turn = np.arange(len(noise))
-    return np.column_stack([noise, noise[turn, turn % noise.shape[1]]])
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Gaussians about the ``effects`` that MAP found: the hierarchy's, under each of some scales.
 
-
-class ModeApproximation(NamedTuple):
-    """A Gaussian around the mode, with the covariance of the Gaussian hierarchy.
-
-    It answers the same questions as `Draws`. Predictions undo the likelihood's ``contraction`` of
-    the mode, and those for known tasks have its ``sharpness``.
+    It answers the same questions as `Draws`. A model of format 1 has one Gaussian, ``fixed``, and
+    no ``squares`` or ``spreads``. Its predictions divide the effects by ``contraction``, and its
+    known tasks' log odds have a ``sharpness``.
     """
 
     effects: Floats
+    levels: Floats
     noise: Floats
-    hierarchy: Hierarchy
-    contraction: float
-    sharpness: float
+    components: list[Component]
+    squares: Squares | None
+    spreads: Spreads | None
+    fixed: Hierarchy | None = None
+    contraction: float = 1.0
+    sharpness: float = 1.0
 
     @property
     def num_draws(self) -> int:
         return 1
 
-    def effect_draws(self, most: int, seed: int | np.random.Generator = 0) -> Floats:
-        rng = np.random.default_rng(seed)
-        hierarchy, (m, width) = self.hierarchy, self.hierarchy.local_scale.shape
-        normal = rng.normal(size=(m + 1, most, width))
-        shared, local = hierarchy.spread.deviations(normal[-1], normal[:-1])
-        effects = np.repeat((hierarchy.shared_scale * shared)[:, None], m + 1, axis=1)
-        effects[:, :-1] += hierarchy.local_scale * local.swapaxes(0, 1)
-        return self.effects + self.contraction * effects
+    def _solved(self) -> Iterator[Hierarchy]:
+        for scales, factor, *_ in self.components:
+            yield self.fixed or Solution(self.squares.times(factor), scales).hierarchy
 
-    def population_draws(self, most: int) -> Floats:
-        """The population's effects in `effect_draws`, in memory that does not grow with tasks."""
-        rng, hierarchy = np.random.default_rng(0), self.hierarchy
-        # The population's normals come after every task's in the stream.
-        for effects in self.effects:
-            normal = rng.normal(size=(most, len(effects)))
-        deviations = hierarchy.shared_scale * hierarchy.spread.shared.apply(normal)
-        return self.effects[-1] + self.contraction * deviations
+    @cached_property
+    def _kept(self) -> list[Hierarchy] | None:
+        first = next(solved := self._solved())
+        cells = len(self.components) * sum(x.size for x in jax.tree.leaves(first))
+        return [first, *solved] if cells <= _MOST_KEPT_CELLS else None
 
-    def latent(self, X: Floats, task: Integers, most: int | None, spread: bool = True) -> Latent:
-        (mean, variance), hierarchy = np.zeros((2, 1, len(X))), self.hierarchy
-        for i, rows, design in blocks(X, task, 65536):
-            mean[0, rows] = design @ self.effects[i] / self.contraction
-            if spread and i < 0:
-                variance[0, rows] = hierarchy.new_task_variance(design)
-            elif spread:
-                variance[0, rows] = hierarchy.variance(i, design)
-        noise = self.noise[None, np.maximum(task, -1)]
-        return Latent(mean, variance, noise, np.where(task < 0, 1.0, self.sharpness))
+    def _each(self) -> Iterable[tuple[Hierarchy, Component]]:
+        return zip(self._kept or self._solved(), self.components, strict=True)
 
-    def sample(self, X: Floats, task: Integers, count: int, rng: np.random.Generator) -> Latent:
-        effects = self.effect_draws(count, rng) / self.contraction
-        noise = with_new_task_noise(np.tile(self.noise[:-1], (count, 1)))
-        new_root, none = square_root(self.hierarchy.between_tasks()), np.zeros(len(self.noise))
-        found = Draws(effects, noise, new_root, new_root[:, :0], none).sample(X, task, count, rng)
+    def _turns(self, count: int) -> list[slice]:
+        """The draws of each component."""
+        return [slice(k, count, len(self.components)) for k in range(len(self.components))]
+
+    def effect_draws(self, most: int, seed: int = 0) -> Floats:
+        rng, out, centre = np.random.default_rng(seed), np.empty((most, *self.effects.shape)), 0.0
+        for (fit, _), turn in zip(self._each(), self._turns(most), strict=True):
+            out[turn] = fit.effects + self.contraction * fit.draws(len(out[turn]), rng)[0]
+            centre += fit.effects / len(self.components)
+        out += self.effects - centre
+        return out
+
+    def population_draws(self, most: int, seed: int = 0) -> Floats:
+        """In memory that does not grow with the tasks."""
+        rng, out, centre = np.random.default_rng(seed), np.empty((most, self.effects.shape[1])), 0.0
+        for (fit, _), turn in zip(self._each(), self._turns(most), strict=True):
+            mean, root = fit.shared[: fit.width], fit.root[: fit.width]
+            normal = rng.normal(size=(len(out[turn]), root.shape[1]))
+            out[turn] = mean + self.contraction * normal @ root.T
+            centre += mean / len(self.components)
+        return out + (self.effects[-1] - centre)
+
+    def latent(self, rows: Design, most: int | None, spread: bool = True) -> Latent:
+        mean, task = rows.means(self.effects / self.contraction, self.levels), np.maximum(rows.task, -1)
+        sharpness = np.where(task < 0, 1.0, self.sharpness)
+        if not spread:
+            return Latent(mean[None], np.zeros((1, len(mean))), self.noise[None, task], sharpness)
+        means, variances, noise = np.empty((3, len(self.components), len(mean)))
+        for k, (fit, own) in enumerate(self._each()):
+            means[k], noise[k] = rows.means(fit.effects, fit.shared[fit.width :]), own.noise[task]
+            variances[k] = fit.row_variances(rows) + _new_variance(rows, own.new_root)
+            variances[k] += (rows.levels < 0) @ own.scales.groups**2
+        return Latent(mean + (means - means.mean(0)), variances, noise, sharpness)
+
+    def sample(self, rows: Design, count: int, rng: np.random.Generator) -> Latent:
+        (f, noise), centre = np.empty((2, count, len(rows.task))), 0.0
+        for (fit, own), turn in zip(self._each(), self._turns(count), strict=True):
+            mean, draws = rows.means(fit.effects, fit.shared[fit.width :]), len(f[turn])
+            f[turn] = mean + rows.means(*fit.draws(draws, rng))
+            f[turn] += _new_deviations(rows, own.new_root, draws, rng)
+            f[turn] += new_effects(rows.levels, np.tile(own.scales.groups, (draws, 1)), rng)
+            noise[turn] = own.noise[np.maximum(rows.task, -1)]
+            centre += mean / len(self.components)
         # The log odds that a normal predicts are nearly in proportion to its mean.
-        mean, _, _, sharpness = self.latent(X, task, 1, spread=False)
-        return found._replace(mean=found.mean + (sharpness - 1) * mean)
+        mean, _, _, sharpness = self.latent(rows, 1, spread=False)
+        return Latent(f + (sharpness * mean - centre), np.zeros(()), noise)
 
 
-Posterior = Draws | ModeApproximation
+Posterior = Draws | Mixture
 
 
 def together(parts: Sequence[Latent]) -> Latent:

@@ -1,18 +1,18 @@
 """The training rows as a linear fit sees them, and the way back to the user's units."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from mthol.arrays import Floats, Integers, Mask, padded_rows, rows_by_task
+from mthol.arrays import Floats, Integers, Mask, batches, padded_rows, rows_by_task
 from mthol.likelihoods import Gaussian, Likelihood
 from mthol.linear.observations import FamilyRows, GaussianStatistics, Observations
 from mthol.memory import require_bytes
 from mthol.tables.scaling import Scaling, target_scaling
 from mthol.tables.schema import Rows
+from mthol.tables.wild import tamed
 
 
 def with_intercept(X: Floats) -> Floats:
@@ -20,12 +20,33 @@ def with_intercept(X: Floats) -> Floats:
     return np.column_stack([X, np.ones(len(X))])
 
 
-def blocks(X: Floats, task: Integers, size: int) -> Iterator[tuple[int, Integers, Floats]]:
-    """Yield a task (-1 for all new ones), at most ``size`` of its rows, and their design matrix."""
-    present, number = np.unique(np.maximum(task, -1), return_inverse=True)
-    for i, rows in zip(present, rows_by_task(number), strict=True):
-        for block in np.split(rows, range(size, len(rows), size)):
-            yield i, block, with_intercept(X[block])
+class Design(NamedTuple):
+    """Standardised rows. ``levels`` has a column for each further grouping, numbered through all.
+
+    A negative task or level is a new one, and different new ones have different numbers.
+    """
+
+    X: Floats
+    task: Integers
+    levels: Integers
+
+    def take(self, rows: Integers) -> "Design":
+        return Design(self.X[rows], self.task[rows], self.levels[rows])
+
+    def matrix(self, rows: Integers) -> Floats:
+        """The inputs and a 1, for rows in an array of any shape."""
+        return np.concatenate([self.X[rows], np.ones((*rows.shape, 1))], axis=-1)
+
+    def means(self, effects: Floats, levels: Floats) -> Floats:
+        """Each row's linear predictor, from ``(..., m + 1, p + 1)`` effects and the levels'."""
+        out = np.zeros((*effects.shape[:-2], len(self.task)))
+        for column in self.levels.T if levels.size else ():
+            out += np.where(column < 0, 0.0, levels[..., np.maximum(column, 0)])
+        each = effects.reshape(-1, *effects.shape[-2:])
+        for tasks, rows in batches(np.maximum(self.task, -1)):
+            found = self.matrix(rows) @ each[:, tasks].transpose(1, 2, 0)
+            out[..., rows] += found.transpose(2, 0, 1).reshape(*out.shape[:-1], *rows.shape)
+        return out
 
 
 class Units(NamedTuple):
@@ -62,6 +83,9 @@ class Problem:
     likelihood: Likelihood = field(default_factory=Gaussian)
     size: Floats | None = None
     origin: Floats | float = 0.0
+    #: Each row's level in each further grouping, and how many levels each has.
+    levels: Integers | None = None
+    level_counts: tuple[int, ...] = ()
 
     @classmethod
     def learn(
@@ -70,15 +94,18 @@ class Problem:
         """An input that is constant within every task gets a shared coefficient."""
         (n, p), most = rows.X.shape, np.bincount(rows.task).max()
         require_bytes(
-            8.0 * p * (3 * n + 10 * num_tasks * min(most, p) + 6 * p),
+            8.0 * p * (3 * n + 20 * num_tasks * min(most, p) + 6 * p),
             f"A linear fit to {n:,} rows of {p:,} inputs in {num_tasks:,} tasks",
             "Each category is an input, so leave out any column that is an identifier.",
         )
-        scaling = Scaling.learn(rows.X, rows.weight, alike)
+        scaling = Scaling.learn(tamed(rows.X), rows.weight, alike)
         X = scaling.apply(rows.X)
         ranges = [np.ptp(X[group], axis=0) for group in rows_by_task(rows.task, num_tasks)]
         varying = (np.max(ranges, axis=0) > 1e-12) & ~(scaling.kept & shared)[scaling.kept]
         found = cls(X, rows.task, rows.y, rows.weight, None, num_tasks, varying, likelihood)
+        if rows.levels is not None:
+            counts = tuple(int(k) for k in rows.levels.max(0) + 1)
+            found = replace(found, levels=rows.levels, level_counts=counts)
         if not likelihood.has_noise:
             origin = likelihood.origin(rows.y, rows.weight, rows.sizes)
             return replace(found, size=rows.size, origin=origin), Units(scaling, origin, 1.0)
@@ -92,13 +119,39 @@ class Problem:
     def groups(self) -> list[Integers]:
         return rows_by_task(self.task, self.num_tasks)
 
+    def place(self, X: Floats, task: Integers, levels: Integers | None) -> Design:
+        """Rows whose ``levels`` are numbered within each grouping."""
+        levels = np.zeros((len(task), 0), np.intp) if levels is None else levels
+        first = np.cumsum([0, *self.level_counts])[:-1]
+        return Design(X, task, np.where(levels < 0, levels, levels + first))
+
+    @property
+    def design(self) -> Design:
+        return self.place(self.X, self.task, self.levels)
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """The log of each varying input's overall variance over its variance within the tasks."""
+        total, means = self.weight.sum(), np.zeros((self.num_tasks, self.X.shape[1]))
+        within = np.zeros(self.X.shape[1])
+        for tasks, rows in batches(self.task):
+            weight = self.weight[rows][..., None]
+            means[tasks] = (weight * self.X[rows]).sum(1) / weight.sum(1)
+            within += (weight * (self.X[rows] - means[tasks, None]) ** 2).sum((0, 1))
+        counts = self.per_task(1.0)
+        overall = (within + counts @ (means - counts @ means / total) ** 2) / total
+        within /= max(total - np.minimum(counts, 1).sum(), 1e-3 * total)
+        ratio = np.divide(overall, within, out=np.ones_like(within), where=within > 0)
+        return self.varying * np.log(np.maximum(ratio, 1.0))
+
     @cached_property
     def statistics(self) -> GaussianStatistics:
         return self.summarize(self.y, self.weight)
 
     def take(self, rows: Mask | Integers) -> Self:
         """Keep some rows."""
-        parts = {k: getattr(self, k) for k in ("X", "task", "y", "weight", "row_noise", "size")}
+        names = "X", "task", "y", "weight", "row_noise", "size", "levels"
+        parts = {name: getattr(self, name) for name in names}
         return replace(self, **{k: x[rows] for k, x in parts.items() if x is not None})
 
     def sizes(self, noise: Floats) -> Floats:
@@ -111,7 +164,7 @@ class Problem:
     def summarize(self, y: Floats, weight: Floats) -> GaussianStatistics:
         return GaussianStatistics.from_rows(self.X, self.task, y, self.num_tasks, weight)
 
-    def per_task(self, values: Floats) -> Floats:
+    def per_task(self, values: Floats | float) -> Floats:
         """Weighted sums of one value a row."""
         return np.bincount(self.task, self.weight * values, self.num_tasks).astype(float)
 
@@ -124,10 +177,10 @@ class Problem:
 
     def observations(self) -> Observations:
         """The cheapest exact form of the likelihood."""
-        if self.likelihood.is_conjugate and self.row_noise is None:
+        if self.likelihood.is_conjugate and self.row_noise is None and not self.level_counts:
             return self.statistics
         index = padded_rows(len(self.y))
         some = self.take(index % len(self.y))
         weight = some.weight * (index < len(self.y))
         given = some.X, some.task, some.y, weight, some.row_noise, some.size
-        return FamilyRows(*given, np.asarray(self.origin), self.likelihood)
+        return FamilyRows(*given, np.asarray(self.origin), self.likelihood, some.design.levels)

@@ -9,7 +9,7 @@ from typing import NamedTuple, overload
 import numpy as np
 from jax import Array
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Integers
 from mthol.trees import AnyArray
 
 
@@ -17,6 +17,11 @@ def square_root(covariance: Floats) -> Floats:
     """``L`` with ``L Lᵀ = covariance``, which may be singular."""
     values, vectors = np.linalg.eigh(covariance)
     return vectors * np.sqrt(np.maximum(values, 0.0))
+
+
+def flat(blocks: Floats) -> Floats:
+    """All the tasks' rows as one matrix."""
+    return blocks.reshape(blocks.shape[0] * blocks.shape[1], -1)
 
 
 class Shrinker(NamedTuple):
@@ -37,56 +42,44 @@ class Shrinker(NamedTuple):
         lost = 1 - (1 + self.values**2) ** -0.5
         return rows - ((rows @ self.basis.mT) * lost[..., None, :]) @ self.basis
 
-    @property
-    def explained(self) -> Floats:
-        """The diagonal of ``I`` less the covariance: how well each effect is determined, 0 to 1."""
-        share = np.asarray(self.values**2 / (1 + self.values**2))
-        return (share[..., None] * self.basis**2).sum(-2)
+    def of(self, tasks: Integers) -> "Shrinker":
+        return Shrinker(self.basis[tasks], self.values[tasks])
 
 
-class Spread(NamedTuple):
-    """The posterior covariance of the effects.
+class Effects(NamedTuple):
+    """Posterior means, with a last axis of targets. ``local`` is in the basis of `TwoLevel.local`."""
 
-    With standard normal ``ε``, ``g`` deviates from its mean by ``δ = shared.apply(ε)``, and
-    ``l_i`` by ``local.apply(ε_i) - V_i coupling[i] δ``.
+    shared: Floats
+    local: Floats
+    residual: Floats
+
+
+class TwoLevel:
+    """The factors of ``(m, R, r)`` shared and ``(m, R, q)`` local designs. Zero rows are padding.
+
+    With standard normal ``ε``, ``g`` deviates from its mean by ``root @ ε``, and ``l_i`` by
+    ``local.apply(ε_i) - V_i leak[i] ε``.
     """
 
-    shared: Shrinker
-    local: Shrinker
-    coupling: Floats
+    def __init__(self, shared: Floats, local: Floats) -> None:
+        self.design = shared
+        self.left, s, vt = np.linalg.svd(local, full_matrices=False)
+        self.local, self.whitener = Shrinker(vt, s), Shrinker(self.left.mT, s)
+        self.gain = (s / (1 + s**2))[..., None] * self.left.mT
+        u, s, vt = np.linalg.svd(flat(self.whitener.apply(shared.mT).mT), full_matrices=False)
+        self.shared = Shrinker(vt, s)
+        self.reader = flat(self.whitener.apply(u.reshape(*shared.shape[:2], -1).mT).mT).T
+        self.root = self.shared.apply(np.eye(shared.shape[-1]))
+        self.leak = self.gain @ shared @ self.root
 
-    def deviations(self, shared: AnyArray, local: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """Turn ``(n, r)`` and ``(m, n, q)`` standard normals into ``n`` posterior deviations."""
-        delta = self.shared.apply(shared)
-        return delta, self.local.apply(local) - (delta @ self.coupling.mT) @ self.local.basis
+    def solve(self, y: Floats) -> Effects:
+        """For ``(m, R, c)`` targets."""
+        basis, s = self.shared
+        shared = basis.T * (s / (1 + s**2)) @ (self.reader @ flat(y))
+        rest = y - (flat(self.design) @ shared).reshape(y.shape)
+        local = self.gain @ rest
+        return Effects(shared, local, rest - self.left @ (self.local.values[..., None] * local))
 
-    def variance(self, task: int, shared: Floats, local: Floats) -> Floats:
-        """The variance of ``shared @ g + local @ l_task``, row by row."""
-        own = Shrinker(self.local.basis[task], self.local.values[task])
-        net = shared - (local @ own.basis.T) @ self.coupling[task]
-        return (own.apply(local) ** 2).sum(-1) + (self.shared.apply(net) ** 2).sum(-1)
-
-    def resolution(self) -> Floats:
-        """``M`` such that ``l_i`` has the marginal covariance ``I - V_i M[i] V_iᵀ``."""
-        leak, s = self.shared.apply(self.coupling), np.asarray(self.local.values)
-        return (s**2 / (1 + s**2))[..., None] * np.eye(s.shape[-1]) - leak @ leak.mT
-
-
-def solve(shared: Floats, local: Floats, y: Floats) -> tuple[Floats, Floats, Spread]:
-    """Return the posterior means of ``g`` and ``l``, and their covariance.
-
-    The arguments are ``(m, R, r)``, ``(m, R, q)`` and ``(m, R)``; rows of zeros are padding.
-    """
-    u, s, vt = np.linalg.svd(local, full_matrices=False)
-    whiten = Shrinker(u.mT, s).apply
-    design = whiten(shared.mT).mT.reshape(-1, shared.shape[-1])
-    system = np.column_stack([design, whiten(y[:, None, :]).ravel()])
-    if len(system) > system.shape[1]:
-        system = np.asarray(np.linalg.qr(system, mode="r"))
-    shared_u, shared_s, shared_vt = np.linalg.svd(system[:, :-1], full_matrices=False)
-    shared_mean = (system[:, -1] @ shared_u * shared_s / (1 + shared_s**2)) @ shared_vt
-
-    gain = (s / (1 + s**2))[..., None] * u.mT
-    local_mean = (vt.mT @ (gain @ (y - shared @ shared_mean)[..., None]))[..., 0]
-    spread = Spread(Shrinker(shared_vt, shared_s), Shrinker(vt, s), gain @ shared)
-    return shared_mean, local_mean, spread
+    def log_determinant(self) -> float:
+        """Of the targets' covariance."""
+        return sum(float(np.log1p(x.values**2).sum()) for x in (self.shared, self.local))

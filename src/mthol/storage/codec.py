@@ -25,7 +25,7 @@ from mthol.trees import AnyArray, Node
 #: The user's classes, by their role and their name.
 Own = Mapping[str, Mapping[str, type]]
 _ROLES = {"kernel": kernels.Kernel, "likelihood": likelihoods.Likelihood}
-_DISTRIBUTIONS = {"LogNormal": dist.LogNormal, "HalfNormal": dist.HalfNormal}
+_DISTRIBUTIONS = {"LogNormal": dist.LogNormal, "HalfNormal": dist.HalfNormal, "HalfCauchy": dist.HalfCauchy}
 
 
 def _exported(module: ModuleType, *more: str) -> dict[str, type]:

@@ -5,6 +5,9 @@ Format 1 stored an estimator's attributes. Its records arrive here as dicts of t
 
 from typing import Any
 
+import numpy as np
+
+from mthol.arrays import Floats
 from mthol.likelihoods import Bernoulli, Gaussian
 
 Old = dict[str, Any]
@@ -23,6 +26,43 @@ def _run(old: Old) -> Old:
     return run | {"scores": old["degree_scores_"].to_dict() if "degree_scores_" in old else None}
 
 
+def _shrunk(rows: Floats, shrinker: Old) -> Floats:
+    basis, lost = shrinker["basis"], 1 - (1 + shrinker["values"] ** 2) ** -0.5
+    return rows - rows @ basis.T * lost @ basis
+
+
+def _linear_posterior(old: Old) -> Old:
+    if "all_effects" in old:
+        none = np.zeros((len(old["all_effects"]), 0))
+        return old | {"all_levels": none, "group_scales": none, "new_sizes": np.ones(len(none))}
+    fit, spread = old["hierarchy"], old["hierarchy"]["spread"]
+    scale, local, eye = fit["local_scale"], spread["local"], np.eye(len(fit["shared_scale"]))
+    leak, s = _shrunk(spread["coupling"], spread["shared"]), local["values"]
+    # A new task's covariance was the posterior mean of the known tasks' outer products.
+    deviations, scaled = scale * fit["local_mean"], local["basis"] * scale[:, None]
+    resolved = (s**2 / (1 + s**2))[..., None] * scaled - leak @ leak.mT @ scaled
+    second = deviations.T @ deviations - np.concatenate(scaled).T @ np.concatenate(resolved)
+    values, vectors = np.linalg.eigh((second + np.diag((scale**2).sum(0))) / len(scale))
+    scales = {"shared": fit["shared_scale"], "loadings": eye, "tasks": np.ones(len(scale))}
+    component = {
+        "scales": scales | {"groups": np.zeros(0), "noise": old["noise"][:-1]},
+        "factor": 1.0,
+        "noise": old["noise"],
+        "new_root": vectors * np.sqrt(np.maximum(values, 0.0)),
+    }
+    fixed = {
+        "shared": fit["shared_scale"] * fit["shared_mean"],
+        "root": fit["shared_scale"][:, None] * _shrunk(eye, spread["shared"]),
+        "loadings": eye,
+        "local_scale": scale,
+        "local_mean": fit["local_mean"],
+        "local": local,
+        "leak": leak,
+    }
+    added = {"levels": np.zeros(0), "components": [component], "squares": None, "spreads": None}
+    return _without(old, "hierarchy") | added | {"fixed": fixed}
+
+
 def _linear(old: Old, family: Bernoulli | Gaussian) -> Old:
     units = old["_units"]
     return {
@@ -31,7 +71,7 @@ def _linear(old: Old, family: Bernoulli | Gaussian) -> Old:
         "problem": _without(old["_problem"], "binary") | {"likelihood": family},
         "units": {"inputs": units["inputs"], "origin": units["y_mean"], "scale": units["y_scale"]},
         "positions": old["_positions"],
-        "posteriors": [old["_posterior"]],
+        "posteriors": [_linear_posterior(old["_posterior"])],
         "priors": [old["_run"]["prior"]],
     }
 

@@ -5,6 +5,7 @@ import difflib
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -55,6 +56,20 @@ def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueErro
     close = difflib.get_close_matches(str(name).strip().lower(), spelled, 1)
     hint = f" Did you mean {spelled[close[0]]!r}?" if close else ""
     return ValueError(f"{what} {plain(name)!r} is not in X.{hint} Columns: {listing(names)}.")
+
+
+def locate(what: str, name: Hashable, names: list[Hashable]) -> Hashable:
+    """The column that a name, or else a position, stands for."""
+    if name in names:
+        return names[names.index(name)]
+    if isinstance(name, Integral) and -len(names) <= int(name) < len(names):
+        return names[int(name)]
+    if isinstance(name, str) and names == list(range(len(names))):
+        raise ValueError(
+            f"{what} is {name!r}, but X has no column names. Pass a DataFrame (in a Pipeline, call "
+            "set_output(transform='pandas')), or give the column's position."
+        )
+    raise not_found(what, name, names)
 
 
 def as_frame(X: Table) -> pd.DataFrame:

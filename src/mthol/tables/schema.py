@@ -2,8 +2,7 @@
 
 import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
-from numbers import Integral
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,8 +11,10 @@ import scipy.sparse
 
 from mthol.arrays import Floats, Inputs, Integers, Labels, Mask
 from mthol.tables import columns
-from mthol.tables.columns import Input, Table, as_frame, listing, not_found, plain, row_name
+from mthol.tables.columns import Input, Table, as_frame, listing, locate, not_found, plain, row_name
 from mthol.tables.foreign import to_pandas
+from mthol.tables.groups import Grouping, group_members
+from mthol.tables.wild import wild_cells
 from mthol.tables.repeats import find_repeats
 from mthol.tables.targets import Targets
 
@@ -32,6 +33,8 @@ class Rows(NamedTuple):
     position: Integers
     #: The exposure or the trials, if a column gives them.
     size: Floats | None = None
+    #: Its level in each further grouping, if there are any.
+    levels: Integers | None = None
 
     @property
     def sizes(self) -> Floats:
@@ -63,20 +66,10 @@ class New(NamedTuple):
     size: Floats
     row_noise: Floats | None
     shape: tuple[int, ...]
-
-
-def locate(what: str, name: Hashable, names: list[Hashable]) -> Hashable:
-    """The column that a name, or else a position, stands for."""
-    if name in names:
-        return names[names.index(name)]
-    if isinstance(name, Integral) and -len(names) <= int(name) < len(names):
-        return names[int(name)]
-    if isinstance(name, str) and names == list(range(len(names))):
-        raise ValueError(
-            f"{what} is {name!r}, but X has no column names. Pass a DataFrame (in a Pipeline, call "
-            "set_output(transform='pandas')), or give the column's position."
-        )
-    raise not_found(what, name, names)
+    #: Its level in each further grouping, negative if new.
+    levels: Integers | None = None
+    #: If any row has a new category: for each input, a negative number for each new one.
+    unseen: Integers | None = None
 
 
 def split_table(
@@ -111,6 +104,7 @@ class Schema:
     sparse: bool = False
     classes: Labels | None = None
     size: tuple[str, Hashable] | None = None
+    groups: list[Grouping] = field(default_factory=list)
 
     @property
     def class_names(self) -> list[str]:
@@ -137,6 +131,16 @@ class Schema:
             begin, end = end, end + len(column.names)
             out[:, begin:end] = column.encode(frame[column.name])
         return out
+
+    def levels(self, frame: pd.DataFrame) -> Integers | None:
+        return np.column_stack([x.encode(frame) for x in self.groups]) if self.groups else None
+
+    def _unseen(self, frame: pd.DataFrame) -> Integers | None:
+        each = enumerate(self.inputs)
+        codes = {j: columns.positions(frame[x.name], x.levels, "") for j, x in each if x.levels is not None}
+        if not any((x < 0).any() for x in codes.values()):
+            return None
+        return np.column_stack([codes.get(j, np.zeros(len(frame), np.intp)) for j in range(len(self.inputs))])
 
     def align(self, X: Table, owner: str) -> tuple[pd.DataFrame, Inputs]:
         """X with the training table's column names, and its encoded inputs."""
@@ -172,7 +176,8 @@ class Schema:
             cells = np.ones((n, width), bool)
             row_noise = per_observation(row_noise, "row_noise", cells, self.outputs).ravel()
         size = np.ones(len(task)) if size is None else size.repeat(width)
-        return New(inputs, task, size, row_noise, (n,) if self.outputs is None else (n, width))
+        labels = (x if x is None else x.repeat(width, 0) for x in (self.levels(frame), self._unseen(frame)))
+        return New(inputs, task, size, row_noise, (n,) if self.outputs is None else (n, width), *labels)
 
     def observed(self, y: Table, new: New, targets: Targets) -> Floats:
         """The target of each of the new rows, with NaN in a wide table's gaps."""
@@ -285,6 +290,7 @@ def _observed(
 
 def _warn_of_repeats(rows: Rows, index: pd.Index) -> None:
     X = rows.X if rows.size is None else np.column_stack([rows.X, rows.size])
+    X = X if rows.levels is None else np.column_stack([X, rows.levels])
     if (found := find_repeats(X, rows.task, rows.y, rows.weight)) is None:
         return
     # A row of a wide table is a copy only if each of its targets is.
@@ -301,6 +307,19 @@ def _warn_of_repeats(rows: Rows, index: pd.Index) -> None:
         )
 
 
+def _warn_of_wild_cells(frame: pd.DataFrame, inputs: list[Input]) -> None:
+    for column in (x for x in inputs if x.levels is None):
+        values = column.encode(frame[column.name])[:, 0]
+        if (wild := wild_cells(values)).any():
+            warnings.warn(
+                f"Column {column.name!r} of X has {values[wild][0]:g} in "
+                f"{columns.place(frame[column.name], wild)}, where its other values run from "
+                f"{values[~wild].min():.3g} to {values[~wild].max():.3g}. One such cell can decide a "
+                "task's fit. If it is a slip or a code for a missing value, correct it.",
+                stacklevel=4,
+            )
+
+
 def learn(
     X: Table,
     y: Table,
@@ -309,6 +328,7 @@ def learn(
     sample_weight: Table = None,
     row_noise: Table = None,
     size: tuple[str, Hashable] | None = None,
+    groups: Table = None,
 ) -> tuple[Schema, Rows]:
     """Check the training data. ``size`` is as in `Schema`, but may give the column's position."""
     if y is None:
@@ -328,7 +348,11 @@ def learn(
         size = size[0], locate(f"{size[0]}_column", size[1], names)
         if sparse is not None or size[1] == task_column:
             raise ValueError(f"{size[0]}_column must be a column of a dense X, and not the task's.")
-    others = [name for name in frame.columns if name not in (task_column, *(size or ())[1:])]
+    members = group_members(groups, names, task_column)
+    if members and sparse is not None:
+        raise ValueError("group_columns needs a dense X. Pass a DataFrame, or X.toarray().")
+    roles = task_column, *(size or ())[1:], *(name for own in members for name in own)
+    others = [name for name in frame.columns if name not in roles]
     inputs = [Input.learn(frame[name]) for name in others]
     targets, sizes = targets.learn(table, wide), _sizes(frame, size)
     outputs = np.asarray(table.columns) if wide else None
@@ -356,12 +380,14 @@ def learn(
             stacklevel=3,
         )
     schema = Schema(
-        names, task_column, inputs, tasks, outputs, sparse is not None, targets.classes, size
+        names, task_column, inputs, tasks, outputs, sparse is not None, targets.classes, size, [Grouping.learn(frame.iloc[row], own) for own in members]
     )
     encoded = schema.encode(frame) if sparse is None else sparse
     if not np.array_equal(row, np.arange(len(frame))):
         encoded = encoded[row]
-    _warn_of_repeats(rows := found_rows._replace(X=encoded, task=task), frame.index)
+    rows = found_rows._replace(X=encoded, task=task, levels=schema.levels(frame.iloc[row]) if members else None)
+    _warn_of_wild_cells(frame.iloc[np.unique(row)] if len(row) < len(frame) else frame, inputs)
+    _warn_of_repeats(rows, frame.index)
     return schema, rows
 
 

@@ -1,0 +1,98 @@
+"""Average over the scales, by fixed points of a Laplace approximation to their posterior."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mthol.arrays import Floats
+from mthol.likelihoods.quadrature import normal_points
+from mthol.linear.evidence import Evidence, Part
+from mthol.linear.hierarchy import Scales
+
+COMPONENTS = 16
+_SPREAD_DRAWS, _MOST_REDRAWN = 1024, 32
+
+
+class Component(NamedTuple):
+    """The scales at one point. ``factor`` multiplies the rows, for the noise that it has.
+
+    ``noise`` is what to predict with, for each task and then a new one. ``new_root`` is a square
+    root of the covariance of a new task's deviation.
+    """
+
+    scales: Scales
+    factor: float
+    noise: Floats
+    new_root: Floats
+
+
+def _points(count: int, dimension: int) -> Floats:
+    """Antithetic points whose columns have unit variance, and as many as can be are orthogonal."""
+    exact = min(count // 2, 64)
+    more = np.random.default_rng(0).normal(size=(max(dimension - exact, 0), exact)).T
+    mixing = np.hstack([np.eye(exact), more / np.linalg.norm(more, axis=0)])
+    return normal_points(count, exact) @ mixing[:, :dimension]
+
+
+def _vectors(evidence: Evidence, part: Part, z: Floats) -> Floats:
+    """Turn standard normal points into points of the scales' posterior.
+
+    A variance whose effects the data pin down is inverse gamma, so its power -1/3 is about normal.
+    One that they hardly see follows its prior near 0, a gamma, whose power 1/3 is (Wilson and
+    Hilferty, 1931). The power moves between the two with the effects' resolution.
+    """
+    (covariance, resolution), layout, theta = part.curvature, evidence.layout, part.point.theta
+    sd, sign, power = np.sqrt(covariance.diagonal()), np.ones(len(theta)), (1 - 2 * resolution) / 3
+    sign[layout.links], power[layout.links] = np.where(theta[layout.links] < 0, -1, 1), 0.0
+    # An order and signs that the table's own order and signs do not change, the best known first.
+    order = np.argsort(np.log(sd).round(4) + 10 * np.isin(np.arange(len(sd)), layout.shared), kind="stable")
+    unit = (sign * sd)[order]
+    root = np.linalg.cholesky(covariance[np.ix_(order, order)] / np.outer(unit, unit))
+    away = z @ root.T
+    away = (away / away.std(0) * unit)[:, order.argsort()]
+    stretched = np.maximum(power * away, -0.8)
+    return theta + np.divide(np.log1p(stretched), power, out=away, where=np.abs(power) > 1e-6)
+
+
+def components(evidence: Evidence, part: Part) -> list[Component]:
+    layout, point, found = evidence.layout, part.point, []
+    z = _points(COMPONENTS, layout.size + 2)
+    # The tasks' own offsets bear only on what is predicted, and take two of the orthogonal columns.
+    own = np.minimum([2, 3], layout.size + np.arange(2))
+    for theta, (a, b) in zip(_vectors(evidence, part, np.delete(z, own, 1)), z[:, own], strict=True):
+        scales, shift = layout.scales(point._replace(theta=theta)), (theta - point.theta)[layout.noise]
+        noise = np.ones(len(scales.tasks) + 1)
+        if layout.noisy:
+            noise = np.exp((theta[layout.noise] + point.noise.at(a)) / 2)
+        factor = float(1 + evidence.share * np.expm1(shift.sum())) ** -0.5
+        size = layout.task_scales(point.tasks.at(b)[-1], point.noise.at(a)[-1])
+        found.append(Component(scales, factor, noise, size * scales.loadings))
+    return found
+
+
+class Spreads(NamedTuple):
+    """Posterior draws of the standard deviations of the model's parts, on the standardised scale.
+
+    The tasks' own effects, the intercept last, have the root ``own[:, None] * correlated``.
+    ``correlated`` may be one matrix for all the draws.
+    """
+
+    own: Floats
+    correlated: Floats
+    groups: Floats
+    noise: Floats
+
+
+def spreads(evidence: Evidence, part: Part) -> Spreads:
+    layout, point, z = evidence.layout, part.point, _points(_SPREAD_DRAWS, evidence.layout.size + 1)
+    theta, counts = _vectors(evidence, part, z[:, 1:]), layout.problem.per_task(1.0)
+    sd, each = np.exp(theta / 2), theta if len(layout.own) <= _MOST_REDRAWN else [point.theta]
+    own = np.mean(layout.task_scales(point.tasks.mean_square, point.noise.mean_square) ** 2)
+    noise = sd[:, layout.noise]
+    if layout.noisy:
+        # The level is a geometric mean. The arithmetic one is less sure, where the tasks differ.
+        parts = counts * np.exp(point.noise.mean_square) / counts.sum()
+        doubt = np.linalg.norm((parts / parts.sum() - 1 / len(parts)) * point.noise.doubt)
+        noise = noise * np.sqrt(parts.sum() * np.exp(doubt * z[:, :1]))
+    correlated = np.array([layout.correlation_root(x) for x in each])
+    return Spreads(sd[:, layout.own] * np.sqrt(own), correlated, sd[:, layout.groups], noise)

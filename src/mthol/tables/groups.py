@@ -1,0 +1,70 @@
+"""Further groupings: columns of labels that are no inputs."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from mthol.arrays import Integers, Labels
+from mthol.tables.columns import Table, distinct, labels, locate, positions
+
+
+def _where(name: Hashable) -> str:
+    return f"The group column {name!r}"
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Rows are in one level if they agree in all of its ``columns``.
+
+    ``labels`` has each column's, and ``levels`` the positions among them that each level has.
+    """
+
+    columns: list[Hashable]
+    labels: list[Labels]
+    levels: Integers
+
+    @property
+    def name(self) -> str:
+        return ":".join(map(str, self.columns))
+
+    @classmethod
+    def learn(cls, frame: pd.DataFrame, columns: list[Hashable]) -> Self:
+        known = [distinct(labels(frame[name], _where(name))) for name in columns]
+        codes = cls(columns, known, np.zeros(0, np.intp))._codes(frame)
+        return cls(columns, known, np.unique(codes, axis=0))
+
+    def _codes(self, frame: pd.DataFrame) -> Integers:
+        each = zip(self.columns, self.labels, strict=True)
+        return np.column_stack(
+            [positions(labels(frame[name], _where(name)), known, _where(name)) for name, known in each]
+        )
+
+    def encode(self, frame: pd.DataFrame) -> Integers:
+        """Each row's level, or a negative number of its own if that is new."""
+        codes = pd.MultiIndex.from_arrays(self._codes(frame).T)
+        found = pd.MultiIndex.from_arrays(self.levels.T).get_indexer(codes)
+        return np.where(found < 0, -1 - codes.factorize()[0], found)
+
+
+def group_members(
+    chosen: Table, names: Sequence[Hashable], task_column: Hashable | None
+) -> list[list[Hashable]]:
+    """The columns of each grouping that ``group_columns`` names."""
+    several = isinstance(chosen, list | tuple | np.ndarray | pd.Index)
+    found: list[list[Hashable]] = []
+    for entry in [] if chosen is None else chosen if several else [chosen]:
+        if isinstance(entry, list) or (isinstance(entry, tuple) and entry not in names):
+            parts = list(entry)
+        else:
+            parts = entry.split(":") if isinstance(entry, str) and entry not in names else [entry]
+        members = list(dict.fromkeys(locate("group_columns", part, list(names)) for part in parts))
+        if members in ([], [task_column]) or set(members) in map(set, found):
+            raise ValueError(
+                f"group_columns has {entry!r}, which is empty, or repeats the task column or "
+                "another grouping. Remove it."
+            )
+        found.append(members)
+    return found
