@@ -10,7 +10,7 @@ from mthol.linear.evidence import Evidence, Part
 from mthol.linear.hierarchy import Scales
 
 COMPONENTS = 16
-_SPREAD_DRAWS, _MOST_REDRAWN = 1024, 32
+_SPREAD_DRAWS = 1024
 
 
 class Component(NamedTuple):
@@ -56,16 +56,15 @@ def _vectors(evidence: Evidence, part: Part, z: Floats) -> Floats:
 
 def components(evidence: Evidence, part: Part) -> list[Component]:
     layout, point, found = evidence.layout, part.point, []
-    z = _points(COMPONENTS, layout.size + 2)
-    # The tasks' own offsets bear only on what is predicted, and take two of the orthogonal columns.
-    own = np.minimum([2, 3], layout.size + np.arange(2))
-    for theta, (a, b) in zip(_vectors(evidence, part, np.delete(z, own, 1)), z[:, own], strict=True):
+    z = _points(COMPONENTS, layout.size + 1)
+    # The tasks' own noise bears only on what is predicted, and takes an orthogonal column.
+    for theta, a in zip(_vectors(evidence, part, z[:, 1:]), z[:, 0], strict=True):
         scales, shift = layout.scales(point._replace(theta=theta)), (theta - point.theta)[layout.noise]
         noise = np.ones(len(scales.tasks) + 1)
         if layout.noisy:
             noise = np.exp((theta[layout.noise] + point.noise.at(a)) / 2)
         factor = float(1 + evidence.share * np.expm1(shift.sum())) ** -0.5
-        size = layout.task_scales(point.tasks.at(b)[-1], point.noise.at(a)[-1])
+        size = layout.task_scales(point.noise.at(a))[-1]
         found.append(Component(scales, factor, noise, size * scales.loadings))
     return found
 
@@ -86,8 +85,8 @@ class Spreads(NamedTuple):
 def spreads(evidence: Evidence, part: Part) -> Spreads:
     layout, point, z = evidence.layout, part.point, _points(_SPREAD_DRAWS, evidence.layout.size + 1)
     theta, counts = _vectors(evidence, part, z[:, 1:]), layout.problem.per_task(1.0)
-    sd, each = np.exp(theta / 2), theta if len(layout.own) <= _MOST_REDRAWN else [point.theta]
-    own = np.mean(layout.task_scales(point.tasks.mean_square, point.noise.mean_square) ** 2)
+    sd, each = np.exp(theta / 2), theta if len(layout.links) else [point.theta]
+    own = np.mean(layout.task_scales(point.noise.mean_square) ** 2)
     noise = sd[:, layout.noise]
     if layout.noisy:
         # The level is a geometric mean. The arithmetic one is less sure, where the tasks differ.

@@ -20,9 +20,10 @@ from mthol.likelihoods.mixtures import Latent
 from mthol.linear.hierarchy import LinearLatent, Scales, Solution, Squares
 from mthol.linear.pooling import Scores
 from mthol.linear.problem import Problem
-from mthol.linear.scoring import Curvature, Layout, Point
+from mthol.linear import scoring
+from mthol.linear.layout import Layout, Point
 
-_TOLERANCE, _SITE_TOLERANCE = 5e-3, 0.01
+_TOLERANCE, _ROUGH_TOLERANCE, _SITE_TOLERANCE = 0.01, 0.1, 0.01
 _MAX_STEPS = 500
 # The sites go at most this share of the way to their match, since the variances move with them.
 _DAMPING = 0.6
@@ -33,7 +34,7 @@ class Part(NamedTuple):
 
     solution: Solution
     point: Point
-    curvature: Curvature
+    curvature: scoring.Curvature
 
 
 class Evidence(NamedTuple):
@@ -154,22 +155,28 @@ def _own_share(problem: Problem, noise: Floats) -> float:
 def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
     """Update the posterior, the sites and the scales until none of them moves.
 
-    Without ``among_slopes``, a slope is correlated only with the intercept.
+    Each slope is correlated with the intercept. With ``among_slopes``, those that a rough fit finds
+    to be well known are then correlated with each other too.
     """
-    layout = Layout(problem, among_slopes)
+    layout = Layout(problem)
     rows = _Exact(problem) if problem.likelihood.is_conjugate else _Propagated(problem)
     points = [layout.start()] * max(problem.likelihood.shape, default=1)
     for step in range(1, _MAX_STEPS + 1):
         found, free = rows.condition([layout.scales(point) for point in points]), rows.free
         noise, share = rows.advance(), _own_share(problem, found[0].scales.noise)
-        moved = [layout.step(*each, noise, share) for each in zip(points, found, strict=True)]
+        moved = [scoring.step(layout, *each, noise, share) for each in zip(points, found, strict=True)]
         moves = [point.move for point, _ in moved]
         moves += [np.ravel(rows.free[name] - free[name]) for name in free]
-        converged = bool(np.abs(np.concatenate(moves)).max() < _TOLERANCE) and rows.settled
+        largest = np.abs(np.concatenate(moves)).max()
+        converged = bool(largest < _TOLERANCE) and rows.settled
         progress.advance("fitting the scales")
-        if converged or step == _MAX_STEPS:
+        if (converged and not among_slopes) or step == _MAX_STEPS:
             break
         points = [point for point, _ in moved]
+        if among_slopes and largest < _ROUGH_TOLERANCE:
+            linked = layout.well_known(np.mean([x.resolution for _, x in moved], axis=0))
+            layout, before, among_slopes = Layout(problem, linked), layout, False
+            points = [layout.carried(point, before) for point in points]
     parts = [Part(*each) for each in zip(found, points, (x for _, x in moved), strict=True)]
     converged &= all(x.converged for x in found)
     return Evidence(layout, parts, free, share, rows.left_out, rows.pseudo, converged, step)

@@ -42,7 +42,7 @@ def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior
         scale=dist.LogNormal(-0.5, 1.5),
         mu_scale=dist.LogNormal(0.0, 1.0) if problem.X.size else 1.0,
         noise_level=dist.HalfCauchy(1.0),
-        noise_spread=dist.HalfNormal(pooling.TASK_SPREAD / 2) if problem.num_tasks > 1 else None,
+        noise_spread=dist.HalfNormal(pooling.NOISE_SPREAD / 2) if problem.num_tasks > 1 else None,
         loadings=scales.loadings[:-1],
         task_loadings=scales.tasks,
         mu_factors=scales.shared[:-1],

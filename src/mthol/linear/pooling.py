@@ -1,4 +1,4 @@
-"""The priors on the log variances, and the steps of those that each task has one of."""
+"""The priors on the log variances, and the steps of each task's noise."""
 
 from typing import NamedTuple, Self
 
@@ -7,28 +7,25 @@ from scipy.special import expit, exprel
 
 from mthol.arrays import Floats
 
-# A standard deviation of 1e-7 on the standardised scale: where exactly linear data stop.
-LOG_FLOOR = -32.0
-TASK_SPREAD = 0.35
-JAC = 0.0
-EDGE = 0.5
+#: The scale of the half-normal prior on the spread of the tasks' log noise variances.
+NOISE_SPREAD = 0.7
 
 
-def half_t(log_variance: Floats, scale: Floats | float) -> tuple[Floats, Floats]:
-    """The slope and curvature of a half-t prior, of 3 degrees of freedom, on a standard deviation.
+def half_cauchy(log_variance: Floats | float, scale: Floats | float) -> tuple[Floats, Floats]:
+    """The slope and curvature of a half-Cauchy prior on a standard deviation.
 
     The density is that of the log variance, whose mode cannot be at a variance of 0.
     """
-    share = expit(log_variance - np.log(3 * scale**2))
-    return EDGE - (1.5 + EDGE) * share, (1.5 + EDGE) * share * (1 - share)
+    share = expit(log_variance - 2 * np.log(scale))
+    return 0.5 - share, share * (1 - share)
 
 
-def learned_spread(squares: float, freedom: float, scale: float, jac: float = 1.0) -> float:
+def learned_spread(squares: float, freedom: float, scale: float) -> float:
     """The spread of normal offsets: MacKay's update, under a half-normal prior of this scale.
 
-    The offsets' squares have this sum, and the data determine ``freedom`` of them.
+    The offsets' squares have this sum, and the data determine ``freedom`` of them. One less gives
+    the mode of the spread's logarithm.
     """
-    freedom -= jac
     return max(0.05, scale * float(np.sqrt((np.sqrt(freedom**2 + 4 * squares / scale**2) - freedom) / 2)))
 
 
@@ -84,5 +81,5 @@ class Offsets(NamedTuple):
         values -= values.mean()
         known = scores.information / (scores.information + tie)
         freedom = known.sum() - known @ known / max(known.sum(), 1e-300)
-        spread = learned_spread(values @ values, freedom, TASK_SPREAD, JAC)
+        spread = learned_spread(values @ values, freedom, NOISE_SPREAD)
         return type(self)(values, (scores.information + tie) ** -0.5, spread)

@@ -1,0 +1,212 @@
+"""The scales of the Gaussian hierarchy as one vector, and its prior.
+
+The vector holds the log variances of the shared coefficients, of the tasks' own effects, of the
+further groupings and of the noise; and then the *links* ``K``, which give the own effects the
+correlations of ``expm(K)``. Any ``K`` is valid, none is singular, the inputs' order plays no part,
+and for two effects it is Fisher's z (Archakov and Hansen, 2021).
+
+`docs/method.md` derives each constant here, and `benchmarks/rules.py` measures its gain.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy.special import exprel
+
+from mthol.arrays import Floats, Integers, Mask
+from mthol.linear.hierarchy import Scales
+from mthol.linear.model import GRAND_INTERCEPT_SCALE
+from mthol.linear.pooling import Offsets, half_cauchy, learned_spread
+from mthol.linear.problem import Problem
+
+#: The scales of the half-normal priors on the spreads: shared variances, slopes', and links.
+SPREAD_SCALES = (0.35, 1.0, 0.5)
+#: The scale of the prior on how much the tasks' slopes move the linear predictor, in all.
+SLOPE_SCALE = 0.1
+#: How many effects of unit size the prior on the shared coefficients' variance is worth.
+PRIOR_EFFECTS = 2.0
+#: The power of its noise by which a task's deviations grow.
+NOISE_POWER = 0.5
+# A step's time grows with the fourth power of the effects, and its memory with links times rows.
+_MOST_LINKED, _MOST_LINK_CELLS = 32, 30_000_000
+
+
+class Point(NamedTuple):
+    """The state of the search: the vector, the three spreads, and each task's noise.
+
+    ``move`` is the step that was last proposed, of which the share ``damping`` was taken.
+    """
+
+    theta: Floats
+    spreads: Floats
+    noise: Offsets
+    move: Floats | float = 0.0
+    damping: float = 1.0
+
+    @property
+    def values(self) -> Floats:
+        return np.concatenate([self.theta, self.spreads, self.noise.values, [self.noise.spread]])
+
+    def towards(self, wanted: "Point") -> "Point":
+        """Go part of the way. A move that turns back on the last calls for shorter steps."""
+        move = wanted.values - self.values
+        turn = np.sum(move * self.move) / max(np.sum(np.square(self.move)), 1e-300)
+        damping = float(np.clip(self.damping / max(1 - turn, 0.7), 0.05, 1.0))
+        mixed = jax.tree.map(lambda old, new: old + damping * (new - old), self[:3], wanted[:3])
+        return Point(mixed[0], mixed[1], mixed[2], move, damping)
+
+
+class _Family(NamedTuple):
+    """Log variances that are partly pooled: each is normal about their weighted mean."""
+
+    members: Integers
+    weight: Floats
+    share: Floats
+    level: float
+    offsets: Floats
+
+
+class Layout:
+    """Where each scale is in the vector.
+
+    Each slope is linked with the intercept, and the ``linked`` ones with each other.
+    """
+
+    def __init__(self, problem: Problem, linked: Mask | bool = False) -> None:
+        self.problem, self.noisy = problem, problem.likelihood.has_noise
+        self.columns, self.gaps = np.append(problem.varying, True), problem.gaps
+        p, q = problem.X.shape[1], int(self.columns.sum())
+        rows = problem.num_tasks * min(np.bincount(problem.task).max(), p + 2)
+        each, (first, second) = np.append(np.full(q - 1, linked), True), np.tril_indices(q, -1)
+        for kept in (each[first] & each[second] | (first == q - 1), first == q - 1, first < 0):
+            if q <= _MOST_LINKED and kept.sum() * rows <= _MOST_LINK_CELLS:
+                break
+        self.pairs = first[kept], second[kept]
+        ends = np.cumsum([p, q, len(problem.level_counts), self.noisy, kept.sum()])
+        self.size = int(ends[-1])
+        blocks = np.split(np.arange(self.size), ends[:-1])
+        self.shared, self.own, self.groups, self.noise, self.links = blocks
+        self.unit = 1.0 if self.noisy else 2.5
+        # Dividing by the inputs puts a prior on the size of the whole linear predictor.
+        self.each = self.unit / max(p, 1) ** 0.5
+        #: How far the intercept, at the inputs' overall mean, is from the tasks' own rows.
+        self.reach = float(np.sqrt(1 + np.expm1(self.gaps).sum()))
+
+    def start(self) -> Point:
+        """From wide variances, since narrow ones can hide an effect for good."""
+        theta = np.zeros(self.size)
+        theta[self.shared] = 2 * np.log(self.each) + self.gaps
+        theta[self.own] = np.append(theta[self.shared], 2 * np.log(self.reach))[self.columns] - 2
+        theta[self.groups], theta[self.noise] = -2.0, -1.0
+        spreads = np.array(SPREAD_SCALES) / [1, 1, len(self.own) ** 0.5]
+        return Point(theta, spreads, Offsets.start(self.problem.num_tasks * self.noisy))
+
+    def well_known(self, resolution: Floats) -> Mask:
+        """The most slopes whose correlations with each other the data can show.
+
+        Between slopes of resolution ``r``, a correlation has the information of ``m r²`` tasks that
+        are seen exactly. A matrix of ``k`` slopes needs at least ``k`` such tasks.
+        """
+        own = resolution[self.own[:-1]]
+        best = np.sort(own)[::-1]
+        enough = self.problem.num_tasks * best**2 >= np.arange(1, len(own) + 1)
+        return own >= best[enough].min(initial=np.inf) * (1 - 1e-6)
+
+    def carried(self, point: Point, before: "Layout") -> Point:
+        """A point of a layout with fewer links."""
+        K = before.link_matrix(point.theta)
+        theta = np.append(np.delete(point.theta, before.links), K[self.pairs])
+        return Point(theta, point.spreads, point.noise)
+
+    def link_matrix(self, theta: Floats) -> Floats:
+        K = np.zeros((len(self.own),) * 2)
+        K[self.pairs] = theta[self.links]
+        return K + K.T
+
+    def _spectrum(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
+        """The eigenvalues and vectors of ``K``, and the diagonal of ``expm(K)``."""
+        values, vectors = np.linalg.eigh(self.link_matrix(theta))
+        return values, vectors, vectors**2 @ np.exp(values)
+
+    def correlation_root(self, theta: Floats) -> Floats:
+        values, vectors, diagonal = self._spectrum(theta)
+        return vectors * np.exp(values / 2) @ vectors.T / np.sqrt(diagonal)[:, None]
+
+    def link_derivatives(self, theta: Floats, inverse: Floats) -> Floats:
+        """Of the correlations in each link, whitened by their root's ``inverse``."""
+        values, vectors, diagonal = self._spectrum(theta)
+        outer = vectors[self.pairs[0], :, None] * vectors[self.pairs[1], None, :]
+        divided = np.exp(values) * exprel(values[:, None] - values)
+        change = vectors @ ((outer + outer.mT) * divided) @ vectors.T
+        stretch = np.diagonal(change, axis1=1, axis2=2) / diagonal / 2
+        change -= (stretch[:, None] + stretch[..., None]) * (vectors * np.exp(values) @ vectors.T)
+        whitener = inverse / np.sqrt(diagonal)
+        return whitener @ change @ whitener.T
+
+    def task_scales(self, noise_offsets: Floats) -> Floats:
+        if not self.noisy:
+            return np.ones(self.problem.num_tasks)
+        return np.exp(NOISE_POWER * noise_offsets / 2)
+
+    def scales(self, point: Point) -> Scales:
+        sd, loadings = np.exp(point.theta / 2), np.zeros((len(self.columns), len(self.own)))
+        loadings[self.columns] = sd[self.own, None] * self.correlation_root(point.theta)
+        return Scales(
+            np.append(sd[self.shared], GRAND_INTERCEPT_SCALE * self.reach),
+            loadings,
+            self.task_scales(point.noise.values),
+            sd[self.groups],
+            sd[self.noise] * np.exp(point.noise.values / 2),
+        )
+
+    def _family(self, number: int, theta: Floats, spreads: Floats) -> _Family | None:
+        """The shared variances (0) or the slopes' (1).
+
+        An input's natural unit may be its overall spread or that within tasks, so its variance is
+        expected halfway between the two, give or take as much.
+        """
+        members = self.own[:-1] if number else self.shared
+        half = (self.gaps[self.problem.varying] if number else self.gaps) / 2
+        if not len(members):
+            return None
+        weight, away = 1 / (spreads[number] ** 2 + half**2), theta[members] - half
+        share = weight / weight.sum()
+        return _Family(members, weight, share, share @ away, away - share @ away)
+
+    def prior(self, point: Point) -> tuple[Floats, Floats]:
+        """The log prior's gradient and curvature."""
+        theta, gradient, curvature = point.theta, np.zeros(self.size), np.zeros((self.size,) * 2)
+        alone = np.concatenate([self.own[-1:], self.groups, self.noise])
+        scale = self.unit * np.where(alone == self.own[-1], self.reach, 1.0)
+        gradient[alone], curvature[alone, alone] = half_cauchy(theta[alone], scale)
+        for number in (0, 1):
+            if (family := self._family(number, theta, point.spreads)) is None:
+                continue
+            members, weight, share, level, offsets = family
+            slope, bend = half_cauchy(level, SLOPE_SCALE * self.each)
+            if not number:
+                bend = PRIOR_EFFECTS / 2 * self.each**2 * np.exp(-level)
+                slope = bend - PRIOR_EFFECTS / 2
+            gradient[members] = slope * share - weight * offsets
+            block = np.diag(weight) + np.outer(share, bend * share - weight)
+            curvature[np.ix_(members, members)] = block
+        curvature[self.links, self.links] = point.spreads[2] ** -2
+        gradient[self.links] = -theta[self.links] / point.spreads[2] ** 2
+        return gradient, curvature
+
+    def learned_spreads(self, theta: Floats, before: Floats, covariance: Floats) -> Floats:
+        spreads = before.copy()
+        for k in (0, 1):
+            if (family := self._family(k, theta, before)) is not None:
+                members, weight, share, _, offsets = family
+                own, part = covariance[np.ix_(members, members)], before[k] ** 2 * weight
+                doubt = own.diagonal() - 2 * own @ share + share @ own @ share
+                freedom = part @ (1 - share - weight * doubt)
+                spreads[k] = learned_spread(part**2 @ offsets**2, freedom - 1, SPREAD_SCALES[k])
+        if len(links := self.links):
+            freedom = len(links) - covariance[links, links].sum() / before[2] ** 2
+            # The eigenvalues of K grow with the root of the effects.
+            scale = SPREAD_SCALES[2] / (len(self.own) - 1) ** 0.5
+            spreads[2] = learned_spread(theta[links] @ theta[links], freedom - 1, scale)
+        return spreads
