@@ -131,9 +131,11 @@ class HighOrderMatrixT(Distribution):
 
     @validate_sample
     def log_prob(self, value: ArrayLike) -> Array:
-        d, m = self.event_shape
         # Rescaling the spectrum rather than the matrix lets a batch of scales share one SVD.
-        spectrum = log_spectrum(centered(value, self.loc))
+        return self._log_prob_at(log_spectrum(centered(value, self.loc)))
+
+    def _log_prob_at(self, spectrum: Array) -> Array:
+        d, m = self.event_shape
         log_unit, log_psi = jnp.log(self._unit), jnp.log(self._psi)
         half_df = self._bartlett_df / 2
         normalizer = (gammaln(half_df + max(d, m) / 2) - gammaln(half_df)).sum(-1)

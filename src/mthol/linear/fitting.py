@@ -7,6 +7,7 @@ import numpy as np
 import numpyro.distributions as dist
 
 from mthol.arrays import Floats, Mask, joined
+from mthol.distributions.frechet import Frechet
 from mthol.inference.degree import Degree, choose_degree, degree_prior
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.fit import Run
@@ -40,7 +41,7 @@ def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior
     return LinearPrior(
         degree=degree_prior() if degree == "auto" else float(np.mean(degree)),
         scale=dist.LogNormal(-0.5, 1.5),
-        mu_scale=dist.LogNormal(0.0, 1.0) if problem.X.size else 1.0,
+        mu_scale=Frechet(evidence.layout.shared_unit(part.point)) if problem.X.size else 1.0,
         noise_level=dist.HalfCauchy(1.0),
         noise_spread=dist.HalfNormal(pooling.NOISE_SPREAD / 2) if problem.num_tasks > 1 else None,
         loadings=scales.loadings[:-1],

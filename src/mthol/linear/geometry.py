@@ -27,7 +27,7 @@ from mthol.distributions.reparam import sample_times
 from mthol.distributions.spectral import spectral_power
 from mthol.linear.evidence import Evidence, Part
 from mthol.linear.hierarchy import Solution
-from mthol.linear.model import LinearPrior, Model, joint_model, typical_size
+from mthol.linear.model import LinearPrior, Model, gram_log_prob, joint_model, typical_size
 from mthol.linear.observations import Observations
 from mthol.linear.two_level import Shrinker, flat
 from mthol.trees import AnyArray
@@ -58,6 +58,8 @@ class Geometry(NamedTuple):
     The population's standardised effects are ``shared + root @ ε``. Of each ``ε``'s precision,
     ``from_prior`` is their prior's, and of its variance ``from_rows`` is due to each axis. A task's
     least squares estimates in the basis of ``local`` are ``(line - coupling @ ε) / local.values``.
+    ``open_share`` is what the data leave of each entry's variance. The sizes that they leave open
+    move together, and ``mirror`` makes that one coordinate.
     """
 
     shared: Floats
@@ -69,6 +71,7 @@ class Geometry(NamedTuple):
     coupling: Floats
     axes: Floats
     open_share: Floats
+    mirror: Floats
     local_mean: Floats
     levels: Levels | None
     noise_precision: Floats | None
@@ -100,10 +103,17 @@ def _levels(evidence: Evidence, found: Solution) -> Levels | None:
     )
 
 
+def _mirror(direction: Floats) -> Floats:
+    """A reflection that makes this direction an axis, and moves its small entries' axes little."""
+    normal = direction / np.linalg.norm(direction)
+    normal[normal.argmax()] += 1
+    return np.eye(len(normal)) - 2 * np.outer(normal, normal) / (normal @ normal)
+
+
 def measure(evidence: Evidence, part: Part) -> Geometry:
     found, levels = part.solution, part.solution.levels
     (basis, s), mean = levels.local, found.standard[: found.hierarchy.width]
-    root = levels.root @ np.linalg.eigh(flat(levels.leak).T @ flat(levels.leak))[1]
+    root = levels.root @ np.linalg.eigh(levels.root[:-1].T @ levels.root[:-1])[1]
     axes = np.linalg.eigh(flat(basis).T @ flat((s**2 / (1 + s**2))[..., None] * basis))[1]
     coupling, turned = levels.left.mT @ levels.design @ root, basis @ axes
     leaked = turned.mT @ ((s / (1 + s**2))[..., None] * coupling)
@@ -119,6 +129,7 @@ def measure(evidence: Evidence, part: Part) -> Geometry:
         coupling,
         axes,
         open_share.clip(0, 1),
+        _mirror(open_share.mean(int(len(s) < len(axes))) + 0.01),
         found.local_mean @ axes,
         _levels(evidence, found),
         *_noise_terms(evidence, part),
@@ -163,11 +174,10 @@ def _matrix(g: Geometry, line: Array, log_sizes: Array) -> Array:
         numpyro.factor("W_stretch", jnp.log(squares).sum() / 2)
         pull = g.local_mean / size / jnp.sqrt(g.open_share + 1e-12)
         free = free * jnp.sqrt(squares) + (squares - 1) * pull
-    root = Shrinker(g.local.basis, size * s)
-    total = q * jnp.broadcast_to(jnp.log(size), (m, 1)).sum() - jnp.log1p(root.values**2).sum() / 2
-    numpyro.factor("W_jacobian", total)
-    mean = ((s * line / (s**2 + size**-2))[..., None] * g.local.basis).sum(1)
-    V = mean + size * root.apply(free[:, None])[:, 0]
+    kept = jax.lax.rsqrt(1 + (size * s) ** 2)
+    numpyro.factor("W_jacobian", q * jnp.broadcast_to(jnp.log(size), (m, 1)).sum() + jnp.log(kept).sum())
+    along = size * s * line * kept**2 - (1 - kept) * jnp.einsum("mkq,mq->mk", g.local.basis, free)
+    V = size * (free + jnp.einsum("mkq,mk->mq", g.local.basis, along))
     seen = jnp.log((V**2).mean(1 if m < q else 0)) / 2
     numpyro.factor("W_sizes", dist.Normal(seen, (2 * max(m, q)) ** -0.5).log_prob(log_sizes).sum())
     return V
@@ -178,10 +188,11 @@ def _whitened(g: Geometry, prior: LinearPrior, centered: bool) -> tuple[LinearPr
     m, q = g.local_mean.shape
     names = ["degree", "mu_scale", *["group_scale"] * (g.levels is not None)]
     prior = prior._replace(**{k: fixed_or_sampled(k, getattr(prior, k)) for k in names})
-    # Moving the size of W in place of its scale stops a move in the degree from rescaling it.
-    size = sample_times("W_size", prior.scale, typical := typical_size(q, m, prior.degree)) * typical
-    prior = prior._replace(scale=numpyro.deterministic("scale", size / typical))
-    log_sizes = _free("sizes", (min(m, q),))
+    log_sizes = g.mirror @ _free("sizes", (min(m, q),))
+    # The sampler moves the scale only as far as it differs from what the sizes and the degree imply.
+    typical = typical_size(q, m, prior.degree)
+    scale = sample_times("W_size", prior.scale, typical / jnp.exp(log_sizes.mean()))
+    prior, size = prior._replace(scale=numpyro.deterministic("scale", scale)), scale * typical
     epsilon = _shared(g, prior, jnp.exp(log_sizes if q <= m else jnp.full(q, log_sizes.mean())))
     shared, line, values = g.shared + g.root @ epsilon, g.line - g.coupling @ epsilon, {}
     if g.levels is not None:
@@ -197,10 +208,13 @@ def _whitened(g: Geometry, prior: LinearPrior, centered: bool) -> tuple[LinearPr
 
         return rule
 
-    def powered(name: str, fn: HighOrderMatrixT, _: None) -> tuple[None, Array]:
+    def matrix(name: str, fn: HighOrderMatrixT, _: None) -> tuple[None, Array]:
+        if centered:
+            numpyro.factor("W_density", gram_log_prob(fn, V))
+            return None, V
         scale = size / typical_size(q, m, _REFERENCE_DEGREE)
         other = HighOrderMatrixT(q, m, _REFERENCE_DEGREE, scale=scale)
-        numpyro.factor("W_density", other.log_prob(V))
+        numpyro.factor("W_density", gram_log_prob(other, V))
         return None, fn._unit * spectral_power(V / other._unit, _REFERENCE_DEGREE / fn.degree)
 
     def noise(name: str, fn: dist.Independent, _: None) -> tuple[None, Array]:
@@ -209,7 +223,7 @@ def _whitened(g: Geometry, prior: LinearPrior, centered: bool) -> tuple[LinearPr
         return given(value)(name, fn, None)
 
     rules = {name: given(value) for name, value in values.items()}
-    return prior, rules | {"W": given(V) if centered else powered, "log_noise": noise}
+    return prior, rules | {"W": matrix, "log_noise": noise}
 
 
 def whitened_model(

@@ -174,6 +174,11 @@ class Layout:
         share = weight / weight.sum()
         return _Family(members, weight, share, share @ away, away - share @ away)
 
+    def shared_unit(self, point: Point) -> float:
+        """The scale of the prior on the shared coefficients' size, over that size at the point."""
+        family = self._family(0, point.theta, point.spreads)
+        return float(self.each * np.exp(-family.level / 2)) if family else 1.0
+
     def prior(self, point: Point) -> tuple[Floats, Floats]:
         """The log prior's gradient and curvature."""
         theta, gradient, curvature = point.theta, np.zeros(self.size), np.zeros((self.size,) * 2)

@@ -20,7 +20,7 @@ from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT
 from mthol.inference.mode import Mode, find_mode
 from mthol.linear.hierarchy import Hierarchy, Solution
-from mthol.linear.model import LinearPrior, effects_of, linear_model, typical_size
+from mthol.linear.model import LinearPrior, effects_of, gram_log_prob, linear_model, typical_size
 from mthol.linear.observations import GaussianStatistics
 from mthol.linear.two_level import flat
 
@@ -38,13 +38,11 @@ def unresolved_gram(fit: Hierarchy) -> Floats:
 
 
 def centre_model(data: GaussianStatistics, prior: LinearPrior, unresolved: Array) -> None:
-    """`linear_model`, with the prior taken at a matrix that has the typical Gram matrix."""
+    """`linear_model`, with the prior taken at the typical Gram matrix."""
 
     def typical(name: str, fn: HighOrderMatrixT, _: None) -> tuple[None, Array]:
         W = numpyro.sample("W_centre", dist.Normal().expand(fn.event_shape).to_event().mask(False))
-        short = W if len(W) <= W.shape[1] else W.T
-        root = jnp.linalg.cholesky(short @ short.T + unresolved)
-        numpyro.factor("W_prior", fn.log_prob(jnp.zeros_like(W).at[: len(root), : len(root)].set(root)))
+        numpyro.factor("W_prior", gram_log_prob(fn, W, unresolved))
         return None, W
 
     handlers.reparam(linear_model, {"W": typical})(data, len(data.count), prior)

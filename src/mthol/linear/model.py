@@ -91,6 +91,15 @@ def typical_size(d: int, m: int, degree: AnyArray | float) -> Array:
     return jnp.exp(unit._mean_log_spectrum / unit.degree / 2)
 
 
+def gram_log_prob(fn: HighOrderMatrixT, W: Array, added: Array | float = 0.0) -> Array:
+    """The density from the Gram matrix of ``W``'s shorter side, plus ``added``.
+
+    It is quicker than an SVD, and accurate enough once the loadings have whitened ``W``.
+    """
+    short = W if len(W) <= W.shape[1] else W.T
+    return fn._log_prob_at(jnp.log(jnp.abs(jnp.linalg.eigvalsh(short @ short.T + added))))
+
+
 def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, ...]:
     """Sample the ``(p, m)`` coefficients, the intercepts, and any levels' effects."""
     mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale) * prior.mu_factors

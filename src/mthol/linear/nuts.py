@@ -12,7 +12,7 @@ from mthol.linear.two_level import square_root
 
 SCALARS = ("degree", "scale", "mu_scale", "intercept_scale", "noise_level", "noise_spread")
 _KEPT = (*SCALARS, "group_scale", "mu", "W", "grand_intercept", "level_effect", "noise")
-_MOST_DENSE = 50
+_MOST_DENSE = 24
 
 
 def pinned_down(part: Part) -> bool:
@@ -36,9 +36,10 @@ def sample_linear(
     prefixes = [f"{k}/" for k in range(len(parts))] if family.shape else [""]
     start = {"degree": np.log(2), **evidence.free}
     widths: dict[str, Floats | float] = dict.fromkeys(start, 0.3)
-    sizes = {"sizes_free": min(m, q), "shared_free": len(layout.columns), "levels_free": sum(problem.level_counts)}
     # The likelihood couples the shared effects to those of other functions, and to its parameters.
-    dense = [k for k, size in sizes.items() if size * len(parts) <= _MOST_DENSE]
+    coupled = {"shared_free": len(layout.columns)} if family.shape or evidence.free else {}
+    sizes = coupled | {"levels_free": sum(problem.level_counts), "sizes_free": 4 * min(m, q)}
+    dense = [name for name, size in sizes.items() if size * len(parts) <= _MOST_DENSE]
     dense += [*SCALARS, "W_size", "group_scale"]
     for prefix, (found, _, (covariance, _)) in zip(prefixes, parts, strict=True):
         doubt = np.sqrt(covariance.diagonal()) / 2

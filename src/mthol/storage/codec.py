@@ -19,13 +19,14 @@ import scipy.sparse
 from jax.sharding import Mesh
 
 from mthol import kernels, likelihoods, preconditioners, solvers
+from mthol.distributions.frechet import Frechet
 from mthol.linalg.sparse import Source, SparseRows
 from mthol.trees import AnyArray, Node
 
 #: The user's classes, by their role and their name.
 Own = Mapping[str, Mapping[str, type]]
 _ROLES = {"kernel": kernels.Kernel, "likelihood": likelihoods.Likelihood}
-_DISTRIBUTIONS = {"LogNormal": dist.LogNormal, "HalfNormal": dist.HalfNormal, "HalfCauchy": dist.HalfCauchy}
+_DISTRIBUTIONS = {x.__name__: x for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, Frechet)}
 
 
 def _exported(module: ModuleType, *more: str) -> dict[str, type]:

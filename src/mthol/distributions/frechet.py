@@ -1,0 +1,25 @@
+"""The prior on a standard deviation that stands for two earlier draws of a given size."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+from numpyro.distributions import Distribution, constraints
+
+
+class Frechet(Distribution):
+    """Fréchet's distribution of shape 2: its square is ``InverseGamma(1, scale²)``."""
+
+    arg_constraints = {"scale": constraints.positive}
+    support = constraints.positive
+
+    def __init__(self, scale: ArrayLike) -> None:
+        self.scale = scale
+        super().__init__(jnp.shape(scale))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.scale / jnp.sqrt(jax.random.exponential(key, self.shape(sample_shape)))
+
+    def log_prob(self, value: Array) -> Array:
+        ratio = (self.scale / value) ** 2
+        return jnp.log(2 * ratio / value) - ratio
