@@ -11,32 +11,37 @@ from numpyro.infer.util import constrain_fn, log_density, potential_energy
 from mthol.inference.nuts import _latent_shapes
 from mthol.inference.static import Arguments
 from mthol.linear.evidence import fit_evidence
+from mthol.linear.fitting import default_prior
 from mthol.linear.geometry import measure, whitened_model
-from mthol.linear.nuts import SCALARS, default_prior
 from mthol.linear.problem import Problem
 from mthol.models import linear_model
 
+NAMES = "degree scale mu_scale noise_level noise_spread group_scale mu W grand_intercept log_noise"
 
-@pytest.mark.parametrize("rows", [2, 12])
-def test_the_centered_potential_is_the_models_density_with_a_numerical_jacobian(x64, rows):
-    X, y = simulate.table(simulate.related(), rows)
-    task = X.pop("task").to_numpy()
-    problem = Problem(X.to_numpy(), task, y, np.ones(len(y)), None, 4, np.ones(3, bool))
-    [part] = fit_evidence(problem).parts
-    prior = default_prior(problem, part, "auto")
-    args = problem.observations(), 4, [prior], [measure(problem, part, prior, centered=True)]
-    shapes = _latent_shapes(whitened_model, Arguments.of((None, args)))
+
+@pytest.mark.parametrize(
+    ("tasks", "rows", "counts", "centered"), [(5, 2, (3,), True), (3, 12, (), True), (4, 6, (), False)]
+)
+def test_the_potential_is_the_models_density_with_a_numerical_jacobian(x64, tasks, rows, counts, centered):
+    X, y = simulate.table(simulate.related(tasks), rows)
+    task, levels = X.pop("task").to_numpy(), np.arange(len(y))[:, None] % 3 if counts else None
+    given = X.to_numpy(), task, y, np.ones(len(y)), None, tasks, np.ones(3, bool)
+    problem = Problem(*given, levels=levels, level_counts=counts)
+    evidence = fit_evidence(problem)
+    prior, geometry = (f(evidence, *evidence.parts, *x) for f, *x in [(default_prior, "auto"), (measure,)])
+    args = None, problem.observations(), tasks, [prior], [geometry], centered
+    shapes = _latent_shapes(whitened_model, Arguments.of((None, args[1:])))
     flat, unravel = ravel_pytree({name: jnp.zeros(shape) for name, shape in shapes.items()})
-    names = (*SCALARS, "mu", "W", "grand_intercept", "intercept", "log_noise")
 
     @jax.jit
     def parts(z):
-        sites = constrain_fn(whitened_model, (None, *args), {}, unravel(z), True)
-        sites = {name: sites[name] for name in names}
-        gap = potential_energy(whitened_model, (None, *args), {}, unravel(z))
-        return ravel_pytree(sites)[0], gap + log_density(
-            linear_model, (*args[:2], prior), {}, sites
-        )[0]
+        found = constrain_fn(whitened_model, args, {}, unravel(z), True)
+        sites = {k: found[k] for k in (*NAMES.split(), "level_effect") if k in found}
+        gap = potential_energy(whitened_model, args, {}, unravel(z))
+        gap += log_density(linear_model, (*args[1:3], prior), {}, sites)[0]
+        # The auxiliary sizes are normal about something, so this is the rest of the joint density.
+        off = geometry.mirror @ found["sizes_free"] - found["W_seen"]
+        return jnp.append(ravel_pytree(sites)[0], off), gap - max(tasks, 4) * off @ off
 
     constants = []
     for z in np.random.default_rng(0).normal(size=(3, len(flat))) / 2:

@@ -1,85 +1,139 @@
-import jax
+"""The Gaussian hierarchy, against the same model written out as dense matrices."""
+
 import numpy as np
 import pytest
 import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import integrate, optimize, special, stats
+from scipy import optimize, stats
 
-from mthol.approximate.latent import Targets
-from mthol.approximate.propagation import Sites
-from mthol.likelihoods import Bernoulli
-from mthol.likelihoods.mixtures import Latent
-from mthol.linear import pooling
-from mthol.linear import two_level as gaussian
+from mthol.linear import crossed, pooling
 from mthol.linear.evidence import fit_evidence
+from mthol.linear.hierarchy import Scales, Solution, Squares
+from mthol.linear.layout import Layout
+from mthol.linear.mode import unresolved_gram
 from mthol.linear.problem import Problem
+from mthol.linear.scoring import Score
 
 sizes = st.integers(1, 5)
-matching, ONE = jax.jit(Sites.matching), np.ones(1)
+groupings = st.lists(sizes, max_size=2).map(tuple)
 
 
-@given(sizes, sizes, sizes, sizes, st.integers(0, 99))
-def test_the_two_level_posterior_matches_a_dense_one(m, rows, r, q, seed):
+def random_problem(rng, m, p, counts, n):
+    task = np.append(np.arange(m), rng.integers(m, size=n))
+    X, y = rng.normal(size=(n + m, p)), rng.normal(size=n + m)
+    levels = rng.integers(counts, size=(n + m, len(counts))) if counts else None
+    weight, varying = rng.uniform(0.5, 2, n + m), rng.random(p) < 0.7
+    return Problem(X, task, y, weight, None, m, varying, levels=levels, level_counts=counts)
+
+
+def solved(problem, scales):
+    return Solution(Squares.of(problem, problem.y, problem.weight), scales)
+
+
+def dense(problem, scales):
+    """The design of the standardised effects: the population's, the levels', then the tasks'."""
+    design = np.column_stack([problem.X, np.ones(len(problem.y))])
+    parts = [design * scales.shared]
+    for j, count in enumerate(problem.level_counts):
+        parts.append(scales.groups[j] * np.eye(count)[problem.levels[:, j]])
+    for i, size in enumerate(scales.tasks):
+        parts.append(size * (problem.task == i)[:, None] * design @ scales.loadings)
+    return np.hstack(parts)
+
+
+def random_scales(rng, problem, q):
+    sd = [rng.uniform(0.3, 2, k) for k in (problem.num_tasks, len(problem.level_counts))]
+    width = problem.X.shape[1] + 1
+    return Scales(rng.uniform(0.3, 2, width), rng.normal(size=(width, q)), *sd, np.zeros(0))
+
+
+@given(sizes, sizes, sizes, groupings, st.integers(0, 20), st.integers(0, 99))
+def test_the_posterior_matches_a_dense_one(m, p, q, counts, n, seed):
     rng = np.random.default_rng(seed)
-    S, A, y = (rng.normal(size=(m, rows, *k)) for k in ((r,), (q,), ()))
-    design = np.hstack([S.reshape(-1, r), scipy.linalg.block_diag(*A)])
-    covariance = np.linalg.inv(np.eye(r + m * q) + design.T @ design)
-    shared, local, spread = gaussian.solve(S, A, y)
-    expected = covariance @ design.T @ y.ravel()
-    np.testing.assert_allclose(np.r_[shared, local.ravel()], expected, atol=1e-10)
+    problem = random_problem(rng, m, p, counts, n)
+    found = solved(problem, scales := random_scales(rng, problem, q))
+    D, fit, weight = dense(problem, scales), found.hierarchy, problem.weight
+    covariance = np.linalg.inv(np.eye(D.shape[1]) + D.T * weight @ D)
+    mean, rows = covariance @ D.T @ (weight * problem.y), problem.design
+    np.testing.assert_allclose(np.append(found.standard, found.local_mean), mean, atol=1e-9)
+    np.testing.assert_allclose(rows.means(fit.effects, fit.shared[p + 1 :]), D @ mean, atol=1e-9)
+    np.testing.assert_allclose(fit.row_variances(rows), np.diag(D @ covariance @ D.T))
+    exact = stats.multivariate_normal(cov=D @ D.T + np.diag(1 / weight)).logpdf(problem.y)
+    assert found.log_evidence() + np.log(weight / 2 / np.pi).sum() / 2 == pytest.approx(exact)
 
-    unit = np.eye(r + m * q)
-    g, own = spread.deviations(unit[:, :r], unit[:, r:].reshape(-1, m, q).swapaxes(0, 1))
-    root = np.hstack([g, *own])
-    np.testing.assert_allclose(root.T @ root, covariance, atol=1e-10)
-    last = design[-rows:]
-    np.testing.assert_allclose(
-        spread.variance(m - 1, S[-1], A[-1]), np.diag(last @ covariance @ last.T)
-    )
-    basis = spread.local.basis[-1]
-    marginal = np.eye(q) - basis.T @ spread.resolution()[-1] @ basis
-    np.testing.assert_allclose(marginal, covariance[-q:, -q:], atol=1e-10)
+    unit, shared = np.eye(len(mean)), len(found.standard)
+    g, own = fit.deviations(unit[:, :shared], unit[:, shared:].reshape(-1, m, q).swapaxes(0, 1))
+    root = np.hstack([g / np.append(scales.shared, scales.groups.repeat(np.intp(counts))), *own])
+    np.testing.assert_allclose(root.T @ root, covariance, atol=1e-9)
+    of_W = covariance[shared:, shared:].reshape(m, q, m, q)
+    gram = np.einsum("iaib->ab" if q <= m else "iaja->ij", of_W)
+    np.testing.assert_allclose(unresolved_gram(fit), gram, atol=1e-9)
+
+
+def test_conjugate_gradients_agree_with_the_exact_factor(monkeypatch):
+    rng = np.random.default_rng(0)
+    problem = random_problem(rng, 40, 2, (150, 60), 900)
+    exact = solved(problem, scales := random_scales(rng, problem, 2))
+    monkeypatch.setattr(crossed, "MOST_EXACT", 10)
+    found = solved(problem, scales)
+    assert found.converged
+    assert found.crossed.factor is None
+    np.testing.assert_allclose(found.standard, exact.standard, atol=1e-6)
+    ratio = np.divide(*(x.hierarchy.row_variances(problem.design) for x in (found, exact)))
+    assert ratio.mean() == pytest.approx(1, abs=0.05)
+    assert ratio.std() < 0.25
+    assert found.explained[3:].sum() == pytest.approx(exact.explained[3:].sum(), rel=0.01)
+    monkeypatch.setattr(crossed, "_MOST_ITERATIONS", 2)
+    assert not solved(problem, scales).converged
+
+
+@given(st.integers(2, 5), sizes, groupings, st.integers(0, 99))
+def test_the_gradient_and_the_average_information_match_differences(m, p, counts, seed):
+    rng = np.random.default_rng(seed)
+    problem = random_problem(rng, m, p, counts, 20)
+    layout = Layout(problem, linked=True)
+    theta = rng.normal(size=layout.size) / 2
+    theta[layout.noise] = 0
+
+    def covariance(theta):
+        scales = layout.scales(layout.start()._replace(theta=theta))
+        D = dense(problem, scales)
+        return D @ D.T + np.diag(scales.noise[0] ** 2 / problem.weight)
+
+    found = solved(problem, layout.scales(layout.start()._replace(theta=theta)))
+    score, inverse = Score(layout, theta, found), np.linalg.inv(covariance(theta))
+    score.add_noise(pooling.Scores(*np.ones((3, m))), 1.0)
+    steps = 1e-5 * np.eye(layout.size)
+    changes = np.array([covariance(theta + h) - covariance(theta - h) for h in steps]) / 2e-5
+    vectors = changes @ inverse @ problem.y
+    gradient = (vectors @ inverse @ problem.y - (changes * inverse).sum((1, 2))) / 2
+    np.testing.assert_allclose(*np.delete([score.gradient, gradient], layout.noise, 1), atol=1e-6)
+    information = vectors @ inverse @ vectors.T
+    np.testing.assert_allclose(found.products(score.y, score.c), information, atol=1e-6)
 
 
 @pytest.mark.parametrize("known", [0.0, 0.2])
-def test_the_variances_maximise_the_dense_evidence(known, monkeypatch):
-    # The dense model below gives all the tasks the same variances.
-    monkeypatch.setattr(pooling, "_SPREAD", 1e-3)
+def test_the_scales_maximise_the_dense_posterior(known, monkeypatch):
+    # The dense model below gives all the tasks the same noise.
+    monkeypatch.setattr(pooling, "NOISE_SPREAD", 1e-3)
     rng = np.random.default_rng(0)
-    task, x = np.repeat(np.arange(30), 8), rng.normal(size=240)
-    row_noise = known * rng.random(240)
-    y = (0.6 + 0.4 * rng.normal(size=30))[task] * x + 0.5 * rng.normal(size=30)[task]
-    y += np.sqrt(0.16 + row_noise) * rng.normal(size=240)
-    same, products = task[:, None] == task, np.outer(x, x)
+    task, x = np.repeat(np.arange(30), 8), np.tile(np.linspace(-1.5, 1.5, 8), 30)
+    effects = rng.multivariate_normal([0.6, 0], [[0.16, 0.12], [0.12, 0.25]], 30)[task]
+    row_noise, design = known * rng.random(240), np.column_stack([x, np.ones(240)])
+    y = (design * effects).sum(1) + np.sqrt(0.16 + row_noise) * rng.normal(size=240)
+    problem = Problem(x[:, None], task, y, np.ones(240), row_noise if known else None, 30, x[:1] < 0)
+    point = fit_evidence(problem).parts[0].point
 
-    def loss(log_scales):
-        shared, slope, level, noise = scales = np.exp(log_scales)
-        K = 25 + shared**2 * products + same * (slope**2 * products + level**2)
-        prior = stats.halfnorm(scale=[2.5, 2.5, 1, 1]).logpdf(scales) + log_scales
-        K += np.diag(noise**2 + row_noise)
-        return -stats.multivariate_normal(cov=K).logpdf(y) - prior.sum()
+    def loss(theta):
+        (shared, slope, level, noise), r = np.exp(theta[:4] / 2), np.tanh(theta[4])
+        own = design * [slope, level]
+        K = 25 + shared**2 * np.outer(x, x) + np.diag(noise**2 + row_noise)
+        K += (task[:, None] == task) * (own @ scipy.linalg.toeplitz([1, r]) @ own.T)
+        prior = stats.halfcauchy(scale=[0.1, 1, 1]).logpdf([slope, level, noise]) + theta[1:4] / 2
+        prior = prior.sum() + stats.invgamma(1).logpdf(shared**2) + theta[0]
+        prior += stats.norm(0, point.spreads[2]).logpdf(theta[4])
+        return -stats.multivariate_normal(cov=K).logpdf(y) - prior
 
-    expected = np.exp(optimize.minimize(loss, np.full(4, -1.0), tol=1e-3).x)
-    row_noise_or_none = row_noise if known else None
-    problem = Problem(x[:, None], task, y, np.ones(240), row_noise_or_none, 30, np.ones(1, bool))
-    found = fit_evidence(problem).parts[0].variances
-    levels = [v.level for v in (found.shared, found.inputs, found.intercept, found.noise)]
-    np.testing.assert_allclose(np.exp(np.array(levels) / 2), expected, rtol=0.02)
-
-
-@given(st.floats(-8, 8), st.floats(0.01, 10), st.sampled_from([0.0, 1.0]))
-def test_logistic_integrals_match_quadrature(mean, std, y):
-    f = np.linspace(mean - 10 * std, mean + 10 * std, 20_001)
-    tilted = stats.norm(mean, std).pdf(f) * special.expit((2 * y - 1) * f)
-    mass, first, second = (integrate.trapezoid(tilted * f**k, f) for k in range(3))
-    cavity = np.array([mean]), np.array([std**2])
-    odds = Bernoulli().scores(Latent(*(x[None] for x in cavity), ONE[None]))
-    assert (2 * y - 1) * odds[0] == pytest.approx(special.logit(mass), abs=2e-3)
-
-    with jax.enable_x64(True):
-        sites = jax.device_get(matching(Targets(Bernoulli(), np.array([y]), ONE, ONE), *cavity))
-    variance = 1 / (std**-2 + sites.precision[0])
-    assert variance == pytest.approx(second / mass - (first / mass) ** 2, 0.01)
-    matched = variance * (mean / std**2 + sites.shift[0])
-    assert matched == pytest.approx(first / mass, abs=0.005 * std)
+    expected = optimize.minimize(loss, np.zeros(5), tol=1e-2).x
+    np.testing.assert_allclose(point.theta, expected, atol=0.03)

@@ -178,7 +178,7 @@ def _matrix(g: Geometry, line: Array, log_sizes: Array) -> Array:
     numpyro.factor("W_jacobian", q * jnp.broadcast_to(jnp.log(size), (m, 1)).sum() + jnp.log(kept).sum())
     along = size * s * line * kept**2 - (1 - kept) * jnp.einsum("mkq,mq->mk", g.local.basis, free)
     V = size * (free + jnp.einsum("mkq,mk->mq", g.local.basis, along))
-    seen = jnp.log((V**2).mean(1 if m < q else 0)) / 2
+    seen = numpyro.deterministic("W_seen", jnp.log((V**2).mean(1 if m < q else 0)) / 2)
     numpyro.factor("W_sizes", dist.Normal(seen, (2 * max(m, q)) ** -0.5).log_prob(log_sizes).sum())
     return V
 
