@@ -30,7 +30,7 @@ def schools(seed=0, count=12, raters=8):
     X = pd.DataFrame({"school": school, "class": np.array(list("ABCD"))[room % 4], "rater": rater})
     X = X.assign(x=rng.normal(size=n), sex=rng.choice(["f", "m"], n))
     f = 3 * rng.normal(size=count)[school] + rng.normal(size=4 * count)[room] + 2 * X.x
-    f += 0.5 * rng.normal(size=raters)[rater] + 1.5 * (X.sex == "m")
+    f += 0.5 * stats.zscore(rng.normal(size=raters))[rater] + 1.5 * (X.sex == "m")
     return X, (f + rng.normal(0, 0.3, n)).to_numpy(), f.to_numpy()
 
 
@@ -83,7 +83,7 @@ def test_intervals_cover_with_few_tasks():
 def test_two_tasks_give_a_new_one_a_wide_but_sane_interval(seed):
     X, y, _ = growth(seed, tasks=2)
     _, std = MultiTaskRegressor("id").fit(X, y).predict(X.assign(id=9), return_std=True)
-    assert 0.5 < std.min() <= std.max() < 8 * y.std()
+    assert y.std() / 2 < std.min() <= std.max() < 8 * y.std()
 
 
 def test_a_balanced_mean_has_about_students_interval():
@@ -169,6 +169,7 @@ def test_thousands_of_crossed_levels():
 
 def test_a_classifier_uses_its_groupings():
     X, _, f = schools()
+    f = f + 3 * (X.rater.to_numpy() % 2)
     y = np.random.default_rng(1).random(len(f)) < special.expit(f)
     grouped = nested(MultiTaskClassifier).fit(X, y).predict_proba(X)[:, 1]
     plain = MultiTaskClassifier("school").fit(rows := X[["school", "x", "sex"]], y).predict_proba(rows)

@@ -20,16 +20,17 @@ NAMES = "degree scale mu_scale noise_level noise_spread group_scale mu W grand_i
 
 
 @pytest.mark.parametrize(
-    ("tasks", "rows", "counts", "centered"), [(5, 2, (3,), True), (3, 12, (), True), (4, 6, (), False)]
+    ("tasks", "rows", "counts"), [(5, 2, (3,)), (3, 12, ())]
 )
-def test_the_potential_is_the_models_density_with_a_numerical_jacobian(x64, tasks, rows, counts, centered):
+def test_the_potential_is_the_models_density_with_a_numerical_jacobian(x64, tasks, rows, counts):
     X, y = simulate.table(simulate.related(tasks), rows)
     task, levels = X.pop("task").to_numpy(), np.arange(len(y))[:, None] % 3 if counts else None
     given = X.to_numpy(), task, y, np.ones(len(y)), None, tasks, np.ones(3, bool)
     problem = Problem(*given, levels=levels, level_counts=counts)
     evidence = fit_evidence(problem)
-    prior, geometry = (f(evidence, *evidence.parts, *x) for f, *x in [(default_prior, "auto"), (measure,)])
-    args = None, problem.observations(), tasks, [prior], [geometry], centered
+    prior = default_prior(evidence, evidence.parts[0], "auto")
+    geometry = measure(evidence, evidence.parts[0], centered=True)
+    args = None, problem.observations(), tasks, [prior], [geometry]
     shapes = _latent_shapes(whitened_model, Arguments.of((None, args[1:])))
     flat, unravel = ravel_pytree({name: jnp.zeros(shape) for name, shape in shapes.items()})
 

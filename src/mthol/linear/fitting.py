@@ -136,7 +136,7 @@ def fit_nuts(
     # The degree describes how the slopes are correlated, so the evidence must not take that out.
     evidence = fit_evidence(problem, among_slopes=not learned)
     priors = [default_prior(evidence, part, degree) for part in evidence.parts]
-    centered = not learned or any(map(pinned_down, evidence.parts)) if form == "auto" else form == "centered"
+    centered = any(map(pinned_down, evidence.parts)) if form == "auto" else form == "centered"
     degrees = degree if isinstance(degree, tuple) else None
     chains = sample_linear(evidence, priors, degrees, centered, sampler, rng)
     each = of_function(chains.draws, len(priors))

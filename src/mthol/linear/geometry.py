@@ -7,10 +7,13 @@ steer the sampler: the density is still that of `linear_model`, with the Jacobia
 
 ``W`` has no scales but its own size, so each row (or each column, if those are fewer) gets an
 auxiliary one, with a normalised density given ``W``. That leaves the law of ``W`` as it is.
+
+In the noncentred form, ``W`` comes from `reparameterize`, and the population's effects follow it.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache, partial
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +24,9 @@ from jax import Array
 from numpyro import handlers
 
 from mthol.arrays import Floats, Integers
-from mthol.distributions import HighOrderMatrixT
+from mthol.distributions import reparameterize
 from mthol.distributions.quantities import fixed_or_sampled
 from mthol.distributions.reparam import sample_times
-from mthol.distributions.spectral import spectral_power
 from mthol.linear.evidence import Evidence, Part
 from mthol.linear.hierarchy import Solution
 from mthol.linear.model import LinearPrior, Model, gram_log_prob, joint_model, typical_size
@@ -32,8 +34,7 @@ from mthol.linear.observations import Observations
 from mthol.linear.two_level import Shrinker, flat
 from mthol.trees import AnyArray
 
-# The degree whose singular values the noncentred sampler moves.
-_REFERENCE_DEGREE = 2.0
+Rule = Callable[..., tuple[None, Array]]
 
 
 class Levels(NamedTuple):
@@ -74,6 +75,7 @@ class Geometry(NamedTuple):
     mirror: Floats
     local_mean: Floats
     levels: Levels | None
+    given_matrix: tuple[Floats, Floats, Floats, Floats] | None
     noise_precision: Floats | None
     noise_shift: Floats | None
 
@@ -86,7 +88,7 @@ def _noise_terms(evidence: Evidence, part: Part) -> tuple[Floats | None, Floats 
     return precision, precision * np.log(noise) + 2 * offsets.values / max(offsets.spread, 0.05) ** 2
 
 
-def _levels(evidence: Evidence, found: Solution) -> Levels | None:
+def _levels(evidence: Evidence, found: Solution, root: Floats) -> Levels | None:
     if (crossed := found.crossed) is None:
         return None
     rows, levels, (basis, s) = evidence.layout.problem.design, found.levels, found.levels.shared
@@ -98,7 +100,7 @@ def _levels(evidence: Evidence, found: Solution) -> Levels | None:
         rows.levels,
         rows.task,
         weights * crossed.frame.data.reshape(len(weights), -1),
-        basis.T * (s / (1 + s**2)) @ levels.reader,
+        np.linalg.solve(root, basis.T * (s / (1 + s**2))) @ levels.reader,
         levels.left.mT,
     )
 
@@ -110,7 +112,14 @@ def _mirror(direction: Floats) -> Floats:
     return np.eye(len(normal)) - 2 * np.outer(normal, normal) / (normal @ normal)
 
 
-def measure(evidence: Evidence, part: Part) -> Geometry:
+def _given_matrix(found: Solution, axes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """The population's likelihood in its eigenbasis, and its products with ``W`` and with the rows."""
+    values, basis = np.linalg.eigh(flat(design := found.levels.design).T @ flat(design))
+    coupling = np.hstack(list((design @ basis).mT @ found.local_design @ axes))
+    return basis, np.maximum(values, 0), coupling, flat(design @ basis).T
+
+
+def measure(evidence: Evidence, part: Part, centered: bool) -> Geometry:
     found, levels = part.solution, part.solution.levels
     (basis, s), mean = levels.local, found.standard[: found.hierarchy.width]
     root = levels.root @ np.linalg.eigh(levels.root[:-1].T @ levels.root[:-1])[1]
@@ -131,7 +140,8 @@ def measure(evidence: Evidence, part: Part) -> Geometry:
         open_share.clip(0, 1),
         _mirror(open_share.mean(int(len(s) < len(axes))) + 0.01),
         found.local_mean @ axes,
-        _levels(evidence, found),
+        _levels(evidence, found, root),
+        None if centered else _given_matrix(found, axes),
         *_noise_terms(evidence, part),
     )
 
@@ -145,20 +155,22 @@ def _normal(name: str, precision: AnyArray, shift: AnyArray) -> Array:
     return _free(name, jnp.shape(precision)) / jnp.sqrt(precision) + shift / precision
 
 
-def _level_effects(g: Geometry, prior: LinearPrior) -> tuple[Array, Array, Array]:
-    """The levels' effects, and how far they move the population's and each task's ``line``."""
-    own, scales = g.levels, jnp.repeat(prior.group_scale, np.array(prior.level_counts))
-    precision = own.precision + (own.scales / scales) ** 2
-    u = _normal("levels", precision, (own.precision + 1) * own.mean)
+def _level_effects(own: Levels, prior: LinearPrior, num_tasks: int) -> tuple[Array, Array]:
+    """The levels' effects, and how far they move each task's rows of the least squares."""
+    scales = jnp.repeat(prior.group_scale, np.array(prior.level_counts))
+    u = _normal("levels", own.precision + (own.scales / scales) ** 2, (own.precision + 1) * own.mean)
     moved = (own.scales * (u - own.mean))[own.of_rows].sum(1, keepdims=True) * own.frame
-    moved = jax.ops.segment_sum(moved, own.task, len(g.line))
-    return own.scales * u, own.to_shared @ moved.ravel(), (own.to_local * moved[:, None]).sum(-1)
+    return own.scales * u, jax.ops.segment_sum(moved, own.task, num_tasks)
+
+
+def _ties(g: Geometry, prior: LinearPrior) -> Array:
+    """The prior precisions of the population's standardised effects."""
+    return jnp.append(jnp.full(len(g.shared) - 1, prior.mu_scale**-2.0), 1.0)
 
 
 def _shared(g: Geometry, prior: LinearPrior, sizes: Array) -> Array:
     """``ε``, given the sizes of the axes."""
-    tie = jnp.append(jnp.full(len(g.shared) - 1, prior.mu_scale**-2.0), 1.0)
-    rest = jnp.maximum(1 - g.from_prior.sum(1), 1e-12)
+    tie, rest = _ties(g, prior), jnp.maximum(1 - g.from_prior.sum(1), 1e-12)
     widening = 1 + jnp.minimum(g.from_rows / rest[:, None], 1) @ (sizes**2 - 1)
     precision = g.from_prior @ tie + rest / jnp.maximum(widening, 1e-3 * sizes.min() ** 2)
     return _normal("shared", precision, ((1 - tie) * g.shared) @ g.root)
@@ -183,47 +195,67 @@ def _matrix(g: Geometry, line: Array, log_sizes: Array) -> Array:
     return V
 
 
-def _whitened(g: Geometry, prior: LinearPrior, centered: bool) -> tuple[LinearPrior, dict[str, Callable]]:
-    """Sample the scales and the free variables. The result has a rule for each effect's site."""
-    m, q = g.local_mean.shape
-    names = ["degree", "mu_scale", *["group_scale"] * (g.levels is not None)]
-    prior = prior._replace(**{k: fixed_or_sampled(k, getattr(prior, k)) for k in names})
+def _given(value: Callable[[dist.Distribution], Array], density: Callable = lambda fn, x: fn.log_prob(x)) -> Rule:
+    """The rule that gives a site this value, and keeps its density."""
+
+    def rule(name: str, fn: dist.Distribution, _: None) -> tuple[None, Array]:
+        numpyro.factor(f"{name}_density", density(fn, found := value(fn)))
+        return None, found
+
+    return rule
+
+
+def _centered(g: Geometry, prior: LinearPrior, moved: Array) -> tuple[LinearPrior, Array, Array]:
+    """The prior with its degree and scale drawn, the population's effects, and ``W``."""
+    (m, q), degree = g.local_mean.shape, fixed_or_sampled("degree", prior.degree)
     log_sizes = g.mirror @ _free("sizes", (min(m, q),))
     # The sampler moves the scale only as far as it differs from what the sizes and the degree imply.
-    typical = typical_size(q, m, prior.degree)
-    scale = sample_times("W_size", prior.scale, typical / jnp.exp(log_sizes.mean()))
-    prior, size = prior._replace(scale=numpyro.deterministic("scale", scale)), scale * typical
+    factor = typical_size(q, m, degree) / jnp.exp(log_sizes.mean())
+    scale = numpyro.deterministic("scale", sample_times("W_size", prior.scale, factor))
     epsilon = _shared(g, prior, jnp.exp(log_sizes if q <= m else jnp.full(q, log_sizes.mean())))
-    shared, line, values = g.shared + g.root @ epsilon, g.line - g.coupling @ epsilon, {}
+    line = g.line
     if g.levels is not None:
-        values["level_effect"], drop, fall = _level_effects(g, prior)
-        shared, line = shared - drop, line - fall + g.coupling @ jnp.linalg.solve(g.root, drop)
-    values["mu"], values["grand_intercept"] = prior.mu_factors * shared[:-1], prior.grand_scale * shared[-1]
-    V = g.axes @ _matrix(g, line, log_sizes).T
+        epsilon -= g.levels.to_shared @ moved.ravel()
+        line -= (g.levels.to_local * moved[:, None]).sum(-1)
+    W = g.axes @ _matrix(g, line - g.coupling @ epsilon, log_sizes).T
+    return prior._replace(degree=degree, scale=scale), g.shared + g.root @ epsilon, W
 
-    def given(value: Array) -> Callable[..., tuple[None, Array]]:
-        def rule(name: str, fn: dist.Distribution, _: None) -> tuple[None, Array]:
-            numpyro.factor(f"{name}_density", fn.log_prob(value))
-            return None, value
 
-        return rule
+def _after_matrix(g: Geometry, prior: LinearPrior, W: Array, moved: Array) -> Array:
+    """The population's effects, given a ``W`` that was drawn first."""
+    basis, values, coupling, design = g.given_matrix
+    shift = basis.T @ g.shared * (values + 1) - coupling @ (W.T @ g.axes - g.local_mean).ravel()
+    shift -= 0 if g.levels is None else design @ moved.ravel()
+    return basis @ _normal("shared", values + _ties(g, prior) @ basis**2, shift)
 
-    def matrix(name: str, fn: HighOrderMatrixT, _: None) -> tuple[None, Array]:
-        if centered:
-            numpyro.factor("W_density", gram_log_prob(fn, V))
-            return None, V
-        scale = size / typical_size(q, m, _REFERENCE_DEGREE)
-        other = HighOrderMatrixT(q, m, _REFERENCE_DEGREE, scale=scale)
-        numpyro.factor("W_density", gram_log_prob(other, V))
-        return None, fn._unit * spectral_power(V / other._unit, _REFERENCE_DEGREE / fn.degree)
 
-    def noise(name: str, fn: dist.Independent, _: None) -> tuple[None, Array]:
+def _whitened(model: Model, g: Geometry, *args: object) -> tuple[Array, ...] | None:
+    """Run a model whose last argument is its prior."""
+    prior, rules, moved = cast(LinearPrior, args[-1]), dict[str, Rule](), jnp.zeros(())
+    prior = prior._replace(mu_scale=fixed_or_sampled("mu_scale", prior.mu_scale))
+    if g.levels is not None:
+        prior = prior._replace(group_scale=fixed_or_sampled("group_scale", prior.group_scale))
+        levels, moved = _level_effects(g.levels, prior, len(g.line))
+        rules["level_effect"] = _given(lambda _: levels)
+    if g.given_matrix is None:
+        prior, centred, W = _centered(g, prior, moved)
+        rules["W"] = _given(lambda _: W, gram_log_prob)
+
+    @cache
+    def shared() -> Array:
+        if g.given_matrix is None:
+            return centred
+        W = next(site["value"] for name, site in sites.items() if name.split("/")[-1] == "W")
+        return _after_matrix(g, prior, W, moved)
+
+    def noise(fn: dist.Distribution) -> Array:
         tie = fn.base_dist.scale**-2.0
-        value = _normal(name, g.noise_precision + tie, g.noise_shift + tie * fn.base_dist.loc)
-        return given(value)(name, fn, None)
+        return _normal("log_noise", g.noise_precision + tie, g.noise_shift + tie * fn.base_dist.loc)
 
-    rules = {name: given(value) for name, value in values.items()}
-    return prior, rules | {"W": matrix, "log_noise": noise}
+    rules["mu"] = _given(lambda _: prior.mu_factors * shared()[:-1])
+    rules["grand_intercept"] = _given(lambda _: prior.grand_scale * shared()[-1])
+    with handlers.trace() as sites, handlers.reparam(config=rules | {"log_noise": _given(noise)}):
+        return (model if g.given_matrix is None else reparameterize(model))(*args[:-1], prior)
 
 
 def whitened_model(
@@ -232,18 +264,6 @@ def whitened_model(
     num_tasks: int,
     priors: list[LinearPrior],
     geometries: list[Geometry],
-    centered: bool,
 ) -> None:
-    """`joint_model` in these coordinates, with a geometry for each latent function.
-
-    Unless it is ``centered``, a move in the degree also moves the singular values of ``W``.
-    """
-
-    def rewrite(model: Model, number: int) -> Model:
-        def whitened(*args: object) -> tuple[Array, ...] | None:
-            prior, rules = _whitened(geometries[number], args[-1], centered)
-            return handlers.reparam(model, rules)(*args[:-1], prior)
-
-        return whitened
-
-    joint_model(degree, data, num_tasks, priors, rewrite)
+    """`joint_model` in these coordinates, with a geometry for each latent function."""
+    joint_model(degree, data, num_tasks, priors, lambda x, k: partial(_whitened, x, geometries[k]))

@@ -44,17 +44,17 @@ def sample_linear(
     for prefix, (found, _, (covariance, _)) in zip(prefixes, parts, strict=True):
         doubt = np.sqrt(covariance.diagonal()) / 2
         start[f"{prefix}group_scale"] = np.log(found.scales.groups)
-        widths |= {prefix + name: 0.3 for name in (*SCALARS, "W_size")}
+        widths |= {prefix + name: 0.3 for name in (*SCALARS, "W_size", "W_diagonal")}
         widths[f"{prefix}group_scale"] = doubt[layout.groups]
         widths[f"{prefix}sizes_free"] = min(0.3, 2 / np.sqrt(max(m, q)))
     if layout.noisy:
         start["noise_level"] = parts[0].point.theta[layout.noise].item() / 2
         start["noise_spread"] = np.log(max(parts[0].point.noise.spread / 2, 0.1))
         widths["noise_level"] = doubt[layout.noise].item()
-    geometries = [measure(evidence, part) for part in parts]
+    geometries = [measure(evidence, part, centered) for part in parts]
     return run_nuts(
         whitened_model,
-        (problem.observations(), problem.num_tasks, priors, geometries, centered),
+        (problem.observations(), problem.num_tasks, priors, geometries),
         sampler,
         rng,
         keep=("degree", *family.sites, *(k + name for k in prefixes for name in _KEPT)),
