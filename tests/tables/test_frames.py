@@ -15,7 +15,7 @@ import mthol
 from mthol.baselines import PooledClassifier, PooledRegressor
 from mthol.tables.columns import as_frame
 from mthol.tables.schema import extend, learn
-from mthol.tables.targets import Numbers
+from mthol.tables.targets import ClassLabels, Numbers
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(
@@ -104,6 +104,14 @@ def test_an_ordered_categorical_keeps_its_order():
     enum = pl.DataFrame({"size": pl.Series(["10", "3"], dtype=pl.Enum(["3", "5", "10"]))})
     assert as_frame(enum)["size"].dtype == pd.CategoricalDtype(["3", "5", "10"], ordered=True)
     assert as_frame(arrow(X))["size"].dtype == X["size"].dtype
+
+
+@pytest.mark.parametrize("kind", [pd.Categorical, pd.CategoricalIndex])
+def test_a_bare_categorical_gives_the_classes_their_order(kind):
+    y = kind(["top", "low"] * 12, ["low", "mid", "top"], ordered=True)
+    schema, rows = learn(X, y, "task", ClassLabels(ordered=True))
+    assert schema.classes.tolist() == ["low", "mid", "top"]
+    assert rows.y.tolist() == [2, 0] * 12
 
 
 def test_a_column_that_was_an_index_is_a_column():

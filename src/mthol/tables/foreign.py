@@ -48,6 +48,8 @@ def to_pandas(data: object) -> pd.DataFrame | pd.Series | None:
     """Any library's frame or series, whose categoricals stay so; None for arrays and lists."""
     if isinstance(data, pd.Series):
         return data
+    if isinstance(data, pd.Categorical | pd.CategoricalIndex):
+        return pd.Series(data)
     if isinstance(data, pd.DataFrame):
         coded = [j for j, dtype in enumerate(data.dtypes) if _is_arrow_dictionary(dtype)]
         frame = data.copy(deep=False) if coded else data
