@@ -175,7 +175,7 @@ def calibration(
     else:
         bounds = [np.reshape(model.predict_interval(X, p), (2, -1))[:, seen] for p in _LEVELS]
 
-        def inside(values: Floats) -> list[np.ndarray]:
+        def inside(values: np.ndarray) -> list[np.ndarray]:
             return [(lower <= values) & (values <= upper) for lower, upper in bounds]
 
         promised = list[float](_LEVELS)

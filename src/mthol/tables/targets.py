@@ -8,8 +8,7 @@ import pandas as pd
 
 from mthol.arrays import Floats, Labels, Mask
 from mthol.tables import columns
-
-MOST_CLASSES = 100
+from mthol.tables.files.classes import MOST_CLASSES
 
 
 def _name(column: pd.Series, wide: bool) -> str:

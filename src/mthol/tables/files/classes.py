@@ -7,10 +7,14 @@ from os.path import commonprefix
 import numpy as np
 import pandas as pd
 
-from mthol.tables.columns import listing
 from mthol.tables.files.table import key
 from mthol.tables.files.values import Values, at
-from mthol.tables.targets import MOST_CLASSES
+
+MOST_CLASSES = 100
+
+
+def _quoted(labels: Sequence[str], most: int = 12) -> str:
+    return ", ".join(map(repr, labels[:most])) + " and more" * (len(labels) > most)
 
 
 def _text(values: Values, names: list[str]) -> pd.DataFrame:
@@ -85,7 +89,7 @@ def class_labels(
         if (unknown := ~missing & ~labels.isin(list(spelled))).any(axis=None):
             raise ValueError(
                 f"{_place(labels, unknown)}, which is not among the classes "
-                f"{listing([*map(repr, levels)])}. Correct it; or if they have an order, list "
+                f"{_quoted(levels)}. Correct it; or if they have an order, list "
                 "every one after --ordered, with spaces between them."
             )
         return labels.map(spelled.get, na_action="ignore").astype(object)
@@ -105,7 +109,7 @@ def stated_order(values: Values, names: list[str]) -> list[str]:
         return order
     for name in names:
         if (words := ~values.numeric(name) & ~values.missing(name)).any():
-            found = listing([*map(repr, values.text(name)[words].unique())])
+            found = _quoted(values.text(name)[words].unique())
             raise ValueError(
                 f"The target {name!r} has text labels, whose order is not known: {found}. List "
                 "every level after --ordered, lowest first."
