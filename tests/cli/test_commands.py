@@ -173,4 +173,4 @@ def test_a_second_run_reuses_compiled_code(tmp_path, data):
         for _ in range(2)
     )
     assert first.stdout == second.stdout
-    assert ["cache hit for 'jit__search'" in run.stderr for run in (first, second)] == [False, True]
+    assert ["cache hit for 'jit_descend'" in run.stderr for run in (first, second)] == [False, True]

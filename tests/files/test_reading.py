@@ -115,7 +115,7 @@ def test_a_workbook_with_notes_a_title_and_formatted_labels(tmp_path):
         ("site,x,score\na,2024-01-02,1\nb,2024-01-03,2\nc,2024-01-03,3\n", "'x' holds dates"),
         ("site,x,score\na,5 kg,1\nb,6 kg,2\nc,7.5 kg,3\n", "'x' has numbers with a unit"),
         ("site,x,score\n" + "".join(f"a,id-{i},{i}\n" for i in range(30)), "like an identifier"),
-        ("site,x,score\na,1,yes\nb,2,no\nc,3,yes\nc,3,no\nd,4,Yes\n", "it has 'Yes' in row 6"),
+        ("site,x,score\na,1,yes\nb,2,no\nc,3,yes\nc,3,no\nd,4,Yes\n", "has 'Yes' in row 6"),
         (CLEAN.replace("café", "ca\0fé"), "Row 5 has a NUL"),
         ('score,site\n1,"a\n2,b\n3,c\n', "Row 2 cannot be read"),
         ("", "It is empty"),

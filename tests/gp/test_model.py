@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal
 from mthol import HighOrderMatrixT, kernels, solvers
 from mthol.gp.model import GPPrior, GPRows, gp_model, hyperparameters, task_covariance
 from mthol.inference.degree import degree_prior
+from mthol.likelihoods import Gaussian
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -18,7 +19,7 @@ def test_the_triangular_form_has_the_prior_of_the_whole_matrix():
     mcmc = MCMC(
         NUTS(hyperparameters, dense_mass=True), num_warmup=500, num_samples=4000, progress_bar=False
     )
-    mcmc.run(jax.random.key(0), prior, False)
+    mcmc.run(jax.random.key(0), prior, Gaussian())
     draws = mcmc.get_samples()
     degree = np.random.default_rng(0).lognormal(np.log(2), 0.5, 20_000)
     direct = HighOrderMatrixT(3, 2, degree).sample(jax.random.key(1))

@@ -7,6 +7,7 @@ import simulate
 from tqdm import tqdm
 
 from mthol import MultiTaskRegressor
+from mthol.estimators.base import fit_of
 from mthol.inference import progress
 
 
@@ -30,4 +31,4 @@ def test_pausing_the_search_changes_no_digit(monkeypatch):
         monkeypatch.setattr(progress, "strides", partial(itertools.repeat, stride))
         fits.append(MultiTaskRegressor("task").fit(*simulate.small()))
     np.testing.assert_array_equal(fits[0].coef_, fits[1].coef_)
-    np.testing.assert_array_equal(fits[0]._run.gradients, fits[1]._run.gradients)
+    np.testing.assert_array_equal(*(fit_of(model).run.gradients for model in fits))

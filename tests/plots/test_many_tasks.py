@@ -1,8 +1,10 @@
 import re
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import psutil
 import pytest
 import simulate
 from scipy.linalg import fractional_matrix_power
@@ -11,6 +13,7 @@ import mthol
 from mthol import plots
 from mthol.estimators import summary
 from mthol.estimators.base import fit_of
+from mthol.gp.model import task_root
 from mthol.inference import relations
 from mthol.plots.canvas import new_figure
 
@@ -72,10 +75,12 @@ def test_pictures_name_the_odd_task_and_say_that_they_chose(draw, model):
         ("gp-nuts", "task_correlation"),
     ],
 )
-def test_a_matrix_of_tasks_by_tasks_is_refused_past_the_memory(name, method):
+def test_a_matrix_of_tasks_by_tasks_is_refused_past_the_memory(name, method, monkeypatch):
     model = mthol.load(SAVED / f"{name}.mthol")
-    model.tasks_ = range(10**7)
-    with pytest.raises(MemoryError, match=f"{method}.* 10,000,000 tasks.*summary"):
+    # One matrix of tasks by tasks is all that this machine holds.
+    tasks = len(model.tasks_)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=8 * tasks**2))
+    with pytest.raises(MemoryError, match=f"{method} for {tasks} tasks.*summary"):
         getattr(model, method)()
 
 
@@ -88,7 +93,7 @@ def test_a_gp_s_thin_factor_gives_the_correlations_of_its_dense_covariance(order
     B[:6, :6] += W.T @ W / 2
     B[6:, 6:] += np.mean(W**2) * np.eye(2)
     power = fractional_matrix_power(B, order).real
-    root, own = relations.task_root(sites, 8, deviations)
+    root, own = task_root(sites, 8, deviations)
     found = relations.mean_correlation(relations.correlation_factor(root, order, own)[None])
     expected = power / np.sqrt(np.outer(np.diag(power), np.diag(power)))
     np.testing.assert_allclose(found, expected, atol=1e-10)
