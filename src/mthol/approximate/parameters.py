@@ -12,6 +12,8 @@ from jax.flatten_util import ravel_pytree
 from mthol.approximate.latent import Targets
 
 _LONGEST_STEP = 0.5
+# In nats: a smaller difference between two log densities is taken to be none.
+_ROUNDING = 1e-9
 
 
 def improved(
@@ -31,8 +33,17 @@ def improved(
     scores = jax.jacfwd(each)(flat)
     information = scores.T * targets.weight @ scores
     information += jnp.diag(jnp.maximum(-jnp.diag(jax.hessian(prior)(flat)), 1.0))
-    step = jnp.linalg.solve(information, targets.weight @ scores + jax.grad(prior)(flat))
-    return unravel(flat + step / jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP))
+    slope = targets.weight @ scores + jax.grad(prior)(flat)
+    step = jnp.linalg.solve(information, slope)
+    step /= jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP)
+    # The scores understate the curvature where few rows inform a parameter, as for a class that no
+    # row has. So the step stops at the top of the parabola through its two ends.
+    before, after = jax.lax.map(
+        lambda z: targets.weight @ each(z) + prior(z), jnp.stack([flat, flat + step])
+    )
+    bend = 2 * (slope @ step - (after - before))
+    length = jnp.where(bend > slope @ step + _ROUNDING, slope @ step / bend, 1.0)
+    return unravel(flat + jnp.maximum(length, 0.05) * step)
 
 
 def size_scores(targets: Targets, mean: Array, variance: Array) -> Array:
