@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from mthol import kernels
-from mthol.arrays import Floats, Inputs, Integers
+from mthol.arrays import Floats, Inputs, Integers, rows_by_task
 from mthol.gp.covariance import find_grid
 from mthol.gp.model import GPPrior, GPRows, kernel_values
 from mthol.gp.solvers.base import MEMORY_BUDGET
@@ -69,6 +69,19 @@ def _tamed(rows: Rows, likelihood: Likelihood) -> Rows:
     return rows._replace(y=likelihood.tamed(rows.y, rows.task))
 
 
+def _log_rates(rows: Rows, likelihood: Likelihood, pooled: Floats) -> tuple[float, float]:
+    """The centre of the tasks' log rates, counted from the pooled one, and their spread.
+
+    A new task's mean count is ``exp(centre + spread² / 2)``, so a vague spread would inflate it.
+    """
+    groups = rows_by_task(rows.task)
+    given = rows.y, rows.weight, rows.sizes
+    levels = np.array([likelihood.level(*(x[own] for x in given)) for own in groups])
+    variance = levels.var(ddof=1) * (1 + 1 / len(groups)) if len(groups) > 1 else 0.0
+    # Tasks without events overstate their rates. The pooled rate bounds a typical one.
+    return min(float(levels.mean() - pooled), 0.0), float(np.sqrt(variance + 0.5 / len(groups)))
+
+
 class GPProblem(NamedTuple):
     """The rows in the user's units, and how they are standardised.
 
@@ -96,8 +109,12 @@ class GPProblem(NamedTuple):
             units = TargetUnits.learn(_tamed(rows, likelihood), num_tasks, scaling)
             return cls(rows, center, spread, units, likelihood)
         origin = likelihood.origin(*(given := (rows.y, rows.weight, rows.sizes)))
-        offset = np.append(np.zeros(num_tasks), np.mean(likelihood.level(*given) - origin))
-        units = TargetUnits(offset, np.ones(num_tasks + 1), 0.0, _LINK_MEAN_SCALE)
+        level, apart = float(np.mean(likelihood.level(*given) - origin)), _LINK_MEAN_SCALE
+        if likelihood.size_is == "exposure":
+            level, apart = _log_rates(rows, likelihood, origin)
+        units = TargetUnits(
+            np.append(np.zeros(num_tasks), level), np.ones(num_tasks + 1), 0.0, apart
+        )
         return cls(rows, center, spread, units, likelihood, origin)
 
     def latent(self, standardized: Floats, task: Integers) -> Floats:
