@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from mthol.arrays import Floats, Mask
@@ -24,12 +26,15 @@ from mthol.inference.numerics import numerics
 from mthol.inference.nuts import Sampler
 from mthol.inference.search import Found, Search
 from mthol.kernels import Kernel
-from mthol.likelihoods import Classes
+from mthol.likelihoods import WIDER, Classes
+from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.squash import Squash
 from mthol.linalg.cg import Status
 from mthol.tables.schema import Rows, Schema
 
 _LEAST_TASKS_FOR_A_SPREAD = 8
+# The mean share of a row's fitted latent value that comes from its own target.
+_HIGH_LEVERAGE = 0.15
 
 
 class _Inferred(NamedTuple):
@@ -148,6 +153,35 @@ def _sample(
     )
 
 
+def _left_out(mode: _Inferred) -> Latent:
+    return mode.problem.sized(mode.posterior.left_out(0), mode.problem.rows)
+
+
+def _misfit(mode: _Inferred, solver: Solver, search: Search) -> str | None:
+    """The likelihood's own test of itself, on each row's prediction from the others.
+
+    A rough function can take up the targets' extra dispersion, and so hide it. Where the function
+    follows single rows, the test is repeated on a fit that has a parameter for the dispersion.
+    """
+    problem, left_out = mode.problem, cache(partial(_left_out, mode))
+    rows, family = problem.rows, problem.likelihood.at(mode.posterior.sites(0))
+    if (found := family.misfit(rows.y, rows.weight, left_out)) or type(family) not in WIDER:
+        return found
+    given = (jnp.asarray(x) for x in (rows.y, left_out().mean[0], rows.sizes))
+    ratio = left_out().variance[0] * np.asarray(family.curvature(*given))
+    if np.average(ratio / (1 + ratio), weights=rows.weight) < _HIGH_LEVERAGE:
+        return None
+    wider, kernel = problem._replace(likelihood=WIDER[type(family)]()), mode.posterior.prior.kernel
+    again = _fit_mode(wider, kernel, mode.run.mean_degree, solver, search, "wider")
+    smoother = _left_out(again)
+    lead = family.log_density(rows.y, left_out())
+    lead -= wider.likelihood.at(again.posterior.sites(0)).log_density(rows.y, smoother)
+    # A lead of three standard errors on left-out rows shows that the roughness is real.
+    if rows.weight @ lead > 3 * np.sqrt(rows.weight @ lead**2):
+        return None
+    return family.misfit(rows.y, rows.weight, lambda: smoother)
+
+
 def fit_gp(
     schema: Schema,
     problem: GPProblem,
@@ -165,16 +199,13 @@ def fit_gp(
         first = max(degree, 1.0) if isinstance(degree, float) else 2.0
         mode = _fit_mode(problem, kernel, first, solver, search, "mode")
         found = _sample(mode, degree, sampler, rng)
-    family, posterior, rows = problem.likelihood, found.posterior, problem.rows
-    misfit = family.at(mode.posterior.sites(0)).misfit(
-        rows.y, rows.weight, lambda: mode.problem.sized(mode.posterior.left_out(0), rows)
-    )
+    family, posterior = problem.likelihood, found.posterior
     return GPFit(
         schema=schema,
         likelihood=family,
         parameters={name: posterior.draws[name] for name in family.sites},
         trouble=" ".join(found.troubles) or None,
-        misfit=misfit,
+        misfit=_misfit(mode, solver, search),
         run=found.run,
         problem=found.problem,
         prior=posterior.prior,
