@@ -5,8 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from scipy import special, stats
 
+import mthol
 from mthol import likelihoods
 
 
@@ -66,3 +68,26 @@ CASES = {
         3.0,
     ),
 }
+
+
+def sample(name, rows=120, seed=0):
+    """A table of four tasks, its targets, and their true latent values. Sizes vary by row."""
+    case, rng, task = CASES[name], np.random.default_rng(seed), np.arange(rows) % 4
+    X = pd.DataFrame({"task": task, "x": rng.uniform(-2, 2, rows)})
+    f = np.array([0.9, 0.7, 0.8, 0.6])[task] * X.x.to_numpy() + np.array([0.5, -0.5, 0.2, 0])[task]
+    f = np.outer(f, [1, 0, -1]) if case.family.shape else f
+    if case.family.size_is in ("exposure", "trials"):
+        X["size"] = case.size * rng.integers(1, 3, rows)
+    return X, case._replace(size=np.asarray(X.get("size", case.size))).draw(f, rng), f
+
+
+def estimator(name, model="linear", **options):
+    """For the tables of `sample`, with the family's parameters left to be learned."""
+    family, prefix = CASES[name].family, {"linear": "MultiTask", "gp": "MultiTaskGP"}[model]
+    options = {"task_column": "task", "progress": False} | options
+    if isinstance(family, likelihoods.Classes):
+        return getattr(mthol, f"{prefix}Classifier")(ordered=name == "ordinal", **options)
+    if family.size_is in ("exposure", "trials"):
+        options[f"{family.size_is}_column"] = "size"
+    likelihood = name if name in likelihoods.NAMED else type(family)()
+    return getattr(mthol, f"{prefix}Regressor")(likelihood=likelihood, **options)

@@ -1,0 +1,107 @@
+"""Both models' approximate evidence and predictions on twelve rows, against quadrature.
+
+The prior has one intercept for each of two tasks, so the exact posterior is a sum over Sobol's
+points.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from families import CASES
+from scipy import special, stats
+
+from mthol import kernels, solvers
+from mthol.approximate import propagation
+from mthol.approximate.latent import Targets
+from mthol.gp.covariance import Covariance
+from mthol.gp.latent import Process
+from mthol.likelihoods.mixtures import Latent
+from mthol.linear import evidence
+from mthol.linear.hierarchy import TwoLevel
+from mthol.linear.model import GRAND_INTERCEPT_SCALE
+from mthol.linear.problem import Problem
+
+pytestmark = pytest.mark.usefixtures("x64")
+TASK = np.repeat([0, 1], 6)
+
+
+def observed(case):
+    rng = np.random.default_rng(3)
+    return case.draw(0.7 * rng.normal(size=(2, *case.family.shape))[TASK], rng)
+
+
+def exact(case, y, B):
+    """The log evidence, and the chance of each row's target at a new row of its task."""
+    width = max(case.family.shape, default=1)
+    z = special.ndtri(stats.qmc.Sobol(2 * width, seed=0).random(2**16)).reshape(-1, 2, width)
+    f = (np.linalg.cholesky(B) @ z)[:, TASK].reshape(len(z), -1, *case.family.shape)
+    each = case.density(y, f, case.size)
+    joint = each.prod(1)
+    return np.log(joint.mean()), joint @ each / joint.sum()
+
+
+def assert_near(case, y, B, value, marginals, nats, softmax_nats):
+    """The softmax's classes are approximated as independent, which makes its evidence too low."""
+    expected, chances = exact(case, y, B)
+    if case.family.shape:
+        assert -softmax_nats < float(value) - expected < 0
+    else:
+        assert float(value) == pytest.approx(expected, abs=nats)
+    latent = Latent(*(np.asarray(x)[None] for x in marginals[:2]), np.full((1, len(y)), case.size))
+    np.testing.assert_allclose(case.family.log_density(y, latent), np.log(chances), atol=0.05)
+
+
+def linear_model(family, y):
+    """The linear model with no inputs, and the covariance of its two intercepts."""
+    problem = Problem(np.zeros((12, 0)), TASK, y, np.ones(12), None, 2, np.zeros(0, bool), family)
+    variances = evidence._start(problem)
+    B = GRAND_INTERCEPT_SCALE**2 + np.diag(variances.intercept.scales.repeat(2) ** 2)
+    return TwoLevel(problem, [variances] * max(family.shape, default=1)), B
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_linear_models_sites_match_quadrature(name):
+    family, _, size = case = CASES[name]
+    latent, B = linear_model(family, y := observed(case))
+    targets = Targets(family, y, np.ones(12), np.full(12, size))
+    sweep = propagation.Sweep.start(jax.jit(propagation.Sites.first)(targets), 0.6)
+    for _ in range(40):
+        sites = jax.device_get(sweep.sites)
+        found = latent.condition(sites.pseudo_targets, sites.precision)._replace(kept=())
+        sweep = jax.jit(propagation.Sweep.advance)(jax.device_get(sweep), targets, found, 0.6)
+    value = found.log_evidence + jax.jit(propagation.log_normalizer)(targets, sites, found)
+    assert_near(case, y, B, value, found, 0.03, 1.6)
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [(k, "laplace") for k in CASES]
+    + [(k, "propagation") for k, case in CASES.items() if case.family.is_log_concave],
+)
+def test_the_gps_evidence_matches_quadrature_and_its_gradient_matches_differences(name, method):
+    family, _, size = case = CASES[name]
+    y, B = observed(case), np.array([[1.0, 0.5], [0.5, 1.0]])
+
+    def value(change):
+        """The changes are in the signal, the mean, the size, and the family's parameters."""
+        parts = kernels.Constant(jnp.exp(change[0])), jnp.zeros((12, 1)), jnp.asarray(TASK)
+        covariance = Covariance(*parts, jnp.asarray(B), jnp.ones(2))
+        loc = change[1] * jnp.cos(jnp.arange(12 * max(family.shape, default=1)))
+        process = Process(
+            solvers.Cholesky(), covariance, family.centered(loc.reshape(12, *family.shape))
+        )
+        moved = jax.tree.map(lambda x: x * jnp.exp(change[3]), family)
+        sizes = jnp.full(12, size * jnp.exp(change[2] * family.has_noise))
+        targets, dense = Targets(moved, y, jnp.ones(12), sizes), process.propagating()
+        process = dense if method == "propagation" else process
+        found, _ = process.log_evidence(targets, jnp.zeros((2, *process.loc.shape)))
+        fixed = jax.lax.stop_gradient((process, targets))
+        return found.value, (found.converged, dense.condition(*Process.as_regression(*fixed)[:2]))
+
+    both = jax.jit(jax.value_and_grad(value, has_aux=True))
+    (found, (converged, marginals)), gradient = both(np.zeros(4))
+    assert converged
+    assert_near(case, y, B, found, marginals, 0.06 if method == "laplace" else 0.02, 0.4)
+    rises = [both(h)[0][0] - both(-h)[0][0] for h in 0.02 * np.eye(4)]
+    np.testing.assert_allclose(gradient, np.array(rises) / 0.04, rtol=0.02, atol=0.02)
