@@ -59,6 +59,9 @@ CASES = {
         lambda y, f, s: stats.nbinom.pmf(y, 2, 2 / (2 + s * np.exp(f))),
         3.0,
     ),
+    "binomial": Case(
+        likelihoods.Binomial(), lambda y, f, s: stats.binom.pmf(y, s, special.expit(f)), 5.0
+    ),
     "student_t": Case(likelihoods.StudentT(4.0), lambda y, f, s: stats.t.pdf(y, 4, f, s), 0.5),
     "ordinal": Case(likelihoods.Ordinal(4, 1, gaps=np.array([0.7, 1.5])), ordered),
     "categorical": Case(likelihoods.Categorical(3), softmax),

@@ -131,6 +131,9 @@ def test_wild_targets_hardly_move_students_t(model):
         ("own", 2.5, 3, "y has 2.5 in row 7.*support of its distribution"),
         ("poisson", 0, 0, "exposure column 'size' has 0 in row 7.*leave it out"),
         ("poisson", 1, -0.7, "has -0.7 in row 7.*not a logarithm"),
+        ("binomial", 4, 3, "y has 4 in row 7.*from 0 to the row's trials"),
+        ("binomial", 0.4, 3, "y has 0.4 in row 7.*a count of successes"),
+        ("binomial", 1, 2.5, "trials column 'size' has 2.5 in row 7.*whole number"),
     ],
 )
 def test_an_impossible_row_is_named(name, target, size, message, model):

@@ -3,6 +3,7 @@
 import mthol.distributions  # noqa: F401 (loads NumPyro safely, so it must come first)
 from mthol.likelihoods.base import Likelihood
 from mthol.likelihoods.bernoulli import Bernoulli
+from mthol.likelihoods.binomial import Binomial
 from mthol.likelihoods.categorical import Categorical
 from mthol.likelihoods.classes import Classes
 from mthol.likelihoods.gaussian import Gaussian
@@ -11,7 +12,7 @@ from mthol.likelihoods.ordinal import Ordinal
 from mthol.likelihoods.poisson import Poisson
 from mthol.likelihoods.student_t import StudentT
 
-__all__ = ["Gaussian", "Likelihood", "NegativeBinomial", "Poisson", "StudentT"]
+__all__ = ["Binomial", "Gaussian", "Likelihood", "NegativeBinomial", "Poisson", "StudentT"]
 
 #: The regressors' families, by the names that ``likelihood=`` and saved models give them.
 NAMED: dict[str, type[Likelihood]] = {
@@ -19,6 +20,7 @@ NAMED: dict[str, type[Likelihood]] = {
     "student_t": StudentT,
     "poisson": Poisson,
     "negative_binomial": NegativeBinomial,
+    "binomial": Binomial,
 }
 #: The classifiers', by their names in saved models.
 OF_CLASSES: dict[str, type[Likelihood]] = {
