@@ -133,7 +133,8 @@ if __name__ == "__main__":
             int(cluster[1]),
             cluster_detection_method="deactivate",
             coordinator_bind_address=address,
-            heartbeat_timeout_seconds=30,
+            # The survivor of a death waits this long before it ends.
+            heartbeat_timeout_seconds=10 if job == "die" else 30,
         )
     else:
         jax.config.update("jax_num_cpu_devices", 2)
