@@ -17,12 +17,15 @@ from scipy import stats
 from mthol.inference.degree import degree_prior
 from mthol.inference.nuts import Sampler
 from mthol.linear.evidence import fit_evidence
+from mthol.linear.hierarchy import Solution
 from mthol.linear.nuts import sample_linear
 from mthol.linear.problem import Problem
 from mthol.models import GaussianRows, LinearPrior, linear_model
 
 INPUTS, TASKS, ROWS, KEPT, BINS = 2, 5, 8, 99, 10
-WATCHED = ["degree", "scale", "noise", "W"]
+# The slopes and the intercept are correlated.
+ROOT = np.linalg.cholesky(0.5 + 0.5 * np.eye(INPUTS + 1))
+WATCHED = ["degree", "scale", "noise", "W", "mu"]
 
 
 def ranks(sets, centered):
@@ -30,26 +33,32 @@ def ranks(sets, centered):
     X, task = rng.normal(size=(TASKS * ROWS, INPUTS)), np.repeat(np.arange(TASKS), ROWS)
     prior = LinearPrior(
         degree=degree_prior(),
-        scale=dist.LogNormal(-1.0, 0.5),
+        scale=dist.LogNormal(-0.5, 0.5),
         mu_scale=dist.LogNormal(-0.5, 0.5),
-        intercept_scale=dist.HalfNormal(1.0),
         noise_level=dist.LogNormal(-0.7, 0.3),
         noise_spread=dist.HalfNormal(0.3),
-        loadings=np.eye(INPUTS),
+        loadings=ROOT[:-1],
+        intercept_loadings=ROOT[-1],
         task_loadings=np.ones(TASKS),
         mu_factors=np.ones(INPUTS),
     )
     simulate = Predictive(linear_model, num_samples=sets)
     truth = jax.device_get(simulate(jax.random.key(0), GaussianRows(X, task), TASKS, prior))
-    sampler, rows = Sampler(num_chains=2, num_warmup=300, num_samples=400), []
+    sampler, rows = Sampler(num_chains=1, num_warmup=200, num_samples=400), []
     for i, y in enumerate(truth["y"]):
         problem = Problem(X, task, y, np.ones(len(y)), None, TASKS, np.ones(INPUTS, bool))
+        evidence = fit_evidence(problem)
+        # The coordinates come from the data, but their loadings must be the prior's.
+        [part] = evidence.parts
+        shared = np.append(prior.mu_factors, prior.grand_scale)
+        scales = part.solution.scales._replace(shared=shared, loadings=ROOT, tasks=np.ones(TASKS))
+        part = part._replace(solution=Solution(part.solution.squares, scales))
         chains = sample_linear(
-            problem, fit_evidence(problem), [prior], None, centered, sampler, rng
+            evidence._replace(parts=[part]), [prior], None, centered, sampler, rng
         )
         row = {"divergent": chains.statistics["diverging"].mean()}
         for name in WATCHED:
-            draws = chains.draws[name].reshape(800, -1)[::8, 0][:KEPT]
+            draws = chains.draws[name].reshape(400, -1)[::4, 0][:KEPT]
             row[name] = (draws < truth[name][i].flat[0]).sum()
         rows.append(row)
     return pd.DataFrame(rows)
@@ -57,7 +66,7 @@ def ranks(sets, centered):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sets", type=int, default=100)
+    parser.add_argument("--sets", type=int, default=500)
     sets = parser.parse_args().sets
     jax.config.update("jax_enable_x64", True)
     for centered in (False, True):

@@ -48,11 +48,8 @@ def cbpp():
         "MAP, period by herd": {},
     }.items():
         model = mthol.MultiTaskRegressor("herd", likelihood="binomial", trials_column="size")
-        draws = model.set_params(progress=False, **options).fit(X, table.incidence).to_arviz()
-        mu = draws["posterior"]["mu"].mean(["chain", "draw"]).to_numpy()
-        # The herds' mean log odds in the first period, and each later period against it.
-        first = (model.intercept_ + model.coef_[:, 0]).mean()
-        rows[name] = [first, *(mu[1:] - mu[0])]
+        model.set_params(progress=False, **options).fit(X, table.incidence)
+        rows[name] = model.population_effects()["mean"].to_numpy()
     return pd.DataFrame(rows, ["intercept", "period 2", "period 3", "period 4"]).T
 
 

@@ -17,9 +17,8 @@ from mthol.approximate.latent import Targets
 from mthol.gp.covariance import Covariance
 from mthol.gp.latent import Process
 from mthol.likelihoods.mixtures import Latent
-from mthol.linear import evidence
-from mthol.linear.hierarchy import TwoLevel
-from mthol.linear.model import GRAND_INTERCEPT_SCALE
+from mthol.linear.hierarchy import LinearLatent
+from mthol.linear.layout import Layout
 from mthol.linear.problem import Problem
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -55,9 +54,9 @@ def assert_near(case, y, B, value, marginals, nats, softmax_nats):
 def linear_model(family, y):
     """The linear model with no inputs, and the covariance of its two intercepts."""
     problem = Problem(np.zeros((12, 0)), TASK, y, np.ones(12), None, 2, np.zeros(0, bool), family)
-    variances = evidence._start(problem)
-    B = GRAND_INTERCEPT_SCALE**2 + np.diag(variances.intercept.scales.repeat(2) ** 2)
-    return TwoLevel(problem, [variances] * max(family.shape, default=1)), B
+    scales = (layout := Layout(problem)).scales(layout.start())
+    B = scales.shared**2 + np.diag(scales.loadings[0].repeat(2) ** 2)
+    return LinearLatent(problem, [scales] * max(family.shape, default=1)), B
 
 
 @pytest.mark.parametrize("name", CASES)

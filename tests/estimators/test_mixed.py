@@ -18,7 +18,9 @@ def growth(seed=0, tasks=300, visits=6):
     """Intercepts and slopes of standard deviations 1 and 0.25, and correlation 0.7."""
     rng = np.random.default_rng(seed)
     effects = rng.multivariate_normal([0, 0.5], [[1, 0.175], [0.175, 0.0625]], tasks)
-    X = pd.DataFrame({"id": np.arange(tasks).repeat(visits), "t": np.tile(np.arange(visits), tasks)})
+    X = pd.DataFrame(
+        {"id": np.arange(tasks).repeat(visits), "t": np.tile(np.arange(visits), tasks)}
+    )
     f = effects[X.id, 0] + effects[X.id, 1] * X.t.to_numpy()
     return X, f + rng.normal(0, 0.5, len(f)), f
 
@@ -54,7 +56,12 @@ def model():
 def test_correlated_effects_are_recovered_in_the_inputs_units():
     X, y, _ = growth()
     found = MultiTaskRegressor("id").fit(X.assign(t=X.t / 10), y)
-    truths = {"sd(intercept | id)": 1, "sd(t | id)": 2.5, "cor(intercept, t | id)": 0.7, "sd(noise)": 0.5}
+    truths = {
+        "sd(intercept | id)": 1,
+        "sd(t | id)": 2.5,
+        "cor(intercept, t | id)": 0.7,
+        "sd(noise)": 0.5,
+    }
     table = found.variance_components(0.99)
     assert list(table.index) == list(truths)
     assert list(table.columns) == ["mean", "lower", "upper"]
@@ -126,7 +133,9 @@ def test_draws_share_a_new_levels_effect_and_match_the_moments(model):
     draws = model.sample_predictive(rows, 8000, include_noise=False)
     np.testing.assert_allclose(draws[:, 0], draws[:, 1])
     assert np.corrcoef(draws[:, 0], draws[:, 2])[0, 1] < 0.4
-    np.testing.assert_allclose(draws.std(0), model.predict(rows, True, include_noise=False)[1], 0.04)
+    np.testing.assert_allclose(
+        draws.std(0), model.predict(rows, True, include_noise=False)[1], 0.04
+    )
 
 
 def test_a_new_category_widens_the_interval(model):
@@ -159,7 +168,11 @@ def test_a_pair_and_a_position_name_the_same_groupings(model):
 def test_thousands_of_crossed_levels():
     rng, n = np.random.default_rng(0), 12_000
     X = pd.DataFrame({"item": rng.integers(300, size=n), "user": rng.integers(2000, size=n)})
-    y = 0.5 * rng.normal(size=300)[X.item] + 0.8 * rng.normal(size=2000)[X.user] + rng.normal(size=n)
+    y = (
+        0.5 * rng.normal(size=300)[X.item]
+        + 0.8 * rng.normal(size=2000)[X.user]
+        + rng.normal(size=n)
+    )
     found = MultiTaskRegressor("item", group_columns="user", progress=False).fit(X[:9000], y[:9000])
     truths = {"sd(intercept | item)": 0.5, "sd(intercept | user)": 0.8, "sd(noise)": 1}
     assert all(inside(found.variance_components(0.999), truths).values())
@@ -172,7 +185,9 @@ def test_a_classifier_uses_its_groupings():
     f = f + 3 * (X.rater.to_numpy() % 2)
     y = np.random.default_rng(1).random(len(f)) < special.expit(f)
     grouped = nested(MultiTaskClassifier).fit(X, y).predict_proba(X)[:, 1]
-    plain = MultiTaskClassifier("school").fit(rows := X[["school", "x", "sex"]], y).predict_proba(rows)
+    plain = (
+        MultiTaskClassifier("school").fit(rows := X[["school", "x", "sex"]], y).predict_proba(rows)
+    )
     assert np.std(grouped - special.expit(f)) < 0.9 * np.std(plain[:, 1] - special.expit(f))
 
 
@@ -218,7 +233,9 @@ def test_shifting_and_rescaling_an_input_changes_no_prediction(shift, power, sig
         return found.predict_interval(rows.assign(t=change(rows.t)))
 
     expected = intervals(lambda t: t)
-    np.testing.assert_allclose(intervals(lambda t: sign * 10**power * (t + shift)), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        intervals(lambda t: sign * 10**power * (t + shift)), expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("gap", [200, 1e5])

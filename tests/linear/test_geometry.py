@@ -19,9 +19,7 @@ from mthol.models import linear_model
 NAMES = "degree scale mu_scale noise_level noise_spread group_scale mu W grand_intercept log_noise"
 
 
-@pytest.mark.parametrize(
-    ("tasks", "rows", "counts"), [(5, 2, (3,)), (3, 12, ())]
-)
+@pytest.mark.parametrize(("tasks", "rows", "counts"), [(5, 2, (3,)), (3, 12, ())])
 def test_the_potential_is_the_models_density_with_a_numerical_jacobian(x64, tasks, rows, counts):
     X, y = simulate.table(simulate.related(tasks), rows)
     task, levels = X.pop("task").to_numpy(), np.arange(len(y))[:, None] % 3 if counts else None

@@ -122,7 +122,9 @@ def test_the_scales_maximise_the_dense_posterior(known, monkeypatch):
     effects = rng.multivariate_normal([0.6, 0], [[0.16, 0.12], [0.12, 0.25]], 30)[task]
     row_noise, design = known * rng.random(240), np.column_stack([x, np.ones(240)])
     y = (design * effects).sum(1) + np.sqrt(0.16 + row_noise) * rng.normal(size=240)
-    problem = Problem(x[:, None], task, y, np.ones(240), row_noise if known else None, 30, x[:1] < 0)
+    problem = Problem(
+        x[:, None], task, y, np.ones(240), row_noise if known else None, 30, x[:1] < 0
+    )
     point = fit_evidence(problem).parts[0].point
 
     def loss(theta):

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mthol.arrays import Floats, Inputs, Integers, rows_by_task
-from mthol.tables.schema import New
+from mthol.arrays import Floats, Integers, rows_by_task
 from mthol.inference.fit import Block, Fit
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.problem import with_intercept
 from mthol.tables.scaling import Scaling
+from mthol.tables.schema import New
 
 
 def quadratic_forms(covariance: Floats, X: Floats, task: Integers) -> Floats:
@@ -68,14 +68,14 @@ class BaselineFit(Fit):
             | {k: x[:-1] for k, x in lines.items() if x is not None}
         )
 
-    def blocks(self, rows: New, most: int | None, spread: bool) -> Iterator[Block]:
-        X, task = rows[:2]
+    def blocks(self, new: New, most: int | None, spread: bool) -> Iterator[Block]:
+        X, task = new[:2]
         X, task = X if self.map is None else self.map.apply(X), np.maximum(task, -1)
-        (mean, variance), noise, new = np.zeros((2, len(task))), self.noise[task], task < 0
+        (mean, variance), noise, unknown = np.zeros((2, len(task))), self.noise[task], task < 0
         # A new task gets the average of the tasks' own functions.
         for i, (found, line) in enumerate(self.own or ()):
-            if len(rows := np.flatnonzero((task == i) | new)):
-                share = np.where(new[rows], 1 / len(self.schema.tasks), 1.0)
+            if len(rows := np.flatnonzero((task == i) | unknown)):
+                share = np.where(unknown[rows], 1 / len(self.schema.tasks), 1.0)
                 mean[rows] += share * (with_intercept(found.apply(X[rows])) @ line)
         if self.coef is not None and self.intercept is not None:
             mean = np.einsum("np,np->n", X, self.coef[task]) + self.intercept[task]
@@ -85,7 +85,7 @@ class BaselineFit(Fit):
                 and self.likelihood.has_noise
             ):
                 variance = noise**2 * quadratic_forms(self.covariance, self.inputs.apply(X), task)
-                variance[new] = (X[new] @ self.coef[:-1].T + self.intercept[:-1]).var(1)
+                variance[unknown] = (X[unknown] @ self.coef[:-1].T + self.intercept[:-1]).var(1)
         yield (
             np.arange(len(task)),
             np.zeros(1, int),

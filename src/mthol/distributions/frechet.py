@@ -18,7 +18,7 @@ class Frechet(Distribution):
         super().__init__(jnp.shape(scale))
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        return self.scale / jnp.sqrt(jax.random.exponential(key, self.shape(sample_shape)))
+        return jax.random.exponential(key, self.shape(sample_shape)) ** -0.5 * self.scale
 
     def log_prob(self, value: Array) -> Array:
         ratio = (self.scale / value) ** 2

@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -39,7 +39,7 @@ class Estimator(Fitted, BaseEstimator, ABC):
 
     task_column: Hashable | None = None
     # A subclass may take this as an argument.
-    group_columns = None
+    group_columns = cast(object, None)
 
     @abstractmethod
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> Fit:

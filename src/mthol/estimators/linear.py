@@ -53,7 +53,9 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
             alike = mapping is not None or not standardize
             problem, units = Problem.learn(rows, len(schema.tasks), likelihood, shared, alike)
             sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()), rows)
-            names = None if mapping else list(np.array(schema.input_names)[units.inputs.kept].tolist())
+            names = (
+                None if mapping else list(np.array(schema.input_names)[units.inputs.kept].tolist())
+            )
             if inference == "map":
                 with progress.shown(bool(self.progress)):
                     found = fit_map(problem, names, degree, max_steps, rng)

@@ -69,7 +69,16 @@ class Regressor(RegressorMixin, Estimator):
         family = likelihoods.for_targets(self.likelihood)
         column, targets = self._size_column(family), self._numbers(family, row_noise)
         size = None if column is None else (str(family.size_is), column)
-        found = learn(self._table(X), y, self.task_column, targets, sample_weight, row_noise, size, self.group_columns)
+        found = learn(
+            self._table(X),
+            y,
+            self.task_column,
+            targets,
+            sample_weight,
+            row_noise,
+            size,
+            self.group_columns,
+        )
         return self._adopt(self._fit(*found, family))
 
     def predict(

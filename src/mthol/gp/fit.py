@@ -17,14 +17,13 @@ from mthol.gp.posterior import FittedGP, Sites
 from mthol.gp.problem import GPProblem
 from mthol.gp.solvers.base import Solver
 from mthol.inference import relations
-from mthol.tables.schema import New
 from mthol.inference.fit import BayesianFit, Block, Description, Export
 from mthol.inference.numerics import numerics
 from mthol.kernels import Kernel
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.likelihoods.squash import Squash
 from mthol.memory import require_memory
-from mthol.tables.schema import Rows, Schema
+from mthol.tables.schema import New, Rows, Schema
 
 _MATRIX_DRAWS, _BLOCK_ROWS = 200, 4096
 

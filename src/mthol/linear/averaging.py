@@ -45,7 +45,9 @@ def _vectors(evidence: Evidence, part: Part, z: Floats) -> Floats:
     sd, sign, power = np.sqrt(covariance.diagonal()), np.ones(len(theta)), (1 - 2 * resolution) / 3
     sign[layout.links], power[layout.links] = np.where(theta[layout.links] < 0, -1, 1), 0.0
     # An order and signs that the table's own order and signs do not change, the best known first.
-    order = np.argsort(np.log(sd).round(4) + 10 * np.isin(np.arange(len(sd)), layout.shared), kind="stable")
+    order = np.argsort(
+        np.log(sd).round(4) + 10 * np.isin(np.arange(len(sd)), layout.shared), kind="stable"
+    )
     unit = (sign * sd)[order]
     root = np.linalg.cholesky(covariance[np.ix_(order, order)] / np.outer(unit, unit))
     away = z @ root.T
@@ -59,7 +61,10 @@ def components(evidence: Evidence, part: Part) -> list[Component]:
     z = _points(COMPONENTS, layout.size + 1)
     # The tasks' own noise bears only on what is predicted, and takes an orthogonal column.
     for theta, a in zip(_vectors(evidence, part, z[:, 1:]), z[:, 0], strict=True):
-        scales, shift = layout.scales(point._replace(theta=theta)), (theta - point.theta)[layout.noise]
+        scales, shift = (
+            layout.scales(point._replace(theta=theta)),
+            (theta - point.theta)[layout.noise],
+        )
         noise = np.ones(len(scales.tasks) + 1)
         if layout.noisy:
             noise = np.exp((theta[layout.noise] + point.noise.at(a)) / 2)

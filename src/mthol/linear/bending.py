@@ -31,7 +31,7 @@ def bend(problem: Problem, residuals: Floats, weight: Floats, names: list[str]) 
     if (share := max(found.values(), default=0.0)) < _LEAST_SHARE:
         return None
     return (
-        f"The residuals bend with {max(found, key=found.__getitem__)!r}: a curve in it would explain "
-        f"{share:.0%} of their variance. The GP fits curves: use MultiTaskGPRegressor or "
+        f"The residuals bend with {max(found, key=found.__getitem__)!r}: a curve in it would "
+        f"explain {share:.0%} of their variance. The GP fits curves: use MultiTaskGPRegressor or "
         "MultiTaskGPClassifier."
     )

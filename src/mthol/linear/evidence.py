@@ -1,7 +1,7 @@
 """The plain Gaussian hierarchical model, with its variances fitted by the evidence.
 
 It is ridge regression with every penalty learned. The high-order model takes its scales, its
-noise, its start and its Gaussian approximation from here. Normal targets are fitted exactly, and
+noise, its start and its Gaussians from here. Normal targets are fitted exactly, and
 the others by expectation propagation.
 """
 
@@ -17,11 +17,11 @@ from mthol.approximate.propagation import Sites, Sweep
 from mthol.arrays import Floats, padded_rows
 from mthol.inference import progress
 from mthol.likelihoods.mixtures import Latent
+from mthol.linear import scoring
 from mthol.linear.hierarchy import LinearLatent, Scales, Solution, Squares
+from mthol.linear.layout import Layout, Point
 from mthol.linear.pooling import Scores
 from mthol.linear.problem import Problem
-from mthol.linear import scoring
-from mthol.linear.layout import Layout, Point
 
 _TOLERANCE, _ROUGH_TOLERANCE, _SITE_TOLERANCE = 0.01, 0.1, 0.01
 _MAX_STEPS = 500
@@ -30,7 +30,7 @@ _DAMPING = 0.6
 
 
 class Part(NamedTuple):
-    """One latent function: its posterior at the scales' mode, that mode, and the curvature there."""
+    """One latent function: the posterior at the scales' mode, that mode, and its curvature."""
 
     solution: Solution
     point: Point
@@ -70,7 +70,7 @@ class _Exact:
             squares = Squares(problem.statistics.root / noise[:, None, None])
         else:
             squares = Squares.of(problem, problem.y, problem.weight / problem.sizes(noise) ** 2)
-        self.pseudo = problem.y, np.ones(len(problem.y))
+        self.pseudo: tuple[Floats, Floats] = problem.y, np.ones(len(problem.y))
         self.found = Solution(squares, scales[0])
         return [self.found]
 
@@ -125,7 +125,7 @@ class _Propagated:
         self.sweep = jax.device_get(self.sweep)
         self.settled = not self.sweep.size > _SITE_TOLERANCE
         own = Sites(*(x[:n] for x in self.sweep.sites))
-        self.pseudo = own.pseudo_targets, own.precision
+        self.pseudo = np.asarray(own.pseudo_targets), np.asarray(own.precision)
         found = LinearLatent(problem, scales).condition(*self.pseudo)
         padded = Marginals(found.mean[rows], found.variance[rows], found.log_evidence)
         self.next = jax.device_get(_sweep(targets, self.free, self.sweep, padded))
@@ -149,7 +149,9 @@ class _Propagated:
 def _own_share(problem: Problem, noise: Floats) -> float:
     if problem.row_noise is None:
         return 1.0
-    return float(np.average((noise[problem.task] / problem.sizes(noise)) ** 2, None, problem.weight))
+    return float(
+        np.average((noise[problem.task] / problem.sizes(noise)) ** 2, None, problem.weight)
+    )
 
 
 def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
@@ -164,7 +166,9 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
     for step in range(1, _MAX_STEPS + 1):
         found, free = rows.condition([layout.scales(point) for point in points]), rows.free
         noise, share = rows.advance(), _own_share(problem, found[0].scales.noise)
-        moved = [scoring.step(layout, *each, noise, share) for each in zip(points, found, strict=True)]
+        moved = [
+            scoring.step(layout, *each, noise, share) for each in zip(points, found, strict=True)
+        ]
         moves = [point.move for point, _ in moved]
         moves += [np.ravel(rows.free[name] - free[name]) for name in free]
         largest = np.abs(np.concatenate(moves)).max()

@@ -88,7 +88,10 @@ class Exporter(NamedTuple):
         common = {name: x[None] for name, x in self.parameters.items()}
         if self.problem.likelihood.has_noise:
             common["noise"] = self.posteriors[0].noise[None, None, :-1]
-        each = ({"effects": x.effects, "level_effect": x.levels} for x in cast(list[Mixture], self.posteriors))
+        each = (
+            {"effects": x.effects, "level_effect": x.levels}
+            for x in cast(list[Mixture], self.posteriors)
+        )
         return [common | {name: x[None, None] for name, x in own.items()} for own in each]
 
     def _pointwise(
@@ -107,7 +110,12 @@ class Exporter(NamedTuple):
         family, out = problem.likelihood.over(each[0], chosen), np.empty((len(chosen), len(y)))
         for rows in np.split(order, range(_BLOCK_ROWS, len(y), _BLOCK_ROWS)):
             some = problem.take(rows)
-            f = joined([some.design.means(own["effects"], own.get("level_effect", np.zeros(0))) for own in each])
+            f = joined(
+                [
+                    some.design.means(own["effects"], own.get("level_effect", np.zeros(0)))
+                    for own in each
+                ]
+            )
             size = np.broadcast_to(
                 units.scale * some.sizes(each[0].get("noise", np.ones(0))), f.shape[:2]
             )

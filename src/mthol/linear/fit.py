@@ -69,7 +69,7 @@ class LinearFit(BayesianFit):
         coef = coef.reshape(-1, len(self.posteriors), coef.shape[-1])
         for j, column in enumerate(self.schema.inputs):
             begin, end = end, end + len(column.names)
-            if end - begin > 1:
+            if column.shares is not None and end - begin > 1:
                 variance = coef[..., begin:end].var(-1, ddof=1).mean(0)
                 out[:, j] = np.sqrt(variance * (1 + column.shares @ column.shares))
         return out
@@ -85,7 +85,9 @@ class LinearFit(BayesianFit):
             parts = [own.latent(design.take(rows), most, spread) for own in self.posteriors]
             if new.unseen is not None:
                 added = scales**2 @ (new.unseen[rows] < 0).T
-                parts = [x._replace(variance=x.variance + v) for x, v in zip(parts, added, strict=True)]
+                parts = [
+                    x._replace(variance=x.variance + v) for x, v in zip(parts, added, strict=True)
+                ]
             yield rows, spaced(self.num_draws, len(parts[0].mean), True), self._in_units(parts)
 
     def draw_latent(self, new: New, count: int, rng: np.random.Generator) -> Block:
@@ -141,11 +143,22 @@ class LinearFit(BayesianFit):
 
     def variance_components(self, tails: Floats) -> pd.DataFrame:
         task = "task" if self.schema.task_column is None else str(self.schema.task_column)
-        given = self.problem, self.units, self._inputs, [task, *(x.name for x in self.schema.groups)]
+        given = (
+            self.problem,
+            self.units,
+            self._inputs,
+            [task, *(x.name for x in self.schema.groups)],
+        )
         ends = [f" ({k})" for k in self.schema.class_names] if self.likelihood.shape else [""]
         each = zip(ends, self.posteriors, strict=True)
-        rows = [(name + end, x) for end, own in each for name, x in statistics.component_draws(own, *given)]
-        return statistics.interval_table([name for name, _ in rows], np.array([x for _, x in rows]), tails)
+        rows = [
+            (name + end, x)
+            for end, own in each
+            for name, x in statistics.component_draws(own, *given)
+        ]
+        return statistics.interval_table(
+            [name for name, _ in rows], np.array([x for _, x in rows]), tails
+        )
 
     def tables(self) -> dict[str, pd.DataFrame]:
         """A statistician's tables under their titles, as far as the model has them."""
@@ -219,5 +232,9 @@ class LinearFit(BayesianFit):
         if self.likelihood.has_noise:
             tasks["noise"] = self.attributes()["noise_"]
         return Description(
-            "", "Coefficients", pd.DataFrame(inputs, self.coefficient_names), pd.DataFrame(tasks), self.tables()
+            "",
+            "Coefficients",
+            pd.DataFrame(inputs, self.coefficient_names),
+            pd.DataFrame(tasks),
+            self.tables(),
         )

@@ -36,7 +36,7 @@ class Inferred(NamedTuple):
 
 
 def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior:
-    """The prior of both MAP and NUTS. The relative scales and the correlations are the evidence's."""
+    """The prior of MAP and NUTS. The relative scales and the correlations are the evidence's."""
     scales, problem = part.solution.scales, evidence.layout.problem
     return LinearPrior(
         degree=degree_prior() if degree == "auto" else float(np.mean(degree)),
@@ -60,8 +60,14 @@ def _mixtures(evidence: Evidence, degree: float, max_steps: int) -> tuple[list[M
     for part in evidence.parts:
         effects, mode = find_centre(part.solution, default_prior(evidence, part, degree), max_steps)
         fit, noise = part.solution.hierarchy, part.solution.scales.noise
-        noise = np.append(noise, np.sqrt(np.mean(noise**2))) if len(noise) else np.ones(len(effects))
-        averaged = averaging.components(evidence, part), part.solution.squares, averaging.spreads(evidence, part)
+        noise = (
+            np.append(noise, np.sqrt(np.mean(noise**2))) if len(noise) else np.ones(len(effects))
+        )
+        averaged = (
+            averaging.components(evidence, part),
+            part.solution.squares,
+            averaging.spreads(evidence, part),
+        )
         found.append(Mixture(effects, fit.shared[fit.width :], noise, *averaged))
         modes.append(mode)
     return found, max(modes, key=lambda mode: np.nan_to_num(mode.gradient, nan=np.inf))
@@ -69,7 +75,9 @@ def _mixtures(evidence: Evidence, degree: float, max_steps: int) -> tuple[list[M
 
 def _held_out_log_density(mixtures: list[Mixture], evidence: Evidence, rows: Problem) -> Floats:
     found = together([own.latent(rows.design, None) for own in mixtures])
-    size = np.broadcast_to(rows.sizes(np.array([x.noise for x in mixtures[0].components])), found.size.shape)
+    size = np.broadcast_to(
+        rows.sizes(np.array([x.noise for x in mixtures[0].components])), found.size.shape
+    )
     found = found._replace(mean=rows.origin + found.mean, size=size)
     return rows.likelihood.at_free(evidence.free).log_density(rows.y, found)
 
@@ -84,13 +92,19 @@ def _misfit(evidence: Evidence, names: list[str] | None) -> str | None:
         fits = [part.solution.hierarchy for part in evidence.parts]
         y, precision = (x.reshape(len(x), -1).T for x in evidence.pseudo)
         means = (problem.design.means(fit.effects, fit.shared[fit.width :]) for fit in fits)
-        bends = (bend(problem, own - f, w, names) for own, f, w in zip(y, means, precision, strict=True))
+        bends = (
+            bend(problem, own - f, w, names) for own, f, w in zip(y, means, precision, strict=True)
+        )
         found.append(next(filter(None, bends), None))
     return " ".join(filter(None, found)) or None
 
 
 def fit_map(
-    problem: Problem, names: list[str] | None, degrees: Degree, max_steps: int, rng: np.random.Generator
+    problem: Problem,
+    names: list[str] | None,
+    degrees: Degree,
+    max_steps: int,
+    rng: np.random.Generator,
 ) -> Inferred:
     """Find the mode, at the best of the degrees if there are several."""
 
@@ -125,7 +139,12 @@ def fit_map(
 
 
 def fit_nuts(
-    problem: Problem, names: list[str] | None, degree: Degree, form: str, sampler: Sampler, rng: np.random.Generator
+    problem: Problem,
+    names: list[str] | None,
+    degree: Degree,
+    form: str,
+    sampler: Sampler,
+    rng: np.random.Generator,
 ) -> Inferred:
     """Sample the posterior in the parameterisation ``form``, and judge the run."""
     draws = sampler.num_chains * sampler.num_samples
@@ -148,7 +167,9 @@ def fit_nuts(
         effects = effects - effects.mean(-2, keepdims=True)
     effects = effects.reshape(sampler.num_chains, -1, *effects.shape[1:])
     # A discrete degree is summed out of the chains, and the draws of a rare value upset R-hat.
-    watched = {*SCALARS, "noise", "group_scale", "level_effect", *problem.likelihood.sites} - ({"degree"} if degrees else set())
+    watched = {*SCALARS, "noise", "group_scale", "level_effect", *problem.likelihood.sites} - (
+        {"degree"} if degrees else set()
+    )
     quantities = {k: joined([own[k] for own in each]) for k in each[0] if k in watched}
     quantities |= {"a coefficient": effects[..., :-1], "an intercept": effects[..., -1]}
     diagnostics = Diagnostics.of(quantities, chains.statistics["diverging"])

@@ -22,6 +22,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
+from scipy.sparse import csr_array
 
 from mthol.arrays import Floats, Integers
 from mthol.distributions import reparameterize
@@ -85,14 +86,16 @@ def _noise_terms(evidence: Evidence, part: Part) -> tuple[Floats | None, Floats 
     if not problem.likelihood.has_noise:
         return None, None
     precision = 2 * problem.per_task((noise[problem.task] / problem.sizes(noise)) ** 4)
-    return precision, precision * np.log(noise) + 2 * offsets.values / max(offsets.spread, 0.05) ** 2
+    return precision, precision * np.log(noise) + 2 * offsets.values / max(
+        offsets.spread, 0.05
+    ) ** 2
 
 
 def _levels(evidence: Evidence, found: Solution, root: Floats) -> Levels | None:
     if (crossed := found.crossed) is None:
         return None
     rows, levels, (basis, s) = evidence.layout.problem.design, found.levels, found.levels.shared
-    weights = found.squares.levels.data.reshape(rows.levels.shape)[:, :1]
+    weights = cast(csr_array, found.squares.levels).data.reshape(rows.levels.shape)[:, :1]
     return Levels(
         np.repeat(found.scales.groups, found.squares.counts),
         found.standard[found.hierarchy.width :],
@@ -113,7 +116,7 @@ def _mirror(direction: Floats) -> Floats:
 
 
 def _given_matrix(found: Solution, axes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
-    """The population's likelihood in its eigenbasis, and its products with ``W`` and with the rows."""
+    """The population's likelihood in its eigenbasis, and its products with ``W`` and the rows."""
     values, basis = np.linalg.eigh(flat(design := found.levels.design).T @ flat(design))
     coupling = np.hstack(list((design @ basis).mT @ found.local_design @ axes))
     return basis, np.maximum(values, 0), coupling, flat(design @ basis).T
@@ -121,12 +124,15 @@ def _given_matrix(found: Solution, axes: Floats) -> tuple[Floats, Floats, Floats
 
 def measure(evidence: Evidence, part: Part, centered: bool) -> Geometry:
     found, levels = part.solution, part.solution.levels
-    (basis, s), mean = levels.local, found.standard[: found.hierarchy.width]
+    (basis, s), mean = map(np.asarray, levels.local), found.standard[: found.hierarchy.width]
     root = levels.root @ np.linalg.eigh(levels.root[:-1].T @ levels.root[:-1])[1]
     axes = np.linalg.eigh(flat(basis).T @ flat((s**2 / (1 + s**2))[..., None] * basis))[1]
     coupling, turned = levels.left.mT @ levels.design @ root, basis @ axes
     leaked = turned.mT @ ((s / (1 + s**2))[..., None] * coupling)
-    line = (levels.left.mT @ found.residual[..., None] + s[..., None] * basis @ found.local_mean[..., None])[..., 0]
+    line = (
+        levels.left.mT @ found.residual[..., None]
+        + s[..., None] * basis @ found.local_mean[..., None]
+    )[..., 0]
     open_share = 1 - ((s**2 / (1 + s**2))[..., None] * turned**2).sum(1)
     return Geometry(
         mean,
@@ -158,9 +164,11 @@ def _normal(name: str, precision: AnyArray, shift: AnyArray) -> Array:
 def _level_effects(own: Levels, prior: LinearPrior, num_tasks: int) -> tuple[Array, Array]:
     """The levels' effects, and how far they move each task's rows of the least squares."""
     scales = jnp.repeat(prior.group_scale, np.array(prior.level_counts))
-    u = _normal("levels", own.precision + (own.scales / scales) ** 2, (own.precision + 1) * own.mean)
+    u = _normal(
+        "levels", own.precision + (own.scales / scales) ** 2, (own.precision + 1) * own.mean
+    )
     moved = (own.scales * (u - own.mean))[own.of_rows].sum(1, keepdims=True) * own.frame
-    return own.scales * u, jax.ops.segment_sum(moved, own.task, num_tasks)
+    return u * own.scales, jax.ops.segment_sum(moved, own.task, num_tasks)
 
 
 def _ties(g: Geometry, prior: LinearPrior) -> Array:
@@ -187,7 +195,9 @@ def _matrix(g: Geometry, line: Array, log_sizes: Array) -> Array:
         pull = g.local_mean / size / jnp.sqrt(g.open_share + 1e-12)
         free = free * jnp.sqrt(squares) + (squares - 1) * pull
     kept = jax.lax.rsqrt(1 + (size * s) ** 2)
-    numpyro.factor("W_jacobian", q * jnp.broadcast_to(jnp.log(size), (m, 1)).sum() + jnp.log(kept).sum())
+    numpyro.factor(
+        "W_jacobian", q * jnp.broadcast_to(jnp.log(size), (m, 1)).sum() + jnp.log(kept).sum()
+    )
     along = size * s * line * kept**2 - (1 - kept) * jnp.einsum("mkq,mq->mk", g.local.basis, free)
     V = size * (free + jnp.einsum("mkq,mk->mq", g.local.basis, along))
     seen = numpyro.deterministic("W_seen", jnp.log((V**2).mean(1 if m < q else 0)) / 2)
@@ -195,7 +205,9 @@ def _matrix(g: Geometry, line: Array, log_sizes: Array) -> Array:
     return V
 
 
-def _given(value: Callable[[dist.Distribution], Array], density: Callable = lambda fn, x: fn.log_prob(x)) -> Rule:
+def _given(
+    value: Callable[[dist.Distribution], Array], density: Callable = lambda fn, x: fn.log_prob(x)
+) -> Rule:
     """The rule that gives a site this value, and keeps its density."""
 
     def rule(name: str, fn: dist.Distribution, _: None) -> tuple[None, Array]:
@@ -208,25 +220,26 @@ def _given(value: Callable[[dist.Distribution], Array], density: Callable = lamb
 def _centered(g: Geometry, prior: LinearPrior, moved: Array) -> tuple[LinearPrior, Array, Array]:
     """The prior with its degree and scale drawn, the population's effects, and ``W``."""
     (m, q), degree = g.local_mean.shape, fixed_or_sampled("degree", prior.degree)
-    log_sizes = g.mirror @ _free("sizes", (min(m, q),))
-    # The sampler moves the scale only as far as it differs from what the sizes and the degree imply.
+    log_sizes = jnp.dot(g.mirror, _free("sizes", (min(m, q),)))
+    # The sampler moves the scale only as far as it is off what the sizes and the degree imply.
     factor = typical_size(q, m, degree) / jnp.exp(log_sizes.mean())
     scale = numpyro.deterministic("scale", sample_times("W_size", prior.scale, factor))
     epsilon = _shared(g, prior, jnp.exp(log_sizes if q <= m else jnp.full(q, log_sizes.mean())))
-    line = g.line
+    line = jnp.asarray(g.line)
     if g.levels is not None:
         epsilon -= g.levels.to_shared @ moved.ravel()
         line -= (g.levels.to_local * moved[:, None]).sum(-1)
-    W = g.axes @ _matrix(g, line - g.coupling @ epsilon, log_sizes).T
-    return prior._replace(degree=degree, scale=scale), g.shared + g.root @ epsilon, W
+    W = jnp.dot(g.axes, _matrix(g, line - g.coupling @ epsilon, log_sizes).T)
+    return prior._replace(degree=degree, scale=scale), jnp.dot(g.root, epsilon) + g.shared, W
 
 
 def _after_matrix(g: Geometry, prior: LinearPrior, W: Array, moved: Array) -> Array:
     """The population's effects, given a ``W`` that was drawn first."""
+    assert g.given_matrix is not None
     basis, values, coupling, design = g.given_matrix
     shift = basis.T @ g.shared * (values + 1) - coupling @ (W.T @ g.axes - g.local_mean).ravel()
     shift -= 0 if g.levels is None else design @ moved.ravel()
-    return basis @ _normal("shared", values + _ties(g, prior) @ basis**2, shift)
+    return jnp.dot(basis, _normal("shared", values + _ties(g, prior) @ basis**2, shift))
 
 
 def _whitened(model: Model, g: Geometry, *args: object) -> tuple[Array, ...] | None:
@@ -252,7 +265,7 @@ def _whitened(model: Model, g: Geometry, *args: object) -> tuple[Array, ...] | N
         tie = fn.base_dist.scale**-2.0
         return _normal("log_noise", g.noise_precision + tie, g.noise_shift + tie * fn.base_dist.loc)
 
-    rules["mu"] = _given(lambda _: prior.mu_factors * shared()[:-1])
+    rules["mu"] = _given(lambda _: shared()[:-1] * prior.mu_factors)
     rules["grand_intercept"] = _given(lambda _: prior.grand_scale * shared()[-1])
     with handlers.trace() as sites, handlers.reparam(config=rules | {"log_noise": _given(noise)}):
         return (model if g.given_matrix is None else reparameterize(model))(*args[:-1], prior)

@@ -115,7 +115,7 @@ class Hierarchy(NamedTuple):
         return self._effects(shared, local.swapaxes(0, 1)), shared[:, self.width :]
 
     def variance(self, tasks: Integers, design: Floats, levels: Floats | float = 0.0) -> Floats:
-        """Of ``(tasks, rows, p + 1)`` designs times their effects, plus rows of the levels' root."""
+        """Of ``(tasks, rows, p + 1)`` designs times their effects, plus the levels' effects."""
         own, local = self.local.of(tasks), design * self.local_scale[tasks, None] @ self.loadings
         net = design @ self.root[: self.width] + levels - local @ own.basis.mT @ self.leak[tasks]
         return (own.apply(local) ** 2).sum(-1) + (net**2).sum(-1)
@@ -139,7 +139,7 @@ class Hierarchy(NamedTuple):
 
 
 class Solution:
-    """A `Hierarchy`, with the factors that gave it. ``standard`` is its ``shared`` in their scales."""
+    """A `Hierarchy`, with its factors. ``standard`` is its ``shared`` in units of their scales."""
 
     def __init__(self, squares: Squares, scales: Scales) -> None:
         self.squares, self.scales = squares, scales
@@ -151,7 +151,9 @@ class Solution:
         if squares.levels is None:
             u, found = np.zeros((0, 1)), levels.solve(y)
         else:
-            self.crossed = crossed = Crossed(levels, (squares.levels * groups).tocsr(), squares.frame)
+            self.crossed = crossed = Crossed(
+                levels, (squares.levels * groups).tocsr(), squares.frame
+            )
             u, found = crossed.solve(y, np.zeros((len(groups), 1)))
             moved = levels.solve(crossed.spread(crossed.root))
             root = np.block([[root, -moved.shared], [np.zeros((len(u), len(root))), crossed.root]])
@@ -182,7 +184,10 @@ class Solution:
         if self.crossed is not None:
             factor = np.full((1, 1), np.nan) if self.crossed.factor is None else self.crossed.factor
             total += 2 * np.log(factor.diagonal()).sum() + self.crossed.outside(u).item()
-        return -(total + sum((x**2).sum() for x in (self.residual, self.standard, self.local_mean))) / 2
+        return (
+            -(total + sum((x**2).sum() for x in (self.residual, self.standard, self.local_mean)))
+            / 2
+        )
 
 
 class LinearLatent(NamedTuple):

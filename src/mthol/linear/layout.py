@@ -213,5 +213,5 @@ class Layout:
             freedom = len(links) - covariance[links, links].sum() / before[2] ** 2
             # The eigenvalues of K grow with the root of the effects.
             scale = SPREAD_SCALES[2] / (len(self.own) - 1) ** 0.5
-            spreads[2] = learned_spread(theta[links] @ theta[links], freedom - 1, scale)
+            spreads[2] = learned_spread(float(theta[links] @ theta[links]), freedom - 1, scale)
         return spreads

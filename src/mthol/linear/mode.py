@@ -6,7 +6,7 @@ search therefore adds the Gaussian hierarchy's posterior covariance to it, which
 matrix of a typical draw. At degree 1 this is a step of variational Bayes in ``Ω``.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +24,7 @@ from mthol.linear.model import LinearPrior, effects_of, gram_log_prob, linear_mo
 from mthol.linear.observations import GaussianStatistics
 from mthol.linear.two_level import flat
 
+T = TypeVar("T", Floats, Array)
 # Gradients are in posterior standard deviations.
 _TOLERANCE, ACCEPTED = 1e-6, 1e-3
 
@@ -53,7 +54,7 @@ class Coordinates(NamedTuple):
 
     hierarchy: Hierarchy
 
-    def sites(self, shared: Array, local: Array, scale: Array) -> dict[str, Array]:
+    def sites(self, shared: T, local: T, scale: T) -> dict[str, T]:
         p = self.hierarchy.width - 1
         sites = {"grand_intercept": shared[p], "W_centre": local.T, "scale": scale}
         return sites | ({"mu": shared[:p]} if p else {})
@@ -67,7 +68,9 @@ class Coordinates(NamedTuple):
         """Apply a square root of the hierarchy's posterior covariance."""
         fit, (m, q) = self.hierarchy, self.hierarchy.local_mean.shape
         shared, local = fit.deviations(z[None, m * q : -1], z[: m * q].reshape(m, 1, q))
-        return self.sites(jnp.asarray(shared[0]), jnp.asarray(local[:, 0]), z[-1] / (2 * m * q) ** 0.5)
+        return self.sites(
+            jnp.asarray(shared[0]), jnp.asarray(local[:, 0]), z[-1] / (2 * m * q) ** 0.5
+        )
 
 
 class Centre(NamedTuple):
@@ -83,11 +86,20 @@ def find_centre(found: Solution, prior: LinearPrior, max_steps: int) -> Centre:
     # The sites have their noise in them already.
     prior = prior._replace(mu_scale=1.0, noise_level=1.0, noise_spread=None, level_counts=())
     args = GaussianStatistics(root, np.zeros(len(root))), prior, unresolved_gram(fit)
-    coordinates = Coordinates(fit._replace(root=fit.root[:width, :width], leak=fit.leak[..., :width]))
-    scale = np.asarray(1 / typical_size(*fit.local_mean.shape, prior.degree))
+    coordinates = Coordinates(
+        fit._replace(root=fit.root[:width, :width], leak=fit.leak[..., :width])
+    )
+    m, q = fit.local_mean.shape
+    scale = np.asarray(1 / typical_size(q, m, np.asarray(prior.degree)))
     start = coordinates.sites(fit.shared, fit.local_mean, scale)
     offsets = jax.tree_util.Partial(Coordinates.offsets, coordinates)
     mode = find_mode(
-        centre_model, args, start, offsets, coordinates.size, tolerance=_TOLERANCE, max_steps=max_steps
+        centre_model,
+        args,
+        start,
+        offsets,
+        coordinates.size,
+        tolerance=_TOLERANCE,
+        max_steps=max_steps,
     )
     return Centre(effects_of(mode.values | {"W": mode.values["W_centre"]}, prior), mode)

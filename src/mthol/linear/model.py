@@ -80,9 +80,8 @@ class LinearPrior(NamedTuple):
         return W * right if isinstance(right, float) or jnp.ndim(right) != 2 else W @ right
 
     def intercept_deviations(self, W: AnyArray) -> AnyArray:
+        assert self.intercept_loadings is not None
         return self._replace(loadings=self.intercept_loadings[None]).deviations(W)[..., 0, :]
-
-
 
 
 def typical_size(d: int, m: int, degree: AnyArray | float) -> Array:
@@ -123,15 +122,23 @@ def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, ...]:
         intercept = numpyro.deterministic("intercept", grand + prior.intercept_deviations(W))
     if not prior.level_counts:
         return coef, intercept
-    scales = jnp.repeat(fixed_or_sampled("group_scale", prior.group_scale), np.array(prior.level_counts))
+    scales = jnp.repeat(
+        fixed_or_sampled("group_scale", prior.group_scale), np.array(prior.level_counts)
+    )
     return coef, intercept, numpyro.sample("level_effect", dist.Normal(0.0, scales).to_event(1))
 
 
 def effects_of(sites: dict[str, Floats], prior: LinearPrior) -> Floats:
     """Effects, ``(..., m + 1, p + 1)``, from draws of the model's sites."""
     grand = sites["grand_intercept"]
-    own = sites["intercept"] if "intercept" in sites else grand[..., None] + prior.intercept_deviations(sites["W"])
-    effects = np.zeros((*grand.shape, own.shape[-1] + 1, sites["mu"].shape[-1] + 1 if "mu" in sites else 1))
+    own = (
+        sites["intercept"]
+        if "intercept" in sites
+        else grand[..., None] + prior.intercept_deviations(sites["W"])
+    )
+    effects = np.zeros(
+        (*grand.shape, own.shape[-1] + 1, sites["mu"].shape[-1] + 1 if "mu" in sites else 1)
+    )
     effects[..., :-1, -1], effects[..., -1, -1] = own, grand
     if "mu" in sites:
         effects[..., :-1] = sites["mu"][..., None, :]

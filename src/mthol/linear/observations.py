@@ -119,7 +119,14 @@ class FamilyRows(NamedTuple):
     def has_noise(self) -> bool:
         return self.likelihood.has_noise
 
-    def observe(self, coef: Array, intercept: Array, levels: Array | None = None, *, noise: Array | None = None) -> None:
+    def observe(
+        self,
+        coef: Array,
+        intercept: Array,
+        levels: Array | None = None,
+        *,
+        noise: Array | None = None,
+    ) -> None:
         """Add the factor ``y``. Several latent functions are a last axis of the effects."""
         sites = {k: numpyro.deterministic(k, x) for k, x in self.likelihood.sample().items()}
         size = jnp.ones(len(self.y)) if self.size is None else jnp.asarray(self.size)

@@ -26,7 +26,9 @@ def learned_spread(squares: float, freedom: float, scale: float) -> float:
     The offsets' squares have this sum, and the data determine ``freedom`` of them. One less gives
     the mode of the spread's logarithm.
     """
-    return max(0.05, scale * float(np.sqrt((np.sqrt(freedom**2 + 4 * squares / scale**2) - freedom) / 2)))
+    return max(
+        0.05, scale * float(np.sqrt((np.sqrt(freedom**2 + 4 * squares / scale**2) - freedom) / 2))
+    )
 
 
 class Scores(NamedTuple):
@@ -62,7 +64,9 @@ class Offsets(NamedTuple):
         The fitted ``values`` give the mean precision, which lies ``doubt² / 2`` from the median.
         """
         lift = self.doubt**2 / 2
-        return np.append(self.values + lift + z * self.doubt, lift.sum() / max(len(lift), 1) + z * self.spread)
+        return np.append(
+            self.values + lift + z * self.doubt, lift.sum() / max(len(lift), 1) + z * self.spread
+        )
 
     @property
     def mean_square(self) -> Floats:

@@ -7,7 +7,7 @@ task, and the last column the intercept.
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -29,7 +29,9 @@ def new_effects(labels: Integers, scales: Floats, rng: np.random.Generator) -> F
     out = np.zeros((len(scales), len(labels)))
     for column, scale in zip(labels.T, scales.T, strict=True):
         distinct, number = np.unique(column[column < 0], return_inverse=True)
-        out[:, column < 0] += (scale[:, None] * rng.normal(size=(len(out), len(distinct))))[:, number]
+        out[:, column < 0] += (scale[:, None] * rng.normal(size=(len(out), len(distinct))))[
+            :, number
+        ]
     return out
 
 
@@ -137,7 +139,9 @@ class Mixture:
 
     def _solved(self) -> Iterator[Hierarchy]:
         for scales, factor, *_ in self.components:
-            yield self.fixed or Solution(self.squares.times(factor), scales).hierarchy
+            yield (
+                self.fixed or Solution(cast(Squares, self.squares).times(factor), scales).hierarchy
+            )
 
     @cached_property
     def _kept(self) -> list[Hierarchy] | None:
@@ -153,25 +157,36 @@ class Mixture:
         return [slice(k, count, len(self.components)) for k in range(len(self.components))]
 
     def effect_draws(self, most: int, seed: int = 0) -> Floats:
-        rng, out, centre = np.random.default_rng(seed), np.empty((most, *self.effects.shape)), 0.0
+        rng, out, centre = (
+            np.random.default_rng(seed),
+            np.empty((most, *self.effects.shape)),
+            np.zeros(()),
+        )
         for (fit, _), turn in zip(self._each(), self._turns(most), strict=True):
             out[turn] = fit.effects + self.contraction * fit.draws(len(out[turn]), rng)[0]
-            centre += fit.effects / len(self.components)
+            centre = centre + fit.effects / len(self.components)
         out += self.effects - centre
         return out
 
     def population_draws(self, most: int, seed: int = 0) -> Floats:
         """In memory that does not grow with the tasks."""
-        rng, out, centre = np.random.default_rng(seed), np.empty((most, self.effects.shape[1])), 0.0
+        rng, out, centre = (
+            np.random.default_rng(seed),
+            np.empty((most, self.effects.shape[1])),
+            np.zeros(()),
+        )
         for (fit, _), turn in zip(self._each(), self._turns(most), strict=True):
             mean, root = fit.shared[: fit.width], fit.root[: fit.width]
             normal = rng.normal(size=(len(out[turn]), root.shape[1]))
             out[turn] = mean + self.contraction * normal @ root.T
-            centre += mean / len(self.components)
+            centre = centre + mean / len(self.components)
         return out + (self.effects[-1] - centre)
 
     def latent(self, rows: Design, most: int | None, spread: bool = True) -> Latent:
-        mean, task = rows.means(self.effects / self.contraction, self.levels), np.maximum(rows.task, -1)
+        mean, task = (
+            rows.means(self.effects / self.contraction, self.levels),
+            np.maximum(rows.task, -1),
+        )
         sharpness = np.where(task < 0, 1.0, self.sharpness)
         if not spread:
             return Latent(mean[None], np.zeros((1, len(mean))), self.noise[None, task], sharpness)
@@ -183,14 +198,14 @@ class Mixture:
         return Latent(mean + (means - means.mean(0)), variances, noise, sharpness)
 
     def sample(self, rows: Design, count: int, rng: np.random.Generator) -> Latent:
-        (f, noise), centre = np.empty((2, count, len(rows.task))), 0.0
+        (f, noise), centre = np.empty((2, count, len(rows.task))), np.zeros(())
         for (fit, own), turn in zip(self._each(), self._turns(count), strict=True):
             mean, draws = rows.means(fit.effects, fit.shared[fit.width :]), len(f[turn])
             f[turn] = mean + rows.means(*fit.draws(draws, rng))
             f[turn] += _new_deviations(rows, own.new_root, draws, rng)
             f[turn] += new_effects(rows.levels, np.tile(own.scales.groups, (draws, 1)), rng)
             noise[turn] = own.noise[np.maximum(rows.task, -1)]
-            centre += mean / len(self.components)
+            centre = centre + mean / len(self.components)
         # The log odds that a normal predicts are nearly in proportion to its mean.
         mean, _, _, sharpness = self.latent(rows, 1, spread=False)
         return Latent(f + (sharpness * mean - centre), np.zeros(()), noise)

@@ -66,7 +66,7 @@ class Score:
         self.y[..., own] = A @ inverse * (mean @ root.T)[:, None] / 2
         self.y[..., own] += A @ root.T * (mean @ inverse)[:, None] / 2
         if count := len(layout.links):
-            changes = layout.link_derivatives(theta, inverse)
+            changes = layout.link_derivatives(theta, np.asarray(inverse, float))
             self.gradient[layout.links] = (changes * slope).sum((1, 2))
             self.y[..., layout.links] = A @ (mean @ flat(changes).T).reshape(len(A), count, -1).mT
         return Scores((mean**2).sum(1), np.trace(M, axis1=1, axis2=2), (M**2).sum((1, 2)) / 2)

@@ -1,6 +1,7 @@
 """The population's effects and the variance components, in the user's units."""
 
 from itertools import combinations
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,7 @@ import scipy.linalg
 
 from mthol.arrays import Floats, Mask
 from mthol.likelihoods.mixtures import spaced
+from mthol.linear.averaging import Spreads
 from mthol.linear.posterior import Draws, Posterior
 from mthol.linear.problem import Problem, Units
 from mthol.tables.columns import Input
@@ -17,7 +19,9 @@ DRAWS = 4000
 _MOST_PAIRED = 6
 
 
-def interval_table(names: list[str], values: Floats, tails: Floats, means: Floats | None = None) -> pd.DataFrame:
+def interval_table(
+    names: list[str], values: Floats, tails: Floats, means: Floats | None = None
+) -> pd.DataFrame:
     """From a row of draws for each name."""
     lower, upper = np.quantile(values, tails, axis=1)
     mean = values.mean(1) if means is None else means
@@ -41,14 +45,19 @@ def contrasts(inputs: list[Input], units: Units) -> tuple[list[str], Floats]:
     return names, matrix
 
 
-def _between_tasks(posterior: Posterior, matrix: Floats, own: Mask, pairs: list[tuple[int, int]]) -> tuple[Floats, Floats]:
-    """Draws of the standard deviations of ``matrix`` times a task's effects, and of correlations."""
+def _between_tasks(
+    posterior: Posterior, matrix: Floats, own: Mask, pairs: list[tuple[int, int]]
+) -> tuple[Floats, Floats]:
+    """Draws of the spreads of ``matrix`` times a task's effects, and of their correlations."""
     first, second = np.reshape(pairs, (-1, 2)).T.astype(int)
     if isinstance(posterior, Draws):
         chosen = spaced(posterior.num_draws, 1000)
-        roots = (matrix @ (x[:-1] - x[-1]).T / (len(x) - 1) ** 0.5 for x in map(posterior.all_effects.__getitem__, chosen))
+        roots = (
+            matrix @ (x[:-1] - x[-1]).T / (len(x) - 1) ** 0.5
+            for x in map(posterior.all_effects.__getitem__, chosen)
+        )
     else:
-        sds, correlated = posterior.spreads[:2]
+        sds, correlated = cast(Spreads, posterior.spreads)[:2]
         each = zip(sds, np.broadcast_to(correlated, (len(sds), *correlated.shape[1:])), strict=True)
         roots = (matrix[:, own] * sd @ root for sd, root in each)
     found = [(np.linalg.norm(x, axis=1), (x[first] * x[second]).sum(1)) for x in roots]
@@ -70,10 +79,12 @@ def component_draws(
     if not isinstance(posterior, Draws) and posterior.spreads is None:
         raise ValueError("This model was saved without its scales' posterior. Fit it again.")
     (names, matrix), own = contrasts(inputs, units), np.append(problem.varying, True)
-    varies = matrix[:, own].any(1) & ~matrix[:, ~own].any(1)
+    varies = np.asarray(matrix[:, own].any(1) & ~matrix[:, ~own].any(1))
     varies[0] = True
     names = [name for name, kept in zip(names, varies, strict=True) if kept]
-    pairs = [x for x in combinations(range(len(names)), 2) if not x[0] or len(names) <= _MOST_PAIRED]
+    pairs = [
+        x for x in combinations(range(len(names)), 2) if not x[0] or len(names) <= _MOST_PAIRED
+    ]
     sd, correlations = _between_tasks(posterior, matrix[varies], own, pairs)
     found = [(f"sd({name} | {groupings[0]})", x) for name, x in zip(names, sd.T, strict=True)]
     for (i, j), x in zip(pairs, correlations.T, strict=True):
@@ -83,7 +94,7 @@ def component_draws(
         groups = posterior.group_scales[chosen]
         noise = np.sqrt(posterior.all_noise[chosen, :-1] ** 2 @ counts / counts.sum())
     else:
-        groups, noise = posterior.spreads.groups, posterior.spreads.noise.ravel()
+        groups, noise = cast(Spreads, posterior.spreads)[2:]
     for name, x in zip(groupings[1:], groups.T, strict=True):
         found.append((f"sd(intercept | {name})", units.scale * x))
-    return found + [("sd(noise)", units.scale * noise)] * problem.likelihood.has_noise
+    return found + [("sd(noise)", units.scale * noise.ravel())] * problem.likelihood.has_noise

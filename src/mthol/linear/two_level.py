@@ -47,7 +47,7 @@ class Shrinker(NamedTuple):
 
 
 class Effects(NamedTuple):
-    """Posterior means, with a last axis of targets. ``local`` is in the basis of `TwoLevel.local`."""
+    """Posterior means, with a last axis of targets. ``local`` is in the `TwoLevel`'s basis."""
 
     shared: Floats
     local: Floats

@@ -26,7 +26,9 @@ from mthol.trees import AnyArray, Node
 #: The user's classes, by their role and their name.
 Own = Mapping[str, Mapping[str, type]]
 _ROLES = {"kernel": kernels.Kernel, "likelihood": likelihoods.Likelihood}
-_DISTRIBUTIONS = {x.__name__: x for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, Frechet)}
+_DISTRIBUTIONS = {
+    x.__name__: x for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, Frechet)
+}
 
 
 def _exported(module: ModuleType, *more: str) -> dict[str, type]:

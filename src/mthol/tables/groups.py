@@ -39,7 +39,10 @@ class Grouping:
     def _codes(self, frame: pd.DataFrame) -> Integers:
         each = zip(self.columns, self.labels, strict=True)
         return np.column_stack(
-            [positions(labels(frame[name], _where(name)), known, _where(name)) for name, known in each]
+            [
+                positions(labels(frame[name], _where(name)), known, _where(name))
+                for name, known in each
+            ]
         )
 
     def encode(self, frame: pd.DataFrame) -> Integers:

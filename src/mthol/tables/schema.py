@@ -14,9 +14,9 @@ from mthol.tables import columns
 from mthol.tables.columns import Input, Table, as_frame, listing, locate, not_found, plain, row_name
 from mthol.tables.foreign import to_pandas
 from mthol.tables.groups import Grouping, group_members
-from mthol.tables.wild import wild_cells
 from mthol.tables.repeats import find_repeats
 from mthol.tables.targets import Targets
+from mthol.tables.wild import wild_cells
 
 #: How the warning about repeated rows starts.
 REPEATED = "Whole rows repeat"
@@ -137,10 +137,16 @@ class Schema:
 
     def _unseen(self, frame: pd.DataFrame) -> Integers | None:
         each = enumerate(self.inputs)
-        codes = {j: columns.positions(frame[x.name], x.levels, "") for j, x in each if x.levels is not None}
+        codes = {
+            j: columns.positions(frame[x.name], x.levels, "")
+            for j, x in each
+            if x.levels is not None
+        }
         if not any((x < 0).any() for x in codes.values()):
             return None
-        return np.column_stack([codes.get(j, np.zeros(len(frame), np.intp)) for j in range(len(self.inputs))])
+        return np.column_stack(
+            [codes.get(j, np.zeros(len(frame), np.intp)) for j in range(len(self.inputs))]
+        )
 
     def align(self, X: Table, owner: str) -> tuple[pd.DataFrame, Inputs]:
         """X with the training table's column names, and its encoded inputs."""
@@ -176,8 +182,13 @@ class Schema:
             cells = np.ones((n, width), bool)
             row_noise = per_observation(row_noise, "row_noise", cells, self.outputs).ravel()
         size = np.ones(len(task)) if size is None else size.repeat(width)
-        labels = (x if x is None else x.repeat(width, 0) for x in (self.levels(frame), self._unseen(frame)))
-        return New(inputs, task, size, row_noise, (n,) if self.outputs is None else (n, width), *labels)
+        labels = (
+            x if x is None else x.repeat(width, 0)
+            for x in (self.levels(frame), self._unseen(frame))
+        )
+        return New(
+            inputs, task, size, row_noise, (n,) if self.outputs is None else (n, width), *labels
+        )
 
     def observed(self, y: Table, new: New, targets: Targets) -> Floats:
         """The target of each of the new rows, with NaN in a wide table's gaps."""
@@ -314,8 +325,8 @@ def _warn_of_wild_cells(frame: pd.DataFrame, inputs: list[Input]) -> None:
             warnings.warn(
                 f"Column {column.name!r} of X has {values[wild][0]:g} in "
                 f"{columns.place(frame[column.name], wild)}, where its other values run from "
-                f"{values[~wild].min():.3g} to {values[~wild].max():.3g}. One such cell can decide a "
-                "task's fit. If it is a slip or a code for a missing value, correct it.",
+                f"{values[~wild].min():.3g} to {values[~wild].max():.3g}. One such cell can "
+                "decide a task's fit. If it is a slip or a code for a missing value, correct it.",
                 stacklevel=4,
             )
 
@@ -380,12 +391,22 @@ def learn(
             stacklevel=3,
         )
     schema = Schema(
-        names, task_column, inputs, tasks, outputs, sparse is not None, targets.classes, size, [Grouping.learn(frame.iloc[row], own) for own in members]
+        names,
+        task_column,
+        inputs,
+        tasks,
+        outputs,
+        sparse is not None,
+        targets.classes,
+        size,
+        [Grouping.learn(frame.iloc[row], own) for own in members],
     )
     encoded = schema.encode(frame) if sparse is None else sparse
     if not np.array_equal(row, np.arange(len(frame))):
         encoded = encoded[row]
-    rows = found_rows._replace(X=encoded, task=task, levels=schema.levels(frame.iloc[row]) if members else None)
+    rows = found_rows._replace(
+        X=encoded, task=task, levels=schema.levels(frame.iloc[row]) if members else None
+    )
     _warn_of_wild_cells(frame.iloc[np.unique(row)] if len(row) < len(frame) else frame, inputs)
     _warn_of_repeats(rows, frame.index)
     return schema, rows
