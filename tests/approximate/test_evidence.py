@@ -54,7 +54,9 @@ def assert_near(case, y, B, value, marginals, nats, softmax_nats):
 def linear_model(family, y):
     """The linear model with no inputs, and the covariance of its two intercepts."""
     problem = Problem(np.zeros((12, 0)), TASK, y, np.ones(12), None, 2, np.zeros(0, bool), family)
-    scales = (layout := Layout(problem)).scales(layout.start())
+    scales = (layout := Layout(problem)).scales(
+        layout.start()._replace(theta=-np.ones(layout.size))
+    )
     B = scales.shared**2 + np.diag(scales.loadings[0].repeat(2) ** 2)
     return LinearLatent(problem, [scales] * max(family.shape, default=1)), B
 

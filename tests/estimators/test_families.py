@@ -70,9 +70,14 @@ def assert_one_distribution(model, name, new=NEW):
     """Sums over the density give the mean, the spread, the interval, and the draws' frequencies."""
     family, draws = CASES[name].family, model.sample_predictive(new, 4000)
     values = np.arange(getattr(family, "count", 8 if family.size_is == "trials" else 1000))
+    if len(values) == 1000:
+        # A new task's counts have a long tail, which is summed in ever wider steps.
+        values = np.unique(np.append(np.arange(300), np.geomspace(300, 1e5, 700).round()))
     values = np.sinh(np.linspace(-7, 7, 1000)) if family.has_noise else values
     rows = new.iloc[np.tile([0, 1], len(values))]
     mass = np.exp(model.log_predictive_density(rows, values.repeat(2))).reshape(-1, 2)
+    if family.size_is == "exposure":
+        mass = mass * np.gradient(values)[:, None]
     below = mass.cumsum(0)
     if family.has_noise:
         below = integrate.cumulative_trapezoid(mass, values, axis=0, initial=0)
@@ -96,7 +101,8 @@ def assert_one_distribution(model, name, new=NEW):
             least, most = np.interp([before, end], values, own, left=0)
             assert least - 0.015 < tail < most + 0.015
     if not family.has_noise:
-        assert np.isin(np.vstack([draws, lower, upper]), values).mean() > 0.999
+        found = np.vstack([draws, lower, upper])
+        assert np.mean((found % 1 == 0) & (found >= 0) & (found <= values[-1])) > 0.999
 
 
 @BOTH
@@ -118,8 +124,8 @@ def test_a_new_task_is_less_sure_than_any_known_one(name, model):
 
 @pairs([("poisson", "linear"), ("poisson", "gp")])
 def test_a_new_task_gets_the_mean_over_the_tasks_and_not_that_of_a_typical_one(name, model):
-    rng, task = np.random.default_rng(0), np.arange(120) % 12
-    rate = 20 * np.exp(np.linspace(-1.6, 1.6, 12))
+    rng, task = np.random.default_rng(0), np.arange(120) % 40
+    rate = 20 * np.exp(np.linspace(-1.7, 1.7, 40))
     X = pd.DataFrame({"task": task, "x": rng.normal(size=120), "size": 1.0})
     found = estimator(name, model).fit(X, rng.poisson(rate[task]))
     # The mean rate is 32, and the rate of a task with no effect is 20.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,7 @@ from mthol.experiments.results import Results
 from mthol.experiments.runner import Entry, run
 from mthol.experiments.scores import LABELS
 from mthol.experiments.store import Store, chosen_names
-from mthol.inference.checkpoint import fingerprint
-from mthol.linear.evidence import Evidence
 from mthol.linear.kernel_map import KernelMap
-from mthol.linear.problem import Problem
 from mthol.plots.canvas import new_figure
 from mthol.tables.files.writing import markdown_table, write_text
 from mthol.tables.schema import learn
@@ -59,23 +56,6 @@ class Components(NamedTuple):
         return mapped(train), mapped(split[1])
 
 
-class _Regressor(estimators.MultiTaskRegressor):
-    """Fits to one split at several degrees begin alike, so they do that part once."""
-
-    _last: ClassVar[dict[str, Evidence]] = {}
-
-    def _scales(self, problem: Problem) -> Evidence:
-        key = fingerprint(problem.X, problem.task, problem.y)
-        if key not in self._last:
-            self._last.clear()
-            self._last[key] = estimators.MultiTaskRegressor._scales(self, problem)
-        return self._last[key]
-
-
-class _Classifier(estimators.MultiTaskClassifier):
-    _last, _scales = _Regressor._last, _Regressor._scales
-
-
 def entries(name: str, quick: bool = False) -> dict[str, Entry]:
     """Every method of one experiment."""
     (column, _, kernel), binary = EXPERIMENTS[name], PROTOCOLS[name].binary
@@ -93,7 +73,7 @@ def entries(name: str, quick: bool = False) -> dict[str, Entry]:
     if binary:
         gp = estimators.MultiTaskGPClassifier(column, approximation="least_squares", progress=False)
         gp.set_params(kernel="rbf" if kernel == "rbf" else None)
-    ours = _Classifier if binary else _Regressor
+    ours = estimators.MultiTaskClassifier if binary else estimators.MultiTaskRegressor
     return {
         "STL": Entry(single(column, kernel=kernel)),
         "pooled": linear("Pooled", task_intercepts=not binary),

@@ -195,6 +195,13 @@ class Likelihood(Node):
         """The precisions and shifts that expectation propagation starts from, if they are fixed."""
         return None
 
+    def sharpen(self, y: Floats, weight: Floats, left_out: Latent) -> tuple[float, float] | None:
+        """The least leave-one-out loss under a `Latent`'s ``sharpness``, and that sharpness.
+
+        None, if the family's predictions are not calibrated so.
+        """
+        return None
+
     def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
         """A warning, if each row's prediction from the others shows that the family is wrong."""
         return None

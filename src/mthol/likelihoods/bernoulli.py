@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+import scipy.optimize
 import scipy.special
 from jax import Array
 from scipy.special import expit, log_expit, logit, logsumexp, ndtr, ndtri
@@ -78,6 +79,19 @@ class Bernoulli(Classes):
     def first_sites(self, y: Array) -> tuple[Array, Array]:
         """The logistic likelihood's expansion at ``f = 0``."""
         return jnp.full(y.shape, 0.25), y - 0.5
+
+    def sharpen(self, y: Floats, weight: Floats, left_out: Latent) -> tuple[float, float]:
+        """Where the classes form separate clusters, the logistic model is too timid.
+
+        The sharpness multiplies the log odds, and has the prior LogNormal(0, 0.5).
+        """
+        margins = (2 * y - 1) * self.scores(left_out)
+
+        def loss(log_sharpness: float) -> float:
+            return float(2 * log_sharpness**2 - weight @ log_expit(np.exp(log_sharpness) * margins))
+
+        best = scipy.optimize.minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-9})
+        return best.fun, float(np.exp(best.x))
 
     def _odds(self, latent: Latent) -> Floats:
         """The log odds under each draw."""

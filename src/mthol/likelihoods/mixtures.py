@@ -12,8 +12,7 @@ class Latent(NamedTuple):
     """The latent values of some rows: normal in each draw, which is the first axis.
 
     ``mean`` and ``variance`` are ``(draws, rows)``, with a last axis for several latent functions.
-    ``size`` is ``(draws, rows)``: see `Likelihood`. ``sharpness`` multiplies the log odds of
-    a linear classifier of format 1.
+    ``size`` is ``(draws, rows)``: see `Likelihood`. ``sharpness`` is from `Likelihood.sharpen`.
     """
 
     mean: Floats

@@ -15,6 +15,8 @@ def bend(problem: Problem, residuals: Floats, weight: Floats, names: list[str]) 
     """A score test for a cubic in each input's ranks, whose variance allows for unequal noise."""
     rows = slice(None, None, 1 + len(weight) // _MOST_ROWS)
     r, weight, copies, found = residuals[rows], weight[rows], problem.weight[rows], {}
+    # A family without noise expects a variance of 1 a row, however well the rows are fitted.
+    least = 0.0 if problem.likelihood.has_noise else copies.sum()
     for name, x in zip(names, problem.X[rows].T, strict=True):
         values, number = np.unique(x, return_inverse=True)
         if len(values) < 3:
@@ -27,7 +29,7 @@ def bend(problem: Problem, residuals: Floats, weight: Floats, names: list[str]) 
         score = each.sum(0)
         statistic = score @ np.linalg.pinv(each.T / copies @ each) @ score
         if stats.chi2.sf(statistic, len(score)) < _CHANCE / len(names):
-            found[name] = score @ score / (weight * copies @ r**2)
+            found[name] = score @ score / max(weight * copies @ r**2, least)
     if (share := max(found.values(), default=0.0)) < _LEAST_SHARE:
         return None
     return (

@@ -53,6 +53,7 @@ class Evidence(NamedTuple):
     pseudo: tuple[Floats, Floats]
     converged: bool
     steps: int
+    sharpness: float = 1.0
 
 
 class _Exact:
@@ -184,3 +185,22 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
     parts = [Part(*each) for each in zip(found, points, (x for _, x in moved), strict=True)]
     converged &= all(x.converged for x in found)
     return Evidence(layout, parts, free, share, rows.left_out, rows.pseudo, converged, step)
+
+
+def settled_at(before: Evidence, theta: Floats) -> Evidence:
+    """The posterior of one latent function at other scales, from the sites of a fit ``before``."""
+    rows, [part] = _Propagated(before.layout.problem), before.parts
+    point, (y, precision) = part.point._replace(theta=theta), before.pseudo
+    padded = padded_rows(len(y)) % len(y)
+    rows.sweep = Sweep.start(
+        Sites(*jax.device_put((precision[padded], (precision * y)[padded]))), _DAMPING
+    )
+    for _ in range(_MAX_STEPS):
+        [found] = rows.condition([before.layout.scales(point)])
+        if rows.settled:
+            break
+        rows.advance()
+    parts = [Part(found, point, part.curvature)]
+    return before._replace(
+        parts=parts, left_out=rows.left_out, pseudo=rows.pseudo, converged=rows.settled
+    )

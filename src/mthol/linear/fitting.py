@@ -15,7 +15,9 @@ from mthol.inference.mode import Mode
 from mthol.inference.nuts import Sampler
 from mthol.linear import averaging, pooling
 from mthol.linear.bending import bend
+from mthol.linear.calibration import calibrate
 from mthol.linear.evidence import Evidence, Part, fit_evidence
+from mthol.linear.hierarchy import Solution
 from mthol.linear.mode import ACCEPTED, find_centre
 from mthol.linear.model import LinearPrior, of_function
 from mthol.linear.nuts import SCALARS, as_draws, pinned_down, sample_linear
@@ -33,6 +35,24 @@ class Inferred(NamedTuple):
     run: Run
     trouble: str | None
     misfit: str | None
+
+
+def _unsquared(evidence: Evidence) -> Evidence:
+    """With an idle row added to ``W`` if it would be square.
+
+    Above degree 1 the density is 0 at a singular matrix. That splits the square ones in two, by
+    their determinant's sign, and no chain could cross.
+    """
+    if len(evidence.layout.own) != evidence.layout.problem.num_tasks:
+        return evidence
+
+    def padded(found: Solution) -> Solution:
+        loadings = np.pad(found.scales.loadings, ((0, 0), (0, 1)))
+        return Solution(found.squares, found.scales._replace(loadings=loadings))
+
+    return evidence._replace(
+        parts=[x._replace(solution=padded(x.solution)) for x in evidence.parts]
+    )
 
 
 def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior:
@@ -57,7 +77,7 @@ def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior
 def _mixtures(evidence: Evidence, degree: float, max_steps: int) -> tuple[list[Mixture], Mode]:
     """A posterior for each latent function, and the search that ended furthest from its mode."""
     found, modes = [], []
-    for part in evidence.parts:
+    for part in _unsquared(evidence).parts:
         effects, mode = find_centre(part.solution, default_prior(evidence, part, degree), max_steps)
         fit, noise = part.solution.hierarchy, part.solution.scales.noise
         noise = (
@@ -68,7 +88,11 @@ def _mixtures(evidence: Evidence, degree: float, max_steps: int) -> tuple[list[M
             part.solution.squares,
             averaging.spreads(evidence, part),
         )
-        found.append(Mixture(effects, fit.shared[fit.width :], noise, *averaged))
+        found.append(
+            Mixture(
+                effects, fit.shared[fit.width :], noise, *averaged, sharpness=evidence.sharpness
+            )
+        )
         modes.append(mode)
     return found, max(modes, key=lambda mode: np.nan_to_num(mode.gradient, nan=np.inf))
 
@@ -109,13 +133,13 @@ def fit_map(
     """Find the mode, at the best of the degrees if there are several."""
 
     def score(degrees: tuple[float, ...], held: Mask, _: int) -> Iterator[tuple[Floats, bool]]:
-        evidence, test = fit_evidence(problem.take(~held)), problem.take(held)
+        evidence, test = calibrate(fit_evidence(problem.take(~held))), problem.take(held)
         for mixtures, mode in (_mixtures(evidence, t, max_steps) for t in degrees):
             converged = evidence.converged and mode.gradient <= ACCEPTED
             yield _held_out_log_density(mixtures, evidence, test), converged
 
     degree, scores, troubles = choose_degree(degrees, problem.task, problem.weight, score, rng)
-    evidence = fit_evidence(problem)
+    evidence = calibrate(fit_evidence(problem))
     mixtures, mode = _mixtures(evidence, degree, max_steps)
     if not evidence.converged:
         troubles.append(
@@ -130,7 +154,7 @@ def fit_map(
         )
     return Inferred(
         list(mixtures),
-        [default_prior(evidence, part, degree) for part in evidence.parts],
+        [default_prior(evidence, part, degree) for part in _unsquared(evidence).parts],
         {k: np.asarray(x)[None] for k, x in problem.likelihood.constrain(evidence.free).items()},
         Run(degree, gradients=mode.gradients, scores=scores),
         " ".join(troubles) or None,
@@ -153,7 +177,7 @@ def fit_nuts(
     require_bytes(32.0 * draws * size, what, "Use fewer samples, or MAP.")
     learned = not isinstance(degree, float)
     # The degree describes how the slopes are correlated, so the evidence must not take that out.
-    evidence = fit_evidence(problem, among_slopes=not learned)
+    evidence = _unsquared(fit_evidence(problem, among_slopes=not learned))
     priors = [default_prior(evidence, part, degree) for part in evidence.parts]
     centered = any(map(pinned_down, evidence.parts)) if form == "auto" else form == "centered"
     degrees = degree if isinstance(degree, tuple) else None

@@ -118,9 +118,9 @@ class Draws(NamedTuple):
 class Mixture:
     """Gaussians about the ``effects`` that MAP found: the hierarchy's, under each of some scales.
 
-    It answers the same questions as `Draws`. A model of format 1 has one Gaussian, ``fixed``, and
-    no ``squares`` or ``spreads``. Its predictions divide the effects by ``contraction``, and its
-    known tasks' log odds have a ``sharpness``.
+    It answers the same questions as `Draws`. Known tasks' log odds have the ``sharpness``. A model
+    of format 1 has one Gaussian, ``fixed``, and no ``squares`` or ``spreads``, and its predictions
+    divide the effects by ``contraction``.
     """
 
     effects: Floats
