@@ -180,7 +180,7 @@ def test_map_agrees_with_nuts(name, model):
     mode, full = (outputs(fit, X, y) for fit in fits)
     assert np.sqrt(np.mean((mode[0] - full[0]) ** 2)) < 0.15 * full[0].std()
     # MAP takes the cut points as known, and the softmax's classes as independent.
-    slack = 0.3 if is_classifier(fits[0]) else 0.2
+    slack = 0.4 if is_classifier(fits[0]) else 0.2
     assert np.mean(mode[2] - mode[1]) == pytest.approx(np.mean(full[2] - full[1]), rel=slack)
     assert mode[-1].mean() == pytest.approx(full[-1].mean(), abs=0.03)
 

@@ -150,7 +150,7 @@ def test_the_summary_says_that_small_data_tell_little_about_the_degree(model):
 def test_psis_loo_agrees_with_real_refits(model):
     rows, exact = np.arange(0, 80, 8), []
     for row in rows:
-        refit = clone(model).set_params(num_samples=500)
+        refit = clone(model).set_params(num_chains=1, num_warmup=200, num_samples=1000)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ConvergenceWarning)
             refit.fit(X.drop(index=row), np.delete(Y, row))

@@ -75,14 +75,14 @@ class Sweep(NamedTuple):
         """Move the sites towards their match, given the marginals that they led to."""
         wanted = Sites.matching(targets, *self.sites.cavities(targets, found))
         gap = Sites(*(new - old for new, old in zip(wanted, self.sites, strict=True)))
-        used = targets.spread(targets.weight > 0)
+        weight = targets.spread(targets.weight)
         shifted = (gap.shift - gap.precision * found.mean) * found.variance**0.5
-        move = used * jnp.stack([shifted, gap.precision * found.variance])
+        move = jnp.sqrt(weight) * jnp.stack([shifted, gap.precision * found.variance])
         # Sites that move together overshoot. A move that turns back calls for shorter steps.
         turn = jnp.vdot(move, self.move) / jnp.maximum(jnp.vdot(self.move, self.move), 1e-300)
         step = jnp.clip(self.step / jnp.maximum(1 - turn, 0.7), 0.02, longest)
         sites = Sites(*(old + step * change for old, change in zip(self.sites, gap, strict=True)))
-        return type(self)(sites, move, jnp.sqrt((move**2).mean() / used.mean()), step)
+        return type(self)(sites, move, jnp.sqrt((move**2).mean() / weight.mean()), step)
 
 
 def settle(latent: Solvable, targets: Targets, start: Sites) -> tuple[Sites, Marginals, Array]:

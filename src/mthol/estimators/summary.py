@@ -100,6 +100,7 @@ def _family(fit: BayesianFit) -> str:
 
 def of(fit: BayesianFit, name: str, most: int) -> Summary:
     """The whole summary, with at most ``most`` rows in each table."""
+    pairs = extreme_pairs(fit.correlation_factors(1.0, False, False), fit.schema.tasks)
     run, tasks, (note, title, inputs, by_task, leading) = fit.run, fit.schema.tasks, fit.describe()
     method = "MAP" if run.chains is None else "NUTS"
     method += (
@@ -119,6 +120,5 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
         scores = pd.Series(run.scores).to_frame("log density a row, less the best")
         parts.append(table("Degrees, by cross-validation", scores, most))
     parts += [table(heading, frame, most) for heading, frame in leading.items()]
-    parts += [note, table(title, inputs, most), task_table(by_task.set_axis(tasks), most)]
-    parts.append(extreme_pairs(fit.correlation_factors(1.0, False, False), tasks))
+    parts += [note, table(title, inputs, most), task_table(by_task.set_axis(tasks), most), pairs]
     return Summary("\n\n".join(filter(None, parts)))

@@ -19,7 +19,7 @@ from mthol.linear.calibration import calibrate
 from mthol.linear.evidence import Evidence, Part, fit_evidence
 from mthol.linear.hierarchy import Solution
 from mthol.linear.mode import ACCEPTED, find_centre
-from mthol.linear.model import LinearPrior, of_function
+from mthol.linear.model import LinearPrior, of_function, scale_prior
 from mthol.linear.nuts import SCALARS, as_draws, pinned_down, sample_linear
 from mthol.linear.posterior import Mixture, Posterior, together
 from mthol.linear.problem import Problem
@@ -60,7 +60,7 @@ def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior
     scales, problem = part.solution.scales, evidence.layout.problem
     return LinearPrior(
         degree=degree_prior() if degree == "auto" else float(np.mean(degree)),
-        scale=dist.LogNormal(-0.5, 1.5),
+        scale=scale_prior(),
         mu_scale=Frechet(evidence.layout.shared_unit(part.point)) if problem.X.size else 1.0,
         noise_level=dist.HalfCauchy(1.0),
         noise_spread=dist.HalfNormal(pooling.NOISE_SPREAD / 2) if problem.num_tasks > 1 else None,

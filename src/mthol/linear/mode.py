@@ -20,7 +20,14 @@ from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT
 from mthol.inference.mode import Mode, find_mode
 from mthol.linear.hierarchy import Hierarchy, Solution
-from mthol.linear.model import LinearPrior, effects_of, gram_log_prob, linear_model, typical_size
+from mthol.linear.model import (
+    LinearPrior,
+    effects_of,
+    gram_log_prob,
+    linear_model,
+    scale_prior,
+    typical_size,
+)
 from mthol.linear.observations import GaussianStatistics
 from mthol.linear.two_level import flat
 
@@ -46,7 +53,9 @@ def centre_model(data: GaussianStatistics, prior: LinearPrior, unresolved: Array
         numpyro.factor("W_prior", gram_log_prob(fn, W, unresolved))
         return None, W
 
-    handlers.reparam(linear_model, {"W": typical})(data, len(data.count), prior)
+    handlers.reparam(linear_model, {"W": typical})(
+        data, len(data.count), prior._replace(scale=scale_prior())
+    )
 
 
 class Coordinates(NamedTuple):
@@ -85,6 +94,8 @@ def find_centre(found: Solution, prior: LinearPrior, max_steps: int) -> Centre:
         root[..., -1:] -= found.crossed.spread(found.standard[width:, None])
     # The sites have their noise in them already.
     prior = prior._replace(mu_scale=1.0, noise_level=1.0, noise_spread=None, level_counts=())
+    # A distribution's arrays change order from one process to the next, which defeats JAX's cache.
+    prior = prior._replace(scale=1.0, group_scale=1.0)
     args = GaussianStatistics(root, np.zeros(len(root))), prior, unresolved_gram(fit)
     coordinates = Coordinates(
         fit._replace(root=fit.root[:width, :width], leak=fit.leak[..., :width])

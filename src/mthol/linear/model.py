@@ -84,6 +84,11 @@ class LinearPrior(NamedTuple):
         return self._replace(loadings=self.intercept_loadings[None]).deviations(W)[..., 0, :]
 
 
+def scale_prior() -> dist.Distribution:
+    """On the scale of a ``W`` that the evidence's loadings have whitened."""
+    return dist.LogNormal(-0.5, 1.5)
+
+
 def typical_size(d: int, m: int, degree: AnyArray | float) -> Array:
     """The size of an entry of ``W`` at scale 1, from its singular values' geometric mean."""
     unit = HighOrderMatrixT(d, m, degree)
