@@ -28,7 +28,8 @@ ROOT = np.linalg.cholesky(0.5 + 0.5 * np.eye(INPUTS + 1))
 WATCHED = ["degree", "scale", "noise", "W", "mu"]
 
 
-def ranks(sets, centered):
+def ranks(sets):
+    """The two parameterisations take turns."""
     rng = np.random.default_rng(0)
     X, task = rng.normal(size=(TASKS * ROWS, INPUTS)), np.repeat(np.arange(TASKS), ROWS)
     prior = LinearPrior(
@@ -54,7 +55,7 @@ def ranks(sets, centered):
         scales = part.solution.scales._replace(shared=shared, loadings=ROOT, tasks=np.ones(TASKS))
         part = part._replace(solution=Solution(part.solution.squares, scales))
         chains = sample_linear(
-            evidence._replace(parts=[part]), [prior], None, centered, sampler, rng
+            evidence._replace(parts=[part]), [prior], None, bool(i % 2), sampler, rng
         )
         row = {"divergent": chains.statistics["diverging"].mean()}
         for name in WATCHED:
@@ -69,9 +70,9 @@ if __name__ == "__main__":
     parser.add_argument("--sets", type=int, default=500)
     sets = parser.parse_args().sets
     jax.config.update("jax_enable_x64", True)
-    for centered in (False, True):
-        table = ranks(sets, centered)
-        print(f"centered={centered}: {table.divergent.mean():.2%} of draws divergent")
+    table = ranks(sets)
+    for label, rows in {"noncentred": table[::2], "centred": table[1::2], "all": table}.items():
+        print(f"{label}: {rows.divergent.mean():.2%} of draws divergent")
         for name in WATCHED:
-            counts = np.bincount(table[name] * BINS // (KEPT + 1), minlength=BINS)
+            counts = np.bincount(rows[name] * BINS // (KEPT + 1), minlength=BINS)
             print(f"  {name:<7}{counts}  chi-squared p = {stats.chisquare(counts).pvalue:.2f}")

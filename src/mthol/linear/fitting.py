@@ -117,7 +117,7 @@ def _misfit(evidence: Evidence, names: list[str] | None) -> str | None:
         y, precision = (x.reshape(len(x), -1).T for x in evidence.pseudo)
         means = (problem.design.means(fit.effects, fit.shared[fit.width :]) for fit in fits)
         bends = (
-            bend(problem, own - f, w, names) for own, f, w in zip(y, means, precision, strict=True)
+            bend(problem, own, f, w, names) for own, f, w in zip(y, means, precision, strict=True)
         )
         found.append(next(filter(None, bends), None))
     return " ".join(filter(None, found)) or None
