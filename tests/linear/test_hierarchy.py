@@ -132,8 +132,9 @@ def test_the_scales_maximise_the_dense_posterior(known, monkeypatch):
         own = design * [slope, level]
         K = 25 + shared**2 * np.outer(x, x) + np.diag(noise**2 + row_noise)
         K += (task[:, None] == task) * (own @ scipy.linalg.toeplitz([1, r]) @ own.T)
-        prior = stats.halfcauchy(scale=[0.1, 1, 1]).logpdf([slope, level, noise]) + theta[1:4] / 2
-        prior = prior.sum() + stats.invgamma(1).logpdf(shared**2) + theta[0]
+        each = stats.halfcauchy(scale=[0.03, 1, 1, 1]).logpdf([slope, slope, level, noise])
+        prior = (each + theta[[1, 1, 2, 3]] / 2) @ [0.5, 0.5, 1, 1]
+        prior += stats.invgamma(1).logpdf(shared**2) + theta[0]
         prior += stats.norm(0, point.spreads[2]).logpdf(theta[4])
         return -stats.multivariate_normal(cov=K).logpdf(y) - prior
 

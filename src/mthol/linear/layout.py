@@ -22,8 +22,8 @@ from mthol.linear.problem import Problem
 
 #: The scales of the half-normal priors on the spreads: shared variances, slopes', and links.
 SPREAD_SCALES = (0.35, 1.0, 0.5)
-#: The scale of the prior on how much the tasks' slopes move the linear predictor, in all.
-SLOPE_SCALE = 0.1
+#: How much the tasks' slopes move the linear predictor in all is log-uniform from this to 1.
+SLOPE_SCALE = 0.03
 #: How many effects of unit size the prior on the shared coefficients' variance is worth.
 PRIOR_EFFECTS = 2.0
 #: The power of its noise by which a task's deviations grow.
@@ -189,7 +189,9 @@ class Layout:
             if (family := self._family(number, theta, point.spreads)) is None:
                 continue
             members, weight, share, level, offsets = family
-            slope, bend = half_cauchy(level, SLOPE_SCALE * self.each)
+            slope, bend = np.mean(
+                half_cauchy(level, np.array([SLOPE_SCALE, 1]) * self.each), axis=1
+            )
             if not number:
                 bend = PRIOR_EFFECTS / 2 * self.each**2 * np.exp(-level)
                 slope = bend - PRIOR_EFFECTS / 2
