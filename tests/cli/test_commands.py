@@ -174,3 +174,14 @@ def test_a_second_run_reuses_compiled_code(tmp_path, data):
     )
     assert first.stdout == second.stdout
     assert ["cache hit for 'jit_descend'" in run.stderr for run in (first, second)] == [False, True]
+
+
+def test_a_model_with_groupings_predicts_from_a_file(mthol_command):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"site": np.arange(40) % 4, "rater": rng.choice(["A", "B", "C"], 40)})
+    model = mthol.MultiTaskRegressor("site", group_columns=["site:rater"])
+    model.fit(X, rng.normal(size=40) + 3 * (X.rater == "A")).save("m")
+    X.to_csv("new.csv", index=False)
+    status, out, _ = mthol_command("predict m new.csv")
+    assert status == 0
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).iloc[:, -1], model.predict(X), 1e-5)

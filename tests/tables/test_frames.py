@@ -14,8 +14,8 @@ from sklearn.preprocessing import FunctionTransformer
 import mthol
 from mthol.baselines import PooledClassifier, PooledRegressor
 from mthol.tables.columns import as_frame
-from mthol.tables.schema import extend, learn
 from mthol.tables.targets import ClassLabels, Numbers
+from mthol.tables.training import extend, learn
 
 RNG = np.random.default_rng(0)
 X = pd.DataFrame(

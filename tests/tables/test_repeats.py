@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import mthol
-from mthol.tables.schema import extend, learn
 from mthol.tables.targets import Numbers
+from mthol.tables.training import extend, learn
 
 X, Y = simulate.small()
 TWICE = np.r_[0:80, 0:80]

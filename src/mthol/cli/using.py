@@ -119,6 +119,8 @@ def predict(args: Namespace) -> None:
     if args.level is not None and not hasattr(model, "predict_interval"):
         raise ValueError(f"{args.model} is a baseline, which gives no intervals. Drop --level.")
     known = {column.name: column.levels for column in schema.inputs}
+    for grouping in schema.groups:
+        known |= zip(grouping.columns, grouping.labels, strict=True)
     task = schema.task_column
     columns = {name: schema.tasks if name == task else known.get(name) for name in schema.columns}
     X, out, _ = read_new(source(args, args.file), columns, args.keep, size=schema.size)

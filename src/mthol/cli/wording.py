@@ -14,6 +14,7 @@ _PHRASES = {
     "set likelihood to": "set --likelihood to",
     ", or an instance of mthol.likelihoods.Likelihood": "",
     "For classes, use a classifier.": "For classes, leave it out.",
+    "use MultiTaskGPRegressor or MultiTaskGPClassifier": "use --model gp",
     "not in the file. In Python": "not in the file, so the command line cannot load it. In Python",
 }
 

@@ -11,8 +11,8 @@ from mthol.arrays import Floats, Labels
 from mthol.estimators.base import Estimator, fit_of
 from mthol.tables import columns
 from mthol.tables.columns import Table
-from mthol.tables.schema import learn
 from mthol.tables.targets import ClassLabels
+from mthol.tables.training import learn
 
 
 class Classifier(ClassifierMixin, Estimator):

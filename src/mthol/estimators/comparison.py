@@ -27,8 +27,9 @@ from mthol.likelihoods import for_targets
 from mthol.likelihoods.gaussian import normal_log_density
 from mthol.tables.columns import Table, as_frame
 from mthol.tables.foreign import eager, to_pandas
-from mthol.tables.schema import REPEATED, as_table, learn, locate, split_table
+from mthol.tables.schema import as_table, locate, split_table
 from mthol.tables.targets import Numbers
+from mthol.tables.training import REPEATED, learn
 
 Scored = tuple[Floats, dict[str, float], list[str]]
 _UNCONVERGED = "a fit did not converge"

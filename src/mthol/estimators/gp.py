@@ -22,8 +22,9 @@ from mthol.inference.search import Search
 from mthol.likelihoods import Classes, Gaussian, Likelihood
 from mthol.likelihoods.squash import Squash
 from mthol.tables.columns import Table
-from mthol.tables.schema import Rows, Schema, extend
+from mthol.tables.schema import Rows, Schema
 from mthol.tables.targets import ClassLabels
+from mthol.tables.training import extend
 
 
 @dataclass(eq=False, repr=False)

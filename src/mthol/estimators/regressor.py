@@ -13,8 +13,8 @@ from mthol.estimators.base import Estimator, fit_of
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
 from mthol.tables.columns import Table
-from mthol.tables.schema import learn
 from mthol.tables.targets import Numbers
+from mthol.tables.training import learn
 
 
 class Regressor(RegressorMixin, Estimator):

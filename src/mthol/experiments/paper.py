@@ -19,8 +19,8 @@ from mthol.experiments.store import Store, chosen_names
 from mthol.linear.kernel_map import KernelMap
 from mthol.plots.canvas import new_figure
 from mthol.tables.files.writing import markdown_table, write_text
-from mthol.tables.schema import learn
 from mthol.tables.targets import Numbers
+from mthol.tables.training import learn
 
 
 class Experiment(NamedTuple):

@@ -1,8 +1,7 @@
-"""Turn a long or wide table into checked rows, and remember its layout for prediction."""
+"""The layout of a long or wide training table, and new rows read by it."""
 
-import warnings
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +10,10 @@ import scipy.sparse
 
 from mthol.arrays import Floats, Inputs, Integers, Labels, Mask
 from mthol.tables import columns
-from mthol.tables.columns import Input, Table, as_frame, listing, locate, not_found, plain, row_name
+from mthol.tables.columns import Input, Table, as_frame, listing, locate, not_found, plain
 from mthol.tables.foreign import to_pandas
-from mthol.tables.groups import Grouping, group_members
-from mthol.tables.repeats import find_repeats
+from mthol.tables.groups import Grouping
 from mthol.tables.targets import Targets
-from mthol.tables.wild import wild_cells
-
-#: How the warning about repeated rows starts.
-REPEATED = "Whole rows repeat"
 
 
 class Rows(NamedTuple):
@@ -169,7 +163,7 @@ class Schema:
 
     def read(self, X: Table, owner: str, row_noise: Table | None = None) -> New:
         frame, inputs = self.align(X, owner)
-        n, size, width = len(frame), _sizes(frame, self.size), 1
+        n, size, width = len(frame), row_sizes(frame, self.size), 1
         task = np.zeros(n, np.intp)
         if self.outputs is not None:
             width = len(task := columns.positions(pd.Series(self.outputs), self.tasks, "Y"))
@@ -196,7 +190,7 @@ class Schema:
         return targets.encode(table, self.outputs is not None, new.size[:: table.shape[1]]).ravel()
 
 
-def _sizes(frame: pd.DataFrame, size: tuple[str, Hashable] | None) -> Floats | None:
+def row_sizes(frame: pd.DataFrame, size: tuple[str, Hashable] | None) -> Floats | None:
     if size is None:
         return None
     (role, name), column = size, frame[size[1]]
@@ -269,172 +263,3 @@ def per_observation(
                 f"{name} is negative in {columns.place(column, negative)}. It must be 0 or more."
             )
     return out
-
-
-def _observed(
-    targets: Floats,
-    outputs: Labels | None,
-    sample_weight: Table,
-    row_noise: Table,
-    size: Floats | None,
-) -> Rows:
-    """The cells that have a target and a weight, without inputs; ``task`` holds their columns."""
-    seen = ~np.isnan(targets)
-    weight = per_observation(
-        1.0 if sample_weight is None else sample_weight, "sample_weight", seen, outputs
-    )
-    cells = row, column = np.nonzero(weight)
-    if not len(row):
-        raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
-    if row_noise is not None:
-        row_noise = per_observation(row_noise, "row_noise", seen, outputs)[cells]
-    return Rows(
-        None,
-        column,
-        targets[cells],
-        weight[cells],
-        row_noise,
-        row,
-        None if size is None else size[row],
-    )
-
-
-def _warn_of_repeats(rows: Rows, index: pd.Index) -> None:
-    X = rows.X if rows.size is None else np.column_stack([rows.X, rows.size])
-    X = X if rows.levels is None else np.column_stack([X, rows.levels])
-    if (found := find_repeats(X, rows.task, rows.y, rows.weight)) is None:
-        return
-    # A row of a wide table is a copy only if each of its targets is.
-    whole = found.copies & (np.bincount(rows.position, ~found.copies)[rows.position] == 0)
-    if whole.any():
-        first, count = whole.argmax(), np.count_nonzero(np.bincount(rows.position[whole]))
-        copy, original = (row_name(index, rows.position[i]) for i in (first, found.original[first]))
-        warnings.warn(
-            f"{REPEATED} far more often than their values explain: {count:,} of {len(index):,} "
-            f"equal an earlier one, and the first is {copy}, a copy of {original}. Each counts as "
-            "new evidence, so intervals will be too narrow. If a join or an append made them, "
-            "remove the duplicates; if they are meant, give each once with a sample_weight.",
-            stacklevel=4,
-        )
-
-
-def _warn_of_wild_cells(frame: pd.DataFrame, inputs: list[Input]) -> None:
-    for column in (x for x in inputs if x.levels is None):
-        values = column.encode(frame[column.name])[:, 0]
-        if (wild := wild_cells(values)).any():
-            warnings.warn(
-                f"Column {column.name!r} of X has {values[wild][0]:g} in "
-                f"{columns.place(frame[column.name], wild)}, where its other values run from "
-                f"{values[~wild].min():.3g} to {values[~wild].max():.3g}. One such cell can "
-                "decide a task's fit. If it is a slip or a code for a missing value, correct it.",
-                stacklevel=4,
-            )
-
-
-def learn(
-    X: Table,
-    y: Table,
-    task_column: Hashable | None,
-    targets: Targets,
-    sample_weight: Table = None,
-    row_noise: Table = None,
-    size: tuple[str, Hashable] | None = None,
-    groups: Table = None,
-) -> tuple[Schema, Rows]:
-    """Check the training data. ``size`` is as in `Schema`, but may give the column's position."""
-    if y is None:
-        raise ValueError("fit requires y to be passed, but the target y is None.")
-    frame, names, sparse = split_table(X, task_column)
-    table, wide = as_table(y, "y", len(frame))
-    if task_column is not None:
-        task_column, wide = locate("task_column", task_column, names), False
-        if table.shape[1] > 1:
-            raise ValueError(
-                f"y has {table.shape[1]} columns, but task_column is set. Give a long table one "
-                "target column, or pass task_column=None to make each column of y a task."
-            )
-    if table.columns.has_duplicates:
-        raise ValueError("Two columns of y have the same name. Give each task its own.")
-    if size is not None:
-        size = size[0], locate(f"{size[0]}_column", size[1], names)
-        if sparse is not None or size[1] == task_column:
-            raise ValueError(f"{size[0]}_column must be a column of a dense X, and not the task's.")
-    members = group_members(groups, names, task_column)
-    if members and sparse is not None:
-        raise ValueError("group_columns needs a dense X. Pass a DataFrame, or X.toarray().")
-    roles = task_column, *(size or ())[1:], *(name for own in members for name in own)
-    others = [name for name in frame.columns if name not in roles]
-    inputs = [Input.learn(frame[name]) for name in others]
-    targets, sizes = targets.learn(table, wide), _sizes(frame, size)
-    outputs = np.asarray(table.columns) if wide else None
-    found_rows = _observed(
-        targets.encode(table, wide, sizes), outputs, sample_weight, row_noise, sizes
-    )
-    row, column, weight = found_rows.position, found_rows.task, found_rows.weight
-    if weight.sum() < 0.05 * len(row):
-        warnings.warn(
-            f"sample_weight counts copies of a row, so these {len(row):,} rows count as "
-            f"{weight.sum():.3g}. For relative weights, divide them by their mean.",
-            stacklevel=3,
-        )
-    if task_column is None:
-        present, task = np.unique(column, return_inverse=True)
-        tasks = present if outputs is None else outputs[present]
-    else:
-        found = columns.labels(frame[task_column], f"The task column {task_column!r}").iloc[row]
-        tasks = columns.distinct(found)
-        task = columns.positions(found, tasks, "The task column")
-    if outputs is not None and len(tasks) < len(outputs):
-        warnings.warn(
-            f"These columns of y have no observation: {listing(np.delete(outputs, present))}. They "
-            "are left out of tasks_, and predicted as new tasks.",
-            stacklevel=3,
-        )
-    schema = Schema(
-        names,
-        task_column,
-        inputs,
-        tasks,
-        outputs,
-        sparse is not None,
-        targets.classes,
-        size,
-        [Grouping.learn(frame.iloc[row], own) for own in members],
-    )
-    encoded = schema.encode(frame) if sparse is None else sparse
-    if not np.array_equal(row, np.arange(len(frame))):
-        encoded = encoded[row]
-    rows = found_rows._replace(
-        X=encoded, task=task, levels=schema.levels(frame.iloc[row]) if members else None
-    )
-    _warn_of_wild_cells(frame.iloc[np.unique(row)] if len(row) < len(frame) else frame, inputs)
-    _warn_of_repeats(rows, frame.index)
-    return schema, rows
-
-
-def extend(
-    schema: Schema,
-    owner: str,
-    X: Table,
-    y: Table,
-    targets: Targets,
-    sample_weight: Table = None,
-    row_noise: Table = None,
-) -> tuple[Schema, Rows]:
-    """Check further rows of a table that is already known. New tasks join the end."""
-    frame, inputs = schema.align(X, owner)
-    table, outputs = in_order(as_table(y, "y", len(frame))[0], schema.outputs), schema.outputs
-    y = targets.encode(table, outputs is not None, sizes := _sizes(frame, schema.size))
-    rows = _observed(y, outputs, sample_weight, row_noise, sizes)
-    if outputs is not None:
-        labels = pd.Series(outputs[rows.task])
-    elif schema.task_column is not None:
-        labels = columns.labels(frame[schema.task_column], "The task column").iloc[rows.position]
-    else:
-        labels = pd.Series(schema.tasks[rows.task])
-    tasks = schema.tasks
-    if (new := columns.positions(labels, tasks, "The task column") < 0).any():
-        tasks = pd.concat([pd.Series(tasks), pd.Series(columns.distinct(labels[new]))]).to_numpy()
-    task = columns.positions(labels, tasks, "The task column")
-    _warn_of_repeats(rows := rows._replace(X=inputs[rows.position], task=task), frame.index)
-    return replace(schema, tasks=tasks), rows
