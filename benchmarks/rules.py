@@ -17,15 +17,11 @@ import mthol
 from mthol.experiments.protocol import PROTOCOLS
 from mthol.experiments.scores import score
 from mthol.inference.mode import Mode
-from mthol.linear import averaging, fitting, layout, mode, pooling, problem
+from mthol.linear import averaging, fitting, layout, pooling, problem
 
 
 def without_search(found, *_):
     return found.hierarchy.effects, Mode({}, 0.0, 0, np.zeros(1))
-
-
-def no_gram(fit):
-    return 1e-9 * np.eye(min(fit.local_mean.shape))
 
 
 def at_the_mode(evidence, part, z):
@@ -35,7 +31,6 @@ def at_the_mode(evidence, part, z):
 GAUSSIAN = fitting, "find_centre", without_search
 CHANGES = {
     "the default": [],
-    "the prior at the bare W": [(mode, "unresolved_gram", no_gram)],
     "the Gaussian hierarchy": [GAUSSIAN],
     "no correlations": [GAUSSIAN, (layout, "_MOST_LINKED", 0)],
     "no links among slopes": [GAUSSIAN, (layout.Layout, "well_known", lambda *_: False)],
@@ -101,7 +96,7 @@ def figures():
 
 
 def by_degree():
-    """Low-rank truths, where the tasks are too few for the Gaussian to learn their correlations."""
+    """Truths of rank 2, and one of full rank."""
     shapes = {
         "12 inputs": (60, 12, 10, 2),
         "40 inputs": (60, 40, 20, 2),
