@@ -91,12 +91,12 @@ def spreads(evidence: Evidence, part: Part) -> Spreads:
     layout, point, z = evidence.layout, part.point, _points(_SPREAD_DRAWS, evidence.layout.size + 1)
     theta, counts = _vectors(evidence, part, z[:, 1:]), layout.problem.per_task(1.0)
     sd, each = np.exp(theta / 2), theta if len(layout.links) else [point.theta]
-    own = np.mean(layout.task_scales(point.noise.mean_square) ** 2)
-    noise = sd[:, layout.noise]
-    if layout.noisy:
-        # The level is a geometric mean. The arithmetic one is less sure, where the tasks differ.
-        parts = counts * np.exp(point.noise.mean_square) / counts.sum()
+    # The levels are geometric means over the tasks. What is reported are root mean squares.
+    scales, noise = part.solution.scales, sd[:, layout.noise]
+    own = np.average(scales.tasks**2, weights=part.solution.hierarchy.mean_squares())
+    if (scores := evidence.noise) is not None:
+        parts = np.exp(point.noise.values) * (counts + scores.squares - scores.explained)
         doubt = np.linalg.norm((parts / parts.sum() - 1 / len(parts)) * point.noise.doubt)
-        noise = noise * np.sqrt(parts.sum() * np.exp(doubt * z[:, :1]))
+        noise = noise * np.sqrt(parts.sum() / counts.sum() * np.exp(doubt * z[:, :1]))
     correlated = np.array([layout.correlation_root(x) for x in each])
     return Spreads(sd[:, layout.own] * np.sqrt(own), correlated, sd[:, layout.groups], noise)

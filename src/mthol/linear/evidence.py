@@ -48,6 +48,7 @@ class Evidence(NamedTuple):
     layout: Layout
     parts: list[Part]
     free: dict[str, Floats]
+    noise: Scores | None
     share: float
     left_out: Latent | None
     pseudo: tuple[Floats, Floats]
@@ -184,7 +185,7 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
             points = [layout.carried(point, before) for point in points]
     parts = [Part(*each) for each in zip(found, points, (x for _, x in moved), strict=True)]
     converged &= all(x.converged for x in found)
-    return Evidence(layout, parts, free, share, rows.left_out, rows.pseudo, converged, step)
+    return Evidence(layout, parts, free, noise, share, rows.left_out, rows.pseudo, converged, step)
 
 
 def settled_at(before: Evidence, theta: Floats) -> Evidence:

@@ -137,6 +137,11 @@ class Hierarchy(NamedTuple):
         s = np.asarray(self.local.values)
         return (s**2 / (1 + s**2))[..., None] * np.eye(s.shape[-1]) - self.leak @ self.leak.mT
 
+    def mean_squares(self) -> Floats:
+        """The posterior mean of each ``|l_i|²``."""
+        known = np.trace(self.resolution(), axis1=1, axis2=2)
+        return (1 + self.local_mean**2).sum(1) - known
+
 
 class Solution:
     """A `Hierarchy`, with its factors. ``standard`` is its ``shared`` in units of their scales."""

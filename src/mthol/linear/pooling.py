@@ -68,11 +68,6 @@ class Offsets(NamedTuple):
             self.values + lift + z * self.doubt, lift.sum() / max(len(lift), 1) + z * self.spread
         )
 
-    @property
-    def mean_square(self) -> Floats:
-        """The offsets of the variances' posterior means."""
-        return self.values + self.doubt**2
-
     def step(self, scores: Scores, shift: float) -> Self:
         """A damped Newton step, beside one that moves the mean by ``shift``."""
         if len(self.values) < 2:
