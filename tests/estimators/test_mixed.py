@@ -263,3 +263,11 @@ def test_a_bend_is_told_but_a_line_or_a_long_tail_is_not():
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         MultiTaskRegressor("id").fit(X.assign(u=np.random.default_rng(0).lognormal(0, 1.5, 240)), y)
+
+
+def test_far_outliers_leave_students_noise_at_its_size():
+    X, y, f = growth(tasks=20)
+    wild = y + np.where(np.arange(len(y)) % 20 == 7, 300.0, 0.0)
+    found = MultiTaskRegressor("id", likelihood="student_t").fit(X, wild)
+    assert np.median(found.noise_) == pytest.approx(0.45, rel=0.3)
+    assert error(found, X, f) < 1.25 * error(MultiTaskRegressor("id").fit(X, y), X, f)

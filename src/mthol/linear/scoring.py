@@ -32,12 +32,12 @@ class Score:
     """The log evidence's gradient, and the vectors ``dV V⁻¹ y``, each written as ``y + G c``.
 
     ``explained`` has the degrees of freedom of the effects that a log variance governs, and
-    ``squared`` the sum of their resolutions' squares.
+    ``squared`` the sum of their resolutions' squares. ``information`` is for a scale with no vector.
     """
 
     def __init__(self, layout: Layout, theta: Floats, found: Solution) -> None:
         self.layout, self.found, self.width = layout, found, found.hierarchy.width
-        self.gradient, self.explained, self.squared = np.zeros((3, layout.size))
+        self.gradient, self.explained, self.squared, self.information = np.zeros((4, layout.size))
         self.y = np.zeros((*found.residual.shape, layout.size))
         self.c = np.zeros((len(found.standard) - self.width, layout.size))
         self._of_shared()
@@ -76,6 +76,10 @@ class Score:
         at, found, freedom = self.layout.noise, self.found, scores.explained.sum()
         self.gradient[at] = (scores.squares.sum() - freedom) / 2
         self.explained[at], self.squared[at] = freedom, share * freedom
+        if not self.layout.problem.likelihood.is_conjugate:
+            # An outlier's site has a huge residual that says nothing of the noise's curvature.
+            self.information[at] = max(scores.information.sum(), scores.squares.sum() / 2)
+            return
         self.c[:, at] = -share * found.standard[self.width :, None]
         self.y[..., at] = share * found.residual[..., None]
         if found.crossed is not None:
@@ -91,7 +95,7 @@ def step(
         score.add_noise(noise, share)
     floor = score.explained * np.exp(_LOG_FLOOR - point.theta) / 2
     # In a logarithm the curvature has minus the gradient too. It counts where it adds.
-    falling = np.maximum(-score.gradient, floor)
+    falling = np.maximum(np.maximum(-score.gradient, floor), score.information)
     falling[layout.links] = 0
     covariance = np.linalg.inv(found.products(score.y, score.c) / 2 + np.diag(falling) + bend)
     move = covariance @ (score.gradient + floor + slope)
