@@ -35,6 +35,7 @@ class Sites(NamedTuple):
         # The heat equation turns the derivative in the variance into the second in the mean.
         bend = 2 * by_variance - slope**2
         precision = jnp.maximum(-bend / jnp.maximum(1 + bend * variance, 1e-9), _LEAST_PRECISION)
+        precision = jnp.minimum(precision, targets.likelihood.most_curvature)
         return cls(precision, slope + precision * (mean + variance * slope))
 
     @classmethod

@@ -50,6 +50,8 @@ class Likelihood(Node):
     size_is: ClassVar[Size] = None
     #: Whether the log likelihood is concave in ``f``, which allows a GP expectation propagation.
     is_log_concave: ClassVar[bool] = False
+    #: A bound on `curvature`, which then bounds a site's precision however rough its integral.
+    most_curvature: ClassVar[float] = np.inf
     #: Whether the latent values integrate out exactly.
     is_conjugate: ClassVar[bool] = False
     #: The rule that `invalid` checks, for a message.

@@ -21,6 +21,7 @@ class Categorical(Classes):
     """
 
     num_classes: int = static()
+    most_curvature = 0.25
 
     @property
     def count(self) -> int:
