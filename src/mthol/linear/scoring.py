@@ -32,7 +32,7 @@ class Score:
     """The log evidence's gradient, and the vectors ``dV V⁻¹ y``, each written as ``y + G c``.
 
     ``explained`` has the degrees of freedom of the effects that a log variance governs, and
-    ``squared`` the sum of their resolutions' squares. ``information`` is for a scale with no vector.
+    ``squared`` the sum of their resolutions' squares. ``information`` stands in for a vector.
     """
 
     def __init__(self, layout: Layout, theta: Floats, found: Solution) -> None:
