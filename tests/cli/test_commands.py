@@ -184,4 +184,4 @@ def test_a_model_with_groupings_predicts_from_a_file(mthol_command):
     X.to_csv("new.csv", index=False)
     status, out, _ = mthol_command("predict m new.csv")
     assert status == 0
-    np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).iloc[:, -1], model.predict(X), 1e-5)
+    np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).iloc[:, -2], model.predict(X), 1e-5)
