@@ -32,6 +32,7 @@ BOTH = pairs((name, model) for name in NAMES for model in ("linear", "gp"))
 STRUCTURES = "negative_binomial", "student_t", "ordinal", "categorical"
 SAMPLED = pairs([*((name, "linear") for name in STRUCTURES), ("poisson", "gp")])
 SAMPLED_ROWS = {"linear": 120, "gp": 32}
+SAMPLED_DRAWS = {"linear": 400, "gp": 100}
 
 
 @cache
@@ -42,7 +43,8 @@ def fitted(name, model, rows):
 @cache
 def sampled(name, model):
     """The chain is too short to pass the diagnostics, but long enough for means."""
-    short = {"num_chains": 1, "num_warmup": 100, "num_samples": 100, "target_accept": 0.8}
+    short = {"num_chains": 1, "num_warmup": 100, "target_accept": 0.8}
+    short["num_samples"] = SAMPLED_DRAWS[model]
     X, y, _ = sample(name, SAMPLED_ROWS[model])
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         return estimator(name, model, inference="nuts", **short).fit(X, y)
@@ -199,7 +201,7 @@ def test_arviz_leaves_one_out(name, model):
     (X, y, f), found = sample(name, SAMPLED_ROWS[model]), sampled(name, model)
     data = found.to_arviz()
     np.testing.assert_allclose(data["observed_data"]["y"], y, 1e-12)
-    assert data["posterior_predictive"]["y"].shape == (1, 100, len(y))
+    assert data["posterior_predictive"]["y"].shape == (1, SAMPLED_DRAWS[model], len(y))
     loo = az.loo(data)
     elpd = float(loo.elpd_loo if hasattr(loo, "elpd_loo") else loo.elpd)
     assert true_log_density(name, X, y, f).sum() - 15 < elpd
