@@ -34,7 +34,7 @@ def test_sums_and_products(seed, c):
 
 
 def test_sparse_inputs_give_what_dense_ones_do():
-    X = scipy.sparse.random_array((7, 30), density=0.2, rng=0).tocsr()
+    X = scipy.sparse.random_array((7, 30), density=0.2, random_state=0).tocsr()
     dense = X.toarray()
     expected = dense @ dense[:3].T / 4 + reference.RBF(3)(dense, dense[:3])
     np.testing.assert_allclose((Linear(2.0) + RBF(3.0))(X, X[:3]), expected, atol=1e-12)

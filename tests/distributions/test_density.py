@@ -41,6 +41,8 @@ def test_log_prob_agrees_with_a_numerical_jacobian(shape, degree):
     normal = HighOrderMatrixNormal(d, degree, covariance(m), loc=loc)
     assert log_prob(normal, W + loc) == pytest.approx(expected + jacobian, abs=1e-6)
 
+    if not hasattr(stats, "matrix_t"):
+        pytest.skip("this SciPy has no matrix t to compare with")
     df, unit = 4.5, 0.8 * np.sqrt(max(shape))
     psi = (df + min(shape) - 1) / max(shape)
     t = stats.matrix_t(row_spread=np.eye(d), col_spread=psi * np.eye(m), df=df)

@@ -139,7 +139,7 @@ def test_second_derivatives_are_exact_or_refused():
 
 @pytest.mark.parametrize("solver", [Cholesky(), PCG(0, memory_budget=1e4)], ids=["exact", "PCG"])
 def test_sparse_inputs_with_a_location_and_a_batch(solver):
-    made, X = case(), scipy.sparse.random_array((120, 12), density=0.3, rng=0)
+    made, X = case(), scipy.sparse.random_array((120, 12), density=0.3, random_state=0)
     gp = MultiTaskGP(kernels.Linear(2.0), X, made.task, made.B, 0.5, solver=solver, loc=made.y)
     A = (X @ X.T).toarray() / 4 * made.B[np.ix_(made.task, made.task)] + 0.5 * np.eye(120)
     y = np.stack([made.y + 1, 0 * made.y])

@@ -15,7 +15,7 @@ from mthol import distributions, kernels, linalg, models, preconditioners, solve
 
 KEY, HIGHEST = jax.random.key(0), (jax.lax.Precision.HIGHEST,) * 2
 MADE = case("grid", 12)
-SPARSE = scipy.sparse.random_array((12, 9), density=0.4, rng=0)
+SPARSE = scipy.sparse.random_array((12, 9), density=0.4, random_state=0)
 
 
 def equations(jaxpr, within=()):

@@ -1,11 +1,13 @@
 """Multi-task Gaussian process regression and classification under the high-order prior."""
 
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Self, cast
 
 import numpy as np
 import optax
 import pandas as pd
+from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
 from mthol.arrays import Floats
@@ -15,8 +17,10 @@ from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
 from mthol.gp.fit import GPFit
 from mthol.gp.fitting import fit_gp, squashed
-from mthol.gp.problem import GPProblem, starting_kernel
+from mthol.gp.held import holding
+from mthol.gp.problem import GPProblem
 from mthol.gp.solvers.base import Solver
+from mthol.gp.structure import Choice, Roles, choose_prior
 from mthol.inference.numerics import numerics
 from mthol.inference.search import Search
 from mthol.likelihoods import Classes, Gaussian, Likelihood
@@ -30,6 +34,10 @@ from mthol.tables.training import extend
 @dataclass(eq=False, repr=False)
 class GPEstimator(BayesianEstimator, FittedKernel):
     _: KW_ONLY
+    kernel: Choice | Mapping[str, Choice] = None  # type: ignore[assignment]
+    group_columns: Sequence[Hashable | Sequence[Hashable]] | Hashable | None = None
+    time_column: Hashable | None = None
+    fixed: Mapping[str, ArrayLike] | None = None
     solver: Solver | None = None
     optimizer: str | optax.GradientTransformation = "lbfgs"
     max_steps: int = 1000
@@ -50,12 +58,14 @@ class GPEstimator(BayesianEstimator, FittedKernel):
             problem = GPProblem.learn(rows, *given)._replace(
                 propagate=propagate and inference == "map"
             )
-            kernel = starting_kernel(self.kernel, problem.inputs(rows.X))
             solver, sampling = (
                 settings.solver(self.solver, rng),
                 sampler if inference == "nuts" else None,
             )
-            return fit_gp(schema, problem, kernel, degree, solver, search, sampling, rng)
+            groups = {own.name: len(own.levels) for own in schema.groups}
+            roles = Roles(schema.position("time_column", self.time_column), groups)
+            prior = holding(problem, choose_prior(problem, self.kernel, roles, solver.suits_sums, inference == "nuts" or isinstance(degree, tuple)), self.fixed)
+            return fit_gp(schema, problem, prior, degree, solver, search, sampling, rng)
 
     @property
     def _gp(self) -> GPFit:
@@ -68,6 +78,10 @@ class GPEstimator(BayesianEstimator, FittedKernel):
     def lengthscales(self) -> pd.DataFrame:
         """The kernel's lengthscales in the units of each input; a long one matters little."""
         return self._gp.lengthscales()
+
+    def variance_shares(self) -> pd.Series:
+        """The share of the training rows' variance that each term explains, and the noise's."""
+        return self._gp.variance_shares()
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -170,7 +184,7 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
             raise ValueError("Ask for return_std or return_cov, not both.")
         fit, new = self._gp, self._read(X, row_noise)
         fit.likelihood.require_noise("return_cov (take np.cov of sample_predictive)")
-        covariance, (mean, _, noise) = fit.covariance(new.X, new.task), fit.moments(new, False)
+        covariance, (mean, _, noise) = fit.covariance(new), fit.moments(new, False)
         return mean, covariance + np.diag(noise.ravel()) if include_noise else covariance
 
     def condition(

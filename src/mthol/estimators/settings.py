@@ -102,7 +102,7 @@ def checkpoint(estimator: BaseEstimator, rows: Rows) -> Checkpoint:
     shaping = {k: v for k, v in estimator.get_params().items() if k not in _FREE_TO_CHANGE}
     if isinstance(chosen := shaping.get("solver"), Solver) and chosen.mesh is not None:
         shaping["solver"] = chosen._replace(mesh=None)
-    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *rows[:5], rows.size))
+    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *rows[:5], rows.size, rows.levels))
 
 
 def sampler(estimator: BaseEstimator, dimension: int, rows: Rows) -> Sampler:

@@ -20,6 +20,7 @@ from mthol.experiments.store import Store, chosen_names
 from mthol.gp.covariance import Covariance
 from mthol.gp.preconditioners.base import Preconditioner
 from mthol.gp.solvers.pcg import PCG
+from mthol.gp.terms import Related
 from mthol.inference.numerics import numerics
 from mthol.kernels import RBF
 from mthol.linalg.cg import cg
@@ -79,7 +80,7 @@ def grid(
     products, task = counter(preconditioner), jnp.zeros(len(y), int)
     with numerics(len(y)):
         return [
-            (a, b, products(Covariance(RBF(10.0**a), X, task, jnp.eye(1), jnp.full(1, 10.0**b)), y))
+            (a, b, products(Covariance((Related(RBF(10.0**a), jnp.eye(1)),), X, task, jnp.full(1, 10.0**b)), y))
             for a, b in product(LOG_LENGTHSCALES, LOG_NOISES)
         ]
 

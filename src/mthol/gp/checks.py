@@ -1,6 +1,8 @@
 """Check the arguments of a `MultiTaskGP`: shapes always, and values where they are known."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -8,8 +10,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mthol.gp.covariance import Covariance, Grid, Rows, find_grid
-from mthol.kernels import Kernel
+from mthol.gp.covariance import Covariance, Grid, find_grid, only_term
+from mthol.gp.terms import Own, Related, Rows, Shared, Term
+from mthol.kernels import Kernel, Restricted, Same
 from mthol.linalg.sharding import replicated
 from mthol.linalg.sparse import Inputs, SparseRows, as_floats, as_rows
 from mthol.trees import as_dtype, is_known
@@ -67,22 +70,19 @@ def check_observations(y: ArrayLike, size: int) -> Array:
     return as_floats(y)
 
 
-def check_covariance(
-    kernel: Kernel,
-    X: Inputs,
-    task: ArrayLike,
-    B: ArrayLike,
-    noise_variance: ArrayLike,
-    row_noise: ArrayLike | None,
-    keep_bytes: float,
-    grid: Grid | None,
-) -> Covariance:
+def _check_term(kernel: Kernel, B: ArrayLike, num_tasks: int, alone: bool) -> Term:
     if not isinstance(kernel, Kernel):
         raise TypeError(
             f"kernel must be an instance of mthol.kernels.Kernel, such as RBF(1.0), not {kernel!r}."
         )
-    if np.ndim(B) != 2 or np.shape(B)[0] != np.shape(B)[1]:
-        raise ValueError(f"task_covariance must be square, but has shape {np.shape(B)}.")
+    if not alone and np.ndim(B) < 2:
+        variance = check_vector("task_covariance", B, num_tasks, "tasks")
+        if np.ndim(B):
+            return Own(kernel, variance)
+        return Shared(kernel, variance[0], jnp.ones((num_tasks, 1), variance.dtype))
+    if np.shape(B) != (num_tasks, num_tasks):
+        rule = "square" if alone else f"{num_tasks} by {num_tasks}, as the other terms say"
+        raise ValueError(f"task_covariance must be {rule}, but has shape {np.shape(B)}.")
     _require(B, np.isfinite, "task_covariance must be finite")
     if is_known(B):
         slack = 1e-5 * np.abs(known := np.asarray(B, float)).max()
@@ -91,11 +91,51 @@ def check_covariance(
                 f"task_covariance must be positive semidefinite; an eigenvalue is {lowest:.3g}."
             )
         _require(B, lambda b: np.abs(b - b.T) <= 100 * slack, "task_covariance must be symmetric")
-    m = np.shape(B)[0]
+    return Related(kernel, (as_floats(B) + as_floats(B).T) / 2)
+
+
+def _check_terms(
+    kernel: Kernel | Sequence[Kernel], B: ArrayLike | Sequence[ArrayLike], noise: ArrayLike
+) -> tuple[Term, ...]:
+    if not isinstance(kernel, list | tuple):
+        whole = cast(ArrayLike, B)
+        return (_check_term(cast(Kernel, kernel), whole, (*np.shape(whole), 0)[0], True),)
+    if not isinstance(B, list | tuple) or not len(B) == len(kernel) > 0:
+        raise ValueError(
+            f"With a list of {len(kernel)} kernels, task_covariance must be a list as long: a "
+            "matrix, a vector or a number for each."
+        )
+    if not (sizes := [np.shape(x)[0] for x in (*B, noise) if np.ndim(x)]):
+        raise ValueError("Nothing says how many tasks there are. Give each its noise_variance.")
+    return tuple(_check_term(*pair, sizes[0], False) for pair in zip(kernel, B, strict=True))
+
+
+def _check_levels(terms: tuple[Term, ...], X: Inputs) -> None:
+    nodes = jax.tree.leaves(terms, lambda node: isinstance(node, Same | Restricted))
+    for same in nodes:
+        if not isinstance(same, Same) or same.levels is None or not is_known(X):
+            continue
+        rule = f"Column {same.column} of X must count from 0 to levels - 1 = {same.levels - 1}"
+        with jax.ensure_compile_time_eval():
+            _require(same.codes(X), partial(np.isin, test_elements=range(same.levels)), rule)
+
+
+def check_covariance(
+    kernel: Kernel | Sequence[Kernel],
+    X: Inputs,
+    task: ArrayLike,
+    B: ArrayLike | Sequence[ArrayLike],
+    noise_variance: ArrayLike,
+    row_noise: ArrayLike | None,
+    keep_bytes: float,
+    grid: Grid | None,
+) -> Covariance:
+    m = len((terms := _check_terms(kernel, B, noise_variance))[0].amplitude)
     X, task = check_rows(X, task, m, keep_bytes=keep_bytes)
+    _check_levels(terms, X)
     noise = check_vector("noise_variance", noise_variance, m, "tasks")
     if row_noise is not None:
         row_noise = check_vector("row_noise", row_noise, len(X), "rows")
-    B, grid = as_floats(B), grid or find_grid(X, task, m)
-    covariance = Covariance(kernel, X, task, (B + B.T) / 2, noise, row_noise, grid)
+    grid = None if only_term(terms) is None else grid or find_grid(X, task, m)
+    covariance = Covariance(terms, X, task, noise, row_noise, grid)
     return as_dtype(covariance, jnp.result_type(*jax.tree.leaves(covariance)))

@@ -1,23 +1,16 @@
 """The covariance of a multi-task GP's observations, and the structure found in its inputs."""
 
-from dataclasses import KW_ONLY
-
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mthol.kernels import Kernel
-from mthol.linalg.precision import full_precision
+from mthol.gp.terms import Related, Rows, Term, entries, variances
 from mthol.linalg.sparse import Inputs, SparseRows
-from mthol.trees import AnyArray, Node, is_known
+from mthol.trees import Node, is_known
 
-#: Inputs, and each one's task.
-Rows = tuple[Inputs, Array]
 # Beyond this many cells for each observed one, the grid's vectors cost more than its product saves.
 _SPARSEST_GRID = 5
-_MOST_ONE_HOT = 256
 
 
 class Grid(Node):
@@ -46,12 +39,11 @@ def find_grid(X: Inputs, task: ArrayLike, num_tasks: int) -> Grid | None:
 
 
 class Covariance(Node):
-    """``B[task_a, task_b] k(x_a, x_b)``, plus each row's noise on the diagonal."""
+    """A sum of terms, plus each row's noise on the diagonal. A sum of several has no ``grid``."""
 
-    kernel: Kernel
+    terms: tuple[Term, ...]
     X: Inputs
     task: Array
-    B: Array
     noise_variance: Array
     row_noise: Array | None = None
     grid: Grid | None = None
@@ -61,7 +53,11 @@ class Covariance(Node):
 
     @property
     def dtype(self) -> np.dtype:
-        return self.B.dtype
+        return self.noise_variance.dtype
+
+    @property
+    def num_tasks(self) -> int:
+        return len(self.noise_variance)
 
     @property
     def noise(self) -> Array:
@@ -70,7 +66,7 @@ class Covariance(Node):
     @property
     def is_kronecker(self) -> bool:
         """Whether every task is seen at every point, with the same noise at each."""
-        complete = self.grid is not None and len(self.grid.first) * len(self.B) == len(self)
+        complete = self.grid is not None and len(self.grid.first) * self.num_tasks == len(self)
         return complete and self.row_noise is None
 
     @property
@@ -82,46 +78,16 @@ class Covariance(Node):
 
     def entries(self, rows: Rows, columns: Rows) -> Array:
         """The covariance without noise between two sets of ``(inputs, tasks)``."""
-        return coupled(self.kernel(rows[0], columns[0]), self.B, rows[1], columns[1])
+        return entries(self.terms, rows, columns)
 
-    @full_precision
     def variances(self, rows: Rows) -> Array:
-        return self.kernel.diagonal(rows[0]) * jnp.diagonal(self.B)[rows[1]]
+        return variances(self.terms, rows)
 
     def dense(self) -> Array:
         eye = jnp.eye(len(self), dtype=bool)
         return self.entries(self.rows, self.rows) + jnp.where(eye, self.noise, 0.0)
 
-    def with_means(self, variance: AnyArray | float) -> "WithMeans":
-        return WithMeans(**vars(self), mean_variance=jnp.asarray(variance))
 
-
-class WithMeans(Covariance):
-    """With a normal mean in each task, integrated out. Only `Cholesky` can take it."""
-
-    _: KW_ONLY
-    mean_variance: Array
-
-    def entries(self, rows: Rows, columns: Rows) -> Array:
-        means = jnp.where(rows[1][:, None] == columns[1], self.mean_variance[columns[1]], 0.0)
-        return super().entries(rows, columns) + means
-
-
-def coupled(block: Array, B: Array, first: Array, second: Array) -> Array:
-    """Multiply a block of the kernel by the covariance between its rows' and columns' tasks."""
-    return block * (B[0, 0] if len(B) == 1 else _pairs(B[first], second))
-
-
-@jax.custom_jvp
-def _pairs(rows: Array, second: Array) -> Array:
-    return rows.at[:, second].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-@_pairs.defjvp
-@full_precision
-def _pairs_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    # In reverse mode a gather becomes a slow scatter, but a one-hot product stays a product.
-    (rows, second), m = primals, primals[0].shape[1]
-    if m > _MOST_ONE_HOT:
-        return _pairs(rows, second), tangents[0][:, second]
-    return _pairs(rows, second), tangents[0] @ (jnp.arange(m)[:, None] == second).astype(rows.dtype)
+def only_term(terms: tuple[Term, ...]) -> Related | None:
+    """The one related term, unless the covariance is a sum."""
+    return terms[0] if len(terms) == 1 and isinstance(terms[0], Related) else None

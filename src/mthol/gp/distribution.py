@@ -1,6 +1,7 @@
 """The multi-task Gaussian process as a NumPyro distribution over its observations."""
 
 import math
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
@@ -27,10 +28,11 @@ from mthol.trees import as_dtype
 @jax.jit
 @full_precision
 @on_their_mesh
-def _estimate(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
-    return jnp.vectorize(
+def estimate_by(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
+    each = jnp.vectorize(
         lambda one: tuple(solver.estimate(covariance, one)), signature="(n)->(),(),(),(),()"
-    )(r)
+    )
+    return Estimate(*each(r))
 
 
 @jax.jit
@@ -54,11 +56,13 @@ class MultiTaskGP(Distribution):
 
     Parameters
     ----------
-    kernel : one of `mthol.kernels`
+    kernel : one of `mthol.kernels`, or a list of them for a sum of terms
     X : array or sparse matrix of shape (n, p)
         Inputs that the tasks share are found and used, unless ``X`` or ``task`` is traced.
     task : integers from 0, of shape (n,)
-    task_covariance : array of shape (m, m)
+    task_covariance : array of shape (m, m), or a list with an entry for each kernel
+        In a list, a number is the variance of one function that all the tasks share, and an array
+        of shape (m,) holds those of a function that each task has to itself.
     noise_variance : array of shape (m,), or a number
     solver : one of `mthol.solvers`, optional
         The default is exact: `Kronecker` where it applies, and otherwise `Cholesky`.
@@ -91,10 +95,10 @@ class MultiTaskGP(Distribution):
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: Kernel | Sequence[Kernel],
         X: Inputs,
         task: ArrayLike,
-        task_covariance: ArrayLike,
+        task_covariance: ArrayLike | Sequence[ArrayLike],
         noise_variance: ArrayLike,
         *,
         solver: Solver | None = None,
@@ -140,7 +144,7 @@ class MultiTaskGP(Distribution):
         """
         if self.loc.ndim > 1:
             return self._estimate_stacked(jnp.asarray(y))
-        return Estimate(*_estimate(self.solver, *self.centered(y)))
+        return estimate_by(self.solver, *self.centered(y))
 
     def _estimate_stacked(self, y: Array) -> Estimate:
         """NumPyro's ``scan`` stacks its steps' distributions into one, along leading axes."""

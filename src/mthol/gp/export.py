@@ -5,10 +5,11 @@ import numpy as np
 from numpyro import handlers
 
 from mthol.arrays import Floats
-from mthol.gp.model import hyperparameters, kernel_values
 from mthol.gp.nuts import with_degree
 from mthol.gp.posterior import FittedGP, Sites
+from mthol.gp.prior import hyperparameters
 from mthol.gp.problem import GPProblem
+from mthol.gp.relations import task_covariance
 from mthol.inference.fit import Run
 from mthol.inference.relations import require_matrices
 from mthol.inference.static import Arguments
@@ -17,13 +18,16 @@ _PRIOR_DRAWS = 500
 
 
 def dims(posterior: FittedGP, num_inputs: int) -> dict[str, list[str]]:
-    values = kernel_values(posterior.prior.kernel)
+    prior, each = posterior.prior, {"stretch": ["task", "stretched"], "scale": ["task"]}
+    values = {name: own.center for name, own in prior.positives().items()}
+    by_task = {k: each[k.partition(".")[2]] for k, x in values.items() if k.endswith((".stretch", ".scale")) and np.ndim(x)}
     return {
         "W": ["latent", "task"],
         "task_covariance": ["task", "other_task"],
         "mean": ["task", *["class"] * len(posterior.data.likelihood.shape)],
         "noise": ["task"],
         **{name: ["input"] for name, x in values.items() if np.shape(x) == (num_inputs,)},
+        **{name: axes if len(axes) == 1 else ["task", f"{name}_input"] for name, axes in by_task.items()},
     }
 
 
@@ -50,7 +54,7 @@ def log_likelihood(problem: GPProblem, posterior: FittedGP, run: Run) -> Floats:
 
 def _replicates(problem: GPProblem, posterior: FittedGP, rng: np.random.Generator) -> Floats:
     rows, numbers = problem.rows, np.arange(len(posterior))
-    _, latent = posterior.sample(problem.inputs(rows.X), rows.task, numbers, len(numbers), rng)
+    _, latent = posterior.sample(problem.inputs(rows.X, rows.levels), rows.task, numbers, len(numbers), rng)
     f, _, size, _ = problem.sized(latent, rows)
     return problem.likelihood.over(posterior.draws, numbers).draw(f, size, rng)
 
@@ -78,11 +82,13 @@ def _parameters(problem: GPProblem, posterior: FittedGP, draws: Sites) -> Sites:
     scale = problem.units.scale[:-1]
     require_matrices(3 * len(draws["mean"]), len(scale), "to_arviz", "Use summary().")
     each = ({name: x[i] for name, x in draws.items()} for i in range(len(draws["mean"])))
-    B = np.array([posterior.task_covariance(sites) for sites in each])
+    B = np.array([task_covariance(posterior, sites) for sites in each])
     named = draws | {
         "mean": problem.latent(draws["mean"], np.arange(len(scale))),
         "task_covariance": B * np.outer(scale, scale),
     }
+    if posterior.prior.kernel is None:
+        named["W"] = np.zeros((len(B), 1, len(scale)))
     if posterior.prior.integrate_means:
         del named["mean"]
     return named | ({"noise": scale * draws["noise"]} if "noise" in draws else {})

@@ -11,10 +11,12 @@ import numpy as np
 import pandas as pd
 
 from mthol.arrays import Floats, Inputs, Integers
-from mthol.gp import export
-from mthol.gp.model import GPPrior, kernel_from, kernel_values, task_root
+from mthol.gp import export, shares
+from mthol.gp.held import kernels_of, lengthscale_inputs
 from mthol.gp.posterior import FittedGP, Sites
+from mthol.gp.prior import GPPrior, kernel_from, with_levels
 from mthol.gp.problem import GPProblem
+from mthol.gp.relations import task_covariance, task_root
 from mthol.gp.solvers.base import Solver
 from mthol.inference import relations
 from mthol.inference.fit import BayesianFit, Block, Description, Export
@@ -32,6 +34,7 @@ _MATRIX_DRAWS, _BLOCK_ROWS = 200, 4096
 class GPFit(BayesianFit):
     """The rows and the hyperparameters' ``draws``, from which the posterior is computed again.
 
+    After MAP, ``around`` holds the points about the mode over which predictions average.
     With a ``squash``, ``problem`` is a regression on the labels of two classes.
     """
 
@@ -43,6 +46,7 @@ class GPFit(BayesianFit):
     solver_name: str
     approximate: bool
     squash: Squash | None = None
+    around: Sites | None = None
 
     @cached_property
     def posterior(self) -> FittedGP:
@@ -50,13 +54,17 @@ class GPFit(BayesianFit):
             data = self.problem.data(self.solver.memory_budget)
         return FittedGP(data, self.prior, self.solver, self.draws, self.problem.new_mean_scale)
 
+    @cached_property
+    def _averaged(self) -> FittedGP:
+        return self.posterior if self.around is None else replace(self.posterior, draws=self.around)
+
     def holding(self, posterior: FittedGP) -> Self:
         """With the `posterior` that is at hand already."""
         vars(self)["posterior"] = posterior
         return self
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name != "posterior"}
+        return {name: value for name, value in vars(self).items() if name not in ("posterior", "_averaged")}
 
     def _numerics(self) -> AbstractContextManager[None]:
         return numerics(len(self.problem.rows.y))
@@ -66,17 +74,20 @@ class GPFit(BayesianFit):
         return len(self.draws["mean"])
 
     @property
+    def _typical(self) -> Sites:
+        """The geometric means of the draws."""
+        return {k: np.exp(np.log(self.draws[k]).mean(0)) for k in self.prior.positives()}
+
+    @property
     def kernel(self) -> Kernel:
-        """At the geometric mean of the draws."""
-        names = kernel_values(self.prior.kernel)
-        return kernel_from(
-            self.prior.kernel, {k: np.exp(np.log(self.draws[k]).mean(0)) for k in names}
-        )
+        """The related term's, or else the first."""
+        prefix, template = next(iter(kernels_of(self.prior).items()))
+        return kernel_from(template, self._typical, prefix)
 
     def attributes(self) -> dict[str, object]:
         found: dict[str, object] = {"kernel_": self.kernel}
         if self.likelihood.has_noise:
-            found["noise_"] = (self.problem.units.scale * self.posterior.noise(self.draws).mean(0))[
+            found["noise_"] = (self.problem.units.scale * self.posterior.noise.mean(0))[
                 :-1
             ]
         return super().attributes() | found
@@ -85,36 +96,40 @@ class GPFit(BayesianFit):
         latent = self.problem.in_units(latent, task)
         return latent if self.squash is None else self.squash.apply(latent)
 
+    def _inputs(self, new: New) -> Inputs:
+        return self.problem.inputs(new.X, new.levels)
+
+    def _own_draws(self, chosen: Integers) -> Integers:
+        """The draws of the likelihood's parameters that go with these of `_averaged`."""
+        return chosen if self.around is None else 0 * chosen
+
     def blocks(self, new: New, most: int | None, spread: bool) -> Iterator[Block]:
-        X, task = new[:2]
+        X, task, posterior = self._inputs(new), new.task, self._averaged
         with self._numerics():
-            chosen = self.posterior.chosen()
-            found = self.posterior.latent(self.problem.inputs(X), task, chosen, spread)
+            found = posterior.latent(X, task, chosen := posterior.chosen(), spread)
         found = self._in_units(found, task)
         for rows in np.split(np.arange(len(task)), range(_BLOCK_ROWS, len(task), _BLOCK_ROWS)):
-            yield rows, chosen, Latent(*(x[:, rows] for x in found[:3]))
+            yield rows, self._own_draws(chosen), Latent(*(x[:, rows] for x in found[:3]))
 
     def draw_latent(self, new: New, count: int, rng: np.random.Generator) -> Block:
-        X, task = new[:2]
+        X, task, posterior = self._inputs(new), new.task, self._averaged
         with self._numerics():
-            chosen = self.posterior.chosen()
-            chosen = chosen[spaced(len(chosen), count)]
-            chosen, found = self.posterior.sample(self.problem.inputs(X), task, chosen, count, rng)
-        return np.arange(len(task)), chosen, self._in_units(found, task)
+            every = posterior.chosen()
+            chosen, found = posterior.sample(X, task, every[spaced(len(every), count)], count, rng)
+        return np.arange(len(task)), self._own_draws(chosen), self._in_units(found, task)
 
-    def covariance(self, X: Inputs, task: Integers) -> Floats:
+    def covariance(self, new: New) -> Floats:
         """Between the rows' latent values."""
-        require_memory(len(task), float, "return_cov", "Use return_std, or fewer rows.")
+        require_memory(len(new.task), float, "return_cov", "Use return_std, or fewer rows.")
         with self._numerics():
-            found = self.posterior.covariance(self.problem.inputs(X), task)
-        scale = self.problem.units.of(task)[1]
+            found = self._averaged.covariance(self._inputs(new), new.task)
+        scale = self.problem.units.of(new.task)[1]
         return found * np.outer(scale, scale)
 
     def with_rows(self, schema: Schema, rows: Rows) -> Self:
         """Given further rows, at the same hyperparameters."""
         problem = self.problem.plus(rows, len(schema.tasks))
-        mean, spread = problem.units.mean_prior()
-        prior = self.prior._replace(num_tasks=len(schema.tasks), mean=mean, mean_scale=spread)
+        prior = with_levels(problem.centered(self.prior), [len(x.levels) for x in schema.groups])
         fit = replace(self, schema=schema, problem=problem, prior=prior)
         with fit._numerics():
             fit.posterior.given(0)
@@ -127,23 +142,37 @@ class GPFit(BayesianFit):
         if spread and self.run.chains is None:
             raise ValueError("The GP's mode has no spread in its tasks. Fit with inference='nuts'.")
         draws = self._some_draws()
-        roots = (task_root(sites, self.prior.num_tasks, deviations) for sites in draws)
+        roots = (task_root(self.posterior, sites, deviations) for sites in draws)
         factors = (relations.correlation_factor(root, order, own) for root, own in roots)
-        return relations.stack(factors, len(draws))
+        with self._numerics():
+            return relations.stack(factors, len(draws))
 
     def task_covariance(self) -> Floats:
         draws, scale = self._some_draws(), self.problem.units.scale[:-1]
         relations.require_matrices(4, len(scale), "task_covariance")
-        return sum(map(self.posterior.task_covariance, draws)) / len(draws) * np.outer(scale, scale)
+        with self._numerics():
+            total = sum(task_covariance(self.posterior, sites) for sites in draws)
+        return total / len(draws) * np.outer(scale, scale)
 
     def lengthscales(self) -> pd.DataFrame:
-        spread, p = self.problem.spread, len(self.input_names)
-        found = {
-            name: x * (np.ones(p) if spread is None else spread)
-            for name, x in kernel_values(self.kernel).items()
-            if name.startswith("lengthscale") and np.shape(x) in ((), (p,))
-        }
+        """A term does not change along an input that it leaves out: that length is infinite."""
+        p, typical, found = len(self.input_names), self._typical, {}
+        spread = np.ones(p) if self.problem.spread is None else self.problem.spread
+        for name, inputs in lengthscale_inputs(self.prior, p).items() if p else ():
+            found[name] = np.full(p, np.inf)
+            found[name][inputs] = typical[name] * spread[inputs]
         return pd.DataFrame(found, self.input_names)
+
+    def variance_shares(self) -> pd.Series:
+        with self._numerics():
+            return shares.variance_shares(self.problem, self.posterior)
+
+    def term_means(self, new: New) -> dict[str, Floats]:
+        """Each term's posterior mean at the rows, in the latent values' units."""
+        with self._numerics():
+            found = shares.term_means(self.posterior, self._inputs(new), new.task)
+        scale = self.problem.units.of(new.task)[1]
+        return {title: (scale * x.T).T for title, x in found.items()}
 
     def log_likelihood(self) -> tuple[Floats, Floats]:
         with self._numerics():
@@ -166,8 +195,9 @@ class GPFit(BayesianFit):
         return Export(groups, export.dims(self.posterior, len(self.input_names)), attrs)
 
     def describe(self) -> Description:
-        roots = (task_root(sites, self.prior.num_tasks) for sites in self._some_draws())
-        variances = np.mean([(root**2).sum(1) + own**2 for root, own in roots], axis=0)
+        roots = (task_root(self.posterior, sites) for sites in self._some_draws())
+        with self._numerics():
+            variances = np.mean([(root**2).sum(1) + own**2 for root, own in roots], axis=0)
         signal = np.sqrt(variances) * self.problem.units.scale[:-1]
         tasks = {"rows": np.bincount(self.problem.rows.task), "signal": signal}
         if self.likelihood.has_noise:
@@ -176,5 +206,6 @@ class GPFit(BayesianFit):
             lambda x: "·" if np.size(x) > 1 else float(f"{x.item():.3g}"), self.kernel
         )
         note = f"Kernel: {kernel}\nSolver: {self.solver_name}" + "; approximate" * self.approximate
+        leading = {"Terms": self.variance_shares().to_frame()} if self.prior.parts else {}
         note = note.replace("'·'", "below")
-        return Description(note, "Lengthscales", self.lengthscales(), pd.DataFrame(tasks))
+        return Description(note, "Lengthscales", self.lengthscales(), pd.DataFrame(tasks), leading)

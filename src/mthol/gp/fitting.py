@@ -9,23 +9,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from mthol.arrays import Floats, Mask
+from mthol.gp.averaging import around_mode
 from mthol.gp.distribution import fix_solver
 from mthol.gp.fit import GPFit
-from mthol.gp.model import GPPrior, nominal_covariance
 from mthol.gp.nuts import sample_gp
-from mthol.gp.posterior import FittedGP
+from mthol.gp.posterior import FittedGP, Sites
+from mthol.gp.prior import GPPrior
 from mthol.gp.problem import GPProblem
-from mthol.gp.search import search_in_stages, sites_at
+from mthol.gp.search import search_in_stages
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.failures import REMEDIES
-from mthol.gp.start import starting_points
+from mthol.gp.start import nominal_covariance, sites_at, starting_points
 from mthol.inference.degree import Degree, choose_degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.fit import Run
 from mthol.inference.numerics import numerics
 from mthol.inference.nuts import Sampler
 from mthol.inference.search import Found, Search
-from mthol.kernels import Kernel
 from mthol.likelihoods import WIDER, Classes
 from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.squash import Squash
@@ -33,26 +33,29 @@ from mthol.linalg.cg import Status
 from mthol.tables.schema import Rows, Schema
 
 _LEAST_TASKS_FOR_A_SPREAD = 8
+_MOST_ROWS_TO_AVERAGE = 5000
 # The mean share of a row's fitted latent value that comes from its own target.
 _HIGH_LEVERAGE = 0.15
 
 
 class _Inferred(NamedTuple):
-    """``solver`` is the one that did the work, and ``found`` is the search for the mode."""
+    """``solver`` is the one that did the work, and ``found`` the search under ``searched``."""
 
     problem: GPProblem
     posterior: FittedGP
     found: Found
+    searched: GPPrior
     solver: Solver
     run: Run
     troubles: list[str]
 
 
 def _spreads_to_learn(problem: GPProblem, prior: GPPrior) -> tuple[str, ...]:
+    held = prior.held or {}
     wanted = {
-        "noise_spread": problem.likelihood.has_noise,
-        "mean_factor": problem.units.pools_means,
-        "loading_scale": prior.rank < prior.num_tasks,
+        "noise_spread": problem.likelihood.has_noise and "noise" not in held,
+        "mean_factor": problem.units.pools_means and prior.means,
+        "loading_scale": 0 < prior.rank < prior.num_tasks - 1 and not {"W", "scale"} & set(held),
     }
     return tuple(k for k in wanted if wanted[k] and prior.num_tasks >= _LEAST_TASKS_FOR_A_SPREAD)
 
@@ -68,13 +71,13 @@ def _troubles(found: Found, search: Search) -> list[str]:
 
 
 def _fit_mode(
-    problem: GPProblem, kernel: Kernel, degree: float, solver: Solver, search: Search, stage: str
+    problem: GPProblem, prior: GPPrior, degree: float, solver: Solver, search: Search, stage: str
 ) -> _Inferred:
-    data, prior = problem.data(solver.memory_budget), problem.prior(kernel, degree)
+    data, prior = problem.data(solver.memory_budget), prior._replace(degree=degree)
     used = solver.resolve(nominal := nominal_covariance(data, prior))
     if not used.keeps_covariance:
         solver = used = fix_solver(used, nominal)
-    prior = prior._replace(integrate_means=used.is_dense)
+    prior = prior._replace(integrate_means=prior.integrate_means or used.is_direct)
     searched = prior._replace(learned=_spreads_to_learn(problem, prior))
     found, used = search_in_stages(data, searched, used, search, stage, solver.is_automatic)
     sites = sites_at(data, searched, found.latent)
@@ -87,12 +90,12 @@ def _fit_mode(
     draws = {name: x[None] for name, x in sites.items()}
     posterior = FittedGP(data, prior, solver.informed_by(used), draws, problem.new_mean_scale)
     run = Run(degree, gradients=found.gradients)
-    return _Inferred(problem, posterior, found, used, run, _troubles(found, search))
+    return _Inferred(problem, posterior, found, searched, used, run, _troubles(found, search))
 
 
 def held_out_log_density(problem: GPProblem, posterior: FittedGP, rows: Rows) -> Floats:
     """After MAP: the log density of each of these rows, in the user's units."""
-    latent = posterior.latent(problem.inputs(rows.X), rows.task, np.zeros(1, int))
+    latent = posterior.latent(problem.inputs(rows.X, rows.levels), rows.task, np.zeros(1, int))
     return problem.likelihood.at(posterior.sites(0)).log_density(
         rows.y, problem.sized(latent, rows)
     )
@@ -100,7 +103,7 @@ def held_out_log_density(problem: GPProblem, posterior: FittedGP, rows: Rows) ->
 
 def _fit_map(
     problem: GPProblem,
-    kernel: Kernel,
+    prior: GPPrior,
     degrees: Degree,
     solver: Solver,
     search: Search,
@@ -112,13 +115,13 @@ def _fit_map(
     def score(degrees: tuple[float, ...], held: Mask, number: int) -> Iterator[tuple[Floats, bool]]:
         train, test = problem._replace(rows=rows.take(~held)), rows.take(held)
         for j, t in enumerate(degrees):
-            mode = _fit_mode(train, kernel, t, solver, search, f"fold-{number}-{j}")
+            mode = _fit_mode(train, prior, t, solver, search, f"fold-{number}-{j}")
             yield held_out_log_density(train, mode.posterior, test), not mode.troubles
 
-    if isinstance(degrees, tuple) and problem.num_tasks == 1:
+    if isinstance(degrees, tuple) and not prior.rank:
         degrees = degrees[0]
     degree, scores, troubles = choose_degree(degrees, rows.task, rows.weight, score, rng)
-    mode = _fit_mode(problem, kernel, degree, solver, search, "mode")
+    mode = _fit_mode(problem, prior, degree, solver, search, "mode")
     return mode._replace(run=mode.run._replace(scores=scores), troubles=troubles + mode.troubles)
 
 
@@ -127,9 +130,7 @@ def _sample(
 ) -> _Inferred:
     """Sample from about the mode, where any pivots are fixed, and judge the run."""
     data, prior, start = mode.posterior.data, mode.posterior.prior, mode.found.latent
-    fixed = fix_solver(
-        mode.solver, mode.posterior.distribution(mode.posterior.sites(0))[0].covariance
-    )
+    fixed = fix_solver(mode.solver, mode.posterior.system(mode.posterior.sites(0))[1])
     sampler = sampler._replace(serial=fixed.mesh is not None)
     widths = starting_points(data, prior).widths
     chains = sample_gp(data, prior, fixed, degree, start, widths, sampler, rng)
@@ -138,15 +139,15 @@ def _sample(
 
     # W is known only up to a rotation, so WᵀW is judged. A discrete degree is summed out.
     hidden = {"W", "degree"} if isinstance(degree, tuple) else {"W"}
-    hidden |= {"mean"} if prior.integrate_means else set()
+    hidden |= set(prior.held or ()) | ({"mean"} if prior.integrate_means else set())
     quantities = {name: x for name, x in chains.draws.items() if name not in hidden}
-    if "W" in draws:
+    if "W_unit" in start:
         W = chains.draws["W"]
         quantities["the task covariance"] = W[..., :30].mT @ W
     diagnostics = Diagnostics.of(quantities, chains.statistics["diverging"])
     trouble = diagnostics.trouble(sampler.target_accept, "try a simpler kernel, or an exact solver")
     return mode._replace(
-        posterior=replace(mode.posterior, draws=draws, _cache={}),
+        posterior=replace(mode.posterior, draws=draws),
         solver=fixed,
         run=Run(degree, chains, diagnostics),
         troubles=[text for text in (REMEDIES.get(Status(status)), trouble) if text],
@@ -171,8 +172,8 @@ def _misfit(mode: _Inferred, solver: Solver, search: Search) -> str | None:
     ratio = left_out().variance[0] * np.asarray(family.curvature(*given))
     if np.average(ratio / (1 + ratio), weights=rows.weight) < _HIGH_LEVERAGE:
         return None
-    wider, kernel = problem._replace(likelihood=WIDER[type(family)]()), mode.posterior.prior.kernel
-    again = _fit_mode(wider, kernel, mode.run.mean_degree, solver, search, "wider")
+    wider = problem._replace(likelihood=WIDER[type(family)]())
+    again = _fit_mode(wider, mode.posterior.prior, mode.run.mean_degree, solver, search, "wider")
     smoother = _left_out(again)
     lead = family.log_density(rows.y, left_out())
     lead -= wider.likelihood.at(again.posterior.sites(0)).log_density(rows.y, smoother)
@@ -182,10 +183,19 @@ def _misfit(mode: _Inferred, solver: Solver, search: Search) -> str | None:
     return family.misfit(rows.y, rows.weight, lambda: smoother)
 
 
+def _around(mode: _Inferred) -> Sites | None:
+    """With many rows the hyperparameters are all but known, and each point would be costly."""
+    data, solver = mode.posterior.data, mode.solver
+    if len(data.y) > _MOST_ROWS_TO_AVERAGE or solver.is_stochastic or mode.troubles:
+        return None
+    found = around_mode(data, mode.searched, solver, mode.found.latent)
+    return found and {name: found[name] for name in mode.posterior.draws}
+
+
 def fit_gp(
     schema: Schema,
     problem: GPProblem,
-    kernel: Kernel,
+    prior: GPPrior,
     degree: Degree,
     solver: Solver,
     search: Search,
@@ -194,10 +204,10 @@ def fit_gp(
 ) -> GPFit:
     """By NUTS if there is a ``sampler``, and otherwise by MAP."""
     if sampler is None:
-        mode = found = _fit_map(problem, kernel, degree, solver, search, rng)
+        mode = found = _fit_map(problem, prior, degree, solver, search, rng)
     else:
         first = max(degree, 1.0) if isinstance(degree, float) else 2.0
-        mode = _fit_mode(problem, kernel, first, solver, search, "mode")
+        mode = _fit_mode(problem, prior, first, solver, search, "mode")
         found = _sample(mode, degree, sampler, rng)
     family, posterior = problem.likelihood, found.posterior
     return GPFit(
@@ -211,6 +221,7 @@ def fit_gp(
         prior=posterior.prior,
         solver=posterior.solver,
         draws=posterior.draws,
+        around=_around(mode) if sampler is None else None,
         solver_name=type(found.solver).__name__,
         approximate=found.solver.is_approximate or not family.is_conjugate,
     ).holding(posterior)

@@ -1,7 +1,7 @@
 """A GP's latent functions at its rows, in the terms that `mthol.approximate` works in."""
 
 from collections.abc import Callable
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,33 +11,37 @@ from mthol.approximate import laplace, propagation
 from mthol.approximate.latent import Marginals, Targets
 from mthol.approximate.propagation import Sites
 from mthol.gp.covariance import Covariance
-from mthol.gp.solvers.base import Solver
-from mthol.gp.solvers.cholesky import inverse_from_root
+from mthol.gp.solvers.base import DirectSystem, Solver
+from mthol.gp.solvers.cholesky import Triangle
 from mthol.linalg.estimate import LOG_2PI, Estimate
-from mthol.trees import Node
+from mthol.trees import Node, static
 
 T = TypeVar("T")
 
 
 def with_precision(covariance: Covariance, precision: Array) -> Covariance:
-    none = jnp.zeros_like(covariance.B[0])
+    none = jnp.zeros_like(covariance.noise_variance)
     return covariance._replace(noise_variance=none, row_noise=1 / precision)
 
 
 class Process(Node):
     """Independent functions with one covariance, whose noise is ignored: a `Solvable`.
 
-    ``loc`` is ``(rows,)`` or ``(rows, functions)``. With the dense ``matrix``, which gives every
-    row's exact variance, it uses expectation propagation; and otherwise Laplace's method.
+    ``loc`` is ``(rows,)`` or ``(rows, functions)``. If it ``propagates``, which needs a direct
+    solver, it uses expectation propagation; and otherwise Laplace's method. A dense solver's
+    ``matrix`` is built once for all the sweeps.
     """
 
     solver: Solver
     covariance: Covariance
     loc: Array
     matrix: Array | None = None
+    propagates: bool = static(default=False)
 
     def propagating(self) -> Self:
-        return self._replace(matrix=self.covariance.entries(*[self.covariance.rows] * 2))
+        rows = self.covariance.rows
+        matrix = self.covariance.entries(rows, rows) if self.solver.is_dense else None
+        return self._replace(matrix=matrix, propagates=True)
 
     def _each(self, function: Callable[..., T], *arguments: object) -> T:
         """Apply it to each latent function. They are the first axis of arguments and results."""
@@ -46,17 +50,20 @@ class Process(Node):
         return jax.lax.map(lambda own: function(*own), arguments)
 
     def condition(self, pseudo_targets: Array, precision: Array) -> Marginals:
-        matrix = self.matrix
-        assert matrix is not None, "Marginal variances need propagating()."
-
-        def one(y: Array, noise: Array, loc: Array) -> tuple[Array, Array, Array]:
-            root = jnp.linalg.cholesky(matrix + jnp.diag(noise), symmetrize_input=False)
-            alpha = (inverse := inverse_from_root(root)) @ (y - loc)
-            value = -(alpha @ (y - loc) + len(y) * LOG_2PI) / 2 - jnp.log(jnp.diag(root)).sum()
-            variance = jnp.maximum(noise - noise**2 * jnp.diag(inverse), 1e-300)
+        def one(y: Array, precision: Array, loc: Array) -> tuple[Array, Array, Array]:
+            noise = 1 / precision
+            if self.matrix is None:
+                whole = with_precision(self.covariance, precision)
+                system = cast(DirectSystem, self.solver.system(whole))
+            else:
+                matrix = self.matrix + jnp.diag(noise)
+                system = Triangle(jnp.linalg.cholesky(matrix, symmetrize_input=False))
+            alpha = system.solve((y - loc)[:, None]).x[:, 0]
+            value = -(alpha @ (y - loc) + system.log_det + len(y) * LOG_2PI) / 2
+            variance = jnp.maximum(noise - noise**2 * system.inverse_diagonal().x, 1e-300)
             return y - noise * alpha, variance, value
 
-        mean, variance, value = self._each(one, pseudo_targets.T, 1 / precision.T, self.loc.T)
+        mean, variance, value = self._each(one, pseudo_targets.T, precision.T, self.loc.T)
         return Marginals(mean.T, variance.T, value.sum())
 
     def signal(self, v: Array) -> Array:
@@ -82,7 +89,7 @@ class Process(Node):
 
     def log_evidence(self, targets: Targets, memory: Array) -> tuple[Estimate, Array]:
         """Approximately; and a ``(2, *loc.shape)`` memory from which the next call can start."""
-        if self.matrix is not None:
+        if self.propagates:
             found, sites = propagation.log_evidence(self, targets, Sites(*memory))
             return found, jnp.stack(sites)
         found, mode = laplace.log_evidence(self, targets, memory[0])
@@ -90,7 +97,7 @@ class Process(Node):
 
     def as_regression(self, targets: Targets) -> tuple[Array, Array, Array]:
         """The pseudo-targets and precisions that give the approximate posterior, and a status."""
-        if self.matrix is None:
+        if not self.propagates:
             return laplace.as_regression(self, targets)
         sites, _, status = propagation.settle(self, targets, Sites(0 * self.loc, 0 * self.loc))
         return sites.pseudo_targets, sites.precision, status

@@ -5,7 +5,8 @@ from jax import Array
 from scipy.stats import ortho_group
 
 from mthol.arrays import Floats
-from mthol.gp.model import SCALES, GPPrior, GPRows, gp_model, kernel_values
+from mthol.gp.model import GPRows, gp_model
+from mthol.gp.prior import SCALES, GPPrior
 from mthol.gp.solvers.base import Solver
 from mthol.inference.degree import Degree, degree_prior
 from mthol.inference.nuts import Chains, Sampler, run_nuts
@@ -27,13 +28,14 @@ def with_degree(prior: GPPrior, degree: Degree) -> GPPrior:
 
 
 def _triangular_start(
-    mode: dict[str, Floats], widths: dict[str, Floats | float]
+    mode: dict[str, Floats], widths: dict[str, Floats | float], scale: Floats | None
 ) -> tuple[dict[str, Floats], dict[str, Floats | float]]:
     """The mode and the guessed spreads, in the sites of the triangular form."""
     if "W_unit" not in mode:
         return mode, widths
     unit = mode["W_unit"]
-    R = np.linalg.qr(np.exp(mode["log_size"]) * unit / np.sqrt(np.mean(unit**2))).R
+    size = np.exp(mode["log_size"]) / np.sqrt(np.mean(unit**2)) if scale is None else scale
+    R = np.linalg.qr(size * unit).R
     R *= np.where(np.diag(R) < 0, -1, 1)[:, None]
     size = np.sqrt(np.mean(np.diag(R) ** 2))
     start = {
@@ -57,7 +59,7 @@ def sample_gp(
     rng: np.random.Generator,
 ) -> Chains:
     """Sample from about the mode. Each draw of ``W`` then gets the rotation that it left out."""
-    start, widths = _triangular_start(mode, widths)
+    start, widths = _triangular_start(mode, widths, (prior.held or {}).get("scale"))
     start, widths = start | {"degree": np.log(2.0)}, widths | {"degree": 0.4}
     few = sum(map(np.size, start.values())) <= _MOST_DENSE
     chains = run_nuts(
@@ -66,7 +68,7 @@ def sample_gp(
         sampler,
         rng,
         keep=(
-            *kernel_values(prior.kernel),
+            *prior.positives(),
             *SCALES,
             "W",
             "degree",
@@ -80,7 +82,7 @@ def sample_gp(
         degrees=degree if isinstance(degree, tuple) and prior.rank else None,
         scatter={name: np.minimum(3 * np.asarray(x), 1.0) for name, x in widths.items()},
     )
-    for draws in chains.draws.get("W", ()):
+    for draws in chains.draws["W"] if "W_unit" in mode and prior.rank > 1 else ():
         rotations = ortho_group(prior.rank, np.random.default_rng(rng.integers(2**31)))
         for W in draws:
             W[:] = rotations.rvs() @ W

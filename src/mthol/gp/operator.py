@@ -7,14 +7,15 @@ the cells that hold no row: the gaps, and the padding that makes the devices' sh
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.gp.covariance import Covariance, Rows, coupled
+from mthol.gp.covariance import Covariance, only_term
+from mthol.gp.terms import Related, Rows, Term, entries, variances
 from mthol.kernels import Kernel
 from mthol.linalg import sharding, tiles
 from mthol.linalg.sharding import Axis
@@ -54,7 +55,7 @@ class Placement(Node):
 
 def is_crossed(covariance: Covariance) -> bool:
     """Whether there is a cell for every task at every point."""
-    return covariance.grid is not None or len(covariance.B) == 1
+    return covariance.grid is not None or covariance.num_tasks == 1
 
 
 def num_points(covariance: Covariance) -> int:
@@ -62,7 +63,7 @@ def num_points(covariance: Covariance) -> int:
 
 
 def lay_out(covariance: Covariance, devices: int = 1) -> tuple[Cells, Placement]:
-    grid, n, m = covariance.grid, len(covariance), len(covariance.B)
+    grid, n, m = covariance.grid, len(covariance), covariance.num_tasks
     padding = -num_points(covariance) % devices
     points = covariance.X if grid is None else covariance.X[grid.first]
     points = jax.tree.map(lambda leaf: _padded(leaf, padding, mode="edge"), points)
@@ -76,13 +77,29 @@ def lay_out(covariance: Covariance, devices: int = 1) -> tuple[Cells, Placement]
 
 
 class Operator(Node):
-    """One device's cells of the covariance ``A``."""
+    """One device's cells of the covariance ``A``. Only one term has a `kernel` and a `B`."""
 
-    kernel: Kernel
-    B: Array
+    terms: tuple[Term, ...]
     cells: Cells
     crossed: bool = static()
     axis: Axis = static(default=None)
+
+    @property
+    def kernel(self) -> Kernel:
+        return cast(Related, only_term(self.terms)).kernel
+
+    @property
+    def B(self) -> Array:
+        return cast(Related, only_term(self.terms)).B
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.cells.noise.dtype
+
+    @property
+    def rows(self) -> Rows:
+        """Where each cell has a point of its own."""
+        return self.cells.points, self.cells.task
 
     def total(self, x: PyTree) -> PyTree:
         return sharding.total(x, self.axis)
@@ -99,6 +116,8 @@ class Operator(Node):
     @property
     def variances(self) -> Array:
         """The diagonal, without the noise."""
+        if not self._is_mixed:
+            return variances(self.terms, self.rows) * self.cells.live
         return (
             self.by_point(self.amplitude) * self.kernel.diagonal(self.cells.points)[:, None]
         ).ravel()
@@ -106,16 +125,12 @@ class Operator(Node):
     @property
     def _is_mixed(self) -> bool:
         """Whether ``B`` acts on the vectors, and is not part of `_matrix`."""
-        return self.crossed and len(self.B) > 1
+        return self.crossed and len(self.terms[0].amplitude) > 1
 
     def _matrix(self) -> tuple[tiles.Entries, Inputs | Rows]:
         if self._is_mixed:
             return self.kernel, self.cells.points
-
-        def entries(a: Rows, b: Rows) -> Array:
-            return coupled(self.kernel(a[0], b[0]), self.B, a[1], b[1])
-
-        return entries, (self.cells.points, self.cells.task)
+        return partial(entries, self.terms), self.rows
 
     def _wide(self, v: Array, mix: bool) -> Array:
         """One row for each row of `_matrix`; with ``mix``, times the task covariance."""
@@ -125,12 +140,12 @@ class Operator(Node):
 
     def kernel_product(self, memory_budget: float) -> Callable[[Array], Array]:
         """The product with `_matrix`, in this operator's precision and the vector's type."""
-        (entries, rows), dtype = self._matrix(), self.B.dtype
+        (block, rows), dtype = self._matrix(), self.dtype
         room = memory_budget / (len(self.cells.points) ** 2 * dtype.itemsize)
         if self.axis is None and room >= 1:
-            times = tiles.stored(entries, rows, room)
+            times = tiles.stored(block, rows, room)
         else:
-            times = partial(tiles.symmetric_product, entries, rows, axis=self.axis)
+            times = partial(tiles.symmetric_product, block, rows, axis=self.axis)
         return lambda v: times(v.astype(dtype)).astype(v.dtype)
 
     def matvec(self, times: Callable[[Array], Array], v: Array) -> Array:
@@ -140,36 +155,45 @@ class Operator(Node):
 
     def single_precision_error(self) -> Array:
         """A typical entry's rounding error in float32 over the noise, measured on a tile."""
-        points = self.cells.points[:: max(1, len(self.cells.points) // 128)]
-        exact = self.kernel(points, points)
-        kernel, points = as_dtype((self.kernel, points), np.float32)
-        error = (
-            jnp.sqrt(((kernel(points, points) - exact) ** 2).mean()) / jnp.diagonal(exact).mean()
-        )
+
+        def tile(operator: Operator) -> Array:
+            (block, rows), step = operator._matrix(), max(1, len(self.cells.points) // 128)
+            rows = jax.tree.map(lambda leaf: leaf[::step], rows)
+            return block(rows, rows)
+
+        exact, rounded = tile(self), tile(as_dtype(self, np.float32))
+        error = jnp.sqrt(((rounded - exact) ** 2).mean()) / jnp.diagonal(exact).mean()
         signal = self.variances / self.cells.noise
         size = jnp.sqrt(self.total((signal**2).sum()) / self.total(self.cells.live.sum()))
         return (self.total(error) / self.total(1) + np.finfo(np.float32).eps) * size
 
     def signal(self, v: Array) -> Array:
         """The product without the noise, which can be differentiated."""
-        (entries, rows), wide = self._matrix(), self._wide(v, True)
+        (block, rows), wide = self._matrix(), self._wide(v, True)
 
         def visit(other: tuple[Inputs | Rows, Array]) -> Array:
-            return tiles.product(entries, rows, *other)
+            return tiles.product(block, rows, *other)
 
         out = sharding.around_ring(visit, (rows, wide), visit((rows, wide)), self.axis)
         return self.cells.live[:, None] * out.reshape(v.shape)
 
+    @property
+    def mixing(self) -> Array:
+        """``B`` where it acts on the vectors, and otherwise a constant."""
+        return self.B if self._is_mixed else jnp.zeros((), self.dtype)
+
     def task_slope(self, u: Array, v: Array, times: Callable[[Array], Array]) -> Array:
-        """The derivative in ``B`` that `bilinear` leaves out: all, where it acts on vectors."""
+        """The derivative in `mixing`, which `bilinear` leaves out."""
         if not self._is_mixed:
-            return jnp.zeros_like(self.B)
+            return self.mixing
         smoothed = self.by_point(times(self._wide(v, False)).reshape(v.shape))
         return jnp.einsum("usk,utk->st", self.by_point(u), smoothed)
 
     def bilinear(self, u: Array, v: Array) -> Array:
         """This device's part of ``trace(uᵀ A v)`` without the noise, for its derivative."""
-        fixed = self._replace(B=jax.lax.stop_gradient(self.B)) if self._is_mixed else self
+        fixed = self
+        if self._is_mixed:
+            fixed = self._replace(terms=(Related(self.kernel, jax.lax.stop_gradient(self.B)),))
         return tiles.bilinear(
             *fixed._matrix(), self._wide(u, False), fixed._wide(v, True), self.axis
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -10,22 +11,32 @@ from jax import Array
 
 from mthol.approximate.latent import Targets
 from mthol.arrays import Floats, Inputs, Integers, joined
-from mthol.gp.distribution import MultiTaskGP
+from mthol.gp.covariance import Covariance
 from mthol.gp.latent import Process, with_precision
-from mthol.gp.model import GPPrior, GPRows, as_distribution, kernel_from, task_covariance
+from mthol.gp.model import GPRows
 from mthol.gp.prediction import Posterior, Query
+from mthol.gp.prior import GPPrior, terms_at
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.failures import checked
+from mthol.gp.start import known_covariance
+from mthol.gp.terms import Term
+from mthol.inference.static import Arguments
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import as_floats, as_rows
-from mthol.trees import AnyArray
 
 Sites = dict[str, Floats]
 # Each draw needs a factorisation of its own, so predictions use a share of them.
 _DRAWS, _ITERATIVE_DRAWS = 100, 20
 # Under PCG, integrating a task's mean out costs a solve. With this many rows it is all but known.
 _ROWS_THAT_FIX_A_MEAN = 200
+# The draws' factorisations are kept between calls if they take no more than this.
+_MOST_KEPT_BYTES = 3e8
+
+
+@partial(jax.jit, static_argnames="new")
+def _terms(prior: Arguments, sites: Sites, new: int) -> tuple[Term, ...]:
+    return terms_at(prior.unpack(), sites, new)
 
 
 @jax.jit
@@ -47,66 +58,74 @@ class Given(NamedTuple):
 class FittedGP:
     """``draws`` has a first axis of draws. Tasks past theirs came after the fit.
 
-    A new task's mean has the centre 0 and the standard deviation ``new_mean_scale``.
+    A new task's mean has the centre 0 and the standard deviation ``mean_spread``.
     """
 
     data: GPRows
     prior: GPPrior
     solver: Solver
     draws: Sites
-    new_mean_scale: float
-    _cache: dict[int, list[Given]] = field(default_factory=dict, repr=False)
+    mean_spread: float
+    _cache: dict[int, list[Given]] = field(default_factory=dict, repr=False, init=False)
+    _solver: list[Solver] = field(default_factory=list, repr=False, init=False)
 
     def __len__(self) -> int:
         return len(self.draws["mean"])
 
+    @property
+    def new_mean_scale(self) -> float:
+        """What the terms leave out of a new task's mean."""
+        return self.mean_spread * self.prior.means
+
     def sites(self, number: int) -> Sites:
         return {name: values[number] for name, values in self.draws.items()}
 
-    def task_covariance(self, sites: Sites, new: int = 0) -> Floats:
-        return np.asarray(task_covariance(sites, self.prior.num_tasks - len(sites["mean"]) + new))
+    def terms(self, sites: Sites, new: int = 0) -> tuple[Term, ...]:
+        return _terms(Arguments.of(self.prior), sites, new)
 
-    def noise(self, sites: Sites) -> Floats:
-        """Each task's standard deviation, and last a new task's; for one draw or for many."""
-        known = sites.get("noise", np.ones((*np.shape(sites["shared_scale"]), 1)))
+    @property
+    def noise(self) -> Floats:
+        """In each draw, each task's standard deviation, and last a new task's."""
+        known = self.draws.get("noise", np.ones((len(self), 1)))
         typical = np.exp(np.log(known).mean(-1, keepdims=True))
-        return np.concatenate(
-            [known, typical.repeat(self.prior.num_tasks + 1 - known.shape[-1], -1)], -1
-        )
+        return np.hstack([known, typical.repeat(self.prior.num_tasks + 1 - known.shape[-1], -1)])
 
-    def distribution(self, sites: Sites) -> tuple[MultiTaskGP, AnyArray | float]:
-        kernel, B = kernel_from(self.prior.kernel, sites), self.task_covariance(sites)
-        gp, extra = as_distribution(self.data, kernel, B, self.noise(sites)[:-1], self.solver)
-        gp.solver = self.solver.for_prediction(gp.covariance)
-        return gp, extra
+    def system(self, sites: Sites) -> tuple[Solver, Covariance]:
+        covariance = known_covariance(self.data, self.prior, sites)
+        if not self._solver:
+            self._solver.append(self.solver.for_prediction(covariance))
+        return self._solver[0], covariance
 
     def given(self, number: int) -> list[Given]:
         """Condition each latent function on the data, with the tasks' means integrated out."""
         if number in self._cache:
             return self._cache[number]
         data, prior, sites = self.data, self.prior, self.sites(number)
-        (gp, _), fitted = self.distribution(sites), len(sites["mean"])
+        (solver, covariance), fitted = self.system(sites), len(sites["mean"])
         center = data.each(prior.mean)
         mean = np.concatenate([sites["mean"], center[fitted:]])
-        covariances, targets = [gp.covariance], data.y
+        covariances, targets = [covariance], data.y
         if not data.likelihood.is_conjugate:
-            dense = gp.solver.is_dense
-            covariance = gp.covariance.with_means(prior.mean_scale**2) if dense else gp.covariance
-            process = data.process(gp.solver, covariance, center if dense else mean, prior)
-            observed = data.targets(sites, self.noise(sites))
+            whole, loc = covariance, mean
+            if solver.is_dense and not prior.integrate_means:
+                whole = known_covariance(data, prior._replace(integrate_means=True), sites)
+                loc = center
+            observed = data.targets(sites, self.noise[number])
+            process = data.process(solver, whole, loc, prior)
             targets, precision, status = _as_regression(process, observed)
             each = checked(precision, status).reshape(len(precision), -1).T
-            covariances = [with_precision(gp.covariance, own) for own in each]
-        uncertain = np.ones(prior.num_tasks, bool)
-        if gp.solver.is_stochastic and not prior.integrate_means:
-            uncertain[:fitted] = np.bincount(data.task)[:fitted] < _ROWS_THAT_FIX_A_MEAN
+            covariances = [with_precision(covariance, own) for own in each]
+        uncertain = np.full(prior.num_tasks, not prior.integrate_means)
+        if solver.is_stochastic:
+            uncertain[:fitted] &= np.bincount(data.task)[:fitted] < _ROWS_THAT_FIX_A_MEAN
         locs = np.where(uncertain, prior.mean, mean.reshape(len(mean), -1).T)
-        effects, found = as_floats(np.diag(prior.mean_scale)[:, uncertain]), []
+        chosen = np.arange(prior.num_tasks)[:, None] == np.flatnonzero(uncertain)
+        effects, found = as_floats(chosen * np.reshape(prior.mean_scale, (-1, 1))), []
         columns = np.asarray(targets).reshape(len(data.y), -1).T
-        for covariance, loc, y in zip(covariances, locs, columns, strict=True):
-            posterior = Posterior.of(gp.solver, covariance, y - loc[data.task], effects)
+        for own, loc, y in zip(covariances, locs, columns, strict=True):
+            posterior = Posterior.of(solver, own, y - loc[data.task], effects)
             found.append(Given(sites, posterior, loc, y))
-        if len(self) == 1:
+        if len(self) == 1 or 8 * len(self) * len(data.y) ** 2 < _MOST_KEPT_BYTES:
             self._cache[number] = found
         return found
 
@@ -114,7 +133,7 @@ class FittedGP:
         """The draws that predictions use."""
         solver = self.solver
         if len(self) > 1 and solver.is_automatic:
-            solver = self.distribution(self.sites(0))[0].solver
+            solver = self.system(self.sites(0))[0]
         return spaced(len(self), _ITERATIVE_DRAWS if solver.is_stochastic else _DRAWS)
 
     def _queries(
@@ -128,7 +147,7 @@ class FittedGP:
         for number in numbers:
             for sites, posterior, loc, _ in self.given(int(number)):
                 effects = np.pad(posterior.effects, ((0, count), (0, 0)))
-                parts = jax.device_put((index, self.task_covariance(sites, count), effects))
+                parts = jax.device_put((index, self.terms(sites, count), effects))
                 yield posterior, Query(rows, *parts), np.pad(loc, (0, count))[index]
 
     def _arranged(self, values: list[Floats]) -> Floats:
@@ -137,7 +156,7 @@ class FittedGP:
         return joined([np.concatenate(values[j::width]) for j in range(width)])
 
     def _noises(self, numbers: Integers, task: Integers) -> Floats:
-        return self.noise(self.draws)[numbers[:, None], np.maximum(task, -1)]
+        return self.noise[numbers[:, None], np.maximum(task, -1)]
 
     def latent(self, X: Inputs, task: Integers, numbers: Integers, spread: bool = True) -> Latent:
         means, variances = [], []
@@ -166,7 +185,7 @@ class FittedGP:
         for posterior, query, loc in self._queries(X, task, numbers, True):
             key = jax.random.key(rng.integers(2**31))
             draws = loc + np.asarray(posterior.sample_at(query, key, each))
-            means = self.new_mean_scale * rng.normal(size=(each, len(query.B)))
+            means = self.new_mean_scale * rng.normal(size=(each, len(query.effects)))
             parts.append(draws + (task < 0) * means[:, np.asarray(query.task)])
         kept = spaced(each * len(numbers), count)
         numbers = numbers.repeat(each)[kept]

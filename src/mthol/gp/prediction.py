@@ -11,10 +11,11 @@ from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike
 
 from mthol.gp.checks import check_rows
-from mthol.gp.covariance import Covariance, Rows
+from mthol.gp.covariance import Covariance
 from mthol.gp.solvers.base import Solver, System
 from mthol.gp.solvers.failures import checked
 from mthol.gp.solvers.pcg import PCG
+from mthol.gp.terms import Rows, Term
 from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import nugget_cholesky, square_root
 from mthol.linalg.precision import full_precision
@@ -31,11 +32,11 @@ _NUGGET = 1e-6
 
 
 class Query(NamedTuple):
-    """New rows. ``B`` may add tasks after the observed ones; ``effects`` has a row for each."""
+    """New rows. ``terms`` may add tasks after the observed ones; ``effects`` has a row for each."""
 
     X: Inputs
     task: Array
-    B: Array
+    terms: tuple[Term, ...]
     effects: Array
 
     @property
@@ -98,19 +99,19 @@ class Posterior(Node):
     @classmethod
     @full_precision
     def of(cls, solver: Solver, prior: Covariance, r: Array, effects: Array | None = None) -> Self:
-        effects = jnp.zeros((len(prior.B), 0), r.dtype) if effects is None else effects
+        effects = jnp.zeros((prior.num_tasks, 0), r.dtype) if effects is None else effects
         system, H = _prepare(solver, prior), effects[prior.task]
         solved = _solve_all(solver, prior, system, jnp.column_stack([r, H]))
         alpha, beta, root = _integrate(solved, H)
         return cls(solver, prior, system, effects, alpha, beta, root, solved[:, 1:])
 
     def _query(self, X: Inputs, task: ArrayLike) -> Query:
-        X, task = check_rows(X, task, len(self.prior.B), like=self.prior.X)
-        return Query(X, task, self.prior.B, self.effects)
+        X, task = check_rows(X, task, self.prior.num_tasks, like=self.prior.X)
+        return Query(X, task, self.prior.terms, self.effects)
 
     def _cross(self, query: Query) -> tuple[Array, Array]:
         """The covariance with the observations, and a factor of what the effects add."""
-        cross = self.solver.cross(self.prior._replace(B=query.B), query.rows)
+        cross = self.solver.cross(self.prior._replace(terms=query.terms), query.rows)
         unexplained = query.effects[query.task].T - self.solved_effects.T @ cross
         return cross, solve_triangular(self.beta_root, unexplained, lower=True)
 
@@ -118,12 +119,14 @@ class Posterior(Node):
     @on_their_mesh
     def _chunk(self, query: Query, index: Array, spread: bool) -> tuple[Array, Array, Array]:
         query = query.take(index)
-        cross, factor = self._cross(query)
-        mean = self.alpha @ cross + query.effects[query.task] @ self.beta
-        if not spread:
+        given = self.system, self.prior._replace(terms=query.terms), self.alpha, query.rows
+        mean, left = self.solver.moments(*given, spread)
+        mean += query.effects[query.task] @ self.beta
+        if left is None:
             return mean, jnp.zeros_like(mean), jnp.zeros(mean.shape, int)
-        left = self.system.remaining(cross, self.prior._replace(B=query.B).variances(query.rows))
-        variance = jnp.maximum(left.x, 0.0) + (factor**2).sum(0)
+        variance = jnp.maximum(left.x, 0.0)
+        if len(self.beta):
+            variance += (self._cross(query)[1] ** 2).sum(0)
         return mean, variance, jnp.broadcast_to(left.status, mean.shape)
 
     @full_precision
@@ -139,7 +142,7 @@ class Posterior(Node):
         """`covariance` at a `Query`."""
         cross, factor = jax.jit(Posterior._cross)(self, query)
         explained = cross.T @ _solve_all(self.solver, self.prior, self.system, cross)
-        out = self.prior._replace(B=query.B).entries(query.rows, query.rows) + factor.T @ factor
+        out = self.prior._replace(terms=query.terms).entries(query.rows, query.rows) + factor.T @ factor
         out -= (explained + explained.T) / 2
         return jnp.fill_diagonal(out, jnp.maximum(jnp.diagonal(out), 0.0), inplace=False)
 
@@ -161,9 +164,9 @@ class Posterior(Node):
         solver = self.solver.released() if self.solver.is_stochastic else PCG(keys[0])
         X, task = jax.tree.map(lambda *parts: jnp.concatenate(parts), prior.rows, query.rows)
         nugget = max(_NUGGET, 1000 * float(jnp.finfo(prior.dtype).eps))
-        least = nugget * (prior._replace(B=query.B).variances(query.rows) + prior.noise.min())
+        least = nugget * (prior._replace(terms=query.terms).variances(query.rows) + prior.noise.min())
         noise = jnp.concatenate([prior.noise, least])
-        joint = Covariance(prior.kernel, X, task, query.B, 0 * query.B[0], noise)
+        joint = Covariance(query.terms, X, task, 0 * query.terms[0].amplitude, noise)
         draws = draw(solver, joint, keys[1], count)
         beta = jax.random.normal(keys[2], (len(self.beta), count), prior.dtype)
         solved = _solve_all(self.solver, prior, self.system, draws[:n])

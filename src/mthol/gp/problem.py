@@ -1,71 +1,29 @@
 """From checked rows to the data and the prior of the GP model."""
 
-from functools import reduce
-from operator import add
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 import scipy.sparse
 
-from mthol import kernels
 from mthol.arrays import Floats, Inputs, Integers, rows_by_task
 from mthol.gp.covariance import find_grid
-from mthol.gp.model import GPPrior, GPRows, kernel_values
+from mthol.gp.model import GPRows
+from mthol.gp.prior import GPPrior
 from mthol.gp.solvers.base import MEMORY_BUDGET
 from mthol.gp.units import TargetUnits
+from mthol.kernels import Kernel
 from mthol.likelihoods import Likelihood
 from mthol.likelihoods.mixtures import Latent
 from mthol.linalg.sparse import sparse_rows
 from mthol.tables.scaling import Scaling
 from mthol.tables.schema import Rows
+from mthol.tables.wild import tamed
 
-KERNELS = {
-    "rbf": kernels.RBF,
-    "matern12": kernels.Matern12,
-    "matern32": kernels.Matern32,
-    "matern52": kernels.Matern52,
-    "linear": kernels.Linear,
-}
-DEFAULT_KERNEL = "matern52+linear"
 # The prior spread of a task's mean, on the scale of a link.
 _LINK_MEAN_SCALE = 1.5
-# A linear term beside another starts with this much longer a lengthscale, and so a small variance.
-_MINOR_TERM = 2.0
 
 
-def starting_kernel(choice: str | kernels.Kernel | None, X: Inputs) -> kernels.Kernel:
-    """The user's kernel, or a named one whose lengthscales suit these inputs."""
-    sparse = scipy.sparse.issparse(X)
-    if isinstance(choice, kernels.Kernel):
-        for name, value in kernel_values(choice).items():
-            if np.asarray(value).dtype.kind not in "iuf" or not np.all(np.asarray(value) > 0):
-                raise ValueError(
-                    f"The kernel's {name} is {value!r}, but every field is learned as a positive "
-                    "number. Keep a fixed setting in a class attribute without an annotation."
-                )
-        return jax.tree.map(lambda leaf: np.asarray(leaf, float), choice)
-    if choice is None:
-        choice = "linear" if sparse else DEFAULT_KERNEL
-    names = (
-        [name.strip() for name in choice.lower().split("+")] if isinstance(choice, str) else [""]
-    )
-    if not set(names) <= set(KERNELS):
-        raise ValueError(
-            f"kernel must be an mthol.kernels.Kernel, or names joined by '+' from "
-            f"{', '.join(KERNELS)}; not {choice!r}."
-        )
-    if sparse:
-        length = np.asarray(np.sqrt(X.multiply(X).sum() / X.shape[0]) or 1.0)
-    else:
-        length = np.full(X.shape[1], np.sqrt((X**2).sum(1).mean()) or 1.0)
-    minor = [name == "linear" and len(names) > 1 for name in names]
-    return reduce(
-        add, (KERNELS[k](length * _MINOR_TERM**b) for k, b in zip(names, minor, strict=True))
-    )
-
-
-def _tamed(rows: Rows, likelihood: Likelihood) -> Rows:
+def _robust(rows: Rows, likelihood: Likelihood) -> Rows:
     return rows._replace(y=likelihood.tamed(rows.y, rows.task))
 
 
@@ -103,10 +61,10 @@ class GPProblem(NamedTuple):
     ) -> Self:
         center = spread = None
         if standardize and not scipy.sparse.issparse(rows.X):
-            found = Scaling.learn(rows.X, rows.weight)
+            found = Scaling.learn(tamed(rows.X), rows.weight)
             center, spread = found.mean, np.where(found.kept, found.scale, np.inf)
         if likelihood.has_noise:
-            units = TargetUnits.learn(_tamed(rows, likelihood), num_tasks, scaling)
+            units = TargetUnits.learn(_robust(rows, likelihood), num_tasks, scaling)
             return cls(rows, center, spread, units, likelihood)
         origin = likelihood.origin(*(given := (rows.y, rows.weight, rows.sizes)))
         level, apart = float(np.mean(likelihood.level(*given) - origin)), _LINK_MEAN_SCALE
@@ -146,17 +104,18 @@ class GPProblem(NamedTuple):
     def new_mean_scale(self) -> float:
         return float(self.units.mean_spread / self.units.scale[-1])
 
-    def inputs(self, X: Inputs) -> Inputs:
-        """As the kernel sees them. A column that was constant in training is 0."""
+    def inputs(self, X: Inputs, levels: Integers | None = None) -> Inputs:
+        """As the kernels see them, then any ``levels``. A column constant in training is 0."""
         if self.center is not None:
             X = (X - self.center) / self.spread
-        return X if X.shape[1] else np.zeros((X.shape[0], 1))
+        X = X if X.shape[1] else np.zeros((X.shape[0], 1))
+        return X if levels is None else np.column_stack([X, levels])
 
     def plus(self, more: Rows, num_tasks: int) -> Self:
         """With further rows, and units for the tasks that they bring."""
         rows, units, extra = self.rows.plus(more), self.units, num_tasks - self.num_tasks
         if self.likelihood.has_noise:
-            units = units.with_tasks(_tamed(rows, self.likelihood), num_tasks)
+            units = units.with_tasks(_robust(rows, self.likelihood), num_tasks)
             return self._replace(rows=rows, units=units)
         offset = np.insert(units.offset, -1, np.zeros(extra))
         return self._replace(
@@ -165,7 +124,7 @@ class GPProblem(NamedTuple):
 
     def data(self, memory_budget: float = MEMORY_BUDGET) -> GPRows:
         rows, (offset, scale) = self.rows, self.units.of(self.rows.task)
-        X = self.inputs(rows.X)
+        X = self.inputs(rows.X, rows.levels)
         X = sparse_rows(X, memory_budget) if scipy.sparse.issparse(X) else X
         return GPRows(
             X=X,
@@ -179,7 +138,14 @@ class GPProblem(NamedTuple):
             grid=find_grid(X, rows.task, self.num_tasks),
         )
 
-    def prior(self, kernel: kernels.Kernel, degree: float = 2.0) -> GPPrior:
-        return GPPrior(
-            kernel, self.num_tasks, degree, *self.units.mean_prior(), propagate=self.propagate
-        )
+    def centered(self, prior: GPPrior) -> GPPrior:
+        """The prior, for these tasks' units."""
+        offset, scale = self.units[:2]
+        mean, spread = self.units.mean_prior()
+        if not prior.means:
+            mean = ((offset[-1] - offset) / scale)[:-1]
+        loadings = None if prior.loadings is None else prior.loadings[-1] * scale[-1] / scale
+        return prior._replace(num_tasks=self.num_tasks, mean=mean, mean_scale=spread, loadings=loadings)
+
+    def prior(self, kernel: Kernel | None) -> GPPrior:
+        return self.centered(GPPrior(kernel, self.num_tasks, propagate=self.propagate))

@@ -4,29 +4,18 @@ from typing import cast
 
 import jax
 import numpy as np
-from numpyro import handlers
 
-from mthol.arrays import Floats
 from mthol.gp.covariance import Covariance, find_grid
-from mthol.gp.model import (
-    GPPrior,
-    GPRows,
-    as_distribution,
-    empty_record,
-    gp_model,
-    hyperparameters,
-    kernel_from,
-    task_covariance,
-)
+from mthol.gp.model import GPRows, empty_record, gp_model
+from mthol.gp.prior import GPPrior, hyperparameters
 from mthol.gp.preconditioners.vecchia import Vecchia
 from mthol.gp.solvers.auto import is_affordable
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.cholesky import Cholesky
 from mthol.gp.solvers.neighborly import Neighborly
 from mthol.gp.solvers.pcg import PCG
-from mthol.gp.start import starting_points
+from mthol.gp.start import known_covariance, leading_starts, sites_at, starting_points
 from mthol.inference.search import Found, Model, Search, Start, search_mode
-from mthol.inference.static import Arguments
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
 
@@ -36,37 +25,30 @@ _LEAST_ROWS, _LEAST_ROWS_A_TASK, _LEAST_POINTS = 1000, 30, 200
 _LEAST_ROWS_FOR_NEIGHBORS = 10_000
 # In any log hyperparameter. A wild trial can cost PCG a thousand iterations, and at an enormous
 # signal the approximations to a likelihood break down.
-_LONGEST_PCG_MOVE, _LONGEST_APPROXIMATE_MOVE = 0.7, 3.0
+LONGEST_MOVE = 1.0
+MOST_ROWS_TO_RESTART = 400
 
 
 def _latent_sites(data: GPRows, prior: GPPrior, *_: object) -> dict[str, jax.Array]:
     return hyperparameters(prior, data.likelihood)
 
 
-@jax.jit
-def _sites(arguments: Arguments, latent: dict[str, Floats]) -> dict[str, jax.Array]:
-    return handlers.substitute(hyperparameters, latent)(*arguments.unpack())
-
-
-def sites_at(data: GPRows, prior: GPPrior, latent: dict[str, Floats]) -> dict[str, Floats]:
-    """The hyperparameters at these values of the sample sites."""
-    return jax.device_get(_sites(Arguments.of((prior, data.likelihood)), latent))
-
-
-def find_gp_mode(
-    data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
-) -> Found:
-    longest = np.inf if data.likelihood.is_conjugate else _LONGEST_APPROXIMATE_MOVE
-    model = Model(
+def search_model(data: GPRows, prior: GPPrior, solver: Solver) -> Model:
+    return Model(
         gp_model,
         _latent_sites,
         lambda probes: (data, prior, solver.reseeded(probes) if probes else solver, True),
         empty_record(data),
         noisy=solver.is_stochastic,
         rows=len(data.y) if data.weight is None else data.weight.sum(),
-        longest_move=_LONGEST_PCG_MOVE if solver.is_stochastic else longest,
+        longest_move=LONGEST_MOVE,
     )
-    return search_mode(model, start, search, stage)
+
+
+def find_gp_mode(
+    data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
+) -> Found:
+    return search_mode(search_model(data, prior, solver), start, search, stage)
 
 
 def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
@@ -95,10 +77,8 @@ def _prepared(solver: PCG, covariance: Covariance) -> tuple[PCG, jax.Array, jax.
     return solver.prepared(covariance)
 
 
-def _covariance_at(data: GPRows, prior: GPPrior, solver: PCG, found: Found) -> Covariance:
-    sites = sites_at(data, prior, found.latent)
-    parts = kernel_from(prior.kernel, sites), task_covariance(sites), sites["noise"]
-    return as_distribution(data, *parts, solver)[0].covariance
+def _covariance_at(data: GPRows, prior: GPPrior, found: Found) -> Covariance:
+    return known_covariance(data, prior, sites_at(data, prior, found.latent))
 
 
 def _by_neighbors(
@@ -109,7 +89,7 @@ def _by_neighbors(
         return rough, solver
     if not data.likelihood.is_conjugate or data.grid is not None or solver.mesh is not None:
         return rough, solver
-    covariance = _covariance_at(data, prior, solver, rough)
+    covariance = _covariance_at(data, prior, rough)
     other = solver.with_preconditioner(Vecchia())
     _, neighbors, log_det = _prepared(other, covariance)
     # Each determinant exceeds the true one by about its approximation's divergence from the truth.
@@ -117,7 +97,7 @@ def _by_neighbors(
         return rough, solver
     start = starting_points(data, prior)._replace(points=[rough.latent], memory=rough.memory)
     found = find_gp_mode(data, prior, Neighborly(neighbors), start, search, f"{stage}-near")
-    return found, _prepared(other, _covariance_at(data, prior, solver, found))[0]
+    return found, _prepared(other, _covariance_at(data, prior, found))[0]
 
 
 def search_in_stages(
@@ -146,6 +126,13 @@ def search_in_stages(
             data, prior._replace(shrinkage=0.0), solver, start, brief, f"{stage}-free"
         )
         start = start._replace(
-            points=[free.latent | {"log_loading_scale": free.latent["log_size"]}]
+            points=[free.latent | {"log_loading_scale": free.latent["log_size"][None]}]
         )
+    elif len(data.y) <= MOST_ROWS_TO_RESTART and prior.rank and len(each := leading_starts(start)) > 1:
+        modes, loose = [], search._replace(looseness=_LOOSENESS / 10)
+        for i, led in enumerate(each):
+            first = find_gp_mode(data, prior, solver, led, loose, f"{stage}-led-{i}")
+            freed = start._replace(points=[first.latent])
+            modes.append(find_gp_mode(data, prior, solver, freed, search, f"{stage}-{i}"))
+        return min(modes, key=lambda found: found.loss), solver
     return find_gp_mode(data, prior, solver, start, search, stage), solver

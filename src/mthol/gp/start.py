@@ -1,12 +1,21 @@
 """Where a fit of the GP begins."""
 
+import jax
 import numpy as np
+from numpyro import handlers
 
 from mthol.arrays import Floats
-from mthol.gp.model import SCALES, SPREADS, GPPrior, GPRows, kernel_values, spread_within
+from mthol.gp.covariance import Covariance
+from mthol.gp.model import GPRows, covariance_at
+from mthol.gp.prior import LOG_SPREAD, SCALES, SPREADS, GPPrior, hyperparameters
+from mthol.inference.mode import Sites
 from mthol.inference.search import Start
+from mthol.inference.static import Arguments
 
-_SHORTER = 3.0
+Widths = dict[str, Floats | float]
+SHORTER = 3.0
+# The width of a site that is not to move.
+_STILL = 1e-9
 
 
 def _even_matrix(d: int, m: int) -> Floats:
@@ -16,49 +25,103 @@ def _even_matrix(d: int, m: int) -> Floats:
     return m**0.5 * np.linalg.qr(np.random.default_rng(0).normal(size=(m, d)))[0].T
 
 
+def _freedom(data: GPRows) -> float:
+    """The data inform a function's scales through its degrees of freedom, far fewer than its rows."""
+    rows = len(data.y) if data.weight is None else data.weight.sum()
+    return float(rows**0.5 * (3 if data.likelihood.has_noise else 1))
+
+
+def _positive_sites(data: GPRows, prior: GPPrior) -> tuple[Sites, Widths]:
+    centers, freedom = dict(prior.held or {}), _freedom(data)
+    point: Sites = {}
+    widths: Widths = {}
+    for name, own in prior.positives().items():
+        if name in centers:
+            continue
+        centers[name] = own.center * (1.0 if own.follows is None else centers[own.follows])
+        point[site := f"log_{name}"] = np.log(centers[name]).ravel()
+        spread = own.within if (size := len(point[site])) > 1 else np.hypot(own.between, own.within)
+        # The terms of a sum share the data, and most end up hardly known.
+        seen = freedom / (1 + prior.num_tasks * (name == "shared_scale")) / (1 + len(prior.parts or ()))
+        widths[site] = ((spread or own.between) ** -2 + 2 * seen / size ** (0.5 if np.ndim(own.center) < 2 else 1)) ** -0.5
+    return point, widths
+
+
 def starting_points(data: GPRows, prior: GPPrior) -> Start:
     """The priors' centres; and shorter lengthscales, while the rows are dense enough for them.
 
     From a long lengthscale, a quickly varying function looks like noise, which is a local mode.
     """
-    m, d, kernel = prior.num_tasks, prior.rank, kernel_values(prior.kernel)
-    counts = np.bincount(data.task, data.weight, m)
-    # The data inform a function's scales through its degrees of freedom, far fewer than its rows.
-    freedom = 3 * counts.sum() ** 0.5 / (1 if data.likelihood.has_noise else 3)
-    point: dict[str, Floats] = {
-        f"log_{name}": np.log(value).ravel() for name, value in kernel.items()
-    }
-    widths: dict[str, Floats | float] = {
-        name: (spread_within(max(1, len(x))) ** -2 + 2 * freedom / max(1, len(x)) ** 0.5) ** -0.5
-        for name, x in point.items()
-    }
-    scalars = {"log_shared_scale": "shared_scale"} | ({"log_size": "scale"} if d else {})
-    for site, name in (scalars | ({"log_own_scale": "own_scale"} if 0 < d < m else {})).items():
-        point[site], widths[site] = (
-            np.log(SCALES[name]),
-            (1 + freedom / (1 + m * (name == "shared_scale"))) ** -0.5,
-        )
-    if d:
-        point["W_unit"], widths["W_unit"] = (
-            _even_matrix(d, m),
-            (2 + freedom / min(d, m)) ** -0.5 * min(1, d / m) ** -0.25,
-        )
+    m, d, held, freedom = prior.num_tasks, prior.rank, prior.held or {}, _freedom(data)
+    counts, (point, widths) = np.bincount(data.task, data.weight, m), _positive_sites(data, prior)
+    if d and "W" not in held:
+        point["W_unit"] = _even_matrix(d, m)
+        widths["W_unit"] = (2 + freedom / min(d, m)) ** -0.5 * min(1, d / m) ** -0.25
+        if "scale" not in held:
+            point["log_size"], widths["log_size"] = np.log(SCALES["scale"]), (1 + freedom) ** -0.5
     for name, value in data.likelihood.start().items():
         point[name], widths[name] = value, (1 + counts.sum() / 20) ** -0.5
-    if data.likelihood.has_noise:
+    if data.likelihood.has_noise and "noise" not in held:
         point["log_noise"] = np.full(m, np.log(SCALES["noise"]))
         widths["log_noise"] = (prior.noise_spread**-2 + counts) ** -0.5
     for name in prior.learned:
-        point[f"log_{name}"], widths[f"log_{name}"] = np.log(SPREADS[name]), m**-0.5
+        point[f"log_{name}"], widths[f"log_{name}"] = np.log([SPREADS[name]]), m**-0.5
     if not prior.integrate_means:
         widths["mean"] = np.asarray(data.each((prior.mean_scale**-2.0 + 4) ** -0.5))
         point["mean"] = np.zeros((m, *data.likelihood.shape))
 
-    lengths = [name for name in point if name.startswith("log_lengthscale")][:1]
+    lengths = [name for name in point if name.endswith("lengthscale") and "line" not in name]
     inputs = max(1, min(data.X.shape[1], 100))
-    levels = int(np.log(counts.sum()) / (inputs * np.log(_SHORTER)) + 0.5) if lengths else 0
+    levels = int(np.log(counts.sum()) / (inputs * np.log(SHORTER)) + 0.5) if lengths else 0
     shorter = [
-        {name: point[name] - k * np.log(_SHORTER) for name in lengths}
+        {name: point[name] - k * np.log(SHORTER) for name in lengths}
         for k in range(min(levels, 5) + 1)
     ]
     return Start([point | change for change in shorter], widths)
+
+
+def leading_starts(start: Start) -> list[Start]:
+    """One for each curved term of a sum, in which the others stay small and smooth.
+
+    Any of them can take up a wiggle, and each choice is a local mode.
+    """
+    terms = {"log_size": "log_lengthscale"} | {
+        f"log_{name}.scale": f"log_{name}.lengthscale" for name in ("curve", "shared", "own")
+    }
+    first = start.points[0]
+    present = {size: length for size, length in terms.items() if size in first}
+    if len(present) < 2:
+        return [start]
+
+    def led(leader: str) -> Start:
+        small = {size: first[size] - 2 * LOG_SPREAD for size in present if size != leader}
+        kept = small | {present[size]: first[present[size]] for size in small if present[size] in first}
+        points = [point | kept | {leader: 0 * first[leader]} for point in start.points]
+        return Start(points, start.widths | dict.fromkeys(kept, _STILL))
+
+    return list(map(led, present))
+
+
+@jax.jit
+def _sites(arguments: Arguments, latent: Sites) -> dict[str, jax.Array]:
+    return handlers.substitute(hyperparameters, latent)(*arguments.unpack())
+
+
+def sites_at(data: GPRows, prior: GPPrior, latent: Sites) -> Sites:
+    """The hyperparameters at these values of the sample sites."""
+    return jax.device_get(_sites(Arguments.of((prior, data.likelihood)), latent))
+
+
+@jax.jit
+def _covariance(arguments: Arguments, sites: Sites) -> Covariance:
+    return covariance_at(*arguments.unpack(), sites)[0]
+
+
+def known_covariance(data: GPRows, prior: GPPrior, sites: Sites) -> Covariance:
+    return _covariance(Arguments.of((data, prior)), sites)
+
+
+def nominal_covariance(data: GPRows, prior: GPPrior) -> Covariance:
+    """The one where a search starts, to choose a solver by."""
+    start = starting_points(data, prior).points[0]
+    return known_covariance(data, prior, sites_at(data, prior, start))

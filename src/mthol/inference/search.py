@@ -102,6 +102,7 @@ class Found(NamedTuple):
     gradients: Floats
     route: dict[str, Floats]
     memory: optax.OptState
+    loss: float
 
 
 def _offsets(origin: Sites, widths: Array, z: Array) -> dict[str, Array]:
@@ -131,7 +132,7 @@ class _Progress(NamedTuple):
     converged: bool
 
 
-class _Objective:
+class Objective:
     """The loss over ``z``: the sample sites less the first start, in their guessed spreads."""
 
     def __init__(self, model: Model, start: Start, search: Search) -> None:
@@ -192,7 +193,7 @@ class _Objective:
 class _Stopping:
     """The test of convergence. ``quiet`` counts the steps in a row with a negligible gain."""
 
-    def __init__(self, objective: _Objective, stochastic: bool, least_gain: float) -> None:
+    def __init__(self, objective: Objective, stochastic: bool, least_gain: float) -> None:
         self.objective, self.stochastic, self.least_gain = objective, stochastic, least_gain
         self.lbfgs, self.quiet, self.checked = objective.optimizer is None, 0, 0
         window = _STOCHASTIC_WINDOW if stochastic else _WINDOW
@@ -218,7 +219,7 @@ class _Stopping:
         return _rms(gradient) < 2 * _rms(other.gradient - gradient)
 
 
-def _begin(objective: _Objective, start: Start, load: Callable) -> _Progress:
+def _begin(objective: Objective, start: Start, load: Callable) -> _Progress:
     """The checkpoint's progress, or else the first evaluation."""
     begin, none = time.monotonic(), np.zeros((0, len(objective.widths)))
     empty = _Progress(
@@ -233,7 +234,7 @@ def _begin(objective: _Objective, start: Start, load: Callable) -> _Progress:
 
 def search_mode(model: Model, start: Start, search: Search, stage: str = "mode") -> Found:
     """Search from the best of the starting points, or resume ``stage`` from the checkpoint."""
-    objective, noisy = _Objective(model, start, search), model.noisy
+    objective, noisy = Objective(model, start, search), model.noisy
     stop = _Stopping(objective, noisy, search.looseness * max(_GAIN, _GAIN_PER_ROW * model.rows))
     now = _begin(objective, start, partial(search.checkpoint.load, stage))
     begin, done = time.monotonic() - now.path.seconds[-1], len(now.path.seconds)
@@ -255,4 +256,4 @@ def search_mode(model: Model, start: Start, search: Search, stage: str = "mode")
     averaged = converged and noisy and not stop.lbfgs
     end = objective.named(path.positions[-stop.window :].mean(0) if averaged else state.position)
     sizes, route = np.abs(path.gradients).max(1), objective.named(path.positions)
-    return Found(end, bool(converged), int(status), path.seconds, sizes, route, state.memory)
+    return Found(end, bool(converged), int(status), path.seconds, sizes, route, state.memory, float(state.loss))

@@ -57,3 +57,11 @@ def normal_points(count: int, dimension: int) -> Floats:
     half = ndtri(qmc.Sobol(dimension, seed=0).random(count // 2))
     points = np.vstack([half, -half])
     return np.linalg.solve(np.linalg.cholesky(points.T @ points / count), points.T).T
+
+
+def antithetic_points(count: int, dimension: int) -> Floats:
+    """Antithetic points whose columns have unit variance, and as many as can be are orthogonal."""
+    exact = min(count // 2, 64)
+    more = np.random.default_rng(0).normal(size=(max(dimension - exact, 0), exact)).T
+    mixing = np.hstack([np.eye(exact), more / np.linalg.norm(more, axis=0)])
+    return normal_points(count, exact) @ mixing[:, :dimension]

@@ -5,13 +5,13 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from mthol.linalg import sharding
 from mthol.linalg.sharding import Axis
 from mthol.linalg.tiles import flipped
 
-_ROUNDS = 8
+_ROUNDS, _SMALLEST_SPLIT = 8, 400
 
 
 def nugget_cholesky(matrix: Array, trace: Array | None = None) -> Array:
@@ -29,6 +29,17 @@ def nystrom(columns: Array, root: Array) -> Array:
 
 def triangular_inverse(root: Array) -> Array:
     return solve_triangular(root, jnp.eye(len(root), dtype=root.dtype), lower=True)
+
+
+def inverse_from_root(root: Array) -> Array:
+    """``(L Lᵀ)⁻¹``, by halves, which spares most of the work on the zeros of ``L``."""
+    if (half := len(root) // 2) < _SMALLEST_SPLIT // 2:
+        return cho_solve((root, True), jnp.eye(len(root), dtype=root.dtype))
+    link = solve_triangular(root[:half, :half], root[half:, :half].T, lower=True, trans=1)
+    lower = inverse_from_root(root[half:, half:])
+    across = link @ lower
+    upper = inverse_from_root(root[:half, :half]) + across @ flipped(link)
+    return jnp.block([[upper, -across], [-across.T, lower]])
 
 
 def row_keys(key: Array, count: int, axis: Axis = None) -> Array:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mthol.arrays import Floats
-from mthol.likelihoods.quadrature import normal_points
+from mthol.likelihoods.quadrature import antithetic_points
 from mthol.linear.evidence import Evidence, Part
 from mthol.linear.hierarchy import Scales
 
@@ -24,14 +24,6 @@ class Component(NamedTuple):
     factor: float
     noise: Floats
     new_root: Floats
-
-
-def _points(count: int, dimension: int) -> Floats:
-    """Antithetic points whose columns have unit variance, and as many as can be are orthogonal."""
-    exact = min(count // 2, 64)
-    more = np.random.default_rng(0).normal(size=(max(dimension - exact, 0), exact)).T
-    mixing = np.hstack([np.eye(exact), more / np.linalg.norm(more, axis=0)])
-    return normal_points(count, exact) @ mixing[:, :dimension]
 
 
 def _vectors(evidence: Evidence, part: Part, z: Floats) -> Floats:
@@ -58,7 +50,7 @@ def _vectors(evidence: Evidence, part: Part, z: Floats) -> Floats:
 
 def components(evidence: Evidence, part: Part) -> list[Component]:
     layout, point, found = evidence.layout, part.point, []
-    z = _points(COMPONENTS, layout.size + 1)
+    z = antithetic_points(COMPONENTS, layout.size + 1)
     # The tasks' own noise bears only on what is predicted, and takes an orthogonal column.
     for theta, a in zip(_vectors(evidence, part, z[:, 1:]), z[:, 0], strict=True):
         scales, shift = (
@@ -88,7 +80,7 @@ class Spreads(NamedTuple):
 
 
 def spreads(evidence: Evidence, part: Part) -> Spreads:
-    layout, point, z = evidence.layout, part.point, _points(_SPREAD_DRAWS, evidence.layout.size + 1)
+    layout, point, z = evidence.layout, part.point, antithetic_points(_SPREAD_DRAWS, evidence.layout.size + 1)
     theta, counts = _vectors(evidence, part, z[:, 1:]), layout.problem.per_task(1.0)
     sd, each = np.exp(theta / 2), theta if len(layout.links) else [point.theta]
     # The levels are geometric means over the tasks. What is reported are root mean squares.

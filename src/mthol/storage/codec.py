@@ -42,7 +42,7 @@ def _exported(module: ModuleType, *more: str) -> dict[str, type]:
 
 #: The objects that a user can pass or read, under their names in the file.
 PUBLIC: dict[str, type] = {
-    **_exported(kernels, "Sum", "Product", "Restricted"),
+    **_exported(kernels, "Sum", "Product", "Restricted", "Lines", "Spanned", "Drift"),
     **_exported(solvers),
     **_exported(preconditioners),
     **{

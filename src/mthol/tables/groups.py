@@ -1,7 +1,7 @@
 """Further groupings: columns of labels that are no inputs."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -44,6 +44,17 @@ class Grouping:
                 for name, known in each
             ]
         )
+
+    def extended(self, frame: pd.DataFrame) -> Self:
+        """With these rows' new labels and levels after the known ones."""
+        more = []
+        for name, known in zip(self.columns, self.labels, strict=True):
+            found = labels(frame[name], _where(name))
+            new = distinct(found[positions(found, known, _where(name)) < 0])
+            more.append(pd.concat([pd.Series(known), pd.Series(new)]).to_numpy() if len(new) else known)
+        wider = replace(self, labels=more)
+        added = np.unique(wider._codes(frame)[wider.encode(frame) < 0], axis=0)
+        return replace(wider, levels=np.vstack([self.levels, added]))
 
     def encode(self, frame: pd.DataFrame) -> Integers:
         """Each row's level, or a negative number of its own if that is new."""

@@ -49,7 +49,8 @@ class Rows(NamedTuple):
         task, y, weight = (np.concatenate(pair) for pair in zip(self[1:4], more[1:4], strict=True))
         position = np.concatenate([self.position, self.position.max() + 1 + more.position])
         size = None if self.size is None else np.concatenate([self.size, more.sizes])
-        return Rows(X, task, y, weight, known, position, size)
+        levels = None if self.levels is None else np.vstack([self.levels, more.levels])
+        return Rows(X, task, y, weight, known, position, size, levels)
 
 
 class New(NamedTuple):
@@ -117,6 +118,18 @@ class Schema:
         if self.task_column in names:
             raise ValueError(f"{what} names the task column, {self.task_column!r}. Remove it.")
         return np.array([c.name in names for c in self.inputs for _ in c.names], bool)
+
+    def position(self, what: str, chosen: Hashable | None) -> int | None:
+        """That of a numeric column among the encoded inputs."""
+        if chosen is None:
+            return None
+        name = locate(what, chosen, self.columns)
+        if not any(x.name == name and x.levels is None for x in self.inputs):
+            raise ValueError(
+                f"{what} must be an input of a dense X that holds numbers, but {name!r} is not. "
+                "Convert it to a number, such as the days since the start."
+            )
+        return int(self.mask(what, [chosen]).argmax())
 
     def encode(self, frame: pd.DataFrame) -> Floats:
         out = np.empty((len(frame), len(self.input_names)))

@@ -193,5 +193,8 @@ def extend(
     if (new := columns.positions(labels, tasks, "The task column") < 0).any():
         tasks = pd.concat([pd.Series(tasks), pd.Series(columns.distinct(labels[new]))]).to_numpy()
     task = columns.positions(labels, tasks, "The task column")
-    _warn_of_repeats(rows := rows._replace(X=inputs[rows.position], task=task), frame.index)
-    return replace(schema, tasks=tasks), rows
+    kept = frame.iloc[rows.position] if schema.groups else frame
+    schema = replace(schema, tasks=tasks, groups=[own.extended(kept) for own in schema.groups])
+    rows = rows._replace(X=inputs[rows.position], task=task, levels=schema.levels(kept))
+    _warn_of_repeats(rows, frame.index)
+    return schema, rows

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance import Covariance, only_term
 from mthol.gp.operator import Operator, Placement
 from mthol.linalg.cg import Operator as Product
 from mthol.linalg.sparse import SparseRows
@@ -108,8 +108,9 @@ class Preconditioner(Node):
         return built._replace(inner=lambda v: placement.scatter(solve(placement.gather(v))))
 
 
-def require_kernel(covariance: Covariance, kind: type[T], message: str) -> tuple[T, Array]:
-    """The kernel and the inputs, if it is of this kind and they are dense."""
-    if not isinstance(covariance.kernel, kind) or isinstance(covariance.X, SparseRows):
-        raise ValueError(f"{message} and dense inputs. Use the default, PivotedCholesky.")
-    return covariance.kernel, jnp.asarray(covariance.X)
+def require_kernel(covariance: Covariance, kind: type[T], message: str) -> tuple[T, Array, Array]:
+    """The only term's kernel and ``B``, and the inputs, if it is of this kind and they are dense."""
+    term = only_term(covariance.terms)
+    if term is None or not isinstance(term.kernel, kind) or isinstance(covariance.X, SparseRows):
+        raise ValueError(f"{message}, one term and dense inputs. Use the default, PivotedCholesky.")
+    return term.kernel, term.B, jnp.asarray(covariance.X)

@@ -32,8 +32,8 @@ class SKI(Preconditioner):
     tolerance: float = static(default=_INNER_TOLERANCE)
 
     def inner_solve(self, covariance: Covariance, matvec: Operator) -> Operator:
-        kernel, X = require_kernel(covariance, RBF, "SKI needs an RBF kernel")
-        B, (n, p) = covariance.B, X.shape
+        kernel, B, X = require_kernel(covariance, RBF, "SKI needs an RBF kernel")
+        n, p = X.shape
         if not 0 < p <= _MOST_SKI_INPUTS:
             raise ValueError(f"SKI's grid takes 1 to 12 inputs, not {p}. Use PivotedCholesky.")
         size = self.grid_size or int(np.clip(n ** (1 / p), 2, 1000))

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.covariance import Covariance, Rows
+from mthol.gp.covariance import Covariance
 from mthol.gp.preconditioners.base import Preconditioner, require_kernel
+from mthol.gp.terms import Rows
 from mthol.kernels import Stationary
 from mthol.linalg.cg import Operator
 from mthol.linalg.low_rank import nugget_cholesky, nystrom, square_root
@@ -106,11 +107,11 @@ class Spectral(Preconditioner):
 
     def build(self, covariance: Covariance, matvec: Operator, key: Array) -> Woodbury:
         needs = "Spectral needs an RBF or a Matérn kernel"
-        (kernel, X), n = require_kernel(covariance, Stationary, needs), len(covariance)
-        count = max(1, (self.rank or default_rank(None, n)) // (2 * len(covariance.B)))
+        (kernel, B, X), n = require_kernel(covariance, Stationary, needs), len(covariance)
+        count = max(1, (self.rank or default_rank(None, n)) // (2 * len(B)))
         angles = X @ kernel.frequencies(key, count, X).T
         waves = jnp.hstack([jnp.cos(angles), jnp.sin(angles)]) / count**0.5
-        L = square_root(covariance.B)[covariance.task, :, None] * waves[:, None]
+        L = square_root(B)[covariance.task, :, None] * waves[:, None]
         return Woodbury.of(L.reshape(n, -1), Diagonal(covariance.noise))
 
 

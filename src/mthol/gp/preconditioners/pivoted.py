@@ -16,9 +16,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from mthol.gp.covariance import only_term
 from mthol.gp.operator import Operator, num_points
 from mthol.gp.preconditioners.base import Built, Preconditioner, Setting
 from mthol.gp.preconditioners.features import Features, by_task
+from mthol.gp.preconditioners.summed import factorize_sum
 from mthol.linalg import sharding
 from mthol.linalg.low_rank import (
     inverse_factor,
@@ -215,7 +217,8 @@ class Pivoted(Node):
 class PivotedCholesky(Preconditioner):
     """Randomly pivoted Cholesky of the kernel, crossed with the task covariance. The default.
 
-    It also cuts the noise of the gradient, and it alone runs on a mesh.
+    It also cuts the noise of the gradient, and it alone runs on a mesh. Of a sum of terms, it
+    keeps the block-diagonal and the low-rank ones exactly, and factorises the rest together.
 
     Parameters
     ----------
@@ -229,6 +232,8 @@ class PivotedCholesky(Preconditioner):
     task_rank: int | None = static(default=None)
 
     def factorize(self, setting: Setting) -> Built:
+        if only_term(setting.operator.terms) is None:
+            return factorize_sum(setting, self.rank)
         # The ranks follow from the whole problem, so that any number of devices gives one answer.
         operator, pivots = setting.operator, setting.pivots
         points, m = num_points(setting.covariance), len(operator.B)

@@ -10,19 +10,25 @@ from mthol.gp.covariance import Covariance
 from mthol.gp.preconditioners.base import Preconditioner
 from mthol.gp.preconditioners.pivoted import PivotedCholesky
 from mthol.gp.solvers.base import MEMORY_BUDGET, Keyed, Solver
+from mthol.gp.solvers.blocks import Blocks
 from mthol.gp.solvers.cholesky import Cholesky
 from mthol.gp.solvers.kronecker import Kronecker
 from mthol.gp.solvers.pcg import PCG, check_resources
+from mthol.gp.solvers.state_space import StateSpace
 from mthol.memory import COPIES
 from mthol.trees import static
 
 # Up to these sizes an exact answer costs only a few times as much as PCG's.
 # benchmarks/gp_crossover.py measures that.
-_MOST_DENSE_ROWS = 2000
+MOST_DENSE_ROWS = 2000
 _MOST_KRONECKER_POINTS = 3000
+# Below this, compiling a structured solver costs more than it saves.
+_LEAST_STRUCTURED_ROWS = 500
+# An entry of a kernel with its derivative, in operations of a matrix product.
+_ENTRY_COST = 3000
 
 
-def is_affordable(side: int, dtype: np.dtype, budget: float, most: int = _MOST_DENSE_ROWS) -> bool:
+def is_affordable(side: int, dtype: np.dtype, budget: float, most: int = MOST_DENSE_ROWS) -> bool:
     """Whether factorising a dense matrix of this side is quick and fits the budget."""
     return side <= most and COPIES * side**2 * dtype.itemsize <= budget
 
@@ -47,12 +53,23 @@ class Auto(Keyed):
     def __post_init__(self) -> None:
         check_resources(self.memory_budget, self.mesh)
 
-    def resolve(self, covariance: Covariance) -> Solver:
-        side, most = len(covariance), _MOST_DENSE_ROWS
+    def _exact(self, covariance: Covariance) -> Solver | None:
+        side, most = len(covariance), MOST_DENSE_ROWS
         if covariance.is_kronecker:
-            side, most = side // len(covariance.B), _MOST_KRONECKER_POINTS
-        if self.mesh is None and is_affordable(side, covariance.dtype, self.memory_budget, most):
-            return exact_solver(covariance)
+            side, most = side // covariance.num_tasks, _MOST_KRONECKER_POINTS
+        plain = is_affordable(side, covariance.dtype, self.memory_budget, most)
+        best: Solver | None = exact_solver(covariance) if plain else None
+        # A structured solver must beat the factorisation, or else one iterative gradient.
+        least = side**2 * (side + _ENTRY_COST if plain else 10 * _ENTRY_COST)
+        room = self.memory_budget / (COPIES * covariance.dtype.itemsize)
+        for kind in (Blocks, StateSpace) if side > _LEAST_STRUCTURED_ROWS else ():
+            if (cost := kind.cost(covariance)) is not None and cost[0] < least and cost[1] < room:
+                best, least = kind().resolve(covariance), cost[0]
+        return best
+
+    def resolve(self, covariance: Covariance) -> Solver:
+        if self.mesh is None and (exact := self._exact(covariance)) is not None:
+            return exact
         solver = PCG(self.key, memory_budget=self.memory_budget, mesh=self.mesh)
         return solver.with_preconditioner(self._preconditioner).resolve(covariance)
 

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from mthol.gp.covariance import Covariance, Rows
+from mthol.gp.covariance import Covariance
 from mthol.gp.preconditioners.base import Preconditioner
+from mthol.gp.terms import Rows
 from mthol.linalg import tiles
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import Estimate
@@ -31,17 +32,28 @@ class System(Protocol):
         """The diagonal of ``A⁻¹``."""
 
 
+class DirectSystem(System, Protocol):
+    """That of a solver that `is_direct`."""
+
+    @property
+    def log_det(self) -> Array: ...
+
+
 class Solver(Node):
     """A way to compute with a `Covariance`. Call `resolve` first, and use the solver it returns."""
 
     #: Its density is a random estimate, with a standard error, and its solves iterate.
     is_stochastic: ClassVar[bool] = False
-    #: It factorises the whole matrix, so it has exact variances and takes `WithMeans`.
+    #: It factorises the whole matrix.
     is_dense: ClassVar[bool] = False
+    #: It is exact for a sum of terms, and each row's variance costs little more than a solve.
+    is_direct: ClassVar[bool] = False
     #: Its density is not the exact one.
     is_approximate: ClassVar[bool] = False
     #: It works on the covariance itself, and not on a cheaper one in its place.
     keeps_covariance: ClassVar[bool] = True
+    #: It is as good for a sum of terms as for one.
+    suits_sums: ClassVar[bool] = True
     #: It leaves the method and the preconditioner to be chosen from the data.
     is_automatic: ClassVar[bool] = False
     # Not annotated, so that only the solvers that declare them take them as arguments.
@@ -100,6 +112,13 @@ class Solver(Node):
     def cross(self, covariance: Covariance, rows: Rows) -> Array:
         """The ``(n, k)`` covariance between the observations and new rows."""
         return covariance.entries(covariance.rows, rows)
+
+    def moments(
+        self, system: System, covariance: Covariance, alpha: Array, rows: Rows, spread: bool
+    ) -> tuple[Array, Solution | None]:
+        """At new rows, given ``alpha = A⁻¹ y``: the means, and with ``spread`` the variances."""
+        cross = self.cross(covariance, rows)
+        return alpha @ cross, system.remaining(cross, covariance.variances(rows)) if spread else None
 
     def residuals(self, covariance: Covariance, r: Array) -> np.ndarray:
         """The relative residual at each iteration of a solve, in the preconditioner's norm."""

@@ -9,23 +9,10 @@ from mthol.gp.covariance import Covariance
 from mthol.gp.solvers.base import Solver
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate
+from mthol.linalg.low_rank import inverse_from_root
 from mthol.linalg.precision import full_precision
-from mthol.linalg.tiles import flipped
 from mthol.memory import require_memory
 from mthol.trees import Node
-
-_SMALLEST_SPLIT = 400
-
-
-def inverse_from_root(root: Array) -> Array:
-    """``(L Lᵀ)⁻¹``, by halves, which spares most of the work on the zeros of ``L``."""
-    if (half := len(root) // 2) < _SMALLEST_SPLIT // 2:
-        return cho_solve((root, True), jnp.eye(len(root), dtype=root.dtype))
-    link = solve_triangular(root[:half, :half], root[half:, :half].T, lower=True, trans=1)
-    lower = inverse_from_root(root[half:, half:])
-    across = link @ lower
-    upper = inverse_from_root(root[:half, :half]) + across @ flipped(link)
-    return jnp.block([[upper, -across], [-across.T, lower]])
 
 
 def _factorize(A: Array, r: Array) -> tuple[Array, Array, Array]:
@@ -49,8 +36,12 @@ def _log_density_jvp(
     return value, (slope * tangents[0]).sum() - alpha @ tangents[1]
 
 
-class _Triangle(Node):
+class Triangle(Node):
     root: Array
+
+    @property
+    def log_det(self) -> Array:
+        return 2 * jnp.log(jnp.diagonal(self.root)).sum()
 
     def solve(self, v: Array) -> Solution:
         return Solution.direct(cho_solve((self.root, True), v))
@@ -65,7 +56,7 @@ class _Triangle(Node):
 class Cholesky(Solver):
     """Factorise the dense covariance: exact, in time ``n³`` and memory ``n²``."""
 
-    is_dense = True
+    is_dense = is_direct = True
 
     def resolve(self, covariance: Covariance) -> Solver:
         remedy = "Use solvers.Auto or solvers.PCG."
@@ -75,8 +66,8 @@ class Cholesky(Solver):
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
         return Estimate.direct(_log_density(covariance.dense(), r))
 
-    def system(self, covariance: Covariance) -> _Triangle:
-        return _Triangle(jnp.linalg.cholesky(covariance.dense()))
+    def system(self, covariance: Covariance) -> Triangle:
+        return Triangle(jnp.linalg.cholesky(covariance.dense()))
 
     def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
         normal = jax.random.normal(key, (len(covariance), count), covariance.dtype)

@@ -49,14 +49,14 @@ class Engine:
         self.built = kind.factorize(setting._replace(key=self.keys[0]))
         self.P, self.inner, points = self.built.P, self.built.inner, operator.cells.points
         large = len(points) * operator.total(1) >= _LEAST_MIXED_POINTS
-        double = operator.B.dtype == np.float64 and not isinstance(points, SparseRows)
+        double = operator.dtype == np.float64 and not isinstance(points, SparseRows)
         mixed = mixed_precision and large and double and self.built.times is None
         self.rounding = operator.single_precision_error() if mixed else None
 
     def _at_precision(self, work: Callable[[DTypeLike], T], tolerance: float) -> T:
         """``work(dtype)``: in float32 where its rounding is well within the tolerance."""
         if self.rounding is None:
-            return work(self.operator.B.dtype)
+            return work(self.operator.dtype)
         safe = self.rounding <= jnp.minimum(_MOST_ROUNDING, tolerance / jnp.sqrt(self.n))
         return jax.lax.cond(safe, partial(work, np.float32), partial(work, np.float64))
 
@@ -114,7 +114,7 @@ class Engine:
         return solution._replace(x=prior - self.operator.total((b * solution.x).sum(0)))
 
     def _probes(self) -> Array:
-        signs = partial(jax.random.rademacher, dtype=self.operator.B.dtype)
+        signs = partial(jax.random.rademacher, dtype=self.operator.dtype)
         return self.P.sample(self.keys[1], self.accuracy.num_probes, signs)
 
     def estimate(self, live: Operator, r: Array) -> Estimate:
@@ -153,7 +153,7 @@ class Engine:
             return Operator.bilinear(*as_dtype((live, u, v), dtype)).astype(b.dtype)
 
         # The gradient is half that of trace(uᵀ A v) - 2 aᵀ r, with u, v and a = A⁻¹ r held fixed.
-        twice = self._at_precision(signal, tolerance) + jnp.vdot(task_slope, live.B)
+        twice = self._at_precision(signal, tolerance) + jnp.vdot(task_slope, live.mixing)
         twice += live.cells.noise @ (u * v).sum(1) - 2 * u[:, 0] @ r
         twice -= self.built.control_variate(live, b[:, 1:] / count**0.5, v[:, 1:] / count**0.5)
         status = jnp.where(jnp.isfinite(value), worst[2], Status.BREAKDOWN.value)
@@ -171,7 +171,7 @@ class Engine:
     def sample(self, key: Array, count: int) -> Solution:
         """If ``z`` has the covariance ``P``, then ``(A P⁻¹)^½ z`` has the covariance ``A``."""
         operator, accuracy = self.operator, self.accuracy
-        z = self.P.sample(key, count, partial(jax.random.normal, dtype=operator.B.dtype))
+        z = self.P.sample(key, count, partial(jax.random.normal, dtype=operator.dtype))
         room = max(int(self.memory_budget / (z.size * z.dtype.itemsize)), _LEAST_LANCZOS_STEPS)
         steps = min(accuracy.max_iterations, _MOST_LANCZOS_STEPS, room)
         matvec = partial(operator.matvec, self._product(z.dtype))

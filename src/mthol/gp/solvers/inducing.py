@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.gp.covariance import Covariance, Rows
+from mthol.gp.covariance import Covariance
 from mthol.gp.preconditioners import low_rank
 from mthol.gp.preconditioners.low_rank import default_rank, inducing_factor, left_diagonal
 from mthol.gp.solvers.base import Keyed, Solver
+from mthol.gp.terms import Rows
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate
 from mthol.linalg.low_rank import random_pivots
@@ -36,7 +37,7 @@ class _LowRank(Node):
 class Inducing(Keyed):
     """The matrix of the `Nystrom` preconditioner, or of a relative, in place of the covariance."""
 
-    is_approximate, keeps_covariance = True, False
+    is_approximate, keeps_covariance, suits_sums = True, False, False
     _: KW_ONLY
     num_inducing: int | None = static(default=None)
     rows: Array | np.ndarray | None = None

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance import Covariance, only_term
 from mthol.gp.solvers.base import Solver
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate, with_gradient_of
@@ -16,12 +16,13 @@ from mthol.memory import require_memory
 from mthol.trees import Node
 
 
-def _kernel_on_grid(covariance: Covariance) -> tuple[Array, Array]:
-    """The kernel between the points, and each row's cell in the flattened points by tasks."""
-    assert covariance.grid is not None
+def _kernel_on_grid(covariance: Covariance) -> tuple[Array, Array, Array]:
+    """The kernel between the points, each row's cell in the flattened points by tasks, and B."""
+    term = only_term(covariance.terms)
+    assert covariance.grid is not None and term is not None
     points = covariance.X[covariance.grid.first]
-    cell = covariance.grid.point * len(covariance.B) + covariance.task
-    return covariance.kernel(points, points), cell
+    cell = covariance.grid.point * covariance.num_tasks + covariance.task
+    return term.kernel(points, points), cell, term.B
 
 
 class _Spectrum(Node):
@@ -65,19 +66,21 @@ class _Spectrum(Node):
 class Kronecker(Solver):
     """Exact, when every task is seen at every input: the cost is that of the inputs alone."""
 
+    suits_sums = False
+
     def resolve(self, covariance: Covariance) -> Solver:
         if not covariance.is_kronecker:
             raise ValueError(
-                "The Kronecker solver needs several tasks, each seen once at every input, a "
-                "concrete X, and no row_noise or weights. Use solvers.Auto."
+                "The Kronecker solver needs one term, several tasks that are each seen once at "
+                "every input, a concrete X, and no row_noise or weights. Use solvers.Auto."
             )
-        side, remedy = len(covariance) // len(covariance.B), "Use solvers.Auto or solvers.PCG."
+        side, remedy = len(covariance) // covariance.num_tasks, "Use solvers.Auto or solvers.PCG."
         require_memory(side, covariance.dtype, "An eigendecomposition", remedy)
         return self
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
-        K, cell = _kernel_on_grid(covariance)
-        live = K, covariance.B, covariance.noise_variance, r
+        K, cell, B = _kernel_on_grid(covariance)
+        live = K, B, covariance.noise_variance, r
         K0, B0, noise0, r0 = jax.lax.stop_gradient(live)
         spectrum = _Spectrum.of(K0, cell, B0, noise0)
         Q, T, gain = spectrum.Q, spectrum.T, spectrum.gain
@@ -98,12 +101,12 @@ class Kronecker(Solver):
         return Estimate.direct(with_gradient_of(value, surrogate, (covariance, r)))
 
     def system(self, covariance: Covariance) -> _Spectrum:
-        return _Spectrum.of(*_kernel_on_grid(covariance), covariance.B, covariance.noise_variance)
+        return _Spectrum.of(*_kernel_on_grid(covariance), covariance.noise_variance)
 
     def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
-        (K, cell), keys = _kernel_on_grid(covariance), jax.random.split(key)
-        normal = jax.random.normal(keys[0], (len(K), len(covariance.B), count), K.dtype)
-        signal = jnp.einsum("ui,ijk,tj->utk", square_root(K), normal, square_root(covariance.B))
+        (K, cell, B), keys = _kernel_on_grid(covariance), jax.random.split(key)
+        normal = jax.random.normal(keys[0], (len(K), covariance.num_tasks, count), K.dtype)
+        signal = jnp.einsum("ui,ijk,tj->utk", square_root(K), normal, square_root(B))
         noise = jax.random.normal(keys[1], (len(cell), count), K.dtype)
         signal = signal.reshape(-1, count)[cell]
         return Solution.direct(signal + jnp.sqrt(covariance.noise)[:, None] * noise)

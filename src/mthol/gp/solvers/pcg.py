@@ -134,15 +134,15 @@ class PCG(Keyed):
         accuracy = Accuracy(self.num_probes, self.tolerance, self.max_iterations)
 
         def on_device(split: PyTree, shared: PyTree, axis: sharding.Axis) -> tuple[PyTree, PyTree]:
-            key, pivots, kernel, B, whole = shared
-            live = Operator(kernel, B, split[0], is_crossed(covariance), axis)
+            key, pivots, terms, whole = shared
+            live = Operator(terms, split[0], is_crossed(covariance), axis)
             operator = jax.lax.stop_gradient(live)
             setting = Setting(operator, covariance, placement, key, pivots, self.memory_budget)
             engine = Engine(setting, self.preconditioner, accuracy, self.mixed_precision)
             return work(engine, live, split[1], whole)
 
         split = cells, jax.tree.map(placement.scatter, v)
-        shared = self._key, self._pivots, covariance.kernel, covariance.B, whole
+        shared = self._key, self._pivots, covariance.terms, whole
         out, rest = sharding.over_rows(on_device, self.mesh, split, shared)
         return jax.tree.map(placement.gather, out), rest
 

@@ -1,14 +1,7 @@
-"""Covariance functions of the inputs.
-
-Kernels add and multiply, with each other and with numbers. They are pytrees, so ``jax.grad`` and
-``jax.jit`` see their hyperparameters.
-
->>> kernel = RBF(2.0) + 0.5 * Linear()
->>> kernel(jnp.zeros((3, 2)), jnp.ones((4, 2))).shape
-(3, 4)
-"""
+"""The usual kernels."""
 
 from collections.abc import Sequence
+from dataclasses import KW_ONLY
 from typing import ClassVar
 
 import jax
@@ -17,78 +10,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from mthol.kernels.base import Chain, Kernel, require_positive
 from mthol.linalg.sparse import Inputs, SparseRows, as_rows
-from mthol.trees import Node, is_traced, static
-
-__all__ = ["RBF", "Constant", "Kernel", "Linear", "Matern12", "Matern32", "Matern52"]
 
 # With this few inputs, differences are as quick as a matrix product, and lose no digits.
 _FEW_INPUTS = 3
-
-
-class Kernel(Node):
-    """The base class. Declare positive hyperparameters as fields, and write ``__call__``.
-
-    Examples
-    --------
-    >>> class Periodic(Kernel):
-    ...     period: float
-    ...     lengthscale: float = 1.0
-    ...
-    ...     def __call__(self, X, Z):
-    ...         waves = jnp.sin(jnp.pi * (X[:, None] - Z) / self.period) / self.lengthscale
-    ...         return jnp.exp(-2 * (waves**2).sum(-1))
-    >>> Periodic(7.0)(jnp.array([[0.0]]), jnp.array([[14.0]])).round(3).item()
-    1.0
-    """
-
-    # Makes NumPy leave ``number * kernel`` to this class.
-    __array_ufunc__ = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if isinstance(value, list | tuple) and name != "columns":
-                vars(self)[name] = np.asarray(value, float) if not is_traced(value) else value
-
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
-        """The ``(n, k)`` covariances between the rows of X, ``(n, p)``, and of Z, ``(k, p)``."""
-        raise NotImplementedError(f"{type(self).__name__} must define __call__(self, X, Z).")
-
-    def diagonal(self, X: Inputs) -> Array:
-        """Each row's variance."""
-        return jax.vmap(lambda x: self(x[None], x[None])[0, 0])(X)
-
-    def on(self, columns: Sequence[int]) -> "Kernel":
-        """The same kernel, of the inputs at these positions only."""
-        return Restricted(self, tuple(int(j) for j in columns))
-
-    def __add__(self, other: "Kernel | ArrayLike") -> "Kernel":
-        return Sum(self, other if isinstance(other, Kernel) else Constant(other))
-
-    def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel":
-        return Product(self, other if isinstance(other, Kernel) else Constant(other))
-
-    __radd__, __rmul__ = __add__, __mul__
-
-
-def _require_positive(name: str, value: ArrayLike | Sequence[float]) -> None:
-    if not is_traced(value) and not np.all((np.asarray(value) > 0) & np.isfinite(value)):
-        raise ValueError(f"{name} must be finite and above 0, not {value}.")
-
-
-class Constant(Kernel):
-    """The same covariance between all rows. A number stands for this in a sum or a product."""
-
-    variance: ArrayLike = 1.0
-
-    def __post_init__(self) -> None:
-        _require_positive("A kernel's constant", self.variance)
-
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
-        return jnp.full((X.shape[0], Z.shape[0]), self.variance * 1.0)
-
-    def diagonal(self, X: Inputs) -> Array:
-        return jnp.full(X.shape[0], self.variance * 1.0)
 
 
 class Scaled(Kernel):
@@ -98,7 +24,7 @@ class Scaled(Kernel):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _require_positive("lengthscale", self.lengthscale)
+        require_positive("lengthscale", self.lengthscale)
 
     def lengths(self, X: Inputs) -> Array:
         lengths = jnp.asarray(self.lengthscale)
@@ -132,6 +58,9 @@ class Linear(Scaled):
 
     def diagonal(self, X: Inputs) -> Array:
         return self._squares(as_rows(X))
+
+    def _features(self, X: Inputs) -> Array | None:
+        return None if isinstance(X := as_rows(X), SparseRows) else X / self.lengths(X)
 
 
 class Stationary(Scaled):
@@ -171,6 +100,14 @@ class Stationary(Scaled):
         X = as_rows(X)
         return jnp.ones(X.shape[0], jnp.result_type(X.dtype, self.lengths(X)))
 
+    def _chains(self, X: Inputs) -> list[Chain] | None:
+        if self._smoothness == np.inf or isinstance(X, SparseRows) or X.shape[1] != 1:
+            return None
+        order = round(self._smoothness + 0.5)
+        rate = (2 * self._smoothness) ** 0.5 / self.lengths(X).reshape(())
+        h, g = (jnp.tile(jnp.array(x[:order]), (len(X), 1)) for x in ([1.0, 0, 0], [1.0, 1, 2 / 3]))
+        return [Chain(0, rate, rate * (jnp.arange(order) < order - 1), h, g)]
+
     def frequencies(self, key: Array, count: int, X: Array) -> Array:
         """``(count, p)`` draws from the spectral density: a normal or a Student t."""
         first, second = jax.random.split(key)
@@ -207,44 +144,36 @@ class Matern52(Stationary):
     _smoothness = 2.5
 
 
-class Sum(Kernel):
-    left: Kernel
-    right: Kernel
+class Periodic(Kernel):
+    """``exp(-2 sin²(π (x - z) / period) / lengthscale²)``, of one input.
+
+    On an estimator the period is in the column's own units, and is not learned.
+
+    >>> Periodic(7.0)(jnp.array([[0.0]]), jnp.array([[14.0]])).round(3).item()
+    1.0
+    """
+
+    period: ArrayLike
+    lengthscale: ArrayLike = 1.0
+    _: KW_ONLY
+    #: How many of the period's units one unit of the input is.
+    _unit: ArrayLike = 1.0
+
+    def __post_init__(self) -> None:
+        for name in ("period", "lengthscale"):
+            require_positive(name, value := getattr(self, name))
+            if np.size(value) != 1:
+                raise ValueError(f"Periodic takes one {name}. For several, add or multiply kernels.")
 
     def __call__(self, X: Inputs, Z: Inputs) -> Array:
-        return self.left(X, Z) + self.right(X, Z)
-
-    def diagonal(self, X: Inputs) -> Array:
-        return self.left.diagonal(X) + self.right.diagonal(X)
-
-
-class Product(Kernel):
-    left: Kernel
-    right: Kernel
-
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
-        return self.left(X, Z) * self.right(X, Z)
-
-    def diagonal(self, X: Inputs) -> Array:
-        return self.left.diagonal(X) * self.right.diagonal(X)
-
-
-class Restricted(Kernel):
-    kernel: Kernel
-    columns: tuple[int, ...] = static()
-
-    def _select(self, X: Inputs) -> Array:
-        if isinstance(X := as_rows(X), SparseRows):
-            raise ValueError("Kernel.on needs dense inputs. Select the columns of X beforehand.")
-        if not all(-X.shape[1] <= j < X.shape[1] for j in self.columns):
+        X, Z = as_rows(X), as_rows(Z)
+        if isinstance(X, SparseRows) or isinstance(Z, SparseRows) or X.shape[1] != 1:
             raise ValueError(
-                f"The kernel is on columns {self.columns}, but there are {X.shape[1]} inputs. "
-                "Positions count from 0."
+                f"Periodic takes one dense input, but there are {X.shape[1]}. Name its position, "
+                "as in Periodic(24.0).on([0])."
             )
-        return X[:, np.array(self.columns, int)]
-
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
-        return self.kernel(self._select(X), self._select(Z))
+        turns = (X - Z.T) * self._unit / self.period
+        return jnp.exp(-2 * (jnp.sin(jnp.pi * turns) / self.lengthscale) ** 2)
 
     def diagonal(self, X: Inputs) -> Array:
-        return self.kernel.diagonal(self._select(X))
+        return jnp.ones(X.shape[0], as_rows(X).dtype)

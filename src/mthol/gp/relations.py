@@ -1,0 +1,64 @@
+"""One covariance between the tasks, for a model of several terms."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from mthol.arrays import Floats
+from mthol.gp.posterior import FittedGP, Sites
+from mthol.gp.prior import named_terms, related_root
+from mthol.inference.relations import MANY_TASKS
+from mthol.inference.static import Arguments
+from mthol.likelihoods.mixtures import spaced
+
+_ROWS = 256
+
+
+@partial(jax.jit, static_argnames="deviations")
+def _root(arguments: Arguments, sites: Sites, deviations: bool) -> tuple[Array, Array]:
+    prior, X = arguments.unpack()
+    m, terms = prior.num_tasks, named_terms(prior, sites)
+    parts = [part for part in prior.parts or () if not part.name.startswith("group")]
+
+    def size(name: str) -> Array:
+        """How much a draw of the term's kernel varies over the rows. One term needs no weight."""
+        if not parts:
+            return jnp.ones(())
+        block = terms[name][0].kernel(X, X)
+        return jnp.maximum(jnp.diagonal(block).mean() - block.mean(), 0.0)
+
+    columns, own = [jnp.zeros((m, 1))], jnp.zeros(m)
+    if prior.kernel is not None:
+        root, alone = related_root(prior, sites, m)
+        if deviations:
+            root = root[:, 1:] if prior.common else root - root.mean(0)
+        columns, own = [*columns, root * size("related") ** 0.5], alone * size("related")
+    for part in parts:
+        variance = terms[part.name][0].amplitude * size(part.name)
+        if part.own:
+            own += variance
+        elif not deviations:
+            columns.append(jnp.sqrt(variance)[:, None])
+    return jnp.hstack(columns), own
+
+
+def task_root(posterior: FittedGP, sites: Sites, deviations: bool = False) -> tuple[Floats, float]:
+    """``C`` and ``own``, whose ``C Cᵀ + own² I`` is that covariance, with or without what is shared.
+
+    Each term's ``B`` counts by how much its kernel varies over the rows. Levels and groupings shift
+    a task's function without changing its shape, and so do not count. Of very many tasks, each is
+    given the mean of their own variances.
+    """
+    X = posterior.data.X[spaced(len(posterior.data.y), _ROWS)]
+    root, own = jax.device_get(_root(Arguments.of((posterior.prior, X)), sites, deviations))
+    if len(own) > MANY_TASKS or np.ptp(own) == 0:
+        return root, float(own.mean() ** 0.5)
+    return np.hstack([root, np.diag(own**0.5)]), 0.0
+
+
+def task_covariance(posterior: FittedGP, sites: Sites) -> Floats:
+    root, own = task_root(posterior, sites)
+    return root @ root.T + own**2 * np.eye(len(root))

@@ -1,0 +1,54 @@
+"""What each term of a fitted model explains."""
+
+from collections.abc import Callable
+from functools import partial
+
+import jax
+import numpy as np
+import pandas as pd
+
+from mthol.arrays import Floats, Inputs, Integers, joined
+from mthol.gp.posterior import FittedGP, Given
+from mthol.gp.prior import named_terms
+from mthol.gp.problem import GPProblem
+from mthol.gp.terms import Rows, entries
+from mthol.inference.static import Arguments
+from mthol.likelihoods.mixtures import spaced
+from mthol.linalg import tiles
+from mthol.linalg.precision import full_precision
+from mthol.linalg.sparse import as_rows
+
+_MOST_DRAWS, _MOST_ROWS = 10, 2000
+_TITLES = {"related": "related tasks", "means": "each task's level"}
+
+
+@jax.jit
+@full_precision
+def _products(prior: Arguments, given: Given, rows: Rows) -> dict[str, jax.Array]:
+    posterior, each = given.posterior, named_terms(prior.unpack(), given.sites, 1)
+    times: Callable[..., jax.Array] = partial(
+        tiles.product, rows=rows, columns=posterior.prior.rows, v=posterior.alpha[:, None]
+    )
+    return {name: times(partial(entries, terms))[:, 0] for name, terms in each.items()}
+
+
+def term_means(posterior: FittedGP, X: Inputs, task: Integers) -> dict[str, Floats]:
+    """Each term's posterior mean at the rows, by its title, without the prior's mean."""
+    prior, chosen = posterior.prior, posterior.chosen()
+    rows = as_rows(X), jax.device_put(np.where(task < 0, prior.num_tasks, task))
+    arguments, found = Arguments.of(prior), []
+    for number in chosen[spaced(len(chosen), _MOST_DRAWS)]:
+        each = [_products(arguments, given, rows) for given in posterior.given(int(number))]
+        found.append({name: joined([np.asarray(x[name]) for x in each]) for name in each[0]})
+    titles = {"related": "", **{part.name: part.title for part in prior.parts or ()}} | _TITLES
+    return {title: np.mean([x[k] for x in found], 0) for k, title in titles.items() if k in found[0]}
+
+
+def variance_shares(problem: GPProblem, posterior: FittedGP) -> pd.Series:
+    """On the standardised scale, so that no output counts more for its units."""
+    rows = problem.rows.take(spaced(len(problem.rows.y), _MOST_ROWS))
+    means = term_means(posterior, problem.inputs(rows.X, rows.levels), rows.task)
+    found = {title: x.var(0).mean() for title, x in means.items()}
+    if problem.likelihood.has_noise:
+        found["noise"] = np.mean(posterior.noise[:, rows.task] ** 2)
+    return pd.Series(found, name="share of the variance") / (sum(found.values()) or 1.0)

@@ -1,0 +1,110 @@
+"""Kernels for grouped data. A field whose name starts with an underscore is never learned."""
+
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from mthol.kernels.base import Chain, Kernel
+from mthol.linalg.low_rank import nystrom
+from mthol.linalg.sparse import Inputs
+from mthol.trees import require_count, static
+
+# Of the anchors' mean variance. It keeps the features smooth where the anchors are redundant.
+_NUGGET = 1e-7
+
+
+class Same(Kernel):
+    """1 between rows whose inputs at the position ``column`` are equal, and otherwise 0.
+
+    If the observed rows hold whole numbers from 0 to ``levels - 1`` there, say so: the solvers then
+    treat the term as one of low rank.
+
+    >>> X = jnp.array([[0.0], [1.0], [0.0]])
+    >>> Same(0, levels=2)(X, X[:1]).ravel().tolist()
+    [1.0, 0.0, 1.0]
+    """
+
+    column: int = static()
+    levels: int | None = static(default=None)
+
+    def __post_init__(self) -> None:
+        require_count("column", self.column, 0)
+        if self.levels is not None:
+            require_count("levels", self.levels)
+
+    def codes(self, X: Inputs) -> Array:
+        if self.column >= X.shape[1]:
+            raise ValueError(f"Same is on column {self.column}, but there are {X.shape[1]} inputs.")
+        return jnp.asarray(X)[:, self.column]
+
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+        return (self.codes(X)[:, None] == self.codes(Z)).astype(X.dtype)
+
+    def diagonal(self, X: Inputs) -> Array:
+        return jnp.ones(len(X), X.dtype)
+
+    def _features(self, X: Inputs) -> Array | None:
+        if self.levels is None:
+            return None
+        return (self.codes(X)[:, None] == jnp.arange(self.levels)).astype(X.dtype)
+
+
+class Finite(Kernel):
+    """A kernel that is defined by its features."""
+
+    def _features(self, X: Inputs) -> Array:
+        raise NotImplementedError
+
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+        return jnp.matmul(self._features(X), self._features(Z).T, precision="highest")
+
+    def diagonal(self, X: Inputs) -> Array:
+        return (self._features(X) ** 2).sum(1)
+
+
+class Lines(Finite):
+    """An intercept and slopes, with the standard deviations ``level`` and ``slope``.
+
+    Each slope's correlation ``r`` with the intercept has the ``odds`` ``(1 + r) / (1 - r)``.
+    """
+
+    level: ArrayLike
+    slope: ArrayLike
+    odds: ArrayLike
+
+    def _features(self, X: Inputs) -> Array:
+        scaled, odds = jnp.asarray(X) * self.slope, jnp.asarray(self.odds)
+        first = self.level + (scaled * (odds - 1) / (odds + 1)).sum(1)
+        return jnp.column_stack([first, scaled * 2 * jnp.sqrt(odds) / (odds + 1)])
+
+
+class Spanned(Finite):
+    """What a kernel's values at the ``_anchors`` explain of it: Nyström's approximation."""
+
+    kernel: Kernel
+    _anchors: Array
+
+    def _features(self, X: Inputs) -> Array:
+        block = self.kernel(self._anchors, self._anchors)
+        block += _NUGGET * jnp.diagonal(block).mean() * jnp.eye(len(block), dtype=block.dtype)
+        return nystrom(self.kernel(X, self._anchors), jnp.linalg.cholesky(block))
+
+
+class Drift(Kernel):
+    """A function of one input that is 0 up to ``_start``. From there its slope is a random walk."""
+
+    _start: ArrayLike
+
+    def _since(self, X: Inputs) -> Array:
+        return jnp.maximum(jnp.asarray(X) - self._start, 0.0)
+
+    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+        s, t = self._since(X), self._since(Z).T
+        return jnp.minimum(s, t) ** 2 * (3 * jnp.maximum(s, t) - jnp.minimum(s, t)) / 6
+
+    def diagonal(self, X: Inputs) -> Array:
+        return self._since(X)[:, 0] ** 3 / 3
+
+    def _chains(self, X: Inputs) -> list[Chain]:
+        s, first = self._since(X), jnp.array([1.0, 0.0])
+        return [Chain(0, 0.0, first, jnp.ones_like(s) * first, jnp.hstack([s**3 / 3, s**2 / 2]))]
