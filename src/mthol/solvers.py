@@ -9,4 +9,15 @@ from mthol.gp.solvers.kronecker import Kronecker
 from mthol.gp.solvers.pcg import PCG
 from mthol.gp.solvers.state_space import StateSpace
 
-__all__ = ["FITC", "PCG", "PITC", "VAR", "Auto", "Blocks", "Cholesky", "Kronecker", "SolverWarning", "StateSpace"]
+__all__ = [
+    "FITC",
+    "PCG",
+    "PITC",
+    "VAR",
+    "Auto",
+    "Blocks",
+    "Cholesky",
+    "Kronecker",
+    "SolverWarning",
+    "StateSpace",
+]

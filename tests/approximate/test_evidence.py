@@ -16,6 +16,7 @@ from mthol.approximate import propagation
 from mthol.approximate.latent import Targets
 from mthol.gp.covariance import Covariance
 from mthol.gp.latent import Process
+from mthol.gp.terms import Related
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.hierarchy import LinearLatent
 from mthol.linear.layout import Layout
@@ -86,8 +87,8 @@ def test_the_gps_evidence_matches_quadrature_and_its_gradient_matches_difference
 
     def value(change):
         """The changes are in the signal, the mean, the size, and the family's parameters."""
-        parts = kernels.Constant(jnp.exp(change[0])), jnp.zeros((12, 1)), jnp.asarray(TASK)
-        covariance = Covariance(*parts, jnp.asarray(B), jnp.ones(2))
+        term = Related(kernels.Constant(jnp.exp(change[0])), jnp.asarray(B))
+        covariance = Covariance((term,), jnp.zeros((12, 1)), jnp.asarray(TASK), jnp.ones(2))
         loc = change[1] * jnp.cos(jnp.arange(12 * max(family.shape, default=1)))
         process = Process(
             solvers.Cholesky(), covariance, family.centered(loc.reshape(12, *family.shape))

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, preconditioners, solvers
 from mthol.estimators.base import fit_of
-from mthol.gp import model as gp
+from mthol.gp import prior as gp
 from mthol.gp import search as gp_stages
 from mthol.inference import search
 
@@ -20,7 +20,7 @@ def two_groups(num_tasks, rows_each, seed):
 
 
 def test_many_tasks_take_a_low_rank_and_still_find_their_groups(monkeypatch):
-    monkeypatch.setattr(gp, "_MOST_FULL_RANK", 10)
+    monkeypatch.setattr(gp, "MOST_FULL_RANK", 10)
     model = MultiTaskGPRegressor(0, kernel="rbf").fit(*two_groups(20, 20, 0)[:2])
     assert fit_of(model).draws["W"].shape == (1, 4, 20)
     same = np.equal.outer(np.arange(20) % 2, np.arange(20) % 2)

@@ -7,7 +7,8 @@ from numpyro.infer.util import log_density
 from scipy.stats import multivariate_normal
 
 from mthol import HighOrderMatrixT, kernels, solvers
-from mthol.gp.model import GPPrior, GPRows, gp_model, hyperparameters, task_covariance
+from mthol.gp.model import GPRows, gp_model
+from mthol.gp.prior import GPPrior, hyperparameters, terms_at
 from mthol.inference.degree import degree_prior
 from mthol.likelihoods import Gaussian
 
@@ -47,7 +48,7 @@ def test_the_likelihood_counts_weights_as_copies_and_integrates_the_means():
     )
     latent = {
         "log_lengthscale": np.log(made.lengthscale),
-        "log_shared_scale": 0.0,
+        "log_shared_scale": np.zeros(1),
         "W_unit": np.random.default_rng(0).normal(size=(4, 3)),
         "log_size": 0.0,
         "log_noise": np.log(made.noise) / 2,
@@ -73,4 +74,5 @@ def test_a_new_task_shares_only_the_common_part():
         "own_scale": 3.0,
         "mean": np.zeros(2),
     }
-    assert task_covariance(sites, 1).tolist() == [[14, 3, 4], [3, 14, 4], [4, 4, 14]]
+    [term] = terms_at(GPPrior(kernels.RBF(), 2), sites | {"lengthscale": 1.0}, 1)
+    assert term.B.tolist() == [[14, 3, 4], [3, 14, 4], [4, 4, 14]]

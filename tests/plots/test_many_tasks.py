@@ -3,6 +3,7 @@ import tracemalloc
 from pathlib import Path
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import psutil
 import pytest
@@ -13,7 +14,8 @@ import mthol
 from mthol import plots
 from mthol.estimators import summary
 from mthol.estimators.base import fit_of
-from mthol.gp.model import task_root
+from mthol.gp.prior import GPPrior
+from mthol.gp.relations import task_root
 from mthol.inference import relations
 from mthol.plots.canvas import new_figure
 
@@ -93,7 +95,10 @@ def test_a_gp_s_thin_factor_gives_the_correlations_of_its_dense_covariance(order
     B[:6, :6] += W.T @ W / 2
     B[6:, 6:] += np.mean(W**2) * np.eye(2)
     power = fractional_matrix_power(B, order).real
-    root, own = task_root(sites, 8, deviations)
+    rows = SimpleNamespace(X=np.zeros((1, 1)), y=[0.0])
+    with jax.enable_x64(True):
+        fitted = SimpleNamespace(data=rows, prior=GPPrior(mthol.kernels.RBF(), 8))
+        root, own = task_root(fitted, sites, deviations)
     found = relations.mean_correlation(relations.correlation_factor(root, order, own)[None])
     expected = power / np.sqrt(np.outer(np.diag(power), np.diag(power)))
     np.testing.assert_allclose(found, expected, atol=1e-10)

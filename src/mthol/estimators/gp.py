@@ -15,17 +15,19 @@ from mthol.estimators import settings
 from mthol.estimators.attributes import FittedKernel
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
+from mthol.gp.choices import Choice
 from mthol.gp.fit import GPFit
 from mthol.gp.fitting import fit_gp, squashed
+from mthol.gp.function import PosteriorFunction
 from mthol.gp.held import holding
 from mthol.gp.problem import GPProblem
 from mthol.gp.solvers.base import Solver
-from mthol.gp.structure import Choice, Roles, choose_prior
+from mthol.gp.structure import Roles, choose_prior
 from mthol.inference.numerics import numerics
 from mthol.inference.search import Search
 from mthol.likelihoods import Classes, Gaussian, Likelihood
 from mthol.likelihoods.squash import Squash
-from mthol.tables.columns import Table
+from mthol.tables.columns import Table, listing
 from mthol.tables.schema import Rows, Schema
 from mthol.tables.targets import ClassLabels
 from mthol.tables.training import extend
@@ -64,7 +66,17 @@ class GPEstimator(BayesianEstimator, FittedKernel):
             )
             groups = {own.name: len(own.levels) for own in schema.groups}
             roles = Roles(schema.position("time_column", self.time_column), groups)
-            prior = holding(problem, choose_prior(problem, self.kernel, roles, solver.suits_sums, inference == "nuts" or isinstance(degree, tuple)), self.fixed)
+            prior = holding(
+                problem,
+                choose_prior(
+                    problem,
+                    self.kernel,
+                    roles,
+                    solver.suits_sums,
+                    inference == "nuts" or isinstance(degree, tuple),
+                ),
+                self.fixed,
+            )
             return fit_gp(schema, problem, prior, degree, solver, search, sampling, rng)
 
     @property
@@ -186,6 +198,17 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         fit.likelihood.require_noise("return_cov (take np.cov of sample_predictive)")
         covariance, (mean, _, noise) = fit.covariance(new), fit.moments(new, False)
         return mean, covariance + np.diag(noise.ravel()) if include_noise else covariance
+
+    def posterior_function(self, task: Hashable | None = None) -> PosteriorFunction:
+        """One task's latent function as a pure JAX function, which needs JAX's 64-bit flag.
+
+        ``f(X)`` gives the mean and the variance, without noise, and ``f.sample(key, X, num_draws)``
+        joint draws. X has the columns of ``input_names_``. Any further grouping is at a new level.
+        """
+        known = self._gp.schema.tasks.tolist()
+        if task not in known and (task is not None or len(known) > 1):
+            raise ValueError(f"task must be one of {listing(self.tasks_)}, not {task!r}.")
+        return self._gp.function(known.index(task) if task in known else 0)
 
     def condition(
         self,

@@ -80,7 +80,14 @@ def grid(
     products, task = counter(preconditioner), jnp.zeros(len(y), int)
     with numerics(len(y)):
         return [
-            (a, b, products(Covariance((Related(RBF(10.0**a), jnp.eye(1)),), X, task, jnp.full(1, 10.0**b)), y))
+            (
+                a,
+                b,
+                products(
+                    Covariance((Related(RBF(10.0**a), jnp.eye(1)),), X, task, jnp.full(1, 10.0**b)),
+                    y,
+                ),
+            )
             for a, b in product(LOG_LENGTHSCALES, LOG_NOISES)
         ]
 

@@ -15,6 +15,7 @@ from mthol import preconditioners, solvers
 from mthol.datasets import Dataset, load_uci
 from mthol.estimators import settings
 from mthol.experiments.store import Store, chosen_names
+from mthol.gp.choices import starting_kernel
 from mthol.gp.distribution import fix_solver
 from mthol.gp.fitting import held_out_log_density
 from mthol.gp.posterior import FittedGP
@@ -22,7 +23,6 @@ from mthol.gp.problem import GPProblem
 from mthol.gp.search import find_gp_mode
 from mthol.gp.solvers.base import Solver
 from mthol.gp.start import nominal_covariance, sites_at, starting_points
-from mthol.gp.structure import starting_kernel
 from mthol.inference.numerics import numerics
 from mthol.inference.search import Search
 from mthol.likelihoods import Bernoulli, Gaussian

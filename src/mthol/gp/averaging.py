@@ -17,13 +17,13 @@ from mthol.inference.search import Objective, Search
 from mthol.likelihoods.quadrature import antithetic_points
 
 POINTS = 8
-# A longer site moves only as a whole, and a W of more tasks not at all: each direction costs a step.
+# A longer site moves only as a whole, and a W of more tasks not at all: a direction costs a step.
 _LONGEST_SITE, _MOST_TASKS = 8, 4
 _STEP = 0.1
 
 
 def _directions(name: str, value: Floats) -> Floats:
-    """Orthonormal columns. ``W`` moves by ``W S`` for a symmetric ``S``, so that it does not turn."""
+    """Orthonormal columns. ``W`` moves by ``W S`` for a symmetric ``S``, and so does not turn."""
     if name == "W_unit" and (m := value.shape[1]) <= _MOST_TASKS:
         pairs = np.eye(m)[:, None, :, None] * np.eye(m)[None, :, None, :]
         return scipy.linalg.orth((value @ (pairs + pairs.mT)).reshape(m * m, -1).T)
@@ -55,7 +55,9 @@ def around_mode(data: GPRows, prior: GPPrior, solver: Solver, mode: Sites) -> Si
         return rise, (there.gradient - here.gradient) / objective.widths @ basis
 
     size = basis.shape[1]
-    curvature = np.nan_to_num([moved(_STEP * x)[1] / _STEP for x in np.eye(size)], posinf=0, neginf=0)
+    curvature = np.nan_to_num(
+        [moved(_STEP * x)[1] / _STEP for x in np.eye(size)], posinf=0, neginf=0
+    )
     values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
     root = vectors * np.maximum(values, LOG_SPREAD**-2) ** -0.5 @ vectors.T
     points, found = antithetic_points(POINTS, size + 1), []
@@ -69,7 +71,7 @@ def around_mode(data: GPRows, prior: GPPrior, solver: Solver, mode: Sites) -> Si
             move *= max(np.nan_to_num(excess, nan=4.0) ** -0.5, 0.5)
         latent = objective.named(basis @ move / objective.widths)
         if np.size(latent.get("log_noise", ())) > _LONGEST_SITE:
-            spread = np.exp(latent.get("log_noise_spread", np.log(prior.noise_spread)))
+            spread = np.exp(latent.get("log_noise_spread", np.log([prior.noise_spread])))
             # A row's share of the information on its task's noise is up to 2, and about 1.
             counts = np.bincount(data.task, data.weight)
             latent["log_noise"] = latent["log_noise"] + a * (spread**-2 + counts) ** -0.5

@@ -20,14 +20,21 @@ _PRIOR_DRAWS = 500
 def dims(posterior: FittedGP, num_inputs: int) -> dict[str, list[str]]:
     prior, each = posterior.prior, {"stretch": ["task", "stretched"], "scale": ["task"]}
     values = {name: own.center for name, own in prior.positives().items()}
-    by_task = {k: each[k.partition(".")[2]] for k, x in values.items() if k.endswith((".stretch", ".scale")) and np.ndim(x)}
+    by_task = {
+        k: each[k.partition(".")[2]]
+        for k, x in values.items()
+        if k.endswith((".stretch", ".scale")) and np.ndim(x)
+    }
     return {
         "W": ["latent", "task"],
         "task_covariance": ["task", "other_task"],
         "mean": ["task", *["class"] * len(posterior.data.likelihood.shape)],
         "noise": ["task"],
         **{name: ["input"] for name, x in values.items() if np.shape(x) == (num_inputs,)},
-        **{name: axes if len(axes) == 1 else ["task", f"{name}_input"] for name, axes in by_task.items()},
+        **{
+            name: axes if len(axes) == 1 else ["task", f"{name}_input"]
+            for name, axes in by_task.items()
+        },
     }
 
 
@@ -54,7 +61,9 @@ def log_likelihood(problem: GPProblem, posterior: FittedGP, run: Run) -> Floats:
 
 def _replicates(problem: GPProblem, posterior: FittedGP, rng: np.random.Generator) -> Floats:
     rows, numbers = problem.rows, np.arange(len(posterior))
-    _, latent = posterior.sample(problem.inputs(rows.X, rows.levels), rows.task, numbers, len(numbers), rng)
+    _, latent = posterior.sample(
+        problem.inputs(rows.X, rows.levels), rows.task, numbers, len(numbers), rng
+    )
     f, _, size, _ = problem.sized(latent, rows)
     return problem.likelihood.over(posterior.draws, numbers).draw(f, size, rng)
 

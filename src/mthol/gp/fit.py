@@ -12,6 +12,7 @@ import pandas as pd
 
 from mthol.arrays import Floats, Inputs, Integers
 from mthol.gp import export, shares
+from mthol.gp.function import PosteriorFunction
 from mthol.gp.held import kernels_of, lengthscale_inputs
 from mthol.gp.posterior import FittedGP, Sites
 from mthol.gp.prior import GPPrior, kernel_from, with_levels
@@ -64,7 +65,11 @@ class GPFit(BayesianFit):
         return self
 
     def __getstate__(self) -> dict[str, object]:
-        return {name: value for name, value in vars(self).items() if name not in ("posterior", "_averaged")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name not in ("posterior", "_averaged")
+        }
 
     def _numerics(self) -> AbstractContextManager[None]:
         return numerics(len(self.problem.rows.y))
@@ -80,16 +85,14 @@ class GPFit(BayesianFit):
 
     @property
     def kernel(self) -> Kernel:
-        """The related term's, or else the first."""
+        """The related term's, or else the first part's."""
         prefix, template = next(iter(kernels_of(self.prior).items()))
         return kernel_from(template, self._typical, prefix)
 
     def attributes(self) -> dict[str, object]:
         found: dict[str, object] = {"kernel_": self.kernel}
         if self.likelihood.has_noise:
-            found["noise_"] = (self.problem.units.scale * self.posterior.noise.mean(0))[
-                :-1
-            ]
+            found["noise_"] = (self.problem.units.scale * self.posterior.noise.mean(0))[:-1]
         return super().attributes() | found
 
     def _in_units(self, latent: Latent, task: Integers) -> Latent:
@@ -161,6 +164,10 @@ class GPFit(BayesianFit):
         for name, inputs in lengthscale_inputs(self.prior, p).items() if p else ():
             found[name] = np.full(p, np.inf)
             found[name][inputs] = typical[name] * spread[inputs]
+        if self.prior.kernel is None and "curve.lengthscale" in found:
+            # Without a related term, the shared curve and line are the leading kernel.
+            leading = {"lengthscale": "curve.lengthscale", "lengthscale_2": "line.lengthscale"}
+            found = {name: found.pop(site) for name, site in leading.items()} | found
         return pd.DataFrame(found, self.input_names)
 
     def variance_shares(self) -> pd.Series:
@@ -173,6 +180,10 @@ class GPFit(BayesianFit):
             found = shares.term_means(self.posterior, self._inputs(new), new.task)
         scale = self.problem.units.of(new.task)[1]
         return {title: (scale * x.T).T for title, x in found.items()}
+
+    def function(self, task: int) -> PosteriorFunction:
+        with self._numerics():
+            return PosteriorFunction.of(self.problem, self._averaged, task)
 
     def log_likelihood(self) -> tuple[Floats, Floats]:
         with self._numerics():
@@ -205,7 +216,8 @@ class GPFit(BayesianFit):
         kernel = jax.tree.map(
             lambda x: "·" if np.size(x) > 1 else float(f"{x.item():.3g}"), self.kernel
         )
-        note = f"Kernel: {kernel}\nSolver: {self.solver_name}" + "; approximate" * self.approximate
+        note = f"Kernel: {kernel}\n" * (self.prior.parts is None) + f"Solver: {self.solver_name}"
+        note += "; approximate" * self.approximate
         leading = {"Terms": self.variance_shares().to_frame()} if self.prior.parts else {}
         note = note.replace("'·'", "below")
         return Description(note, "Lengthscales", self.lengthscales(), pd.DataFrame(tasks), leading)

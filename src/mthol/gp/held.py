@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 
+import jax
 import numpy as np
 
 from mthol.arrays import Floats
 from mthol.gp.prior import GPPrior, kernel_values
 from mthol.gp.problem import GPProblem
-from mthol.kernels import Kernel, Restricted
+from mthol.kernels import Kernel, Periodic, Restricted
 from mthol.kernels.standard import Scaled
 from mthol.trees import Node
 
@@ -45,6 +46,17 @@ def lengthscale_inputs(prior: GPPrior, num_inputs: int) -> dict[str, np.ndarray]
     return sites
 
 
+def _periods(prior: GPPrior) -> dict[str, Floats]:
+    """A period's evidence has a mode at every alias, and the user knows it."""
+    found: dict[str, Floats] = {}
+    for prefix, kernel in kernels_of(prior).items():
+        nodes = jax.tree.leaves(kernel, lambda node: isinstance(node, Periodic))
+        periods = [id(node.period) for node in nodes if isinstance(node, Periodic)]
+        values = kernel_values(kernel).items()
+        found |= {prefix + name: np.asarray(x) for name, x in values if id(x) in periods}
+    return found
+
+
 def _standardized(problem: GPProblem, prior: GPPrior, name: str, value: Floats) -> Floats:
     if name == "noise":
         return np.maximum(value / problem.units.scale[:-1], _JITTER)
@@ -67,13 +79,15 @@ def holding(problem: GPProblem, prior: GPPrior, fixed: object) -> GPPrior:
     shapes = {name: np.shape(own.center) for name, own in prior.positives().items()}
     shapes |= {"W": (prior.rank, prior.num_tasks), "scale": ()} if prior.rank else {}
     shapes |= {"noise": (prior.num_tasks,)} if problem.likelihood.has_noise else {}
-    held = dict(prior.held or {})
+    held = _periods(prior)
     for name, given in (fixed or {}).items():
         if name not in shapes:
             raise ValueError(f"fixed has {name!r}, but this model has {', '.join(shapes)}.")
         value = np.asarray(given)
         numeric = value.dtype.kind in "iuf" and value.shape in ((), shapes[name])
-        if not numeric or not np.all(np.isfinite(value) & ((value > 0) | (name == "W") | ((value == 0) & (name == "noise")))):
+        if not numeric or not np.all(
+            np.isfinite(value) & ((value > 0) | (name == "W") | ((value == 0) & (name == "noise")))
+        ):
             rule = "finite" if name == "W" else "0 or more" if name == "noise" else "above 0"
             raise ValueError(
                 f"fixed[{name!r}] must be {rule}: a number, or an array of shape {shapes[name]}."

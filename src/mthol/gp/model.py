@@ -20,7 +20,7 @@ from mthol.gp.solvers.base import Solver
 from mthol.likelihoods import Gaussian, Likelihood
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
-from mthol.trees import AnyArray, as_dtype
+from mthol.trees import AnyArray, PyTree, as_dtype
 
 
 class GPRows(NamedTuple):
@@ -63,7 +63,9 @@ class GPRows(NamedTuple):
         return found.propagating() if able else found
 
 
-def covariance_at(data: GPRows, prior: GPPrior, sites: Sites) -> tuple[Covariance, AnyArray | float]:
+def covariance_at(
+    data: GPRows, prior: GPPrior, sites: Sites
+) -> tuple[Covariance, AnyArray | float]:
     """That of normal targets, and what their weights add to each one's log density.
 
     For other targets, it has a noise that stands in for that of their pseudo-targets.
@@ -79,7 +81,8 @@ def covariance_at(data: GPRows, prior: GPPrior, sites: Sites) -> tuple[Covarianc
         extra = -((data.weight - 1) * jnp.log(2 * np.pi * each) + jnp.log(data.weight)) / 2
     terms = terms_at(prior, sites)
     grid = None if only_term(terms) is None else data.grid
-    return as_dtype(Covariance(terms, data.X, data.task, variance, known, grid), float), extra
+    fields: PyTree = terms, data.X, data.task, variance, known, grid
+    return Covariance(*as_dtype(fields, float)), extra
 
 
 def empty_record(data: GPRows) -> dict[str, np.ndarray]:

@@ -109,7 +109,7 @@ class FittedGP:
             whole, loc = covariance, mean
             if solver.is_dense and not prior.integrate_means:
                 whole = known_covariance(data, prior._replace(integrate_means=True), sites)
-                loc = center
+                loc = np.asarray(center)
             observed = data.targets(sites, self.noise[number])
             process = data.process(solver, whole, loc, prior)
             targets, precision, status = _as_regression(process, observed)
@@ -136,7 +136,7 @@ class FittedGP:
             solver = self.system(self.sites(0))[0]
         return spaced(len(self), _ITERATIVE_DRAWS if solver.is_stochastic else _DRAWS)
 
-    def _queries(
+    def queries(
         self, X: Inputs, task: Integers, numbers: Integers, joint: bool
     ) -> Iterator[tuple[Posterior, Query, Floats]]:
         """For each draw and latent function: the GP, the rows as it sees them, and their means."""
@@ -151,7 +151,7 @@ class FittedGP:
                 yield posterior, Query(rows, *parts), np.pad(loc, (0, count))[index]
 
     def _arranged(self, values: list[Floats]) -> Floats:
-        """From ``(k, rows)`` arrays in the order of `_queries`, to ``(draws * k, rows, ...)``."""
+        """From ``(k, rows)`` arrays in the order of `queries`, to ``(draws * k, rows, ...)``."""
         width = max(self.data.likelihood.shape, default=1)
         return joined([np.concatenate(values[j::width]) for j in range(width)])
 
@@ -160,7 +160,7 @@ class FittedGP:
 
     def latent(self, X: Inputs, task: Integers, numbers: Integers, spread: bool = True) -> Latent:
         means, variances = [], []
-        for posterior, query, loc in self._queries(X, task, numbers, False):
+        for posterior, query, loc in self.queries(X, task, numbers, False):
             mean, variance = jax.device_get(posterior.moments(query, spread))
             variance = variance + (task < 0) * self.new_mean_scale**2 if spread else 0 * loc
             means.append((loc + mean)[None])
@@ -170,7 +170,7 @@ class FittedGP:
     def covariance(self, X: Inputs, task: Integers) -> Floats:
         """The covariance between the rows, of the only latent function."""
         means, total = [], np.zeros((len(task), len(task)))
-        for posterior, query, loc in self._queries(X, task, self.chosen(), True):
+        for posterior, query, loc in self.queries(X, task, self.chosen(), True):
             means.append(loc + np.asarray(posterior.moments(query, False)[0]))
             total += np.asarray(posterior.covariance_at(query))
         spread = np.array(means) - np.mean(means, axis=0)
@@ -182,7 +182,7 @@ class FittedGP:
     ) -> tuple[Integers, Latent]:
         """``count`` joint draws, shared evenly among ``numbers``; and which of them each is of."""
         each, parts = -(-count // len(numbers)), []
-        for posterior, query, loc in self._queries(X, task, numbers, True):
+        for posterior, query, loc in self.queries(X, task, numbers, True):
             key = jax.random.key(rng.integers(2**31))
             draws = loc + np.asarray(posterior.sample_at(query, key, each))
             means = self.new_mean_scale * rng.normal(size=(each, len(query.effects)))

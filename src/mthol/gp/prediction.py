@@ -109,7 +109,7 @@ class Posterior(Node):
         X, task = check_rows(X, task, self.prior.num_tasks, like=self.prior.X)
         return Query(X, task, self.prior.terms, self.effects)
 
-    def _cross(self, query: Query) -> tuple[Array, Array]:
+    def cross(self, query: Query) -> tuple[Array, Array]:
         """The covariance with the observations, and a factor of what the effects add."""
         cross = self.solver.cross(self.prior._replace(terms=query.terms), query.rows)
         unexplained = query.effects[query.task].T - self.solved_effects.T @ cross
@@ -117,7 +117,7 @@ class Posterior(Node):
 
     @partial(jax.jit, static_argnames="spread")
     @on_their_mesh
-    def _chunk(self, query: Query, index: Array, spread: bool) -> tuple[Array, Array, Array]:
+    def chunk(self, query: Query, index: Array, spread: bool) -> tuple[Array, Array, Array]:
         query = query.take(index)
         given = self.system, self.prior._replace(terms=query.terms), self.alpha, query.rows
         mean, left = self.solver.moments(*given, spread)
@@ -126,13 +126,13 @@ class Posterior(Node):
             return mean, jnp.zeros_like(mean), jnp.zeros(mean.shape, int)
         variance = jnp.maximum(left.x, 0.0)
         if len(self.beta):
-            variance += (self._cross(query)[1] ** 2).sum(0)
+            variance += (self.cross(query)[1] ** 2).sum(0)
         return mean, variance, jnp.broadcast_to(left.status, mean.shape)
 
     @full_precision
     def moments(self, query: Query, spread: bool = True) -> tuple[Array, Array]:
         """`predict` at a `Query`. Without ``spread``, the variances are left at 0."""
-        chunk = partial(self._chunk, query, spread=spread)
+        chunk = partial(self.chunk, query, spread=spread)
         most = _chunk_size(self.solver, self.prior)
         mean, variance, status = in_chunks(chunk, len(query.task), most)
         return mean, checked(variance, status) if spread else variance
@@ -140,9 +140,12 @@ class Posterior(Node):
     @full_precision
     def covariance_at(self, query: Query) -> Array:
         """`covariance` at a `Query`."""
-        cross, factor = jax.jit(Posterior._cross)(self, query)
+        cross, factor = jax.jit(Posterior.cross)(self, query)
         explained = cross.T @ _solve_all(self.solver, self.prior, self.system, cross)
-        out = self.prior._replace(terms=query.terms).entries(query.rows, query.rows) + factor.T @ factor
+        out = (
+            self.prior._replace(terms=query.terms).entries(query.rows, query.rows)
+            + factor.T @ factor
+        )
         out -= (explained + explained.T) / 2
         return jnp.fill_diagonal(out, jnp.maximum(jnp.diagonal(out), 0.0), inplace=False)
 
@@ -164,7 +167,9 @@ class Posterior(Node):
         solver = self.solver.released() if self.solver.is_stochastic else PCG(keys[0])
         X, task = jax.tree.map(lambda *parts: jnp.concatenate(parts), prior.rows, query.rows)
         nugget = max(_NUGGET, 1000 * float(jnp.finfo(prior.dtype).eps))
-        least = nugget * (prior._replace(terms=query.terms).variances(query.rows) + prior.noise.min())
+        least = nugget * (
+            prior._replace(terms=query.terms).variances(query.rows) + prior.noise.min()
+        )
         noise = jnp.concatenate([prior.noise, least])
         joint = Covariance(query.terms, X, task, 0 * query.terms[0].amplitude, noise)
         draws = draw(solver, joint, keys[1], count)
@@ -179,7 +184,7 @@ class Posterior(Node):
     @jax.jit
     @on_their_mesh
     def _correction(self, query: Query, solved: Array, moved: Array, index: Array) -> Array:
-        cross, factor = self._cross(query.take(index))
+        cross, factor = self.cross(query.take(index))
         return moved.T @ factor - solved.T @ cross
 
     @jax.jit

@@ -111,7 +111,9 @@ class GPPrior(NamedTuple):
     def positives(self) -> dict[str, Positive]:
         """The prior of each positive site, but the size of ``W`` and the likelihood's."""
         found = {} if self.kernel is None else kernel_priors(self.kernel)
-        names = ["shared_scale"] * (self.kernel is not None and self.common) + ["own_scale"] * self.has_own_scale
+        names = ["shared_scale"] * (self.kernel is not None and self.common) + [
+            "own_scale"
+        ] * self.has_own_scale
         found |= {name: Positive(np.asarray(SCALES[name])) for name in names}
         for part in self.parts or ():
             found |= {f"{part.name}.{name}": own for name, own in part.priors.items()}
@@ -137,7 +139,9 @@ def kernel_values(kernel: Kernel | None) -> dict[str, Array]:
 def kernel_from(template: Kernel, sites: Sites, prefix: str = "") -> Kernel:
     leaves, structure = jax.tree.flatten(template)
     pairs = zip(_learnable(template), leaves, strict=True)
-    return structure.unflatten([sites[prefix + name] if name else leaf for name, leaf in pairs])
+    return jax.tree.unflatten(
+        structure, [sites[prefix + name] if name else leaf for name, leaf in pairs]
+    )
 
 
 def with_levels(prior: GPPrior, counts: list[int]) -> GPPrior:
@@ -147,7 +151,9 @@ def with_levels(prior: GPPrior, counts: list[int]) -> GPPrior:
         kernel = parts[j].kernel
         same = kernel.left if isinstance(kernel, Product) else kernel
         same = same._replace(levels=count)
-        parts[j] = parts[j]._replace(kernel=kernel._replace(left=same) if isinstance(kernel, Product) else same)
+        parts[j] = parts[j]._replace(
+            kernel=kernel._replace(left=same) if isinstance(kernel, Product) else same
+        )
     return prior._replace(parts=parts or None)
 
 

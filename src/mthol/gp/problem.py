@@ -145,7 +145,9 @@ class GPProblem(NamedTuple):
         if not prior.means:
             mean = ((offset[-1] - offset) / scale)[:-1]
         loadings = None if prior.loadings is None else prior.loadings[-1] * scale[-1] / scale
-        return prior._replace(num_tasks=self.num_tasks, mean=mean, mean_scale=spread, loadings=loadings)
+        return prior._replace(
+            num_tasks=self.num_tasks, mean=mean, mean_scale=spread, loadings=loadings
+        )
 
     def prior(self, kernel: Kernel | None) -> GPPrior:
         return self.centered(GPPrior(kernel, self.num_tasks, propagate=self.propagate))

@@ -46,7 +46,7 @@ def _root(arguments: Arguments, sites: Sites, deviations: bool) -> tuple[Array, 
 
 
 def task_root(posterior: FittedGP, sites: Sites, deviations: bool = False) -> tuple[Floats, float]:
-    """``C`` and ``own``, whose ``C Cᵀ + own² I`` is that covariance, with or without what is shared.
+    """``C`` and ``own``, whose ``C Cᵀ + own² I`` is that covariance, with or without the shared.
 
     Each term's ``B`` counts by how much its kernel varies over the rows. Levels and groupings shift
     a task's function without changing its shape, and so do not count. Of very many tasks, each is

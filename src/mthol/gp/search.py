@@ -7,8 +7,8 @@ import numpy as np
 
 from mthol.gp.covariance import Covariance, find_grid
 from mthol.gp.model import GPRows, empty_record, gp_model
-from mthol.gp.prior import GPPrior, hyperparameters
 from mthol.gp.preconditioners.vecchia import Vecchia
+from mthol.gp.prior import GPPrior, hyperparameters
 from mthol.gp.solvers.auto import is_affordable
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.cholesky import Cholesky
@@ -128,7 +128,11 @@ def search_in_stages(
         start = start._replace(
             points=[free.latent | {"log_loading_scale": free.latent["log_size"][None]}]
         )
-    elif len(data.y) <= MOST_ROWS_TO_RESTART and prior.rank and len(each := leading_starts(start)) > 1:
+    elif (
+        len(data.y) <= MOST_ROWS_TO_RESTART
+        and prior.rank
+        and len(each := leading_starts(start)) > 1
+    ):
         modes, loose = [], search._replace(looseness=_LOOSENESS / 10)
         for i, led in enumerate(each):
             first = find_gp_mode(data, prior, solver, led, loose, f"{stage}-led-{i}")

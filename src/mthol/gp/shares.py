@@ -41,7 +41,9 @@ def term_means(posterior: FittedGP, X: Inputs, task: Integers) -> dict[str, Floa
         each = [_products(arguments, given, rows) for given in posterior.given(int(number))]
         found.append({name: joined([np.asarray(x[name]) for x in each]) for name in each[0]})
     titles = {"related": "", **{part.name: part.title for part in prior.parts or ()}} | _TITLES
-    return {title: np.mean([x[k] for x in found], 0) for k, title in titles.items() if k in found[0]}
+    return {
+        title: np.mean([x[k] for x in found], 0) for k, title in titles.items() if k in found[0]
+    }
 
 
 def variance_shares(problem: GPProblem, posterior: FittedGP) -> pd.Series:

@@ -33,7 +33,7 @@ class Kinds(NamedTuple):
         return [cast(int, cast(Same, term.kernel).levels) for term in self.grouped]
 
     def columns(self, rows: Rows) -> Columns:
-        """The features of the grouped and the finite terms. A level past the known ones has none."""
+        """The features of the grouped and the finite terms. A new level has none."""
         none = jnp.zeros((len(rows[1]), 0), rows[0].dtype)
         level, value, count = [none.astype(int)], [none], 0
         for term, size in zip(self.grouped, self.levels, strict=True):
@@ -41,19 +41,23 @@ class Kinds(NamedTuple):
             level.append(count + code.clip(0, size - 1))
             value.append(term.root(rows[1]) * ((code >= 0) & (code < size)))
             count += size
-        dense = jnp.hstack([none, *(cast(Array, term.features(rows, self.known)) for term in self.finite)])
+        dense = jnp.hstack(
+            [none, *(cast(Array, term.features(rows, self.known)) for term in self.finite)]
+        )
         return Columns(dense, jnp.hstack(level), jnp.hstack(value), count)
 
 
 def sort_terms(terms: Sequence[Term], rows: Rows, known: int, blocks: bool = True) -> Kinds:
-    """The first ``known`` tasks are observed. Without ``blocks``, a task's own terms are as any other."""
+    """The first ``known`` tasks are observed. Without ``blocks``, own terms are as any other."""
     found, width = Kinds([], [], [], [], 0, known), 0
     features = partial(Term.features, known=known)
     for term in terms:
         levels = (term.kernel.levels or 0) if isinstance(term.kernel, Same) else 0
         if isinstance(term, Own) and blocks:
             found.own.append(term)
-        elif isinstance(term, Shared) and term.loadings.shape[1] == 1 and levels > _MOST_DENSE_LEVELS:
+        elif (
+            isinstance(term, Shared) and term.loadings.shape[1] == 1 and levels > _MOST_DENSE_LEVELS
+        ):
             found.grouped.append(term)
         elif (x := jax.eval_shape(features, term, rows)) is None or x.shape[1] > _MOST_FEATURES:
             found.rest.append(term)

@@ -26,7 +26,7 @@ def _even_matrix(d: int, m: int) -> Floats:
 
 
 def _freedom(data: GPRows) -> float:
-    """The data inform a function's scales through its degrees of freedom, far fewer than its rows."""
+    """A function's scales are informed by its degrees of freedom, far fewer than its rows."""
     rows = len(data.y) if data.weight is None else data.weight.sum()
     return float(rows**0.5 * (3 if data.likelihood.has_noise else 1))
 
@@ -42,8 +42,15 @@ def _positive_sites(data: GPRows, prior: GPPrior) -> tuple[Sites, Widths]:
         point[site := f"log_{name}"] = np.log(centers[name]).ravel()
         spread = own.within if (size := len(point[site])) > 1 else np.hypot(own.between, own.within)
         # The terms of a sum share the data, and most end up hardly known.
-        seen = freedom / (1 + prior.num_tasks * (name == "shared_scale")) / (1 + len(prior.parts or ()))
-        widths[site] = ((spread or own.between) ** -2 + 2 * seen / size ** (0.5 if np.ndim(own.center) < 2 else 1)) ** -0.5
+        seen = (
+            freedom
+            / (1 + prior.num_tasks * (name == "shared_scale"))
+            / (1 + len(prior.parts or ()))
+        )
+        widths[site] = (
+            (spread or own.between) ** -2
+            + 2 * seen / size ** (0.5 if np.ndim(own.center) < 2 else 1)
+        ) ** -0.5
     return point, widths
 
 
@@ -95,7 +102,9 @@ def leading_starts(start: Start) -> list[Start]:
 
     def led(leader: str) -> Start:
         small = {size: first[size] - 2 * LOG_SPREAD for size in present if size != leader}
-        kept = small | {present[size]: first[present[size]] for size in small if present[size] in first}
+        kept = small | {
+            present[size]: first[present[size]] for size in small if present[size] in first
+        }
         points = [point | kept | {leader: 0 * first[leader]} for point in start.points]
         return Start(points, start.widths | dict.fromkeys(kept, _STILL))
 
@@ -114,7 +123,8 @@ def sites_at(data: GPRows, prior: GPPrior, latent: Sites) -> Sites:
 
 @jax.jit
 def _covariance(arguments: Arguments, sites: Sites) -> Covariance:
-    return covariance_at(*arguments.unpack(), sites)[0]
+    data, prior = arguments.unpack()
+    return covariance_at(data, prior, sites)[0]
 
 
 def known_covariance(data: GPRows, prior: GPPrior, sites: Sites) -> Covariance:

@@ -129,7 +129,9 @@ class Own(Term):
 def entries(terms: Iterable[Term], rows: Rows, columns: Rows) -> Array:
     """The covariance of the terms' sum between two sets of rows."""
     parts = [term.entries(rows, columns) for term in terms]
-    return reduce(add, parts) if parts else jnp.zeros((len(rows[1]), len(columns[1])), rows[0].dtype)
+    return (
+        reduce(add, parts) if parts else jnp.zeros((len(rows[1]), len(columns[1])), rows[0].dtype)
+    )
 
 
 @full_precision

@@ -256,4 +256,13 @@ def search_mode(model: Model, start: Start, search: Search, stage: str = "mode")
     averaged = converged and noisy and not stop.lbfgs
     end = objective.named(path.positions[-stop.window :].mean(0) if averaged else state.position)
     sizes, route = np.abs(path.gradients).max(1), objective.named(path.positions)
-    return Found(end, bool(converged), int(status), path.seconds, sizes, route, state.memory, float(state.loss))
+    return Found(
+        end,
+        bool(converged),
+        int(status),
+        path.seconds,
+        sizes,
+        route,
+        state.memory,
+        float(state.loss),
+    )

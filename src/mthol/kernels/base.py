@@ -19,7 +19,7 @@ def outer_rows(first: Array, second: Array) -> Array:
 
 
 class Chain(NamedTuple):
-    """A covariance ``h[a] @ exp(dt (N - diag(rate))) @ g[b]``, for a row ``a`` that is ``dt`` later.
+    """A covariance ``h[a] @ exp(dt (N - diag(rate))) @ g[b]``, where row ``a`` is ``dt`` later.
 
     The time is that ``column`` of X, or None if nothing moves. ``N`` has ``speed`` just above its
     diagonal, and its cube is 0. Both vectors have a value for each state, or one for all.

@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 from mthol.kernels.base import Chain, Kernel
 from mthol.linalg.low_rank import nystrom
 from mthol.linalg.sparse import Inputs
-from mthol.trees import require_count, static
+from mthol.trees import AnyArray, require_count, static
 
 # Of the anchors' mean variance. It keeps the features smooth where the anchors are redundant.
 _NUGGET = 1e-7
@@ -82,7 +82,7 @@ class Spanned(Finite):
     """What a kernel's values at the ``_anchors`` explain of it: Nyström's approximation."""
 
     kernel: Kernel
-    _anchors: Array
+    _anchors: AnyArray
 
     def _features(self, X: Inputs) -> Array:
         block = self.kernel(self._anchors, self._anchors)

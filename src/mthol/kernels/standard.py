@@ -163,7 +163,9 @@ class Periodic(Kernel):
         for name in ("period", "lengthscale"):
             require_positive(name, value := getattr(self, name))
             if np.size(value) != 1:
-                raise ValueError(f"Periodic takes one {name}. For several, add or multiply kernels.")
+                raise ValueError(
+                    f"Periodic takes one {name}. For several, add or multiply kernels."
+                )
 
     def __call__(self, X: Inputs, Z: Inputs) -> Array:
         X, Z = as_rows(X), as_rows(Z)

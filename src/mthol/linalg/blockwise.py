@@ -19,7 +19,7 @@ from mthol.trees import Node, static
 
 
 class Columns(Node):
-    """``F``: the ``dense`` columns, then ``count`` in which a row has ``value`` at each ``level``."""
+    """``F``: the ``dense`` columns, then ``count`` where a row has a ``value`` at a ``level``."""
 
     dense: Array
     level: Array
@@ -53,7 +53,9 @@ def _gram(F: Columns, inverse: tuple[BlockDiagonal, ...]) -> Array:
     corner = jnp.zeros((F.count, F.count), left.dtype)
     for part in inverse if F.count else ():
         own = F.take(part.rows)
-        pairs = own.value[..., None, None] * own.value[:, None, None] * part.blocks[:, :, None, :, None]
+        pairs = (
+            own.value[..., None, None] * own.value[:, None, None] * part.blocks[:, :, None, :, None]
+        )
         corner = corner.at[own.level[..., None, None], own.level[:, None, None]].add(pairs)
     return jnp.hstack([left, jnp.vstack([left[F.dense.shape[1] :].T, corner])])
 

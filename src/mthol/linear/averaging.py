@@ -80,7 +80,11 @@ class Spreads(NamedTuple):
 
 
 def spreads(evidence: Evidence, part: Part) -> Spreads:
-    layout, point, z = evidence.layout, part.point, antithetic_points(_SPREAD_DRAWS, evidence.layout.size + 1)
+    layout, point, z = (
+        evidence.layout,
+        part.point,
+        antithetic_points(_SPREAD_DRAWS, evidence.layout.size + 1),
+    )
     theta, counts = _vectors(evidence, part, z[:, 1:]), layout.problem.per_task(1.0)
     sd, each = np.exp(theta / 2), theta if len(layout.links) else [point.theta]
     # The levels are geometric means over the tasks. What is reported are root mean squares.

@@ -3,6 +3,7 @@
 from mthol.plots.effects import coefficients, shrinkage
 from mthol.plots.fitting import convergence, degree
 from mthol.plots.predictive import calibration, predictions
+from mthol.plots.sums import terms
 from mthol.plots.tasks import task_correlation, task_graph
 
 __all__ = [
@@ -14,4 +15,5 @@ __all__ = [
     "shrinkage",
     "task_correlation",
     "task_graph",
+    "terms",
 ]

@@ -15,8 +15,9 @@ from matplotlib.figure import Figure
 
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianEstimator
+from mthol.gp.fit import GPFit
 from mthol.linear.fit import LinearFit
-from mthol.plots import effects, fitting, fonts, predictive, tasks
+from mthol.plots import effects, fitting, fonts, predictive, sums, tasks
 from mthol.plots.canvas import new_figure
 from mthol.version import __version__
 
@@ -112,6 +113,9 @@ def _of_model(model: BayesianEstimator) -> Iterator[_Picture]:
         if several and effects.separate_baseline(fit):
             caption = "The input whose effect differs most by task, beside one model for each task."
             yield _Picture("Shrinkage", caption, partial(effects.shrinkage, model))
+    if isinstance(fit, GPFit) and fit.prior.parts:
+        caption = "The model is a sum of these terms. One that the data do not need is near 0."
+        yield _Picture("Terms", caption, partial(sums.terms, model), (7.5, 3.5))
     if fitting.knows_degree(model):
         caption = "Data often say little about the degree, and then any degree will do."
         yield _Picture("The degree", caption, partial(fitting.degree, model))

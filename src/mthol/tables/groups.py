@@ -51,7 +51,9 @@ class Grouping:
         for name, known in zip(self.columns, self.labels, strict=True):
             found = labels(frame[name], _where(name))
             new = distinct(found[positions(found, known, _where(name)) < 0])
-            more.append(pd.concat([pd.Series(known), pd.Series(new)]).to_numpy() if len(new) else known)
+            more.append(
+                pd.concat([pd.Series(known), pd.Series(new)]).to_numpy() if len(new) else known
+            )
         wider = replace(self, labels=more)
         added = np.unique(wider._codes(frame)[wider.encode(frame) < 0], axis=0)
         return replace(wider, levels=np.vstack([self.levels, added]))

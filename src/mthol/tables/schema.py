@@ -49,7 +49,9 @@ class Rows(NamedTuple):
         task, y, weight = (np.concatenate(pair) for pair in zip(self[1:4], more[1:4], strict=True))
         position = np.concatenate([self.position, self.position.max() + 1 + more.position])
         size = None if self.size is None else np.concatenate([self.size, more.sizes])
-        levels = None if self.levels is None else np.vstack([self.levels, more.levels])
+        levels = None
+        if self.levels is not None and more.levels is not None:
+            levels = np.vstack([self.levels, more.levels])
         return Rows(X, task, y, weight, known, position, size, levels)
 
 

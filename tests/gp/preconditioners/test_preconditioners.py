@@ -118,9 +118,7 @@ def test_the_default_equals_its_dense_formula(layout, task_rank):
         inverse = built.solve(placement.scatter(jax.numpy.eye(len(made.y))))
         return placement.gather(inverse), placement.gather(built.inverse_diagonal()), built.log_det
 
-    inverse, diagonal, log_det = parts(
-        Operator(covariance.kernel, covariance.B, cells, layout == "gaps")
-    )
+    inverse, diagonal, log_det = parts(Operator(covariance.terms, cells, layout == "gaps"))
     plain, U = made._replace(B=np.ones((4, 4))), (np.asarray(cells.points[:5]), np.zeros(5, int))
     Q = plain.signal(None, U) @ np.linalg.solve(plain.signal(U, U), plain.signal(U))
     expected = Q * made.B[np.ix_(made.task, made.task)]

@@ -109,7 +109,7 @@ class Preconditioner(Node):
 
 
 def require_kernel(covariance: Covariance, kind: type[T], message: str) -> tuple[T, Array, Array]:
-    """The only term's kernel and ``B``, and the inputs, if it is of this kind and they are dense."""
+    """The only term's kernel and ``B``, if that is of this kind; and the inputs, if dense."""
     term = only_term(covariance.terms)
     if term is None or not isinstance(term.kernel, kind) or isinstance(covariance.X, SparseRows):
         raise ValueError(f"{message}, one term and dense inputs. Use the default, PivotedCholesky.")

@@ -23,7 +23,7 @@ from mthol.trees import static
 MOST_DENSE_ROWS = 2000
 _MOST_KRONECKER_POINTS = 3000
 # Below this, compiling a structured solver costs more than it saves.
-_LEAST_STRUCTURED_ROWS = 500
+LEAST_STRUCTURED_ROWS = 500
 # An entry of a kernel with its derivative, in operations of a matrix product.
 _ENTRY_COST = 3000
 
@@ -60,9 +60,9 @@ class Auto(Keyed):
         plain = is_affordable(side, covariance.dtype, self.memory_budget, most)
         best: Solver | None = exact_solver(covariance) if plain else None
         # A structured solver must beat the factorisation, or else one iterative gradient.
-        least = side**2 * (side + _ENTRY_COST if plain else 10 * _ENTRY_COST)
+        least = float(side) ** 2 * (side + _ENTRY_COST if plain else 10 * _ENTRY_COST)
         room = self.memory_budget / (COPIES * covariance.dtype.itemsize)
-        for kind in (Blocks, StateSpace) if side > _LEAST_STRUCTURED_ROWS else ():
+        for kind in (Blocks, StateSpace) if side > LEAST_STRUCTURED_ROWS else ():
             if (cost := kind.cost(covariance)) is not None and cost[0] < least and cost[1] < room:
                 best, least = kind().resolve(covariance), cost[0]
         return best

@@ -118,7 +118,9 @@ class Solver(Node):
     ) -> tuple[Array, Solution | None]:
         """At new rows, given ``alpha = A⁻¹ y``: the means, and with ``spread`` the variances."""
         cross = self.cross(covariance, rows)
-        return alpha @ cross, system.remaining(cross, covariance.variances(rows)) if spread else None
+        return alpha @ cross, system.remaining(
+            cross, covariance.variances(rows)
+        ) if spread else None
 
     def residuals(self, covariance: Covariance, r: Array) -> np.ndarray:
         """The relative residual at each iteration of a solve, in the preconditioner's norm."""

@@ -1,5 +1,6 @@
 """The exact solver for many small tasks, whose coupling is of low rank."""
 
+from bisect import bisect_right
 from dataclasses import KW_ONLY
 from functools import partial
 from typing import cast
@@ -23,21 +24,26 @@ from mthol.memory import COPIES, require_bytes
 from mthol.trees import Node, is_known
 
 # Each size of block is compiled apart. The next is this much smaller, and none is below the least.
-_SIZE_RATIO, _LEAST_SIZE = 2.5, 8
+_SIZE_RATIO, _LEAST_SIZE = 3, 12
 _BATCH = 16
 
 
 def _members(task: Integers) -> tuple[Integers, ...]:
-    """For each size of block, its tasks' rows, filled up with the position past the last."""
-    groups, found = sorted(filter(len, rows_by_task(task)), key=len, reverse=True), []
-    while groups:
-        size = len(groups[0])
+    """For each size of block, the rows in each, filled up with the position past the last.
+
+    A block takes the largest task that is left, again and again, while one fits.
+    """
+    left, found = sorted(filter(len, rows_by_task(task)), key=len), []
+    while left:
+        size, blocks = len(left[-1]), []
         least = size / _SIZE_RATIO if size > _LEAST_SIZE * _SIZE_RATIO else 0
-        chosen = [rows for rows in groups if len(rows) > least]
-        block = np.full((len(chosen), size), len(task))
-        block[np.arange(size) < np.array([[len(x)] for x in chosen])] = np.concatenate(chosen)
-        found.append(block)
-        groups = groups[len(chosen) :]
+        while left and len(left[-1]) > least:
+            block, used = np.full(size, len(task)), 0
+            while fitting := bisect_right(left, size - used, key=len):
+                rows = left.pop(fitting - 1)
+                block[used : (used := used + len(rows))] = rows
+            blocks.append(block)
+        found.append(np.array(blocks))
     return tuple(found)
 
 
@@ -127,12 +133,17 @@ class Blocks(Solver):
         """A new row meets the others only through the features and its own task's block."""
         matrix, kinds = cast(_Factorized, system).matrix, _kinds(covariance)
         F, new = matrix.split.F, kinds.columns(rows)
+        tasks, homes = jnp.append(covariance.task, covariance.num_tasks), []
+        for part in matrix.inverse:
+            number = jnp.arange(len(part.rows))[:, None]
+            homes.append(jnp.zeros(covariance.num_tasks + 1, int).at[tasks[part.rows]].set(number))
 
         def one(i: Array) -> tuple[Array, Array, Array]:
             row, one = (rows[0][i[None]], rows[1][i[None]]), jnp.ones((1, 1), alpha.dtype)
             mean, explained, left = 0 * one, 0 * one, new.take(i[None]).transposed_times(one)
-            for part in matrix.inverse:
-                block = (covariance.task[part.rows[:, 0]] == row[1]).argmax()
+            for part, home in zip(matrix.inverse, homes, strict=True):
+                # In a block without the row's task, its covariances are all 0.
+                block = home[row[1][0]]
                 members = part.rows[block]
                 cross = entries(kinds.own, covariance.at(members), row)
                 cross = jnp.where((members < len(alpha))[:, None], cross, 0.0)
@@ -145,6 +156,8 @@ class Blocks(Solver):
         mean += new.times(F.transposed_times(alpha[:, None]))[:, 0]
         if not spread:
             return mean, None
-        unspanned = variances(covariance.terms, rows) - (new.dense**2).sum(1) - (new.value**2).sum(1)
+        unspanned = (
+            variances(covariance.terms, rows) - (new.dense**2).sum(1) - (new.value**2).sum(1)
+        )
         shared = (solve_triangular(matrix.core, left.T, lower=True) ** 2).sum(0)
         return mean, Solution.direct(unspanned - explained + shared)

@@ -19,7 +19,8 @@ from mthol.trees import Node
 def _kernel_on_grid(covariance: Covariance) -> tuple[Array, Array, Array]:
     """The kernel between the points, each row's cell in the flattened points by tasks, and B."""
     term = only_term(covariance.terms)
-    assert covariance.grid is not None and term is not None
+    assert covariance.grid is not None
+    assert term is not None
     points = covariance.X[covariance.grid.first]
     cell = covariance.grid.point * covariance.num_tasks + covariance.task
     return term.kernel(points, points), cell, term.B

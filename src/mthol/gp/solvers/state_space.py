@@ -1,26 +1,31 @@
-"""The exact solver for Matérn terms in one input: a Kalman filter that takes a row at a time.
+"""The exact solver for Matérn terms in one input: a Kalman filter over short runs of rows.
 
-It is a Cholesky factorisation in the order of time. Its state is what the rows so far explain of the
-`Chain`'s covariance, so a step needs no process noise (Foreman-Mackey et al., 2017).
+It is a block Cholesky factorisation in the order of time. Its state is what the rows so far explain
+of the `Chain`'s covariance, so a step needs no process noise (Foreman-Mackey et al., 2017).
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.linalg import solve_triangular
 
 from mthol.gp.covariance import Covariance
 from mthol.gp.solvers.base import Solver
+from mthol.gp.splitting import blocks_of
 from mthol.kernels.base import Chain
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate
 from mthol.linalg.sparse import SparseRows
+from mthol.linalg.woodbury import BlockDiagonal
 from mthol.memory import COPIES, require_bytes
 from mthol.trees import Node
 
-# A derivative keeps a matrix for each row. Past this many numbers, it recomputes runs of rows.
-_MOST_KEPT, _RUN = 3e7, 512
+# Rows in one step: enough that its time goes into matrix products.
+_RUN = 48
 
 
 def _chains(covariance: Covariance) -> list[Chain] | None:
@@ -32,84 +37,100 @@ def _chains(covariance: Covariance) -> list[Chain] | None:
 
 
 def _moved(step: Array, x: Array) -> Array:
-    """The transition, given by its three diagonals, times the columns of ``x``."""
-    ahead = jnp.pad(x, ((0, 2), (0, 0)))
-    return step[0, :, None] * x + step[1, :, None] * ahead[1:-1] + step[2, :, None] * ahead[2:]
+    """A transition, given by its three diagonals, times vectors along the last axis."""
+    return sum((step[k] * jnp.roll(x, -k, -1) for k in (1, 2)), step[0] * x)
 
 
 class _Series(NamedTuple):
-    """The rows in the ``order`` of time, each with the transition that leads to it."""
+    """Runs of rows in the order of time, each with its own covariance and the ``step`` across it.
 
-    order: Array
-    steps: Array
+    ``h`` reads each row from the state before its run, and ``g`` carries it to the state after.
+    """
+
+    runs: BlockDiagonal
+    step: Array
     h: Array
     g: Array
 
     @classmethod
     def of(cls, covariance: Covariance) -> Self:
-        chains = cast(list[Chain], _chains(covariance))
-        time = jnp.asarray(covariance.X)[:, max(chain.column or 0 for chain in chains)]
-        # The barrier keeps the compiler from sorting a constant, which it does very slowly.
-        order = jnp.argsort(jax.lax.optimization_barrier(time))
-        dt = jnp.diff(time[order], prepend=time[order[:1]])[:, None]
+        chains, n = cast(list[Chain], _chains(covariance)), len(covariance)
         _, *parts = zip(*chains, strict=True)
         rate, speed, h, g = (jnp.hstack(x).astype(covariance.dtype) for x in parts)
-        shifts = [jnp.ones_like(dt * speed), dt * speed, dt**2 / 2 * speed * jnp.roll(speed, -1)]
-        return cls(order, jnp.exp(-dt * rate)[:, None] * jnp.stack(shifts, 1), h[order], g[order])
 
-    def past(self, gains: Array, v: Array, filtering: bool) -> Array:
-        """What the earlier rows add to each, through ``v`` or, in ``filtering``, its innovations."""
+        def transition(dt: Array) -> Array:
+            shift = dt[..., None] * speed
+            powers = jnp.stack([jnp.ones_like(shift), shift, shift * jnp.roll(shift, -1, -1) / 2])
+            return jnp.exp(-dt[..., None] * rate) * powers
 
-        def step(state: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
-            transition, h, gain, value = row
-            out = h @ (state := _moved(transition, state))
-            return state + gain[:, None] * (value - out if filtering else value), out
+        time = jnp.asarray(covariance.X)[:, max(chain.column or 0 for chain in chains)]
+        # The barrier keeps the compiler from sorting a constant, which it does very slowly.
+        order, extra = jnp.argsort(jax.lax.optimization_barrier(time)), -n % _RUN
+        time = jnp.pad(time[order], (0, extra), "edge").reshape(-1, _RUN)
+        rows = jnp.pad(order, (0, extra), constant_values=n).reshape(-1, _RUN)
+        h, g = (x.at[rows].get(mode="fill", fill_value=0) for x in (h, g))
+        end = time[:, -1:]
+        begin = jnp.vstack([time[:1, :1], end[:-1]])
+        ahead = transition(time - begin) * h
+        h = sum((jnp.roll(ahead[k], k, -1) for k in (1, 2)), ahead[0])
+        runs = blocks_of(
+            lambda j: covariance.entries(*[covariance.at(j)] * 2), rows, jnp.zeros(n, g.dtype)
+        )
+        return cls(
+            runs, transition(end - begin).swapaxes(0, 1), h, _moved(transition(end - time), g)
+        )
 
-        start = jnp.zeros((self.h.shape[1], v.shape[1]), v.dtype)
-        out = jax.lax.scan(step, start, (self.steps, self.h, gains, v[self.order]))[1]
-        return self.in_place(out)
+    def swept(self, update: Callable[..., tuple[Array, Array]], v: Array, *each: Array) -> Array:
+        """``update(past, own, *each)`` gives a run's result, and what it adds to the state.
 
-    def in_place(self, v: Array) -> Array:
-        return jnp.zeros_like(v).at[self.order].set(v, unique_indices=True)
+        ``own`` is the run's rows of ``v``, and ``past`` what the earlier runs' state says of them.
+        """
 
-    def factorize(self, noise: Array) -> tuple[Array, Array]:
-        """The gains, in the order of time; and each row's variance given the earlier ones."""
+        def visit(state: Array, run: tuple[Array, ...]) -> tuple[Array, Array]:
+            step, h, *rest = run
+            out, added = update(h @ state.T, *rest)
+            return _moved(step, state) + added, out
 
-        @jax.checkpoint
-        def step(explained: Array, row: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
-            transition, h, g, own = row
-            still = (transition[0] == 1).all() & (transition[1] == 0).all()
-            explained = jax.lax.cond(
-                still, lambda: explained, lambda: _moved(transition, _moved(transition, explained).T)
-            )
-            left = g - explained @ h
-            variance = h @ left + own
-            return explained + jnp.outer(left, left) / variance, (left / variance, variance)
+        rows, start = self.runs.rows, jnp.zeros((v.shape[1], self.h.shape[-1]), v.dtype)
+        own = v.at[rows].get(mode="fill", fill_value=0)
+        out = jax.lax.scan(visit, start, (self.step, self.h, own, *each))[1]
+        return jnp.zeros_like(v).at[rows].set(out, mode="drop")
 
-        (n, size), rows = self.h.shape, (self.steps, self.h, self.g, noise[self.order])
-        start = jnp.zeros((size, size), noise.dtype)
-        if n * size**2 <= _MOST_KEPT:
-            gains, variances = jax.lax.scan(step, start, rows)[1]
-        else:
-            index = jnp.minimum(jnp.arange(n + -n % _RUN), n - 1).reshape(-1, _RUN)
-            run = jax.checkpoint(lambda state, some: jax.lax.scan(step, state, some))
-            found = jax.lax.scan(run, start, jax.tree.map(lambda x: x[index], rows))[1]
-            gains, variances = (x.reshape(-1, *x.shape[2:])[:n] for x in found)
-        return gains, self.in_place(variances)
+    def factorize(self, noise: Array) -> "_Filter":
+        def visit(explained: Array, run: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+            step, h, g, block = run
+            seen = h @ explained
+            root = jnp.linalg.cholesky(block - seen @ h.T)
+            gains = solve_triangular(root, g - _moved(step, seen), lower=True)
+            return _moved(step, _moved(step, explained).T) + gains.T @ gains, (root, gains)
+
+        start = jnp.zeros((self.h.shape[-1],) * 2, noise.dtype)
+        runs = self.step, self.h, self.g, self.runs.plus(noise).blocks
+        return _Filter(self, noise, *jax.lax.scan(visit, start, runs)[1])
 
 
 class _Filter(Node):
     series: _Series
     noise: Array
+    roots: Array
     gains: Array
-    variances: Array
 
     @property
     def log_det(self) -> Array:
-        return jnp.log(self.variances).sum()
+        return 2 * jnp.log(jnp.diagonal(self.roots, axis1=1, axis2=2)).sum()
 
     def whiten(self, v: Array) -> Array:
-        return (v - self.series.past(self.gains, v, True)) * jax.lax.rsqrt(self.variances)[:, None]
+        def update(past: Array, own: Array, root: Array, gains: Array) -> tuple[Array, Array]:
+            white = solve_triangular(root, own - past, lower=True)
+            return white, white.T @ gains
+
+        return self.series.swept(update, v, self.roots, self.gains)
+
+    def color(self, white: Array) -> Array:
+        def update(past: Array, own: Array, root: Array, gains: Array) -> tuple[Array, Array]:
+            return past + root @ own, own.T @ gains
+
+        return self.series.swept(update, white, self.roots, self.gains)
 
     def solve(self, v: Array) -> Solution:
         white, transposed = jax.vjp(self.whiten, v)
@@ -119,8 +140,7 @@ class _Filter(Node):
         return Solution.direct(prior - (self.whiten(cross) ** 2).sum(0))
 
     def inverse_diagonal(self) -> Solution:
-        slope = jax.grad(lambda noise: jnp.log(self.series.factorize(noise)[1]).sum())
-        return Solution.direct(slope(self.noise))
+        return Solution.direct(jax.grad(lambda x: self.series.factorize(x).log_det)(self.noise))
 
 
 class StateSpace(Solver):
@@ -134,12 +154,12 @@ class StateSpace(Solver):
 
     @staticmethod
     def cost(covariance: Covariance) -> tuple[float, float] | None:
-        """As in `Blocks`. An operation here takes far longer than one in a matrix product."""
+        """As in `Blocks`."""
         shapes = jax.eval_shape(lambda c: (x := _chains(c)) and [own.h for own in x], covariance)
         if shapes is None:
             return None
         n, size = len(covariance), sum(x.shape[1] for x in shapes)
-        return n * (400.0 * size**2 + 1e6), (_RUN + n / _RUN) * size**2 + 5 * n * size
+        return n * (30.0 * size**2 + 1e4 * size + 1e5), n * (size**2 / _RUN + 4 * size)
 
     def resolve(self, covariance: Covariance) -> Solver:
         if (cost := self.cost(covariance)) is None:
@@ -152,8 +172,7 @@ class StateSpace(Solver):
         return self
 
     def system(self, covariance: Covariance) -> _Filter:
-        series = _Series.of(covariance)
-        return _Filter(series, covariance.noise, *series.factorize(covariance.noise))
+        return _Series.of(covariance).factorize(covariance.noise)
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
         found = self.system(covariance)
@@ -161,12 +180,11 @@ class StateSpace(Solver):
         return Estimate.direct(-(fit + found.log_det + len(r) * LOG_2PI) / 2)
 
     def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
-        found = self.system(covariance)
         white = jax.random.normal(key, (len(covariance), count), covariance.dtype)
-        innovations = jnp.sqrt(found.variances)[:, None] * white
-        return Solution.direct(innovations + found.series.past(found.gains, innovations, False))
+        return Solution.direct(self.system(covariance).color(white))
 
     def signal(self, covariance: Covariance, v: Array) -> Array:
         series = _Series.of(covariance)
-        earlier, transposed = jax.vjp(lambda x: series.past(series.g, x, False), v)
-        return earlier + transposed(v)[0] + covariance.variances(covariance.rows)[:, None] * v
+        earlier = partial(series.swept, lambda past, own, g: (past, own.T @ g))
+        found, transposed = jax.vjp(lambda x: earlier(x, series.g), v)
+        return found + transposed(v)[0] + series.runs @ v

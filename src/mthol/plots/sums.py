@@ -1,0 +1,53 @@
+"""The terms of a Gaussian process."""
+
+from collections.abc import Hashable
+from itertools import cycle
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from mthol.estimators.base import fit_of
+from mthol.estimators.gp import GPEstimator
+from mthol.gp.fit import GPFit
+from mthol.plots.canvas import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, axes, label_ticks, literal
+from mthol.plots.fonts import legible
+from mthol.tables import columns
+from mthol.tables.columns import Table, locate
+
+
+def terms(
+    model: GPEstimator,
+    X: Table | None = None,
+    along: Hashable | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The share of the variance that each term of a GP explains.
+
+    Given rows of one task in X, it shows each term's posterior mean ``along`` that column instead.
+    """
+    if not isinstance(fit := fit_of(model), GPFit):
+        raise TypeError(f"{type(model).__name__} has no terms. Use a MultiTaskGP estimator.")
+    shares = fit.variance_shares()
+    if X is None:
+        ax = axes(ax, 6.5, 1.2 + 0.35 * len(shares))
+        ax.bar_label(ax.barh(range(len(shares)), shares, color=BLUE), fmt="{:.1%}", padding=3)
+        label_ticks(ax.yaxis, list(shares.index))
+        ax.set(xlabel="share of the variance", xlim=(0, 1.1), title="What each term explains")
+        ax.xaxis.set_major_formatter("{x:.0%}")
+        ax.invert_yaxis()
+        return legible(ax)
+    new, frame = fit.schema.read(X, type(model).__name__), columns.as_frame(X)
+    if along is None or len(np.unique(new.task)) > 1 or fit.likelihood.shape:
+        raise ValueError(
+            "Curves of the terms need the rows of one task, a column as along=, and one latent "
+            "function. Leave out X for the terms' shares."
+        )
+    name = locate("along", along, list(frame.columns))
+    x, ax = columns.numbers(frame[name], f"Column {name!r}"), axes(ax)
+    styles = zip(cycle((BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "black")), cycle(("-", "--", ":")))
+    for (title, mean), (color, line) in zip(fit.term_means(new).items(), styles, strict=False):
+        label = f"{literal(title)} ({shares[title]:.0%})"
+        ax.plot(np.sort(x), mean[np.argsort(x)], line, color=color, label=label)
+    ax.set(xlabel=literal(name), ylabel="contribution", title="Each term's part")
+    ax.legend(fontsize="small")
+    return legible(ax)
