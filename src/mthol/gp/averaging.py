@@ -16,7 +16,7 @@ from mthol.inference.mode import Sites
 from mthol.inference.search import Objective, Search
 from mthol.likelihoods.quadrature import antithetic_points
 
-POINTS = 8
+POINTS, RETREATS = 8, 3
 # A longer site moves only as a whole, and a W of more tasks not at all: a direction costs a step.
 _LONGEST_SITE, _MOST_TASKS = 8, 4
 _STEP = 0.1
@@ -65,15 +65,14 @@ def around_mode(data: GPRows, prior: GPPrior, solver: Solver, mode: Sites) -> Si
         # A scale's posterior is skewed. Each point is drawn in until the density there has fallen
         # no further than a normal one's would (Geweke's split normal, along its own ray).
         move = root @ z
-        for _ in range(3):
+        for _ in range(RETREATS):
             if (excess := moved(move)[0] / (z @ z / 2)) < 1.2:
                 break
             move *= max(np.nan_to_num(excess, nan=4.0) ** -0.5, 0.5)
         latent = objective.named(basis @ move / objective.widths)
-        if np.size(latent.get("log_noise", ())) > _LONGEST_SITE:
-            spread = np.exp(latent.get("log_noise_spread", np.log([prior.noise_spread])))
-            # A row's share of the information on its task's noise is up to 2, and about 1.
-            counts = np.bincount(data.task, data.weight)
-            latent["log_noise"] = latent["log_noise"] + a * (spread**-2 + counts) ** -0.5
+        if "noise_offsets" in latent:
+            # A row's information on its task's log noise is 2, of which other terms take a part.
+            known = np.bincount(data.task, data.weight)
+            latent["noise_offsets"] += a * (1 + np.exp(2 * mode["log_noise_spread"]) * known) ** -0.5
         found.append(sites_at(data, prior, latent))
     return {name: np.array([sites[name] for sites in found]) for name in found[0]}

@@ -133,6 +133,8 @@ def _sample(
     fixed = fix_solver(mode.solver, mode.posterior.system(mode.posterior.sites(0))[1])
     sampler = sampler._replace(serial=fixed.mesh is not None)
     widths = starting_points(data, prior).widths
+    if "noise_offsets" in start:
+        start = start | {"log_noise": np.log(mode.posterior.draws["noise"][0])}
     chains = sample_gp(data, prior, fixed, degree, start, widths, sampler, rng)
     status = int(chains.draws.pop("solver_status").max())
     draws = {name: np.concatenate(x) for name, x in chains.draws.items()}

@@ -109,7 +109,7 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: Sites, rows: Covariance) 
         variance = (prior.mean_scale * sites.get("mean_factor", 1.0)) ** 2
         out -= jnp.log(1 / variance + precision.T).sum() / 2
     if "noise_spread" in sites:
-        out -= jnp.log(sites["noise_spread"] ** -2 + 2 * counts).sum() * (1 - 1 / m) / 2
+        out -= jnp.log1p(sites["noise_spread"] ** 2 * 2 * counts).sum() * (1 - 1 / m) / 2
     if "loading_scale" in sites:
         # The prior's mode lies on a shell, so it does not draw a task's loadings to 0. This does.
         variance = sites["loading_scale"] ** 2

@@ -229,6 +229,15 @@ def _triangular(d: int, m: int, degree: Array, scale: AnyArray | None) -> tuple[
     return R, scale
 
 
+def _noise(prior: GPPrior, sites: Sites) -> Array:
+    """A learned spread multiplies standard offsets, or a search would crawl as it nears 0."""
+    center = np.full(prior.num_tasks, SCALES["noise"])
+    if "noise_spread" not in sites:
+        return _positive("noise", Positive(center, within=prior.noise_spread), sites)
+    offsets = numpyro.sample("noise_offsets", dist.Normal().expand(center.shape).to_event(1))
+    return _positive("noise", Positive(center[:1]), sites) * jnp.exp(sites["noise_spread"] * offsets)
+
+
 def hyperparameters(prior: GPPrior, likelihood: Likelihood) -> dict[str, Array]:
     """Sample everything but the latent functions. Every site is a real number or array."""
     m, d = prior.num_tasks, prior.rank
@@ -243,9 +252,7 @@ def hyperparameters(prior: GPPrior, likelihood: Likelihood) -> dict[str, Array]:
         sites[name] = _positive(name, Positive(np.asarray(SPREADS[name]), 0.7), sites)
     sites |= likelihood.sample()
     if likelihood.has_noise and "noise" not in sites:
-        spread = sites.get("noise_spread", prior.noise_spread)
-        noise = Positive(np.full(m, SCALES["noise"]), within=spread)  # type: ignore[arg-type]
-        sites["noise"] = jnp.hypot(_positive("noise", noise, sites), LEAST_NOISE)
+        sites["noise"] = jnp.hypot(_noise(prior, sites), LEAST_NOISE)
     for name, value in sites.items():
         numpyro.deterministic(name, value)
     center = jnp.zeros((*likelihood.shape, m)) + prior.mean

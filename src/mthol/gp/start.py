@@ -71,6 +71,10 @@ def starting_points(data: GPRows, prior: GPPrior) -> Start:
     if data.likelihood.has_noise and "noise" not in held:
         point["log_noise"] = np.full(m, np.log(SCALES["noise"]))
         widths["log_noise"] = (prior.noise_spread**-2 + counts) ** -0.5
+    if "noise_spread" in prior.learned:
+        point["log_noise"], widths["log_noise"] = point["log_noise"][:1], counts.sum() ** -0.5
+        point["noise_offsets"] = np.zeros(m)
+        widths["noise_offsets"] = (1 + SPREADS["noise_spread"] ** 2 * counts) ** -0.5
     for name in prior.learned:
         point[f"log_{name}"], widths[f"log_{name}"] = np.log([SPREADS[name]]), m**-0.5
     if not prior.integrate_means:

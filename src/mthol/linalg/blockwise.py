@@ -13,6 +13,7 @@ from jax.scipy.linalg import cho_solve
 
 from mthol.linalg import sharding
 from mthol.linalg.low_rank import inverse_from_root, row_keys
+from mthol.linalg.precision import full_precision
 from mthol.linalg.tiles import flipped
 from mthol.linalg.woodbury import BlockDiagonal
 from mthol.trees import Node, static
@@ -45,6 +46,17 @@ class Columns(Node):
 
 def _times(blocks: tuple[BlockDiagonal, ...], v: Array) -> Array:
     return sum((part @ v for part in blocks[1:]), blocks[0] @ v)
+
+
+@jax.custom_jvp
+def _known_inverse(matrix: Array, inverse: Array) -> Array:
+    return inverse
+
+
+@_known_inverse.defjvp
+@full_precision
+def _inverse_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    return primals[1], -primals[1] @ tangents[0] @ primals[1]
 
 
 def _gram(F: Columns, inverse: tuple[BlockDiagonal, ...]) -> Array:
@@ -107,10 +119,7 @@ class Blockwise(Node):
         The weights minimise the second part, so they can be held fixed.
         """
         pairs = list(zip(self.inverse, live.blocks, strict=True))
-        # Newton's step towards an inverse has its value and its first derivative.
-        inverse = tuple(
-            a._replace(blocks=2 * a.blocks - a.blocks @ b.blocks @ a.blocks) for a, b in pairs
-        )
+        inverse = tuple(a._replace(blocks=_known_inverse(b.blocks, a.blocks)) for a, b in pairs)
         left = v - live.F.times(self.weights(jax.lax.stop_gradient(v)))
         out = sum(jnp.vdot(a.blocks, b.blocks) for a, b in pairs)
         out += jnp.vdot(inverse_from_root(self.core), _gram(live.F, inverse))

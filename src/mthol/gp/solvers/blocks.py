@@ -24,7 +24,7 @@ from mthol.memory import COPIES, require_bytes
 from mthol.trees import Node, is_known
 
 # Each size of block is compiled apart. The next is this much smaller, and none is below the least.
-_SIZE_RATIO, _LEAST_SIZE = 3, 12
+_SIZE_RATIO, _LEAST_SIZE = 2, 20
 _BATCH = 16
 
 
