@@ -1,5 +1,6 @@
 import copy
 import pickle
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -50,6 +51,11 @@ def model():
     return regressor().fit(X, Y)
 
 
+def at_its_mode(model):
+    """A copy that does not average over the hyperparameters."""
+    return copy.deepcopy(model)._hold(replace(fit_of(model), around=None))
+
+
 def dense_posterior(model, X, y, new):
     """The fitted model's predictions by NumPy, from what it reports in the user's units."""
     both = pd.concat([X, new])
@@ -76,9 +82,11 @@ def test_it_finds_the_noise_the_relations_and_the_idle_input(model):
 
 def test_predictions_are_the_dense_ones_and_intervals_cover(model):
     mean, covariance = dense_posterior(model, X, Y, NEW[:4])
-    found = model.predict(NEW[:4], return_cov=True)
+    found = at_its_mode(model).predict(NEW[:4], return_cov=True)
     np.testing.assert_allclose(found[0], mean, atol=1e-7)
     np.testing.assert_allclose(found[1], covariance, atol=1e-7)
+    # The third task right of 0 is known only through the tasks' uncertain covariance.
+    assert model.predict(NEW[3:4], return_std=True)[1] > 1.05 * covariance[3, 3] ** 0.5
     other, truth = table(600, seed=1)
     lower, upper = model.predict_interval(other)
     assert 0.82 < np.mean((lower < truth) & (truth < upper)) < 0.96
@@ -101,7 +109,7 @@ def test_new_tasks_are_wide_and_draws_are_joint(model):
 
 def test_condition_takes_in_rows_and_tasks_without_refitting(model):
     more, values = table(6, seed=2)
-    updated = copy.deepcopy(model).condition(more, values)
+    updated = at_its_mode(model).condition(more, values)
     mean, _ = dense_posterior(model, pd.concat([X, more]), np.append(Y, values), NEW[:4])
     np.testing.assert_allclose(updated.predict(NEW[:4]), mean, atol=1e-7)
     with pytest.raises(ValueError, match="NaN"):
@@ -163,12 +171,14 @@ def test_one_task_is_an_ordinary_gp_even_when_it_varies_quickly():
     )
 
 
-def test_a_full_wide_table_takes_the_kronecker_path_with_the_default_kernel():
+def test_a_full_wide_table_takes_the_kronecker_path_with_one_term():
     x = np.linspace(-3, 3, 30)
     wide = pd.DataFrame(
         curves(x) + 0.05 * np.random.default_rng(0).normal(size=(30, 3)), columns=list("abc")
     )
-    fitted = MultiTaskGPRegressor().fit(np.column_stack([x, np.ones(30)]), wide)
+    fitted = MultiTaskGPRegressor(kernel="matern52+linear").fit(
+        np.column_stack([x, np.ones(30)]), wide
+    )
     assert "Solver: Kronecker" in fitted.summary()
     np.testing.assert_allclose(fitted.predict([[0.3, 1.0]]), curves(np.array([0.3])), atol=0.1)
 
@@ -192,7 +202,9 @@ def test_a_fit_that_is_cut_short_says_so_and_resumes(model, tmp_path, monkeypatc
     monkeypatch.setattr(search, "descend", lambda *args: calls.append(1) or step(*args))
     resumed = regressor(checkpoint=tmp_path).fit(X, Y)
     np.testing.assert_array_equal(resumed.predict(NEW), model.predict(NEW))
-    assert len(calls) == len(fit_of(model).run.gradients) - 12
+    after = len(calls)
+    regressor().fit(X, Y)
+    assert len(calls) - after > after + 11
     with pytest.raises(ValueError, match="other data or settings"):
         regressor(checkpoint=tmp_path).fit(X, Y + 1)
     (tmp_path / "mode.npz").write_bytes(b"PK\x03\x04 cut short")

@@ -73,6 +73,8 @@ def around_mode(data: GPRows, prior: GPPrior, solver: Solver, mode: Sites) -> Si
         if "noise_offsets" in latent:
             # A row's information on its task's log noise is 2, of which other terms take a part.
             known = np.bincount(data.task, data.weight)
-            latent["noise_offsets"] += a * (1 + np.exp(2 * mode["log_noise_spread"]) * known) ** -0.5
+            latent["noise_offsets"] += (
+                a * (1 + np.exp(2 * mode["log_noise_spread"]) * known) ** -0.5
+            )
         found.append(sites_at(data, prior, latent))
     return {name: np.array([sites[name] for sites in found]) for name in found[0]}

@@ -188,7 +188,8 @@ def _misfit(mode: _Inferred, solver: Solver, search: Search) -> str | None:
 def _around(mode: _Inferred) -> Sites | None:
     """With many rows the hyperparameters are all but known, and each point would be costly."""
     data, solver = mode.posterior.data, mode.solver
-    if len(data.y) > _MOST_ROWS_TO_AVERAGE or solver.is_stochastic or mode.troubles:
+    costly = len(data.y) > _MOST_ROWS_TO_AVERAGE or solver.is_stochastic
+    if costly or mode.troubles or not mode.found.latent:
         return None
     found = around_mode(data, mode.searched, solver, mode.found.latent)
     return found and {name: found[name] for name in mode.posterior.draws}

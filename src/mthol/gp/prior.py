@@ -235,7 +235,9 @@ def _noise(prior: GPPrior, sites: Sites) -> Array:
     if "noise_spread" not in sites:
         return _positive("noise", Positive(center, within=prior.noise_spread), sites)
     offsets = numpyro.sample("noise_offsets", dist.Normal().expand(center.shape).to_event(1))
-    return _positive("noise", Positive(center[:1]), sites) * jnp.exp(sites["noise_spread"] * offsets)
+    return _positive("noise", Positive(center[:1]), sites) * jnp.exp(
+        sites["noise_spread"] * offsets
+    )
 
 
 def hyperparameters(prior: GPPrior, likelihood: Likelihood) -> dict[str, Array]:

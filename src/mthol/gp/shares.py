@@ -11,6 +11,7 @@ from mthol.arrays import Floats, Inputs, Integers, joined
 from mthol.gp.posterior import FittedGP, Given
 from mthol.gp.prior import named_terms
 from mthol.gp.problem import GPProblem
+from mthol.gp.structure import FEW_TASKS
 from mthol.gp.terms import Rows, entries
 from mthol.inference.static import Arguments
 from mthol.likelihoods.mixtures import spaced
@@ -47,9 +48,18 @@ def term_means(posterior: FittedGP, X: Inputs, task: Integers) -> dict[str, Floa
 
 
 def variance_shares(problem: GPProblem, posterior: FittedGP) -> pd.Series:
-    """On the standardised scale, so that no output counts more for its units."""
+    """On the standardised scale, so that no output counts more for its units.
+
+    The tasks' levels count only if the tasks are a population: many, and on one scale.
+    """
     rows = problem.rows.take(spaced(len(problem.rows.y), _MOST_ROWS))
     means = term_means(posterior, problem.inputs(rows.X, rows.levels), rows.task)
+    if problem.num_tasks < FEW_TASKS or not problem.units.pools_means:
+        means.pop(_TITLES["means"], None)
+        for title, x in means.items():
+            means[title] = x - pd.DataFrame(x).groupby(rows.task).transform(
+                "mean"
+            ).to_numpy().reshape(x.shape)
     found = {title: x.var(0).mean() for title, x in means.items()}
     if problem.likelihood.has_noise:
         found["noise"] = np.mean(posterior.noise[:, rows.task] ** 2)

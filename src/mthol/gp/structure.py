@@ -28,11 +28,11 @@ from mthol.kernels import Kernel
 from mthol.tables.wild import tamed
 
 #: The centres of the terms' sizes, in a task's standard deviations.
-CURVE_SCALE, OWN_SCALE, SLOPE_SCALE = 0.7, 0.3, 0.1
+CURVE_SCALE, OWN_SCALE, SLOPE_SCALE = 0.7, 0.1, 0.1
 #: The centres of the lengths in time, in its standard deviations. The second is nearly a walk.
 SMOOTH_LENGTH, ROUGH_LENGTH = 2.0, 10.0
-#: How far the logarithms stray: of each task's size and length, and of a correlation's odds.
-SIZE_SPREAD, STRETCH_SPREAD, ODDS_SPREAD = 0.4, 0.8, 1.2
+#: How far the logarithms stray: of each task's size and length, and of one slope's odds.
+SIZE_SPREAD, STRETCH_SPREAD, ODDS_SPREAD = 0.4, 0.8, 2.4
 #: Fewer tasks than this are few. This many rows a task show its own shape, or its relations.
 FEW_TASKS, ROWS_FOR_OWN_SHAPE, ROWS_TO_RELATE = 8, 20, 12
 # The largest task that is solved as one block, and the most tasks that are filtered together.
@@ -132,7 +132,7 @@ class _Builder:
         ones = np.ones(self.p)
         lines = kernels.Lines(np.asarray(self.between), SLOPE_SCALE * self.within / length, ones)
         part = self.shared("lines", "each task's line", lines)._replace(own=True)
-        part.priors["odds"] = Positive(ones, 0.0, ODDS_SPREAD)
+        part.priors["odds"] = Positive(ones, 0.0, ODDS_SPREAD / self.p**0.5)
         return part
 
     def prior(
@@ -191,7 +191,6 @@ class _Builder:
         related: Kernel = kernels.Matern52(near)
         if time is None:
             parts += [self.own("own", "each task's curve", kernels.Matern32(near), self.p)]
-            related = related if blocks else related + kernels.Linear(MINOR_TERM * length)
             # An input that matters little to one curved term most likely does to the others.
             for part in (parts[0], parts[-1]) if relate else ():
                 spread = spread_within(self.p) / 2
@@ -204,6 +203,7 @@ class _Builder:
             parts += [self.shared("trend", "the shared drift", drift, OWN_SCALE * self.within)]
             parts += self.wandering(time) if m > 1 else []
         related = self.spanned(related, _FEW_ANCHORS, time is not None) if blocks else related
+        related = related + kernels.Linear(MINOR_TERM * length) if time is None else related
         prior = self.prior(related if relate else None, parts, {})
         if m > 1:
             rank = LOW_RANK if blocks or m > MOST_FULL_RANK else m - 1

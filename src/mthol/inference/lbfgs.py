@@ -94,7 +94,9 @@ class LBFGS(_NumPyroOptim):
             # Where the loss is concave, keep the old curvature and go further along the line.
             convex = first | ((after > before) & (step @ gradient > 0))
             onward = jnp.where(after < 0, 2.0, -0.5) * state.length * state.direction
-            memory = optax.tree.where(convex, memory, state.memory)
+            # The next pair must start here: one that spans the concave stretch could be negative.
+            kept = state.memory._replace(params=state.trial, updates=gradient)
+            memory = optax.tree.where(convex, memory, kept)
             direction = jnp.where(convex, -step, onward)
             return State(state.origin, state.trial, loss, gradient, direction, jnp.ones(()), memory)
 

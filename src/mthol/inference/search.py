@@ -234,6 +234,8 @@ def _begin(objective: Objective, start: Start, load: Callable) -> _Progress:
 
 def search_mode(model: Model, start: Start, search: Search, stage: str = "mode") -> Found:
     """Search from the best of the starting points, or resume ``stage`` from the checkpoint."""
+    if not start.points[0]:
+        return Found({}, True, 0, np.zeros(1), np.zeros(1), {}, None, 0.0)
     objective, noisy = Objective(model, start, search), model.noisy
     stop = _Stopping(objective, noisy, search.looseness * max(_GAIN, _GAIN_PER_ROW * model.rows))
     now = _begin(objective, start, partial(search.checkpoint.load, stage))
