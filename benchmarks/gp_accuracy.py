@@ -35,6 +35,9 @@ STUDIES = {
     "sarcos-10": MultiTaskGPRegressor(),
     "sarcos-20": MultiTaskGPRegressor(),
     "sentiment-10": MultiTaskGPClassifier(),
+    "school-10": MultiTaskGPRegressor(),
+    "landmine-20": MultiTaskGPClassifier(),
+    "letters-10": MultiTaskGPClassifier(),
     **{
         f"letters-10-{kind}": MultiTaskGPClassifier(kernel="rbf", approximation=kind)
         for kind in ("auto", "laplace", "least_squares")

@@ -76,7 +76,7 @@ def test_a_new_task_is_expected_to_resemble_two_that_agree():
 
 
 def test_the_posterior_function_is_predict_with_gradients_and_joint_draws():
-    model, new, _ = fidelities()
+    model, _, _ = fidelities()
     function, x = model.posterior_function("b"), np.array([[0.1], [0.12], [0.6], [1.3]])
     mean, covariance = model.predict(
         pd.DataFrame({"task": "b", "x": x[:, 0]}), return_cov=True, include_noise=False

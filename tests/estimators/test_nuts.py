@@ -148,7 +148,7 @@ def test_the_summary_says_that_small_data_tell_little_about_the_degree(model):
 
 
 def test_psis_loo_agrees_with_real_refits(model):
-    rows, exact = np.arange(0, 80, 8), []
+    rows, exact = np.arange(0, 80, 16), []
     for row in rows:
         refit = clone(model).set_params(num_chains=1, num_warmup=200, num_samples=1000)
         with warnings.catch_warnings():

@@ -42,6 +42,9 @@ def test_two_devices_give_the_same_answer_in_half_the_memory_each(tmp_path):
     found = json.loads(out)
     np.testing.assert_allclose(found["values"], mesh_worker.values(None), rtol=1e-6, atol=1e-7)
     assert found["memory"] < 0.6 * mesh_worker.memory(None)
+    (value, error, *gradient), exact = found["summed"], mesh_worker.summed(None)
+    assert abs(value - exact[0]) < 4 * error < 1
+    np.testing.assert_allclose(gradient, exact[2:], rtol=0.03, atol=0.05)
 
 
 def test_the_recipe_in_the_docs_runs_on_explicit_axes_and_under_set_mesh(tmp_path):

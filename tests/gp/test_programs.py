@@ -93,6 +93,19 @@ def test_every_preconditioner(name):
     assert_fit_for_a_gpu(everything, (1.0, MADE.B))
 
 
+@pytest.mark.parametrize("solver", [solvers.Blocks(), solvers.StateSpace(), solvers.PCG(0)])
+def test_a_sum(solver):
+    def gp(length):
+        terms = [kernels.Matern32(length).on([0]), kernels.Linear(length)]
+        return mthol.MultiTaskGP(terms, *MADE[:2], [np.ones(3), MADE.B], 0.1, solver=solver)
+
+    def everything(length):
+        slope = jax.grad(lambda x: gp(x).log_prob(MADE.y))(length)
+        return slope, gp(length).condition(MADE.y).predict(*MADE[:2])
+
+    assert_fit_for_a_gpu(everything, 1.0)
+
+
 def test_kernels_and_a_users_own():
     kernel, X = kernels.Matern32() * kernels.Linear() + kernels.RBF(), np.ones((3, 5))
     assert_fit_for_a_gpu(with_gradient(lambda k: (k(X, X), k.diagonal(X))), kernel)

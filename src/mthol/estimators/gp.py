@@ -84,11 +84,15 @@ class GPEstimator(BayesianEstimator, FittedKernel):
         return cast(GPFit, fit_of(self))
 
     def task_covariance(self) -> pd.DataFrame:
-        """``B``, which multiplies ``kernel_``, in the units of y: its mode or posterior mean."""
+        """In the units of y: its mode or posterior mean.
+
+        With one term it is ``B``, which multiplies ``kernel_``. In a sum, each term's ``B`` counts
+        by how much its kernel varies over the training rows.
+        """
         return self._by_task(self._gp.task_covariance())
 
     def lengthscales(self) -> pd.DataFrame:
-        """The kernel's lengthscales in the units of each input; a long one matters little."""
+        """Each term's lengthscales in the units of each input; a long one matters little."""
         return self._gp.lengthscales()
 
     def variance_shares(self) -> pd.Series:
@@ -111,10 +115,17 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         The column of X that holds each row's task. With None, each column of y is a task.
     likelihood, exposure_column, trials_column
         As in `MultiTaskRegressor`.
-    kernel : str or Kernel, optional
-        "rbf", "matern12", "matern32", "matern52", "linear", or a sum such as the default,
-        "matern52+linear"; each has a lengthscale for every input. Sparse X defaults to "linear".
+    group_columns
+        As in `MultiTaskRegressor`.
+    time_column : column name or position, optional
+        A numeric input along which each task wanders, alone and with the others.
+    kernel : str, Kernel or dict, optional
+        The default is a sum of shared, related and own terms. "rbf", "matern12", "matern32",
+        "matern52", "linear", a sum such as "matern52+linear", or a `Kernel` gives one related term
+        instead. A dict gives one for each of its keys: "shared", "related", "own" or a grouping.
         A `Kernel`'s hyperparameters are learned too, with its values as their priors' centres.
+    fixed : dict, optional
+        Hyperparameters that are not learned, such as ``{"noise": 0}`` for a simulator.
     degree : float, "auto" or tuple of floats, default 2
         The degree of the prior on the task covariance, as in `MultiTaskRegressor`.
     inference : {"map", "nuts"}, default "map"
@@ -144,7 +155,7 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
     tasks_, input_names_, noise_, degree_, degree_scores_, likelihood_, converged_
         As in `MultiTaskRegressor`.
     kernel_ : Kernel
-        The fitted kernel, of the inputs as it sees them; `lengthscales` gives the user's units.
+        The related term's, or else the first, of the inputs as it sees them. See `lengthscales`.
 
     Examples
     --------
@@ -241,7 +252,8 @@ class MultiTaskGPClassifier(GPEstimator, BayesianClassifier):
         More than two classes in no order take the softmax, and so only "logit".
     approximation : {"auto", "laplace", "least_squares"}, default "auto"
         How the latent functions are integrated out. "auto" is expectation propagation, which
-        predicts better, for MAP on the `Cholesky` solver without weights; and otherwise Laplace.
+        predicts better, for MAP without weights on `Cholesky`, `Blocks` or `StateSpace`; and
+        otherwise Laplace.
         "least_squares", for MAP and two classes, regresses on the labels and calibrates that by
         leave-one-out. It is quicker, and often errs less where the classes are balanced and nearly
         separate.

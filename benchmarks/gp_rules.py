@@ -1,0 +1,87 @@
+"""Switch off each rule of the GP in turn, and measure what it earns.
+
+The columns are the geometric mean and the mean test log density over the small cases of the league,
+and errors against the truth on small simulations.
+"""
+
+import argparse
+import warnings
+from contextlib import ExitStack
+from unittest import mock
+
+import league
+import numpy as np
+import pandas as pd
+
+from mthol import MultiTaskGPRegressor
+from mthol.estimators import gp as estimators
+from mthol.gp import averaging, fitting, search, start, structure
+
+CASES = "oxboys", "chicks-later", "theophylline", "grunfeld", "sleep", "rats", "orthodont"
+
+
+def without(*names):
+    def choose(*arguments):
+        prior = structure.choose_prior(*arguments)
+        return prior._replace(parts=[part for part in prior.parts if part.name not in names])
+
+    return estimators, "choose_prior", choose
+
+
+CHANGES = {
+    "none": [],
+    "at the mode": [(fitting, "_around", lambda _: None)],
+    "points not drawn in": [(averaging, "RETREATS", 0)],
+    "one start": [(search, "MOST_ROWS_TO_RESTART", 0)],
+    "no shorter starts": [(start, "SHORTER", 1e9)],
+    "no drifts": [without("drift", "trend")],
+    "related small tasks": [(structure, "FEW_TASKS", 10**9)],
+    "one noise spread": [(fitting, "_LEAST_TASKS_FOR_A_SPREAD", 10**9)],
+    "no spread within tasks": [(structure, "_narrowing", lambda X, _: np.ones(X.shape[1]))],
+}
+
+
+def two_tasks(first, second, counts, noise):
+    x = np.concatenate([np.linspace(0, 1, count) for count in counts])
+    X = pd.DataFrame({"task": np.repeat([0, 1], counts), "x": x})
+    y = np.where(X.task, second(x), first(x)) + noise * np.random.default_rng(0).normal(size=len(x))
+    new = pd.DataFrame({"task": 1, "x": np.linspace(0, 1, 101)})
+    return X, y, new, second(new.x)
+
+
+def forrester(x):
+    return (6 * x - 2) ** 2 * np.sin(12 * x - 4)
+
+
+def windows():
+    rng, task, day = np.random.default_rng(0), np.arange(10).repeat(20), np.arange(200) % 20
+    f = rng.normal(size=10)[task] + rng.normal(0.3, 0.1, 10)[task] * day
+    X = pd.DataFrame({"task": task, "day": day + 2000 * task})
+    return X, f + 0.3 * rng.normal(size=200), X, f
+
+
+SIMULATED = {
+    "fidelities": two_tasks(lambda x: forrester(x) / 2 + 10 * x, forrester, (56, 4), 0.0),
+    "quick": two_tasks(lambda x: np.sin(4 * x), lambda x: np.sin(60 * x), (10, 50), 0.1),
+    "windows": windows(),
+}
+
+
+def measure(changes):
+    with ExitStack() as stack:
+        for change in changes:
+            stack.enter_context(mock.patch.object(*change))
+        each = pd.DataFrame([league.judge(name, gp=True) for name in CASES])
+        found = {"league": league.geometric_mean(each.ratio), "density": each.density.mean()}
+        for name, (X, y, new, truth) in SIMULATED.items():
+            mean = MultiTaskGPRegressor("task", progress=False).fit(X, y).predict(new)
+            found[name] = np.sqrt(np.mean((mean - truth) ** 2))
+    return {name: round(float(x), 3) for name, x in found.items()}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(CHANGES))
+    warnings.simplefilter("ignore")
+    for name in parser.parse_args().names:
+        print(name, measure(CHANGES[name]), flush=True)
