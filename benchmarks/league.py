@@ -60,32 +60,29 @@ def estimator(case, gp=False, **options):
     return getattr(mthol, f"MultiTask{'GP' * gp}{kind}")(case.task, **options)
 
 
+def loss(case, truth, mean):
+    """The squared error, the Poisson deviance or the log loss."""
+    if case.family == "binary":
+        return -np.log(np.where(truth, mean, 1 - mean).clip(1e-6)).mean()
+    if case.family == "count":
+        return 2 * special.kl_div(truth, mean.clip(0.01)).mean()
+    return np.mean((truth - mean) ** 2)
+
+
 def judge(name, gp=False):
-    """The loss is the squared error, the Poisson deviance or the log loss."""
     case, (X, y, masks), rows = CASES.loc[name], load(name), []
     for train in masks:
         start = time.process_time()
         model = estimator(case, gp).fit(X[train], y[train])
         seconds, new, truth = time.process_time() - start, X[~train], y[~train]
         density, covered = model.log_predictive_density(new, truth).mean(), np.nan
-        loss = -density
-        if case.family != "binary":
+        if case.family == "binary":
+            mean = model.predict_proba(new)[:, 1]
+        else:
             mean, (lower, upper) = model.predict(new), model.predict_interval(new, level=0.9)
-            covered, loss = (
-                np.mean((lower <= truth) & (truth <= upper)),
-                np.mean((truth - mean) ** 2),
-            )
-        if case.family == "count":
-            loss = 2 * special.kl_div(truth, mean.clip(0.01)).mean()
-        rows.append(
-            [
-                loss / (case.any_peer if gp else case.peer),
-                covered,
-                density,
-                seconds,
-                model.converged_,
-            ]
-        )
+            covered = np.mean((lower <= truth) & (truth <= upper))
+        ratio = loss(case, truth, mean) / (case.any_peer if gp else case.peer)
+        rows.append([ratio, covered, density, seconds, model.converged_])
     return pd.DataFrame(
         rows, columns=["ratio", "coverage", "density", "seconds", "converged"]
     ).mean()

@@ -1,13 +1,16 @@
 import atexit
+import itertools
 import os
 import shutil
 import tempfile
 from importlib.metadata import version
+from pathlib import Path
 
 # The tests' time is nearly all compiling, which these settings make several times quicker. Child
 # processes inherit them. Set JAX_DISABLE_MOST_OPTIMIZATIONS=0 to test the code that users get.
-if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1" and version("jax") < "0.11":
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
+    older = " --xla_cpu_use_fusion_emitters=false" * (version("jax") < "0.11")
+    os.environ.setdefault("XLA_FLAGS", f"--xla_cpu_parallel_codegen_split_count=1{older}")
 
 # BLAS threads spin while they wait, which takes the other worker's core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -25,18 +28,19 @@ import pytest
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
-from mthol.inference import compiled
-
 # A pytest plugin may have loaded NumPy before the variable was set.
 threadpool_limits(int(os.environ["OPENBLAS_NUM_THREADS"]), "blas")
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+_TESTS, _MAPS = itertools.count(), Path("/proc/self/maps")
 
 
 @pytest.fixture(autouse=True)
 def room_for_compiled_code():
-    compiled.trim()
+    """The tests' own programs pile up, and XLA crashes at Linux's limit of 65,530 memory maps."""
+    if next(_TESTS) % 10 == 0 and _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
 
 
 @pytest.fixture

@@ -12,6 +12,11 @@ from mthol.linalg.estimate import Estimate
 from mthol.trees import AnyArray
 
 
+def of_copies(copies: AnyArray, variance: AnyArray) -> Array:
+    """Copies of a normal observation are one with that much less variance, times exp of this."""
+    return -((copies - 1) * jnp.log(2 * jnp.pi * variance) + jnp.log(copies)) / 2
+
+
 class Marginals(NamedTuple):
     """Each latent value's posterior mean and variance, and the pseudo-targets' log density."""
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.stats import norm
 
-from mthol.approximate.latent import Marginals, Solvable, Targets
+from mthol.approximate.latent import Marginals, Solvable, Targets, of_copies
 from mthol.linalg.cg import Status
 from mthol.linalg.estimate import Estimate, with_gradient_of
 
@@ -49,6 +49,10 @@ class Sites(NamedTuple):
     @property
     def pseudo_targets(self) -> Array:
         return self.shift / self.precision
+
+    def weighted(self, targets: Targets) -> Array:
+        """The precision of all of a row's copies."""
+        return targets.spread(targets.weight) * self.precision
 
     def cavities(self, targets: Targets, found: Marginals) -> tuple[Array, Array]:
         """Their means and variances."""
@@ -96,7 +100,7 @@ def settle(latent: Solvable, targets: Targets, start: Sites) -> tuple[Sites, Mar
 
     def sweep(state: State) -> State:
         sites = state[0].sites
-        found = latent.condition(sites.pseudo_targets, sites.precision)
+        found = latent.condition(sites.pseudo_targets, sites.weighted(targets))
         return state[0].advance(targets, found, 1.0), sites, found, state[3] + 1
 
     usable = jnp.isfinite(jnp.stack(start)).all() & (start.precision > 0).all()
@@ -112,17 +116,20 @@ def settle(latent: Solvable, targets: Targets, start: Sites) -> tuple[Sites, Mar
 
 
 def log_normalizer(targets: Targets, sites: Sites, found: Marginals) -> Array:
-    """What turns the pseudo-targets' log density into the targets'. Weights are 1."""
+    """What turns the pseudo-targets' log density into the targets'. Weights are 1, or about 0."""
     mean, variance = sites.cavities(targets, found)
     scale = jnp.sqrt(variance + 1 / sites.precision)
     pseudo = norm.logpdf(sites.pseudo_targets, mean, scale)
-    return targets.log_mass(mean, variance).sum() - pseudo.sum()
+    weight = targets.spread(targets.weight)
+    rest = of_copies(weight, 1 / sites.precision) - weight * pseudo
+    return (targets.weight * targets.log_mass(mean, variance)).sum() + rest.sum()
 
 
 def log_evidence(latent: Solvable, targets: Targets, start: Sites) -> tuple[Estimate, Sites]:
     """The approximate log evidence. It is stationary in settled sites, so they are held fixed."""
-    sites, marginals, status = settle(*jax.lax.stop_gradient((latent, targets, start)))
-    found = latent.log_density(sites.pseudo_targets - latent.loc, sites.precision)
+    held, fixed, start = jax.lax.stop_gradient((latent, targets, start))
+    sites, marginals, status = settle(held, fixed, start)
+    found = latent.log_density(sites.pseudo_targets - latent.loc, sites.weighted(fixed))
     value = found.value + log_normalizer(targets, sites, marginals)
     value = with_gradient_of(value, value, (latent, targets))
     return found._replace(value=value, status=jnp.maximum(found.status, status)), sites

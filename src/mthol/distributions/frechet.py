@@ -15,7 +15,7 @@ class Frechet(Distribution):
 
     def __init__(self, scale: ArrayLike) -> None:
         self.scale = scale
-        super().__init__(jnp.shape(scale))
+        super().__init__(jnp.shape(scale), validate_args=False)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return jax.random.exponential(key, self.shape(sample_shape)) ** -0.5 * self.scale

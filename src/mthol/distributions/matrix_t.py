@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.linalg import solve_triangular
-from jax.scipy.special import digamma, gammaln
+from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, InverseWishart, constraints
 from numpyro.distributions.util import validate_sample
@@ -106,13 +106,6 @@ class HighOrderMatrixT(Distribution):
         return wide if wide.shape[-2:] == self.event_shape else wide.mT
 
     @property
-    def _mean_log_spectrum(self) -> Array:
-        """The expected mean of ``log s²`` over the singular values of ``Z``."""
-        k, longer = sorted(self.event_shape)
-        gaps = digamma((longer - jnp.arange(k)) / 2) - digamma(self._bartlett_df / 2)
-        return jnp.log(self._psi) + gaps.mean(-1)
-
-    @property
     def mean(self) -> Array:
         """The location, or NaN where the tails are too heavy for a mean to exist."""
         exists = (self.df * self.degree > 1)[..., None, None]
@@ -134,16 +127,18 @@ class HighOrderMatrixT(Distribution):
         # Rescaling the spectrum rather than the matrix lets a batch of scales share one SVD.
         return self._log_prob_at(log_spectrum(centered(value, self.loc)))
 
-    def _log_prob_at(self, spectrum: Array) -> Array:
-        d, m = self.event_shape
-        log_unit, log_psi = jnp.log(self._unit), jnp.log(self._psi)
+    def _log_prob_at(self, spectrum: Array, longer: Array | None = None) -> Array:
+        """``longer`` stands in for the length of the longer side, if the matrix was padded."""
+        k, own = sorted(self.event_shape)
+        K, t = own if longer is None else longer, self.degree
+        log_unit, log_psi = jnp.log(self.scale * K**0.5), jnp.log((self.df + k - 1) / K)
         half_df = self._bartlett_df / 2
-        normalizer = (gammaln(half_df + max(d, m) / 2) - gammaln(half_df)).sum(-1)
-        normalizer -= d * m / 2 * (float(np.log(np.pi)) + log_psi)
-        powered = self.degree[..., None] * (spectrum - 2 * log_unit[..., None])
+        normalizer = (gammaln(half_df + K / 2) - gammaln(half_df)).sum(-1)
+        normalizer -= k * K / 2 * (float(np.log(np.pi)) + log_psi)
+        powered = t[..., None] * (spectrum - 2 * log_unit[..., None])
         kernel = jax.nn.softplus(powered - log_psi[..., None]).sum(-1)
-        jacobian = log_jacobian(spectrum, self.degree, (d, m)) - d * m * self.degree * log_unit
-        rest = jacobian - (self.df + d + m - 1) / 2 * kernel
+        jacobian = log_jacobian(spectrum, t, (k, k)) + (t - 1) * (K - k) / 2 * spectrum.sum(-1)
+        rest = jacobian - k * K * t * log_unit - (self.df + k + K - 1) / 2 * kernel
         return normalizer.astype(rest.dtype) + rest
 
     @full_precision

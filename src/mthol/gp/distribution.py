@@ -22,10 +22,11 @@ from mthol.linalg.estimate import Estimate
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import on_their_mesh
 from mthol.linalg.sparse import Inputs
+from mthol.programs import program
 from mthol.trees import as_dtype
 
 
-@jax.jit
+@program()
 @full_precision
 @on_their_mesh
 def estimate_by(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
@@ -35,14 +36,14 @@ def estimate_by(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
     return Estimate(*each(r))
 
 
-@jax.jit
+@program()
 @full_precision
 @on_their_mesh
 def _solve(solver: Solver, covariance: Covariance, v: Array) -> Solution:
     return solver.loose().system(covariance).solve(v)
 
 
-@jax.jit
+@program()
 @full_precision
 @on_their_mesh
 def fix_solver(solver: Solver, covariance: Covariance) -> Solver:

@@ -130,7 +130,7 @@ def _sample(
 ) -> _Inferred:
     """Sample from about the mode, where any pivots are fixed, and judge the run."""
     data, prior, start = mode.posterior.data, mode.posterior.prior, mode.found.latent
-    fixed = fix_solver(mode.solver, mode.posterior.system(mode.posterior.sites(0))[1])
+    fixed = fix_solver(mode.solver, mode.posterior.prior_covariance(0))
     sampler = sampler._replace(serial=fixed.mesh is not None)
     widths = starting_points(data, prior).widths
     if "noise_offsets" in start:

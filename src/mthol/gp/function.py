@@ -43,7 +43,9 @@ class PosteriorFunction(Node):
                 "PCG's iterations have no derivative in the inputs. Fit with "
                 "solver=solvers.Cholesky(), or with solvers.VAR() for many rows."
             )
-        posteriors, queries, locs = jax.tree.map(lambda *leaves: jnp.stack(leaves), *each)
+        posteriors, queries, locs = jax.tree.map(
+            lambda *leaves: jax.device_put(np.stack(leaves)), *each
+        )
         offset, scale = problem.units.of(np.array(task))
         units = (np.zeros(p), np.ones(p)) if problem.center is None else problem[1:3]
         rest = *units, scale, problem.origin + offset
@@ -67,8 +69,7 @@ class PosteriorFunction(Node):
     @full_precision
     def __call__(self, X: ArrayLike) -> tuple[Array, Array]:
         def one(draw: tuple[Posterior, Query]) -> tuple[Array, Array]:
-            query = self._query(draw[1], X)
-            return draw[0].chunk(query, jnp.arange(len(query.task)), True)[:2]
+            return draw[0].chunk(self._query(draw[1], X), True)[:2]
 
         means, variances = jax.lax.map(one, (self.posteriors, self.queries))
         means += self.locs
@@ -84,7 +85,7 @@ class PosteriorFunction(Node):
             cross, factor = posterior.cross(query)
             prior = posterior.prior._replace(terms=query.terms).entries(query.rows, query.rows)
             left = prior + factor.T @ factor - cross.T @ posterior.system.solve(cross).x
-            mean = posterior.chunk(query, jnp.arange(len(query.task)), False)[0]
+            mean = posterior.chunk(query, False)[0]
             # The rounding error of a difference is set by the matrix that it came from.
             return mean, nugget_cholesky(left, 1000 * jnp.trace(prior))
 

@@ -20,8 +20,9 @@ T = TypeVar("T")
 
 
 def with_precision(covariance: Covariance, precision: Array) -> Covariance:
-    none = jnp.zeros_like(covariance.noise_variance)
-    return covariance._replace(noise_variance=none, row_noise=1 / precision)
+    return covariance._replace(
+        noise_variance=0 * covariance.noise_variance, row_noise=1 / precision
+    )
 
 
 class Process(Node):
@@ -100,4 +101,4 @@ class Process(Node):
         if not self.propagates:
             return laplace.as_regression(self, targets)
         sites, _, status = propagation.settle(self, targets, Sites(0 * self.loc, 0 * self.loc))
-        return sites.pseudo_targets, sites.precision, status
+        return sites.pseudo_targets, sites.weighted(targets), status

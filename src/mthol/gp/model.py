@@ -7,20 +7,22 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
-from jax.typing import ArrayLike
 from numpyro.primitives import mutable
 
-from mthol.approximate.latent import Targets
-from mthol.arrays import Floats, Integers
+from mthol.approximate.latent import Targets, of_copies
+from mthol.arrays import Floats, Integers, Mask, padded_rows
 from mthol.gp.covariance import Covariance, Grid, only_term
 from mthol.gp.distribution import estimate_by
 from mthol.gp.latent import Process
 from mthol.gp.prior import GPPrior, Sites, hyperparameters, terms_at, with_typical
 from mthol.gp.solvers.base import Solver
+from mthol.gp.terms import Term
 from mthol.likelihoods import Gaussian, Likelihood
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
 from mthol.trees import AnyArray, PyTree, as_dtype
+
+_MOST_PADDED_ROWS, _PADDING = 512, 1e-14
 
 
 class GPRows(NamedTuple):
@@ -35,11 +37,33 @@ class GPRows(NamedTuple):
     likelihood: Likelihood = Gaussian()
     origin: Floats | float = 0.0
     grid: Grid | None = None
+    #: Which rows are real, if there is padding.
+    live: Mask | None = None
 
-    def each(self, values: ArrayLike) -> Array:
+    def take(self, rows: Integers) -> "GPRows":
+        names = "X", "task", "y", "weight", "row_noise", "size"
+        chosen = {k: x[rows] for k in names if (x := getattr(self, k)) is not None}
+        return self._replace(grid=None, **chosen)
+
+    def padded_for(self, solver: Solver) -> "GPRows":
+        """With rows of next to no weight, so that small tables share their compiled programs."""
+        n = len(self.y)
+        if not solver.is_dense or n > _MOST_PADDED_ROWS or isinstance(self.X, SparseRows):
+            return self
+        index = padded_rows(n)
+        return self.take(index % n)._replace(live=index < n)
+
+    @property
+    def copies(self) -> Floats | None:
+        """The weights, and those of the padding."""
+        if self.live is None:
+            return self.weight
+        return (1.0 if self.weight is None else self.weight) * (self.live + _PADDING * ~self.live)
+
+    def each(self, values: AnyArray) -> AnyArray:
         """One value a task, for each latent function."""
         shape = self.likelihood.shape
-        return jnp.asarray(values)[..., None] * jnp.ones(shape) if shape else jnp.asarray(values)
+        return values[..., None] * np.ones(shape) if shape else values
 
     def targets(self, sites: Sites, noise: AnyArray | None) -> Targets:
         """Under these values of the likelihood's sites, and this noise in each task."""
@@ -48,7 +72,7 @@ class GPRows(NamedTuple):
             size = jnp.sqrt(
                 noise[self.task] ** 2 + (0 if self.row_noise is None else self.row_noise)
             )
-        weight = jnp.ones(len(self.y)) if self.weight is None else jnp.asarray(self.weight)
+        weight = jnp.ones(len(self.y)) if self.copies is None else jnp.asarray(self.copies)
         return Targets(self.likelihood.at(sites), jnp.asarray(self.y), weight, size, self.origin)
 
     def process(
@@ -63,26 +87,23 @@ class GPRows(NamedTuple):
         return found.propagating() if able else found
 
 
-def covariance_at(
-    data: GPRows, prior: GPPrior, sites: Sites
-) -> tuple[Covariance, AnyArray | float]:
-    """That of normal targets, and what their weights add to each one's log density.
+def terms_and_noise(prior: GPPrior, sites: Sites) -> tuple[tuple[Term, ...], Array]:
+    """The terms, and each task's noise variance."""
+    noise = with_typical(sites.get("noise", jnp.ones(1)), prior.num_tasks)
+    return as_dtype((terms_at(prior, sites), noise**2), float)
 
-    For other targets, it has a noise that stands in for that of their pseudo-targets.
-    """
+
+def covariance_of(data: GPRows, terms: tuple[Term, ...], variance: AnyArray) -> Covariance:
+    """That of normal targets. For others, its noise stands in for that of their pseudo-targets."""
     known: AnyArray | None = data.row_noise
-    extra: AnyArray | float = 0.0
-    variance = with_typical(sites.get("noise", jnp.ones(1)), prior.num_tasks) ** 2
     if not data.likelihood.is_conjugate:
-        variance, known = 0 * variance, jnp.ones(len(data.task))
-    elif data.weight is not None:
+        variance, known = 0 * variance, np.ones(len(data.task))
+    elif (copies := data.copies) is not None:
         each = variance[data.task] + (0.0 if known is None else known)
-        variance, known = 0 * variance, each / data.weight
-        extra = -((data.weight - 1) * jnp.log(2 * np.pi * each) + jnp.log(data.weight)) / 2
-    terms = terms_at(prior, sites)
+        variance, known = 0 * variance, each / copies
     grid = None if only_term(terms) is None else data.grid
     fields: PyTree = terms, data.X, data.task, variance, known, grid
-    return Covariance(*as_dtype(fields, float)), extra
+    return Covariance(*fields)
 
 
 def empty_record(data: GPRows) -> dict[str, np.ndarray]:
@@ -115,17 +136,19 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: Sites, rows: Covariance) 
         variance = sites["loading_scale"] ** 2
         # The volume counts twice, since the latent functions adapt to the noise as well. It is
         # taken at a nominal precision, or it would reward a large noise.
-        signal = nominal * variance * rows.terms[0].kernel.diagonal(rows.X).mean() / d
+        signal = (
+            nominal * variance * rows.terms[0].kernel.diagonal(rows.X).mean(where=data.live) / d
+        )
         cost = (sites["W"] ** 2).sum() / variance + 2 * d * jnp.log1p(signal * counts).sum()
         out -= prior.shrinkage * cost / 2
     return out
 
 
-def _size(prior: GPPrior, covariance: Covariance) -> Array:
+def _size(data: GPRows, prior: GPPrior, covariance: Covariance) -> Array:
     """The tasks' latent variances: summed if they are related alone, and else a typical one."""
     if prior.parts is None:
         return covariance.terms[0].amplitude.sum()
-    return covariance.variances(covariance.rows).mean()
+    return covariance.variances(covariance.rows).mean(where=data.live)
 
 
 @full_precision
@@ -135,18 +158,21 @@ def gp_model(data: GPRows, prior: GPPrior, solver: Solver, for_mode: bool = Fals
     ``for_mode`` adds `_occam_factor`.
     """
     sites = hyperparameters(prior, family := data.likelihood)
-    covariance, extra = covariance_at(data, prior, sites)
+    covariance = covariance_of(data, *terms_and_noise(prior, sites))
+    covariance = as_dtype(covariance, float)
     solver = solver.resolve(covariance)
     record = mutable("record", empty_record(data))
     if family.is_conjugate:
         found = estimate_by(solver, covariance, data.y - sites["mean"][data.task])
+        if data.copies is not None:
+            numpyro.factor("copies", of_copies(data.copies, covariance.noise * data.copies).sum())
     else:
         process = data.process(solver, covariance, sites["mean"], prior)
         given = data.targets(sites, sites.get("noise")), jnp.asarray(record["memory"])
         found, record["memory"] = process.log_evidence(*given)
-        numpyro.factor("size", -_size(prior, covariance) / (2 * family.latent_scale**2))
+        numpyro.factor("size", -_size(data, prior, covariance) / (2 * family.latent_scale**2))
     record["standard_error"] = found.standard_error
     record["status"] = numpyro.deterministic("solver_status", found.status.astype(int))
-    numpyro.factor("y", found.value + jnp.sum(extra))
+    numpyro.factor("y", found.value)
     if for_mode:
         numpyro.factor("occam", _occam_factor(data, prior, sites, covariance))

@@ -2,28 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
-from mthol.approximate.latent import Targets
 from mthol.arrays import Floats, Inputs, Integers, joined
 from mthol.gp.covariance import Covariance
-from mthol.gp.latent import Process, with_precision
-from mthol.gp.model import GPRows
+from mthol.gp.latent import with_precision
+from mthol.gp.model import GPRows, covariance_of, terms_and_noise
 from mthol.gp.prediction import Posterior, Query
 from mthol.gp.prior import GPPrior, terms_at
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.failures import checked
-from mthol.gp.start import known_covariance
 from mthol.gp.terms import Term
 from mthol.inference.static import Arguments
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linalg.precision import full_precision
-from mthol.linalg.sparse import as_floats, as_rows
+from mthol.linalg.sparse import on_host
+from mthol.programs import program
 
 Sites = dict[str, Floats]
 # Each draw needs a factorisation of its own, so predictions use a share of them.
@@ -34,24 +33,34 @@ _ROWS_THAT_FIX_A_MEAN = 200
 _MOST_KEPT_BYTES = 3e8
 
 
-@partial(jax.jit, static_argnames="new")
-def _terms(prior: Arguments, sites: Sites, new: int) -> tuple[Term, ...]:
-    return terms_at(prior.unpack(), sites, new)
+@program("new")
+def _terms(
+    prior: Arguments, sites: Sites, new: int
+) -> tuple[tuple[Term, ...], Array, tuple[Term, ...]]:
+    """`terms_and_noise`, and the terms with ``new`` tasks."""
+    return *terms_and_noise(prior.unpack(), sites), terms_at(prior.unpack(), sites, new)
 
 
-@jax.jit
+@program()
 @full_precision
-def _as_regression(process: Process, targets: Targets) -> tuple[Array, Array, Array]:
-    return process.as_regression(targets)
+def _as_regression(
+    fixed: Arguments, covariance: Covariance, mean: Floats, sites: Sites, noise: Floats
+) -> tuple[Array, Array, Array]:
+    data, prior, solver = fixed.unpack()
+    return data.process(solver, covariance, mean, prior).as_regression(data.targets(sites, noise))
 
 
 class Given(NamedTuple):
-    """One latent function under one draw. ``targets`` are ``y``, or its pseudo-targets."""
+    """One latent function under one draw. ``targets`` are ``y``, or its pseudo-targets.
+
+    ``terms`` has one new task.
+    """
 
     sites: Sites
     posterior: Posterior
     loc: Floats
     targets: Floats
+    terms: tuple[Term, ...]
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,6 @@ class FittedGP:
     draws: Sites
     mean_spread: float
     _cache: dict[int, list[Given]] = field(default_factory=dict, repr=False, init=False)
-    _solver: list[Solver] = field(default_factory=list, repr=False, init=False)
 
     def __len__(self) -> int:
         return len(self.draws["mean"])
@@ -80,8 +88,9 @@ class FittedGP:
     def sites(self, number: int) -> Sites:
         return {name: values[number] for name, values in self.draws.items()}
 
-    def terms(self, sites: Sites, new: int = 0) -> tuple[Term, ...]:
-        return _terms(Arguments.of(self.prior), sites, new)
+    @cached_property
+    def _prior(self) -> Arguments:
+        return Arguments.of(self.prior)
 
     @property
     def noise(self) -> Floats:
@@ -90,29 +99,33 @@ class FittedGP:
         typical = np.exp(np.log(known).mean(-1, keepdims=True))
         return np.hstack([known, typical.repeat(self.prior.num_tasks + 1 - known.shape[-1], -1)])
 
-    def system(self, sites: Sites) -> tuple[Solver, Covariance]:
-        covariance = known_covariance(self.data, self.prior, sites)
-        if not self._solver:
-            self._solver.append(self.solver.for_prediction(covariance))
-        return self._solver[0], covariance
+    def prior_covariance(self, number: int) -> Covariance:
+        terms, noise, _ = _terms(self._prior, self.sites(number), 1)
+        return covariance_of(self.data, terms, np.asarray(noise))
+
+    @cached_property
+    def _solver(self) -> Solver:
+        return self.solver.for_prediction(self.prior_covariance(0))
 
     def given(self, number: int) -> list[Given]:
         """Condition each latent function on the data, with the tasks' means integrated out."""
         if number in self._cache:
             return self._cache[number]
-        data, prior, sites = self.data, self.prior, self.sites(number)
-        (solver, covariance), fitted = self.system(sites), len(sites["mean"])
-        center = data.each(prior.mean)
+        prior, solver, sites = self.prior, self._solver, self.sites(number)
+        data, fitted = self.data.padded_for(solver), len(sites["mean"])
+        terms, noise, wider = _terms(self._prior, sites, 1)
+        covariance = covariance_of(data, terms, np.asarray(noise))
+        center = data.each(np.zeros(prior.num_tasks) + prior.mean)
         mean = np.concatenate([sites["mean"], center[fitted:]])
         covariances, targets = [covariance], data.y
         if not data.likelihood.is_conjugate:
             whole, loc = covariance, mean
             if solver.is_dense and not prior.integrate_means:
-                whole = known_covariance(data, prior._replace(integrate_means=True), sites)
+                with_means = Arguments.of(prior._replace(integrate_means=True))
+                whole = whole._replace(terms=_terms(with_means, sites, 1)[0], grid=None)
                 loc = np.asarray(center)
-            observed = data.targets(sites, self.noise[number])
-            process = data.process(solver, whole, loc, prior)
-            targets, precision, status = _as_regression(process, observed)
+            given = Arguments.of((data, prior, solver)), whole, loc, sites, self.noise[number]
+            targets, precision, status = jax.device_get(_as_regression(*given))
             each = checked(precision, status).reshape(len(precision), -1).T
             covariances = [with_precision(covariance, own) for own in each]
         uncertain = np.full(prior.num_tasks, not prior.integrate_means)
@@ -120,35 +133,33 @@ class FittedGP:
             uncertain[:fitted] &= np.bincount(data.task)[:fitted] < _ROWS_THAT_FIX_A_MEAN
         locs = np.where(uncertain, prior.mean, mean.reshape(len(mean), -1).T)
         chosen = np.arange(prior.num_tasks)[:, None] == np.flatnonzero(uncertain)
-        effects, found = as_floats(chosen * np.reshape(prior.mean_scale, (-1, 1))), []
+        effects, found = chosen * np.reshape(prior.mean_scale, (-1, 1)).astype(float), []
         columns = np.asarray(targets).reshape(len(data.y), -1).T
         for own, loc, y in zip(covariances, locs, columns, strict=True):
             posterior = Posterior.of(solver, own, y - loc[data.task], effects)
-            found.append(Given(sites, posterior, loc, y))
+            found.append(Given(sites, posterior, loc, y, wider))
         if len(self) == 1 or 8 * len(self) * len(data.y) ** 2 < _MOST_KEPT_BYTES:
             self._cache[number] = found
         return found
 
     def chosen(self) -> Integers:
         """The draws that predictions use."""
-        solver = self.solver
-        if len(self) > 1 and solver.is_automatic:
-            solver = self.system(self.sites(0))[0]
-        return spaced(len(self), _ITERATIVE_DRAWS if solver.is_stochastic else _DRAWS)
+        iterative = len(self) > 1 and self._solver.is_stochastic
+        return spaced(len(self), _ITERATIVE_DRAWS if iterative else _DRAWS)
 
     def queries(
         self, X: Inputs, task: Integers, numbers: Integers, joint: bool
     ) -> Iterator[tuple[Posterior, Query, Floats]]:
         """For each draw and latent function: the GP, the rows as it sees them, and their means."""
-        m, new, rows = self.prior.num_tasks, task < 0, as_rows(X)
+        m, new, rows = self.prior.num_tasks, task < 0, on_host(X)
         index = task.copy()
         index[new] = m + (np.unique(task[new], return_inverse=True)[1] if joint else 0)
         count = max(1, int(index.max()) + 1 - m)
         for number in numbers:
-            for sites, posterior, loc, _ in self.given(int(number)):
+            for sites, posterior, loc, _, terms in self.given(int(number)):
                 effects = np.pad(posterior.effects, ((0, count), (0, 0)))
-                parts = jax.device_put((index, self.terms(sites, count), effects))
-                yield posterior, Query(rows, *parts), np.pad(loc, (0, count))[index]
+                terms = terms if count == 1 else _terms(self._prior, sites, count)[2]
+                yield posterior, Query(rows, index, terms, effects), np.pad(loc, (0, count))[index]
 
     def _arranged(self, values: list[Floats]) -> Floats:
         """From ``(k, rows)`` arrays in the order of `queries`, to ``(draws * k, rows, ...)``."""
@@ -196,9 +207,9 @@ class FittedGP:
     def left_out(self, number: int) -> Latent:
         """Each row's latent value given the other rows, under one draw."""
         means, variances = [], []
-        for _, posterior, _, targets in self.given(number):
-            error, variance = jax.device_get(posterior.left_out())
-            means.append((targets - error)[None])
-            variances.append(np.maximum(variance - np.asarray(posterior.prior.noise), 0.0)[None])
+        for _, posterior, _, targets, _ in self.given(number):
+            (error, variance), n = jax.device_get(posterior.left_out()), len(self.data.y)
+            means.append((targets - error)[None, :n])
+            variances.append(np.maximum(variance - np.asarray(posterior.prior.noise), 0)[None, :n])
         noise = self._noises(np.array([number]), self.data.task)
         return Latent(joined(means), joined(variances), noise)

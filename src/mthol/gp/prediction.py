@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 from jax.typing import ArrayLike
@@ -21,9 +22,10 @@ from mthol.linalg.low_rank import nugget_cholesky, square_root
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import on_their_mesh
 from mthol.linalg.sparse import Inputs, SparseRows
-from mthol.trees import Node, T
+from mthol.programs import program
+from mthol.trees import Node, T, is_known
 
-_LARGEST_CHUNK = 1024
+_LEAST_CHUNK, _LARGEST_CHUNK, _FEW_ROWS = 64, 1024, 256
 # An iterative solve holds about this many arrays of the size of its right-hand sides.
 _WORKING_COPIES = 12
 _MOST_DENSE_DRAWS = 2000
@@ -47,36 +49,50 @@ class Query(NamedTuple):
         return self._replace(X=self.X[index], task=self.task[index])
 
 
-def in_chunks(function: Callable[[Array], T], count: int, most: int) -> T:
+def in_chunks(function: Callable[[Array], T], count: int, most: int, least: int = 1) -> T:
     """Call ``function(positions)`` on chunks of one size, and join its results on the last axis."""
     number = -(-count // most)
     # Few distinct sizes, so that few programs are compiled.
-    size = min(most, 1 << (count - 1).bit_length()) if number == 1 else -(-count // number)
-    parts = [function(jnp.minimum(i * size + jnp.arange(size), count - 1)) for i in range(number)]
-    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves, -1)[..., :count], *parts)
+    size = min(most, max(least, 1 << (count - 1).bit_length()))
+    size = size if number == 1 else -(-count // number)
+    chunks = np.minimum(np.arange(number * size), count - 1).reshape(number, size)
+    parts = list(map(function, chunks))
+    join = np.concatenate if is_known(parts) else jnp.concatenate
+    return jax.tree.map(lambda *leaves: join(leaves, -1)[..., :count], *parts)
 
 
-@jax.jit
+@program()
 @on_their_mesh
 def _prepare(solver: Solver, covariance: Covariance) -> System:
     return solver.system(covariance)
 
 
-@jax.jit
+@program()
 @on_their_mesh
 def _solve(system: System, v: Array) -> Solution:
     return system.solve(v)
 
 
-@jax.jit
-def _integrate(solved: Array, H: Array) -> tuple[Array, Array, Array]:
-    """From ``A⁻¹ [r, H]``: the weights, and the effects' mean and the factor of their precision."""
+@program()
+def _integrate(solved: Array, H: Array) -> tuple[Array, Array, Array, Array]:
+    """From ``A⁻¹ [r, H]``: the last four fields of a `Posterior`."""
     root = jnp.linalg.cholesky(jnp.eye(H.shape[1], dtype=H.dtype) + H.T @ solved[:, 1:])
     beta = cho_solve((root, True), H.T @ solved[:, 0])
-    return solved[:, 0] - solved[:, 1:] @ beta, beta, root
+    return solved[:, 0] - solved[:, 1:] @ beta, beta, root, solved[:, 1:]
 
 
-@partial(jax.jit, static_argnames="count")
+@program()
+@on_their_mesh
+def _condition(
+    solver: Solver, covariance: Covariance, r: Array, effects: Array
+) -> tuple[System, tuple[Array, Array, Array, Array], Array]:
+    """All three steps, where the columns fit one chunk; and the solve's status."""
+    system, H = _prepare(solver, covariance), effects[covariance.task]
+    solved = _solve(system, jnp.column_stack([r, H]))
+    return system, _integrate(solved.x, H), solved.status
+
+
+@program("count")
 def _normal_draws(covariance: Array, key: Array, count: int) -> Array:
     root = nugget_cholesky(covariance)
     root = jax.lax.cond(jnp.isfinite(root).all(), lambda: root, lambda: square_root(covariance))
@@ -100,25 +116,27 @@ class Posterior(Node):
     @full_precision
     def of(cls, solver: Solver, prior: Covariance, r: Array, effects: Array | None = None) -> Self:
         effects = jnp.zeros((prior.num_tasks, 0), r.dtype) if effects is None else effects
+        if effects.shape[1] < _chunk_size(solver, prior):
+            system, (alpha, *rest), status = _condition(solver, prior, r, effects)
+            return cls(solver, prior, system, effects, checked(alpha, status), *rest)
         system, H = _prepare(solver, prior), effects[prior.task]
         solved = _solve_all(solver, prior, system, jnp.column_stack([r, H]))
-        alpha, beta, root = _integrate(solved, H)
-        return cls(solver, prior, system, effects, alpha, beta, root, solved[:, 1:])
+        return cls(solver, prior, system, effects, *_integrate(solved, H))
 
     def _query(self, X: Inputs, task: ArrayLike) -> Query:
         X, task = check_rows(X, task, self.prior.num_tasks, like=self.prior.X)
         return Query(X, task, self.prior.terms, self.effects)
 
+    @program()
     def cross(self, query: Query) -> tuple[Array, Array]:
         """The covariance with the observations, and a factor of what the effects add."""
         cross = self.solver.cross(self.prior._replace(terms=query.terms), query.rows)
         unexplained = query.effects[query.task].T - self.solved_effects.T @ cross
         return cross, solve_triangular(self.beta_root, unexplained, lower=True)
 
-    @partial(jax.jit, static_argnames="spread")
+    @program("spread")
     @on_their_mesh
-    def chunk(self, query: Query, index: Array, spread: bool) -> tuple[Array, Array, Array]:
-        query = query.take(index)
+    def chunk(self, query: Query, spread: bool) -> tuple[Array, Array, Array]:
         given = self.system, self.prior._replace(terms=query.terms), self.alpha, query.rows
         mean, left = self.solver.moments(*given, spread)
         mean += query.effects[query.task] @ self.beta
@@ -131,21 +149,28 @@ class Posterior(Node):
 
     @full_precision
     def moments(self, query: Query, spread: bool = True) -> tuple[Array, Array]:
-        """`predict` at a `Query`. Without ``spread``, the variances are left at 0."""
-        chunk = partial(self.chunk, query, spread=spread)
-        most = _chunk_size(self.solver, self.prior)
-        mean, variance, status = in_chunks(chunk, len(query.task), most)
+        """`predict` at a `Query`. Without ``spread``, the variances may be left at 0."""
+        # With few rows, one program for every request is quicker than the least work for each.
+        few = self.solver.is_direct and len(self.prior) <= _FEW_ROWS
+        mean, variance, status = in_chunks(
+            lambda index: self.chunk(query.take(index), spread or few),
+            len(query.task),
+            _chunk_size(self.solver, self.prior),
+            _LEAST_CHUNK if few else 1,
+        )
         return mean, checked(variance, status) if spread else variance
 
     @full_precision
     def covariance_at(self, query: Query) -> Array:
         """`covariance` at a `Query`."""
-        cross, factor = jax.jit(Posterior.cross)(self, query)
-        explained = cross.T @ _solve_all(self.solver, self.prior, self.system, cross)
-        out = (
-            self.prior._replace(terms=query.terms).entries(query.rows, query.rows)
-            + factor.T @ factor
-        )
+        cross, factor = self.cross(query)
+        solved = _solve_all(self.solver, self.prior, self.system, cross)
+        return self._unexplained(query, cross, solved, factor)
+
+    @program()
+    def _unexplained(self, query: Query, cross: Array, solved: Array, factor: Array) -> Array:
+        explained, prior = cross.T @ solved, self.prior._replace(terms=query.terms)
+        out = prior.entries(query.rows, query.rows) + factor.T @ factor
         out -= (explained + explained.T) / 2
         return jnp.fill_diagonal(out, jnp.maximum(jnp.diagonal(out), 0.0), inplace=False)
 
@@ -181,30 +206,30 @@ class Posterior(Node):
         error = in_chunks(correction, len(query.task), _chunk_size(self.solver, prior))
         return self.moments(query, False)[0] + draws[n:].T + error
 
-    @jax.jit
+    @program()
     @on_their_mesh
     def _correction(self, query: Query, solved: Array, moved: Array, index: Array) -> Array:
         cross, factor = self.cross(query.take(index))
         return moved.T @ factor - solved.T @ cross
 
-    @jax.jit
+    @program()
     @full_precision
     @on_their_mesh
-    def _precisions(self) -> Solution:
-        """The precision of each observation given all the others."""
+    def _left_out(self) -> tuple[Array, Array, Array]:
         found = self.system.inverse_diagonal()
         shared = solve_triangular(self.beta_root, self.solved_effects.T, lower=True)
-        return found._replace(x=jnp.maximum(found.x - (shared**2).sum(0), 1e-12 * found.x))
+        precisions = jnp.maximum(found.x - (shared**2).sum(0), 1e-12 * found.x)
+        return self.alpha / precisions, 1 / precisions, found.status
 
     def left_out(self) -> tuple[Array, Array]:
         """Each observation less its prediction from the others, and that error's variance."""
-        found = self._precisions()
-        precisions = checked(found.x, found.status)
-        return self.alpha / precisions, 1 / precisions
+        error, variance, status = self._left_out()
+        return error, checked(variance, status)
 
     def predict(self, X: Inputs, task: ArrayLike) -> tuple[Array, Array]:
         """The mean and the variance, without noise, at each new row."""
-        return self.moments(self._query(X, task))
+        mean, variance = self.moments(self._query(X, task))
+        return jnp.asarray(mean), jnp.asarray(variance)
 
     def covariance(self, X: Inputs, task: ArrayLike) -> Array:
         """The ``(k, k)`` covariance, without noise, between the new rows."""
@@ -231,7 +256,7 @@ def _solve_all(solver: Solver, covariance: Covariance, system: System, v: Array)
     return checked(solved.x, solved.status)
 
 
-@partial(jax.jit, static_argnames="count")
+@program("count")
 @full_precision
 @on_their_mesh
 def _draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Solution:
@@ -249,4 +274,4 @@ def draw(solver: Solver, covariance: Covariance, key: Array, count: int) -> Arra
         )
     else:
         found = _draw(solver, covariance, key, count)
-    return checked(found.x, found.status, solver.is_stochastic)
+    return checked(jnp.asarray(found.x), found.status, solver.is_stochastic)

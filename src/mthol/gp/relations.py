@@ -1,7 +1,5 @@
 """One covariance between the tasks, for a model of several terms."""
 
-from functools import partial
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,11 +11,12 @@ from mthol.gp.prior import named_terms, related_root
 from mthol.inference.relations import MANY_TASKS
 from mthol.inference.static import Arguments
 from mthol.likelihoods.mixtures import spaced
+from mthol.programs import program
 
 _ROWS = 256
 
 
-@partial(jax.jit, static_argnames="deviations")
+@program("deviations")
 def _root(arguments: Arguments, sites: Sites, deviations: bool) -> tuple[Array, Array]:
     prior, X = arguments.unpack()
     m, terms = prior.num_tasks, named_terms(prior, sites)

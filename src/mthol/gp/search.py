@@ -14,10 +14,11 @@ from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.cholesky import Cholesky
 from mthol.gp.solvers.neighborly import Neighborly
 from mthol.gp.solvers.pcg import PCG
-from mthol.gp.start import known_covariance, leading_starts, sites_at, starting_points
+from mthol.gp.start import covariance_at, leading_starts, starting_points
 from mthol.inference.search import Found, Model, Search, Start, search_mode
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
+from mthol.programs import program
 
 _FREE_STEPS, _ROWS_FOR_LOADINGS = 25, 20
 _THINNING, _LOOSENESS = 6, 100.0
@@ -34,13 +35,14 @@ def _latent_sites(data: GPRows, prior: GPPrior, *_: object) -> dict[str, jax.Arr
 
 
 def search_model(data: GPRows, prior: GPPrior, solver: Solver) -> Model:
+    rows, data = len(data.y) if data.weight is None else data.weight.sum(), data.padded_for(solver)
     return Model(
         gp_model,
         _latent_sites,
         lambda probes: (data, prior, solver.reseeded(probes) if probes else solver, True),
         empty_record(data),
         noisy=solver.is_stochastic,
-        rows=len(data.y) if data.weight is None else data.weight.sum(),
+        rows=rows,
         longest_move=LONGEST_MOVE,
     )
 
@@ -62,23 +64,14 @@ def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
         or point.max() < _THINNING * _LEAST_POINTS
     ):
         return None
-    X, task, y = data.X[rows], data.task[rows], data.y[rows]
-    weight, known, size = (
-        x if x is None else x[rows] for x in (data.weight, data.row_noise, data.size)
-    )
-    return GPRows(
-        X, task, y, weight, known, size, data.likelihood, data.origin, find_grid(X, task, num_tasks)
-    )
+    fewer = data.take(rows)
+    return fewer._replace(grid=find_grid(fewer.X, fewer.task, num_tasks))
 
 
-@jax.jit
+@program()
 @full_precision
 def _prepared(solver: PCG, covariance: Covariance) -> tuple[PCG, jax.Array, jax.Array]:
     return solver.prepared(covariance)
-
-
-def _covariance_at(data: GPRows, prior: GPPrior, found: Found) -> Covariance:
-    return known_covariance(data, prior, sites_at(data, prior, found.latent))
 
 
 def _by_neighbors(
@@ -89,7 +82,7 @@ def _by_neighbors(
         return rough, solver
     if not data.likelihood.is_conjugate or data.grid is not None or solver.mesh is not None:
         return rough, solver
-    covariance = _covariance_at(data, prior, rough)
+    covariance = covariance_at(data, prior, rough.latent)
     other = solver.with_preconditioner(Vecchia())
     _, neighbors, log_det = _prepared(other, covariance)
     # Each determinant exceeds the true one by about its approximation's divergence from the truth.
@@ -97,7 +90,7 @@ def _by_neighbors(
         return rough, solver
     start = starting_points(data, prior)._replace(points=[rough.latent], memory=rough.memory)
     found = find_gp_mode(data, prior, Neighborly(neighbors), start, search, f"{stage}-near")
-    return found, _prepared(other, _covariance_at(data, prior, found))[0]
+    return found, _prepared(other, covariance_at(data, prior, found.latent))[0]
 
 
 def search_in_stages(

@@ -17,13 +17,14 @@ from mthol.inference.static import Arguments
 from mthol.likelihoods.mixtures import spaced
 from mthol.linalg import tiles
 from mthol.linalg.precision import full_precision
-from mthol.linalg.sparse import as_rows
+from mthol.linalg.sparse import on_host
+from mthol.programs import program
 
 _MOST_DRAWS, _MOST_ROWS = 10, 2000
 _TITLES = {"related": "related tasks", "means": "each task's level"}
 
 
-@jax.jit
+@program()
 @full_precision
 def _products(prior: Arguments, given: Given, rows: Rows) -> dict[str, jax.Array]:
     posterior, each = given.posterior, named_terms(prior.unpack(), given.sites, 1)
@@ -36,7 +37,7 @@ def _products(prior: Arguments, given: Given, rows: Rows) -> dict[str, jax.Array
 def term_means(posterior: FittedGP, X: Inputs, task: Integers) -> dict[str, Floats]:
     """Each term's posterior mean at the rows, by its title, without the prior's mean."""
     prior, chosen = posterior.prior, posterior.chosen()
-    rows = as_rows(X), jax.device_put(np.where(task < 0, prior.num_tasks, task))
+    rows = on_host(X), np.where(task < 0, prior.num_tasks, task)
     arguments, found = Arguments.of(prior), []
     for number in chosen[spaced(len(chosen), _MOST_DRAWS)]:
         each = [_products(arguments, given, rows) for given in posterior.given(int(number))]

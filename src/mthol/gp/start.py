@@ -6,11 +6,13 @@ from numpyro import handlers
 
 from mthol.arrays import Floats
 from mthol.gp.covariance import Covariance
-from mthol.gp.model import GPRows, covariance_at
+from mthol.gp.model import GPRows, covariance_of, terms_and_noise
 from mthol.gp.prior import LOG_SPREAD, SCALES, SPREADS, GPPrior, hyperparameters
+from mthol.gp.terms import Term
 from mthol.inference.mode import Sites
 from mthol.inference.search import Start
 from mthol.inference.static import Arguments
+from mthol.programs import program
 
 Widths = dict[str, Floats | float]
 SHORTER = 3.0
@@ -78,7 +80,7 @@ def starting_points(data: GPRows, prior: GPPrior) -> Start:
     for name in prior.learned:
         point[f"log_{name}"], widths[f"log_{name}"] = np.log([SPREADS[name]]), m**-0.5
     if not prior.integrate_means:
-        widths["mean"] = np.asarray(data.each((prior.mean_scale**-2.0 + 4) ** -0.5))
+        widths["mean"] = np.asarray(data.each(np.asarray(prior.mean_scale**-2.0 + 4) ** -0.5))
         point["mean"] = np.zeros((m, *data.likelihood.shape))
 
     lengths = [name for name in point if name.endswith("lengthscale") and "line" not in name]
@@ -115,7 +117,7 @@ def leading_starts(start: Start) -> list[Start]:
     return list(map(led, present))
 
 
-@jax.jit
+@program()
 def _sites(arguments: Arguments, latent: Sites) -> dict[str, jax.Array]:
     return handlers.substitute(hyperparameters, latent)(*arguments.unpack())
 
@@ -125,17 +127,17 @@ def sites_at(data: GPRows, prior: GPPrior, latent: Sites) -> Sites:
     return jax.device_get(_sites(Arguments.of((prior, data.likelihood)), latent))
 
 
-@jax.jit
-def _covariance(arguments: Arguments, sites: Sites) -> Covariance:
-    data, prior = arguments.unpack()
-    return covariance_at(data, prior, sites)[0]
+@program()
+def _terms(arguments: Arguments, latent: Sites) -> tuple[tuple[Term, ...], jax.Array]:
+    return terms_and_noise(arguments.unpack()[0], _sites(arguments, latent))
 
 
-def known_covariance(data: GPRows, prior: GPPrior, sites: Sites) -> Covariance:
-    return _covariance(Arguments.of((data, prior)), sites)
+def covariance_at(data: GPRows, prior: GPPrior, latent: Sites) -> Covariance:
+    """At these values of the sample sites."""
+    terms, noise = _terms(Arguments.of((prior, data.likelihood)), latent)
+    return covariance_of(data, terms, np.asarray(noise))
 
 
 def nominal_covariance(data: GPRows, prior: GPPrior) -> Covariance:
     """The one where a search starts, to choose a solver by."""
-    start = starting_points(data, prior).points[0]
-    return known_covariance(data, prior, sites_at(data, prior, start))
+    return covariance_at(data, prior, starting_points(data, prior).points[0])

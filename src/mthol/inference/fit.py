@@ -16,11 +16,13 @@ from mthol.inference.numerics import numerics
 from mthol.inference.nuts import Chains
 from mthol.likelihoods import Classes, Likelihood, predictive
 from mthol.likelihoods.mixtures import Latent
+from mthol.programs import compiling
 from mthol.state import State, from_state, to_state
 from mthol.tables.schema import New, Schema
 
 #: The most draws that a mixture has, unless it is only summed.
 MIXTURE_DRAWS = 1000
+_FEW_VALUES = 2000
 #: Some rows' positions, the draws that were used, and the rows' latent values and noise under them.
 Block = tuple[Integers, Integers, Latent]
 
@@ -93,7 +95,7 @@ class Fit(ABC):
         spread: bool = True,
     ) -> Floats:
         """Apply a rule that gives ``(k, rows, ...)`` to each block, and shape it as the table."""
-        with numerics():
+        with numerics(), compiling(len(new.task) * self.num_draws <= _FEW_VALUES):
             blocks = self.blocks(new, most, spread)
             found = [(block[0], rule(*self._bound(new, block), block[0])) for block in blocks]
         rows, parts = zip(*found, strict=True)

@@ -20,6 +20,7 @@ from mthol.inference.first_order import FirstOrder
 from mthol.inference.lbfgs import LBFGS, State
 from mthol.inference.static import Arguments
 from mthol.linalg.precision import full_precision
+from mthol.programs import program
 from mthol.trees import AnyArray
 
 Sites = dict[str, Floats]
@@ -105,12 +106,12 @@ def as_params(sites: Mapping[str, AnyArray]) -> dict[str, Array]:
     return {f"{name}_auto_loc": jnp.asarray(value) for name, value in sites.items()}
 
 
-@partial(jax.jit, static_argnums=0)
+@program("method")
 def fresh_state(method: Method, start: Sites, offsets: Offsets, widths: Array) -> State:
     return method.stepper(offsets, widths).init(as_params(start))
 
 
-@partial(jax.jit, static_argnums=0)
+@program("method")
 @full_precision
 def descend(
     method: Method,
@@ -132,8 +133,10 @@ def descend(
         AutoDelta(method.sites, init_loc_fn=init_to_value(values=start)),
     )
     slack = 4 * before.record.get("standard_error", 0.0)
-    svi = SVI(method.model, guide, method.stepper(offsets, widths, slack), PointLoss())
+    svi = SVI(method.sites, guide, method.stepper(offsets, widths, slack), PointLoss())
     begun = svi.init(jax.random.key(0), *args, init_params=as_params(start))
+    # The start needs only the sites, which spares tracing the likelihood twice.
+    svi.model = method.model
 
     def unfinished(now: Descent) -> Array:
         steep = (now.steps == 0) | (jnp.abs(now.state.gradient).max() > tolerance)

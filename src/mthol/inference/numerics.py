@@ -4,24 +4,27 @@ import math
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 
 import jax
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
-from mthol.inference import compiled
 from mthol.interrupts import interruptible
+from mthol.programs import compiling
 
 # NumPyro's handler stack and the BLAS thread limit are global, so threads must take turns.
 _TURN = threading.RLock()
+# Finding the libraries takes longer than a small prediction.
+_blas = cache(lambda: ThreadpoolController().select(user_api="blas"))
 
 
 @contextmanager
 def numerics(matrix_size: float = math.inf) -> Iterator[None]:
-    """Float64 whatever the user's JAX settings, and one BLAS thread where more only contend.
+    """Float64 whatever the user's JAX settings; for small matrices, one BLAS thread and plain code.
 
     Ctrl-C takes effect once the program that is being compiled, if any, is finished.
     """
-    threads = 1 if matrix_size < 300 else None
-    with _TURN, interruptible(), jax.enable_x64(True), threadpool_limits(threads, "blas"):
-        compiled.trim()
+    small = matrix_size < 300
+    threads = partial(_blas().limit, limits=1 if small else None)
+    with _TURN, interruptible(), jax.enable_x64(True), compiling(small), threads():
         yield

@@ -7,7 +7,7 @@ import math
 import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ from tqdm import tqdm
 from mthol.arrays import Floats
 from mthol.inference.checkpoint import Checkpoint
 from mthol.inference.static import Arguments
+from mthol.programs import options
 from mthol.trees import PyTree, T
 
 Model = Callable[..., None]
@@ -141,7 +142,8 @@ def _programs(
         }
         return {name: sites[name] for name in keep if name in sites}, statistics
 
-    return jax.jit(begin), jax.jit(advance), jax.jit(record)
+    plain, fast = (partial(jax.jit, compiler_options=options(x)) for x in (True, False))
+    return plain(begin), fast(advance), plain(record)
 
 
 def _latent_shapes(model: Model, arguments: Arguments) -> dict[str, tuple[int, ...]]:

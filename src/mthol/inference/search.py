@@ -191,10 +191,15 @@ class Objective:
 
 
 class _Stopping:
-    """The test of convergence. ``quiet`` counts the steps in a row with a negligible gain."""
+    """The test of convergence. ``quiet`` counts the steps in a row with a negligible gain.
 
-    def __init__(self, objective: Objective, stochastic: bool, least_gain: float) -> None:
+    An ``informed`` search began with an easier one's curvature, so its forecasts can be trusted.
+    """
+
+    def __init__(self, objective: Objective, least_gain: float, informed: bool) -> None:
+        stochastic = objective.model.noisy
         self.objective, self.stochastic, self.least_gain = objective, stochastic, least_gain
+        self.informed = informed and stochastic
         self.lbfgs, self.quiet, self.checked = objective.optimizer is None, 0, 0
         window = _STOCHASTIC_WINDOW if stochastic else _WINDOW
         self.window = window if self.lbfgs else _FIRST_ORDER_WINDOW
@@ -202,8 +207,16 @@ class _Stopping:
     def negligible_gain(self, now: _Progress) -> float:
         return max(self.least_gain, np.nan_to_num(now.record["standard_error"]) / 2)
 
+    def _within_noise(self, now: _Progress) -> bool:
+        """Whether the last step's gain, and what L-BFGS expects of the next, are both noise."""
+        state, noise = now.state, np.nan_to_num(now.record["standard_error"])
+        gains = now.path.gain(1), -state.gradient @ state.direction / 2
+        return bool(0 < min(gains) and max(gains) < noise)
+
     def has_converged(self, now: _Progress) -> bool:
         done, window, gradient = len(now.path.seconds), self.window, now.state.gradient
+        if self.informed and self._within_noise(now):
+            return True
         flat = done > window and abs(now.path.gain(window)) < self.negligible_gain(now)
         self.quiet = self.quiet + 1 if flat else 0
         if flat and not self.lbfgs:
@@ -237,7 +250,8 @@ def search_mode(model: Model, start: Start, search: Search, stage: str = "mode")
     if not start.points[0]:
         return Found({}, True, 0, np.zeros(1), np.zeros(1), {}, None, 0.0)
     objective, noisy = Objective(model, start, search), model.noisy
-    stop = _Stopping(objective, noisy, search.looseness * max(_GAIN, _GAIN_PER_ROW * model.rows))
+    least_gain = search.looseness * max(_GAIN, _GAIN_PER_ROW * model.rows)
+    stop = _Stopping(objective, least_gain, start.memory is not None)
     now = _begin(objective, start, partial(search.checkpoint.load, stage))
     begin, done = time.monotonic() - now.path.seconds[-1], len(now.path.seconds)
     shown = {"delay": QUIET_SECONDS, "disable": not search.progress, "mininterval": 1}

@@ -17,6 +17,7 @@ from scipy.special import logsumexp
 from mthol.arrays import Floats, Integers, Mask
 from mthol.likelihoods import predictive, quadrature
 from mthol.likelihoods.mixtures import Latent, spaced
+from mthol.programs import program
 from mthol.trees import Node
 
 Size = Literal["exposure", "trials", "noise"] | None
@@ -247,6 +248,6 @@ class Likelihood(Node):
         return np.sort(predictive.means(self, latent.quantiles(tails), size), axis=0)
 
 
-@jax.jit
+@program()
 def _total(f: Array, family: Likelihood, y: Array, weight: Array, size: Array) -> Array:
     return weight @ family.log_prob(y, jnp.full(y.shape, f), size)

@@ -14,6 +14,7 @@ from scipy.special import ndtr, softmax
 from mthol.arrays import Floats, Integers
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.likelihoods.quadrature import normal_points
+from mthol.programs import program
 
 _CELLS, _QUANTILE_DRAWS = 4_000_000, 2048
 # Standard normal values. Integrating over them moves a quantile by 0.05 deviations at most.
@@ -47,7 +48,7 @@ def _by_rows(function: Callable[..., Array | Floats], *arrays: Floats, cost: int
     return np.hstack([function(*(x[:, rows] for x in arrays)) for rows in blocks])[:, :count]
 
 
-@jax.jit
+@program()
 def _means(family: Family, f: Array, size: Array) -> Array:
     return family.mean(f, size)
 
@@ -56,7 +57,7 @@ def means(family: Family, f: Floats, size: Floats) -> Floats:
     return _by_rows(partial(_means, family), f, size)
 
 
-@jax.jit
+@program()
 def _draw(family: Family, key: Array, f: Array, size: Array) -> Array:
     return family.distribution(f, size).sample(key).astype(float)
 
@@ -65,7 +66,7 @@ def draw(family: Family, f: Floats, size: Floats, rng: np.random.Generator) -> F
     return _by_rows(lambda *x: _draw(family, jax.random.key(rng.integers(2**31)), *x), f, size)
 
 
-@jax.jit
+@program()
 def _log_masses(
     family: Family, y: Array, size: Array, mean: Array, variance: Array | None = None
 ) -> Array:
@@ -81,7 +82,7 @@ def log_masses(
     return _by_rows(partial(_log_masses, family), *given, cost=1 if variance is None else 128)
 
 
-@jax.jit
+@program()
 def _moments(family: Family, mean: Array, variance: Array, size: Array) -> Array:
     z, weights = np.polynomial.hermite_e.hermegauss(32)
     f = mean + z[:, None, None] * jnp.sqrt(variance)
@@ -109,7 +110,7 @@ def _points(latent: Latent, count: int) -> tuple[Integers, Floats]:
     return chosen, latent.mean[chosen] + z * np.sqrt(latent.variance[chosen])
 
 
-@jax.jit
+@program()
 def _draw_alike(family: Family, f: Array, size: Array) -> Array:
     """Every row gets the same random numbers, so that its result depends on no other row."""
     rows = f.T[..., None], size.T[..., None]

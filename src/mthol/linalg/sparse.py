@@ -133,6 +133,11 @@ def sparse_rows(X: scipy.sparse.sparray, keep_bytes: float) -> SparseRows:
     return jax.tree.map(jnp.asarray, SparseRows(index, squares, source))
 
 
+def on_host(X: np.ndarray | scipy.sparse.sparray) -> Inputs:
+    """Checked inputs, whose rows can be picked without compiling if they are dense."""
+    return sparse_rows(X, 0) if scipy.sparse.issparse(X) else X
+
+
 def as_rows(
     X: ArrayLike | SparseRows | BCOO | BCSR | scipy.sparse.sparray, keep_bytes: float = 0
 ) -> Array | SparseRows:

@@ -22,6 +22,7 @@ from mthol.linear.hierarchy import LinearLatent, Scales, Solution, Squares
 from mthol.linear.layout import Layout, Point
 from mthol.linear.pooling import Scores
 from mthol.linear.problem import Problem
+from mthol.programs import program
 
 _TOLERANCE, _ROUGH_TOLERANCE, _SITE_TOLERANCE = 0.01, 0.1, 0.01
 _MAX_STEPS = 500
@@ -91,12 +92,12 @@ class _Exact:
         return Scores(*map(problem.per_task, (squares, left, left**2 / 2)))
 
 
-@jax.jit
+@program()
 def _first(targets: Targets, free: dict[str, Array]) -> Sites:
     return Sites.first(targets._replace(likelihood=targets.likelihood.at_free(free)))
 
 
-@jax.jit
+@program()
 def _sweep(
     targets: Targets, free: dict[str, Array], sweep: Sweep, found: Marginals
 ) -> tuple[Sweep, tuple[Array, Array], dict[str, Array], Array | None]:

@@ -1,7 +1,6 @@
 """A linear fit as ArviZ groups, in the user's units."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, cast
 
 import jax
@@ -17,6 +16,7 @@ from mthol.linear.model import LinearPrior, effects_of, joint_model, of_function
 from mthol.linear.nuts import SCALARS
 from mthol.linear.posterior import Mixture, Posterior
 from mthol.linear.problem import Problem, Units
+from mthol.programs import program
 
 Sites = dict[str, Floats]
 _PRIOR_DRAWS, _BLOCK_ROWS = 500, 512
@@ -39,7 +39,7 @@ def dims(likelihood: Likelihood) -> dict[str, list[str]]:
     }
 
 
-@partial(jax.jit, static_argnames="count")
+@program("count")
 def _from_prior(arguments: Arguments, key: Array, count: int) -> dict[str, Array]:
     degrees, *args = arguments.unpack()
 

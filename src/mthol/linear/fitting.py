@@ -1,6 +1,7 @@
 """From checked rows to a `LinearFit`: by MAP, or by NUTS."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +25,9 @@ from mthol.linear.nuts import SCALARS, as_draws, pinned_down, sample_linear
 from mthol.linear.posterior import Mixture, Posterior, together
 from mthol.linear.problem import Problem
 from mthol.memory import require_bytes
+
+# A check of the arguments would compile several programs.
+_half_cauchy = partial(dist.HalfCauchy, validate_args=False)
 
 
 class Inferred(NamedTuple):
@@ -58,19 +62,20 @@ def _unsquared(evidence: Evidence) -> Evidence:
 def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior:
     """The prior of MAP and NUTS. The relative scales and the correlations are the evidence's."""
     scales, problem = part.solution.scales, evidence.layout.problem
+    spread = dist.HalfNormal(pooling.NOISE_SPREAD / 2, validate_args=False)
     return LinearPrior(
         degree=degree_prior() if degree == "auto" else float(np.mean(degree)),
         scale=scale_prior(),
         mu_scale=Frechet(evidence.layout.shared_unit(part.point)) if problem.X.size else 1.0,
-        noise_level=dist.HalfCauchy(1.0),
-        noise_spread=dist.HalfNormal(pooling.NOISE_SPREAD / 2) if problem.num_tasks > 1 else None,
+        noise_level=_half_cauchy(1.0),
+        noise_spread=spread if problem.num_tasks > 1 else None,
         loadings=scales.loadings[:-1],
         task_loadings=scales.tasks,
         mu_factors=scales.shared[:-1],
         intercept_loadings=scales.loadings[-1],
         grand_scale=float(scales.shared[-1]),
         level_counts=problem.level_counts,
-        group_scale=dist.HalfCauchy(np.full(len(scales.groups), evidence.layout.unit)),
+        group_scale=_half_cauchy(np.full(len(scales.groups), evidence.layout.unit)),
     )
 
 

@@ -6,7 +6,7 @@ search therefore adds the Gaussian hierarchy's posterior covariance to it, which
 matrix of a typical draw. At degree 1 this is a step of variational Bayes in ``Ω``.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, padded_rows
 from mthol.distributions import HighOrderMatrixT
 from mthol.inference.mode import Mode, find_mode
 from mthol.linear.hierarchy import Hierarchy, Solution
@@ -29,7 +29,7 @@ from mthol.linear.model import (
     typical_size,
 )
 from mthol.linear.observations import GaussianStatistics
-from mthol.linear.two_level import flat
+from mthol.linear.two_level import Shrinker, flat
 
 T = TypeVar("T", Floats, Array)
 # Gradients are in posterior standard deviations.
@@ -45,12 +45,14 @@ def unresolved_gram(fit: Hierarchy) -> Floats:
     return np.diag(q - s.shape[1] + (1 / (1 + np.asarray(s) ** 2)).sum(1)) + leaked @ leaked.T
 
 
-def centre_model(data: GaussianStatistics, prior: LinearPrior, unresolved: Array) -> None:
-    """`linear_model`, with the prior taken at the typical Gram matrix."""
+def centre_model(
+    data: GaussianStatistics, prior: LinearPrior, unresolved: Array, longer: Array | None = None
+) -> None:
+    """`linear_model`, with the prior taken at the typical Gram matrix. See `gram_log_prob`."""
 
     def typical(name: str, fn: HighOrderMatrixT, _: None) -> tuple[None, Array]:
         W = numpyro.sample("W_centre", dist.Normal().expand(fn.event_shape).to_event().mask(False))
-        numpyro.factor("W_prior", gram_log_prob(fn, W, unresolved))
+        numpyro.factor("W_prior", gram_log_prob(fn, W, unresolved, longer))
         return None, W
 
     handlers.reparam(linear_model, {"W": typical})(
@@ -96,12 +98,24 @@ def find_centre(found: Solution, prior: LinearPrior, max_steps: int) -> Centre:
     prior = prior._replace(mu_scale=1.0, noise_level=1.0, noise_spread=None, level_counts=())
     # A distribution's arrays change order from one process to the next, which defeats JAX's cache.
     prior = prior._replace(scale=1.0, group_scale=1.0)
-    args = GaussianStatistics(root, np.zeros(len(root))), prior, unresolved_gram(fit)
-    coordinates = Coordinates(
-        fit._replace(root=fit.root[:width, :width], leak=fit.leak[..., :width])
+    (m, q), unresolved = fit.local_mean.shape, unresolved_gram(fit)
+    # Tasks without data, whose columns of W stay at 0, let other counts reuse the program.
+    count = len(padded_rows(m)) if q < m else m
+
+    def padded(x: Floats) -> Floats:
+        return np.pad(x, [(0, count - m)] + [(0, 0)] * (x.ndim - 1))
+
+    fit = fit._replace(
+        shared=fit.shared[:width],
+        root=fit.root[:width, :width],
+        local_scale=padded(fit.local_scale),
+        local_mean=padded(fit.local_mean),
+        local=Shrinker(padded(fit.local.basis), padded(np.asarray(fit.local.values))),
+        leak=padded(fit.leak[..., :width]),
     )
-    m, q = fit.local_mean.shape
-    scale = np.asarray(1 / typical_size(q, m, np.asarray(prior.degree)))
+    data, coordinates = GaussianStatistics(padded(root), np.zeros(count)), Coordinates(fit)
+    args = data, prior._replace(task_loadings=fit.local_scale[:, 0]), unresolved, float(max(m, q))
+    scale = np.asarray(1 / typical_size(q, m, cast(float, prior.degree)))
     start = coordinates.sites(fit.shared, fit.local_mean, scale)
     offsets = jax.tree_util.Partial(Coordinates.offsets, coordinates)
     mode = find_mode(
@@ -113,4 +127,5 @@ def find_centre(found: Solution, prior: LinearPrior, max_steps: int) -> Centre:
         tolerance=_TOLERANCE,
         max_steps=max_steps,
     )
-    return Centre(effects_of(mode.values | {"W": mode.values["W_centre"]}, prior), mode)
+    mode.values["W_centre"] = W = mode.values["W_centre"][:, :m]
+    return Centre(effects_of(mode.values | {"W": W}, prior), mode)

@@ -1,7 +1,7 @@
 """The multi-task linear model under the high-order prior."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
+from scipy.special import digamma
 
 from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT
@@ -17,7 +18,8 @@ from mthol.linalg.precision import full_precision
 from mthol.linear.observations import Observations
 from mthol.trees import AnyArray
 
-GRAND_INTERCEPT_SCALE = 5.0
+GRAND_INTERCEPT_SCALE, _DF = 5.0, 3.0
+T = TypeVar("T", float, Array)
 Model = Callable[..., tuple[Array, ...] | None]
 
 
@@ -86,22 +88,26 @@ class LinearPrior(NamedTuple):
 
 def scale_prior() -> dist.Distribution:
     """On the scale of a ``W`` that the evidence's loadings have whitened."""
-    return dist.LogNormal(-0.5, 1.5)
+    return dist.LogNormal(-0.5, 1.5, validate_args=False)
 
 
-def typical_size(d: int, m: int, degree: AnyArray | float) -> Array:
-    """The size of an entry of ``W`` at scale 1, from its singular values' geometric mean."""
-    unit = HighOrderMatrixT(d, m, degree)
-    return jnp.exp(unit._mean_log_spectrum / unit.degree / 2)
+def typical_size(d: int, m: int, degree: T) -> T:
+    """The size of an entry of ``W`` at scale 1: its singular values' expected geometric mean."""
+    (k, K), below = sorted((d, m)), np.arange(min(d, m))
+    gaps = digamma((K - below) / 2) - digamma((_DF + below) / 2)
+    return float((_DF + k - 1) / K * np.exp(gaps.mean())) ** (0.5 / degree)
 
 
-def gram_log_prob(fn: HighOrderMatrixT, W: Array, added: Array | float = 0.0) -> Array:
+def gram_log_prob(
+    fn: HighOrderMatrixT, W: Array, added: Array | float = 0.0, longer: Array | None = None
+) -> Array:
     """The density from the Gram matrix of ``W``'s shorter side, plus ``added``.
 
-    It is quicker than an SVD, and accurate enough once the loadings have whitened ``W``.
+    It is quicker than an SVD, and accurate enough once the loadings have whitened ``W``. Any
+    entries past ``longer`` on the other side are zeros that pad it.
     """
     short = W if len(W) <= W.shape[1] else W.T
-    return fn._log_prob_at(jnp.log(jnp.abs(jnp.linalg.eigvalsh(short @ short.T + added))))
+    return fn._log_prob_at(jnp.log(jnp.abs(jnp.linalg.eigvalsh(short @ short.T + added))), longer)
 
 
 def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, ...]:
@@ -111,7 +117,7 @@ def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, ...]:
     scale = fixed_or_sampled("scale", prior.scale)
     coef = jnp.zeros((p, num_tasks))
     if d := prior.rank(p):
-        W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, scale=scale))
+        W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, _DF, scale))
         coef += prior.deviations(W)
     if p:
         coef += numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))[:, None]

@@ -7,6 +7,7 @@ from numpyro.distributions import Distribution
 
 from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT
+from mthol.programs import program
 
 
 def _conditional(draw: dict[str, Array]) -> Distribution:
@@ -15,7 +16,7 @@ def _conditional(draw: dict[str, Array]) -> Distribution:
     return prior.covariance_given(draw["W"])
 
 
-@jax.jit
+@program()
 def _mean(draws: dict[str, Array]) -> Array:
     m = draws["W"].shape[-1]
 
@@ -25,7 +26,7 @@ def _mean(draws: dict[str, Array]) -> Array:
     return jax.lax.scan(add, jax.numpy.zeros((m, m)), draws)[0] / len(draws["W"])
 
 
-@jax.jit
+@program()
 def _sample(draws: dict[str, Array], keys: Array) -> Array:
     return jax.lax.map(lambda pair: _conditional(pair[0]).sample(pair[1]), (draws, keys))
 

@@ -45,15 +45,31 @@ def find_neighbors(covariance: Covariance, count: int, key: Array) -> Array:
     return jnp.column_stack([_in_batches(nearest, jnp.arange(n), 0), order])
 
 
-def _whitening(covariance: Covariance, members: Array) -> Array:
-    """One row of ``G``, on the columns ``members``."""
+def _block(covariance: Covariance, members: Array) -> Array:
     own, real = covariance.at(members), members < len(covariance)
     noise = covariance.noise_variance[own[1]]
     noise += 0.0 if covariance.row_noise is None else covariance.row_noise[members]
     block = jnp.where(jnp.outer(real, real), covariance.entries(own, own), 0.0)
-    block += jnp.diag(jnp.where(real, noise, 1.0))
-    last = jax.scipy.linalg.solve(block, jnp.zeros_like(noise).at[-1].set(1), assume_a="pos")
+    return block + jnp.diag(jnp.where(real, noise, 1.0))
+
+
+def _whitening(covariance: Covariance, members: Array) -> Array:
+    """One row of ``G``, on the columns ``members``."""
+    block = _block(covariance, members)
+    last = jax.scipy.linalg.solve(block, jnp.zeros_like(block[0]).at[-1].set(1), assume_a="pos")
     return last * jax.lax.rsqrt(last[-1])
+
+
+def explained_nearby(covariance: Covariance, cross: Array, count: int) -> Array:
+    """For each column of ``cross``, the variance that its most correlated rows explain."""
+    unit = jax.lax.rsqrt(covariance.variances(covariance.rows) + covariance.noise)
+    strength = (jnp.abs(cross.T) * unit).astype(np.float32)
+    members = jax.lax.top_k(strength, min(count, len(cross)))[1]
+
+    def one(own: tuple[Array, Array]) -> Array:
+        return own[1] @ jax.scipy.linalg.solve(_block(covariance, own[0]), own[1], assume_a="pos")
+
+    return jax.lax.map(one, (members, jnp.take_along_axis(cross.T, members, 1)))
 
 
 def _at(v: Array, members: Array) -> Array:

@@ -33,7 +33,7 @@ class SolverWarning(RuntimeWarning):
 
 
 def _warn(status: ArrayLike) -> None:
-    if worst := int(np.max(status, initial=0)):
+    if worst := int(np.asarray(status).max(initial=0)):
         warnings.warn(REMEDIES[Status(worst)], SolverWarning, stacklevel=1)
 
 

@@ -13,6 +13,7 @@ from mthol.gp.covariance import Covariance
 from mthol.gp.operator import Operator, is_crossed, lay_out
 from mthol.gp.preconditioners.base import Preconditioner, Setting
 from mthol.gp.preconditioners.pivoted import PivotedCholesky
+from mthol.gp.preconditioners.vecchia import Vecchia, explained_nearby
 from mthol.gp.solvers.base import MEMORY_BUDGET, Keyed, Solver
 from mthol.gp.solvers.engine import Accuracy, Engine
 from mthol.linalg import sharding
@@ -26,6 +27,8 @@ Work = Callable[[Engine, Operator, Array, Array], tuple[Array | None, PyTree]]
 _VARIANCE_TOLERANCE = 0.095
 # Predictive means magnify the error in A⁻¹ y, so that one solve runs to a tighter tolerance.
 _SOLVE_TIGHTENING = 1e-3
+# Where neighbours suffice to precondition, a solve for each new row's variance would be wasted.
+_LEAST_ROWS_FOR_NEARBY, _NEARBY = 10_000, 192
 
 
 def check_resources(memory_budget: object, mesh: object) -> None:
@@ -44,6 +47,9 @@ class _Iterative(Node):
         return self.solver._solution(self.covariance, lambda e, b, _: e.solve(b, tolerance), v)
 
     def remaining(self, cross: Array, prior: Array) -> Solution:
+        if isinstance(self.solver.preconditioner, Vecchia) and len(cross) >= _LEAST_ROWS_FOR_NEARBY:
+            return Solution.direct(prior - explained_nearby(self.covariance, cross, _NEARBY))
+
         def work(engine: Engine, _: Operator, b: Array, prior: Array) -> tuple[None, Solution]:
             return None, engine.remaining(b, prior, _VARIANCE_TOLERANCE)
 
