@@ -112,5 +112,6 @@ class Estimator(Fitted, BaseEstimator, ABC):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
+        tags.input_tags.allow_nan = True
         tags.input_tags.sparse = getattr(self, "kernel", None) is not None
         return tags

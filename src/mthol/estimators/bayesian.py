@@ -1,10 +1,13 @@
 """What the four estimators under the high-order prior share: intervals, draws and reports."""
 
+import copy
 import os
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
@@ -16,16 +19,25 @@ from mthol.estimators.classifier import Classifier
 from mthol.estimators.regressor import Regressor
 from mthol.estimators.settings import Seed
 from mthol.inference import arviz, relations
-from mthol.inference.fit import BayesianFit
+from mthol.inference.fit import BayesianFit, Fit
 from mthol.kernels import Kernel
 from mthol.likelihoods import Likelihood
 from mthol.tables.columns import Table
+from mthol.tables.schema import New, Rows, Schema
 
 
 def bayesian_fit(model: Estimator) -> BayesianFit:
     if not isinstance(fit := fit_of(model), BayesianFit):
         raise TypeError(f"{type(model).__name__} is a baseline. Use a MultiTask estimator.")
     return fit
+
+
+def with_doubt(fit: Fit, new: New, rows: Rows) -> Rows:
+    """The ``rows`` of the table ``new``, with the variance of its gaps as known noise."""
+    variance = fit.widening(new, spread=False).variance.reshape(new.shape[0], -1)[rows.position]
+    own = new.task.reshape(new.shape[0], -1)[rows.position] == rows.task[:, None]
+    variance = variance[np.arange(len(own)), own.argmax(1)]
+    return rows._replace(row_noise=variance + (0 if rows.row_noise is None else rows.row_noise))
 
 
 @dataclass(eq=False, repr=False)
@@ -127,6 +139,20 @@ class BayesianRegressor(Regressor, BayesianEstimator):
     likelihood: str | Likelihood = "gaussian"
     exposure_column: Hashable | None = None
     trials_column: Hashable | None = None
+
+    def _allowing_for_gaps(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Rows:
+        """A first fit says how much a filled row's target is in doubt, which then counts as noise.
+
+        Otherwise those rows would sway the fit as much as whole ones, and inflate everyone's noise.
+        """
+        if not (schema.filled and family.has_noise):
+            return rows
+        with warnings.catch_warnings(action="ignore"):
+            new = schema.read(X, type(self).__name__)
+        if new.doubt is None:
+            return rows
+        first = copy.copy(self).set_params(inference="map", degree=2, checkpoint=None)
+        return with_doubt(first._fit(schema, rows, family), new, rows)
 
     def predict_interval(
         self,

@@ -1,5 +1,6 @@
 """Multi-task Gaussian process regression and classification under the high-order prior."""
 
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Self, cast
@@ -14,7 +15,7 @@ from mthol.arrays import Floats
 from mthol.estimators import settings
 from mthol.estimators.attributes import FittedKernel
 from mthol.estimators.base import fit_of
-from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
+from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor, with_doubt
 from mthol.gp.choices import Choice
 from mthol.gp.fit import GPFit
 from mthol.gp.fitting import fit_gp, squashed
@@ -43,6 +44,7 @@ class GPEstimator(BayesianEstimator, FittedKernel):
     solver: Solver | None = None
     optimizer: str | optax.GradientTransformation = "lbfgs"
     max_steps: int = 1000
+    warm_start: bool = False
     num_warmup: int = 300
     num_samples: int = 600
 
@@ -54,7 +56,8 @@ class GPEstimator(BayesianEstimator, FittedKernel):
         rng, sampler = settings.generator(self.random_state), settings.sampler(self, 0, rows)
         optimizer = settings.optimizer(self.optimizer)
         max_steps = settings.count("max_steps", self.max_steps)
-        search = Search(optimizer, max_steps, sampler.progress, sampler.checkpoint)
+        last = self._gp.mode if self.warm_start and hasattr(self, "_fitted") else None
+        search = Search(optimizer, max_steps, sampler.progress, sampler.checkpoint, last=last)
         with numerics(len(rows.y)):
             given = len(schema.tasks), bool(self.standardize), scaling, likelihood
             problem = GPProblem.learn(rows, *given)._replace(
@@ -118,7 +121,7 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
     group_columns
         As in `MultiTaskRegressor`.
     time_column : column name or position, optional
-        A numeric input along which each task wanders, alone and with the others.
+        An input of numbers or dates along which each task wanders, alone and with the others.
     kernel : str, Kernel or dict, optional
         The default is a sum of shared, related and own terms. "rbf", "matern12", "matern32",
         "matern52", "linear", a sum such as "matern52+linear", or a `Kernel` gives one related term
@@ -140,6 +143,8 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         All but L-BFGS get fresh probes at each step, so their gradients are unbiased.
     max_steps : int, default 1000
         The most gradients that one search for the mode may take.
+    warm_start : bool, default False
+        Start that search where the last fit's ended, if the tasks, inputs and terms are as many.
     num_chains, num_warmup, num_samples : int, default 4, 300 and 600
         For NUTS; the last two are per chain.
     target_accept : float, default 0.95
@@ -233,8 +238,13 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         A new task joins the end of ``tasks_``, and shares with the others only what they all do.
         """
         fit, targets = self._gp, self._numbers(self._gp.likelihood, row_noise)
-        more = extend(fit.schema, type(self).__name__, X, y, targets, sample_weight, row_noise)
-        return self._hold(fit.with_rows(*more))
+        name = type(self).__name__
+        schema, rows = extend(fit.schema, name, X, y, targets, sample_weight, row_noise)
+        if fit.likelihood.has_noise:
+            with warnings.catch_warnings(action="ignore"):
+                new = self._read(X)
+            rows = rows if new.doubt is None else with_doubt(fit, new, rows)
+        return self._hold(fit.with_rows(schema, rows))
 
 
 @dataclass(eq=False, repr=False)

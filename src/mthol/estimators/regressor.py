@@ -13,6 +13,7 @@ from mthol.estimators.base import Estimator, fit_of
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
 from mthol.tables.columns import Table
+from mthol.tables.schema import Rows, Schema
 from mthol.tables.targets import Numbers
 from mthol.tables.training import learn
 
@@ -79,7 +80,11 @@ class Regressor(RegressorMixin, Estimator):
             size,
             self.group_columns,
         )
-        return self._adopt(self._fit(*found, family))
+        return self._adopt(self._fit(found[0], self._allowing_for_gaps(X, *found, family), family))
+
+    def _allowing_for_gaps(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Rows:
+        """The rows, with whatever makes up for the inputs that were filled."""
+        return rows
 
     def predict(
         self,

@@ -100,7 +100,10 @@ def _family(fit: BayesianFit) -> str:
 
 def of(fit: BayesianFit, name: str, most: int) -> Summary:
     """The whole summary, with at most ``most`` rows in each table."""
-    pairs = extreme_pairs(fit.correlation_factors(1.0, False, False), fit.schema.tasks)
+    pairs = ""
+    if not fit.unrelatable:
+        pairs = extreme_pairs(fit.correlation_factors(1.0, False, False), fit.schema.tasks)
+    clocks = [f"{x.name!r} is in {x.clock.scale}." for x in fit.schema.inputs if x.clock]
     run, tasks, (note, title, inputs, by_task, leading) = fit.run, fit.schema.tasks, fit.describe()
     method = "MAP" if run.chains is None else "NUTS"
     method += (
@@ -113,6 +116,7 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
         + (f"\n{run.diagnostics}" if run.diagnostics else "")
         + _family(fit),
         fit.misfit,
+        " ".join(filter(None, [*clocks, fit.schema.filled])),
     ]
     if run.degree_draws is not None:
         parts.append(degree_report(run.degree, run.degree_draws))

@@ -48,6 +48,8 @@ class GPFit(BayesianFit):
     approximate: bool
     squash: Squash | None = None
     around: Sites | None = None
+    #: Where the search for the mode ended, for another to start from.
+    mode: Sites | None = None
 
     @cached_property
     def posterior(self) -> FittedGP:
@@ -127,7 +129,8 @@ class GPFit(BayesianFit):
         with self._numerics():
             found = self._averaged.covariance(self._inputs(new), new.task)
         scale = self.problem.units.of(new.task)[1]
-        return found * np.outer(scale, scale)
+        found = found * np.outer(scale, scale)
+        return found if new.doubt is None else found + np.diag(self.widening(new).variance)
 
     def with_rows(self, schema: Schema, rows: Rows) -> Self:
         """Given further rows, at the same hyperparameters."""
@@ -140,6 +143,12 @@ class GPFit(BayesianFit):
 
     def _some_draws(self) -> list[Sites]:
         return [self.posterior.sites(i) for i in spaced(self.num_draws, _MATRIX_DRAWS)]
+
+    @property
+    def unrelatable(self) -> str | None:
+        if self.prior.kernel is not None:
+            return None
+        return "The model has no related term, as when the tasks are too small to support one."
 
     def correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
         if spread and self.run.chains is None:

@@ -225,6 +225,7 @@ def fit_gp(
         solver=posterior.solver,
         draws=posterior.draws,
         around=_around(mode) if sampler is None else None,
+        mode=mode.found.latent,
         solver_name=type(found.solver).__name__,
         approximate=found.solver.is_approximate or not family.is_conjugate,
     ).holding(posterior)

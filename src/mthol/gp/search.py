@@ -15,6 +15,7 @@ from mthol.gp.solvers.cholesky import Cholesky
 from mthol.gp.solvers.neighborly import Neighborly
 from mthol.gp.solvers.pcg import PCG
 from mthol.gp.start import covariance_at, leading_starts, starting_points
+from mthol.inference.mode import Sites
 from mthol.inference.search import Found, Model, Search, Start, search_mode
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import SparseRows
@@ -93,6 +94,10 @@ def _by_neighbors(
     return found, _prepared(other, covariance_at(data, prior, found.latent))[0]
 
 
+def _shapes(sites: Sites) -> dict[str, tuple[int, ...]]:
+    return {name: np.shape(x) for name, x in sites.items()}
+
+
 def search_in_stages(
     data: GPRows, prior: GPPrior, solver: Solver, search: Search, stage: str, adapt: bool = False
 ) -> tuple[Found, Solver]:
@@ -101,6 +106,12 @@ def search_in_stages(
     With ``adapt``, that fit also chooses the preconditioner of the solver that is returned.
     """
     start = starting_points(data, prior)
+    if search.last and _shapes(search.last) == _shapes(start.points[0]):
+        rough = Found(search.last, True, 0, np.zeros(1), np.zeros(1), {}, None, 0.0)
+        if adapt and solver.is_stochastic:
+            rough, solver = _by_neighbors(data, prior, cast(PCG, solver), rough, search, stage)
+        start = start._replace(points=[rough.latent], memory=rough.memory)
+        return find_gp_mode(data, prior, solver, start, search, stage), solver
     staged = solver.is_stochastic and search.optimizer is None
     if staged and (fewer := _thinned(data, prior.num_tasks)):
         dense = is_affordable(len(fewer.y), fewer.y.dtype, solver.memory_budget)

@@ -12,6 +12,7 @@ import pandas as pd
 from mthol.arrays import Floats, Integers
 from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
+from mthol.inference.doubt import Widening
 from mthol.inference.numerics import numerics
 from mthol.inference.nuts import Chains
 from mthol.likelihoods import Classes, Likelihood, predictive
@@ -22,7 +23,7 @@ from mthol.tables.schema import New, Schema
 
 #: The most draws that a mixture has, unless it is only summed.
 MIXTURE_DRAWS = 1000
-_FEW_VALUES = 2000
+_FEW_VALUES, _DOUBT_DRAWS = 2000, 100
 #: Some rows' positions, the draws that were used, and the rows' latent values and noise under them.
 Block = tuple[Integers, Integers, Latent]
 
@@ -87,6 +88,11 @@ class Fit(ABC):
         latent = latent._replace(size=np.broadcast_to(size, latent.mean.shape[:2]))
         return self.likelihood.over(self.parameters, chosen), latent
 
+    def widening(self, new: New, spread: bool = True) -> Widening:
+        """Of rows that have some `New.doubt`."""
+        with numerics():
+            return Widening.of(lambda moved: self.blocks(moved, _DOUBT_DRAWS, spread), new)
+
     def _each(
         self,
         new: New,
@@ -97,6 +103,9 @@ class Fit(ABC):
         """Apply a rule that gives ``(k, rows, ...)`` to each block, and shape it as the table."""
         with numerics(), compiling(len(new.task) * self.num_draws <= _FEW_VALUES):
             blocks = self.blocks(new, most, spread)
+            if new.doubt is not None:
+                wider = self.widening(new, spread=spread)
+                blocks = ((rows, own, wider.applied(at, rows)) for rows, own, at in blocks)
             found = [(block[0], rule(*self._bound(new, block), block[0])) for block in blocks]
         rows, parts = zip(*found, strict=True)
         out = np.concatenate(parts, axis=1)[:, np.concatenate(rows).argsort()]
@@ -184,6 +193,11 @@ class BayesianFit(Fit):
     def draw_latent(self, new: New, count: int, rng: np.random.Generator) -> Block:
         """Joint draws of the latent values, as the ``mean`` of a `Latent` for all the rows."""
 
+    @property
+    @abstractmethod
+    def unrelatable(self) -> str | None:
+        """Why the correlations say nothing of which tasks are alike, if they do not."""
+
     @abstractmethod
     def correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
         """``(draws, tasks, k)`` factors; after MAP the mode's alone, unless ``spread`` is asked."""
@@ -211,6 +225,9 @@ class BayesianFit(Fit):
         with numerics():
             block = self.draw_latent(new, count, rng)
             family, (f, _, size, _) = self._bound(new, block)
+            if new.doubt is not None:
+                shift, variance = self.widening(new)
+                f = f + shift + np.sqrt(variance) * rng.normal(size=f.shape)
             if of_targets:
                 f = family.draw(f, size, rng)
             elif not family.has_noise:

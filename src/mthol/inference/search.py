@@ -64,6 +64,7 @@ class Search(NamedTuple):
     """How to search. ``optimizer`` is an optax one, or None for L-BFGS.
 
     ``looseness`` widens the test of convergence, for a search whose result only starts another.
+    ``last`` is where an earlier fit ended.
     """
 
     optimizer: optax.GradientTransformation | None = None
@@ -72,6 +73,7 @@ class Search(NamedTuple):
     checkpoint: Checkpoint = Checkpoint()
     looseness: float = 1.0
     max_seconds: float = np.inf
+    last: Sites | None = None
 
 
 class Path(NamedTuple):

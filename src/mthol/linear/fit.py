@@ -16,7 +16,8 @@ from mthol.linear.kernel_map import KernelMap
 from mthol.linear.model import LinearPrior, of_function
 from mthol.linear.posterior import Posterior, new_effects, together
 from mthol.linear.problem import Design, Problem, Units
-from mthol.tables.columns import Input, listing
+from mthol.tables.columns import listing
+from mthol.tables.inputs import Input
 from mthol.tables.schema import New
 
 _BLOCK_ROWS = 1024
@@ -176,6 +177,12 @@ class LinearFit(BayesianFit):
         if self.likelihood.has_noise:
             found["noise_"] = self.units.scale * self.posteriors[0].noise[:-1]
         return super().attributes() | found
+
+    @property
+    def unrelatable(self) -> str | None:
+        if self.units.inputs.kept.sum() * len(self.posteriors) > 1:
+            return None
+        return "With fewer than two inputs, tasks can differ only in a level and a slope."
 
     def correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
         sampled = spread or self.run.chains is not None

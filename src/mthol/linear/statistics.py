@@ -12,7 +12,7 @@ from mthol.likelihoods.mixtures import spaced
 from mthol.linear.averaging import Spreads
 from mthol.linear.posterior import Draws, Posterior
 from mthol.linear.problem import Problem, Units
-from mthol.tables.columns import Input
+from mthol.tables.inputs import Input
 
 DRAWS = 4000
 # With more own effects than this, only the intercept's correlations are listed.

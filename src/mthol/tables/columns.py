@@ -2,11 +2,9 @@
 
 import datetime
 import difflib
-import warnings
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,14 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from pandas.api import types
 
 from mthol.arrays import Floats, Labels
-from mthol.tables.files.quantities import is_scale
 from mthol.tables.files.table import FILE_ROW
 from mthol.tables.foreign import to_pandas
+from mthol.tables.times import holds_times
 
 #: What users pass: a frame or a series of any library, an array, a sparse matrix, or nested lists.
 Table: TypeAlias = Any
-_MOST_INDICATOR_CELLS = 500_000_000
-_TIMES = ("date", "datetime", "datetime64", "time", "timedelta", "timedelta64")
 
 
 def plain(value: object) -> object:
@@ -123,16 +119,11 @@ def unmasked(array: np.ma.MaskedArray) -> Labels:
     return np.where(np.ma.getmaskarray(array), np.nan, array.data.astype(object))
 
 
-def _holds_times(column: pd.Series) -> bool:
-    categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    return not categorical and (column.dtype.kind in "mM" or types.infer_dtype(column) in _TIMES)
-
-
 def numbers(column: pd.Series, where: str, *, allow_missing: bool = False) -> Floats:
     """A column as finite floats. ``where`` names it in errors."""
     if types.is_complex_dtype(column):
         raise ValueError(f"Complex data not supported: {where} is complex. Split it into two.")
-    if _holds_times(column):
+    if holds_times(column):
         raise ValueError(
             f"{where} holds dates or durations. Convert it to a number, such as days since a start."
         )
@@ -200,66 +191,3 @@ def positions(column: pd.Series, known: Labels, where: str) -> NDArray[np.intp]:
     return np.array([lookup.get(label, -1 - j) for j, label in enumerate(found)], np.intp)[codes]
 
 
-@dataclass(frozen=True)
-class Input:
-    """A column of X: a number, or one indicator for each of its ``levels``."""
-
-    name: Hashable
-    levels: Labels | None = None
-    shares: Floats | None = None
-
-    @classmethod
-    def learn(cls, column: pd.Series) -> Self:
-        """Text is categorical unless it spells numbers; a mix that is mostly numbers is refused."""
-        name, where = plain(column.name), f"Column {plain(column.name)!r} of X"
-        if types.is_numeric_dtype(column) or _holds_times(column):
-            return cls(name)
-        if not isinstance(column.dtype, pd.CategoricalDtype):
-            if (bad := ~column.map(types.is_hashable).astype(bool)).any():
-                raise TypeError(
-                    f"{where} has a {type(column[bad].iloc[0]).__name__} in {place(column, bad)}: "
-                    "each argument must be a string or a real number."
-                )
-            words = pd.to_numeric(column.astype(object), errors="coerce").isna() & column.notna()
-            if not words.any():
-                return cls(name)
-            if not words.all() and column.notna().all() and is_scale(column, words):
-                warnings.warn(
-                    f"{where} has {column[words].iloc[0]!r} among its numbers, so it is taken as "
-                    "categories. Write a number there, or confirm with astype('category').",
-                    stacklevel=2,
-                )
-            elif words.sum() < column.count() / 2:
-                raise ValueError(
-                    f"{where} is mostly numbers, but has {column[words].iloc[0]!r} in "
-                    f"{place(column, words)}. Correct it, or use astype('category') for categories."
-                )
-        levels = distinct(labels(column, where))
-        if len(levels) * len(column) > _MOST_INDICATOR_CELLS:
-            raise ValueError(
-                f"{where} has {len(levels):,} categories in {len(column):,} rows, too many to "
-                "encode. If it is an identifier, leave it out."
-            )
-        return cls(name, levels, np.bincount(positions(column, levels, where)) / len(column))
-
-    @property
-    def names(self) -> list[str]:
-        if self.levels is None:
-            return [str(self.name)]
-        return [f"{self.name}={plain(level)}" for level in self.levels]
-
-    def encode(self, column: pd.Series) -> Floats:
-        """An ``(n, len(names))`` block. A new category counts as the training average."""
-        where = f"Column {self.name!r} of X"
-        if self.levels is None:
-            return numbers(column, where)[:, None]
-        codes = positions(labels(column, where), self.levels, where)
-        block = (codes[:, None] == np.arange(len(self.levels))).astype(float)
-        if (new := codes < 0).any():
-            block[new] = self.shares
-            warnings.warn(
-                f"{where} has categories not seen in training ({listing(distinct(column[new]))}), "
-                f"in {place(column, new)}. They are treated as the average category.",
-                stacklevel=2,
-            )
-        return block

@@ -1,5 +1,6 @@
 """The layout of a long or wide training table, and new rows read by it."""
 
+import warnings
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,10 +11,15 @@ import scipy.sparse
 
 from mthol.arrays import Floats, Inputs, Integers, Labels, Mask
 from mthol.tables import columns
-from mthol.tables.columns import Input, Table, as_frame, listing, locate, not_found, plain
+from mthol.tables.columns import Table, as_frame, listing, locate, not_found, plain
 from mthol.tables.foreign import to_pandas
+from mthol.tables.gaps import Doubt, Filler, fill
 from mthol.tables.groups import Grouping
+from mthol.tables.inputs import MISSING, Input
 from mthol.tables.targets import Targets
+
+#: How the line about missing inputs starts.
+FILLED = "Missing inputs"
 
 
 class Rows(NamedTuple):
@@ -67,6 +73,13 @@ class New(NamedTuple):
     levels: Integers | None = None
     #: If any row has a new category: for each input, a negative number for each new one.
     unseen: Integers | None = None
+    #: What is unknown of the inputs that were filled.
+    doubt: Doubt | None = None
+
+    def take(self, rows: Integers) -> "New":
+        """These rows in a list, as if their filled inputs were known."""
+        each = self._replace(shape=None, doubt=None)  # type: ignore[arg-type]
+        return New(*(x if x is None else x[rows] for x in each))._replace(shape=(len(rows),))  # type: ignore[arg-type,index]
 
 
 def split_table(
@@ -91,6 +104,7 @@ class Schema:
 
     A ``sparse`` table lists no ``inputs``: they are all of its columns but the task's, as they are.
     ``size`` is the role and the name of a column of exposures or trials, which is no input.
+    ``fillers`` model the inputs, for their gaps, and ``filled`` says which the training had.
     """
 
     columns: list[Hashable]
@@ -102,6 +116,8 @@ class Schema:
     classes: Labels | None = None
     size: tuple[str, Hashable] | None = None
     groups: list[Grouping] = field(default_factory=list)
+    fillers: list[Filler] | None = None
+    filled: str | None = None
 
     @property
     def class_names(self) -> list[str]:
@@ -128,8 +144,8 @@ class Schema:
         name = locate(what, chosen, self.columns)
         if not any(x.name == name and x.levels is None for x in self.inputs):
             raise ValueError(
-                f"{what} must be an input of a dense X that holds numbers, but {name!r} is not. "
-                "Convert it to a number, such as the days since the start."
+                f"{what} must be an input of a dense X that holds numbers or dates, but {name!r} "
+                "is not. Convert it to one of those."
             )
         return int(self.mask(what, [chosen]).argmax())
 
@@ -141,13 +157,36 @@ class Schema:
             out[:, begin:end] = column.encode(frame[column.name])
         return out
 
+    def gaps(self, frame: pd.DataFrame) -> str | None:
+        """One line on the cells that the inputs lack, if any."""
+        counts = [(x, int(frame[x.name].isna().sum())) for x in self.inputs]
+        numeric, labels = (
+            listing([f"{n:,} of {x.name!r}" for x, n in counts if n and (x.levels is None) == kind])
+            for kind in (True, False)
+        )
+        parts = [f"filled from the other cells and the task's rows: {numeric}"] * bool(numeric)
+        parts += [f"taken as the category {MISSING}: {labels}"] * bool(labels)
+        return f"{FILLED} were {'; and '.join(parts)}." if parts else None
+
+    def complete(self, frame: pd.DataFrame, X: Inputs, task: Integers) -> Doubt | None:
+        """Fill X in place, and say so. X has the encoded ``frame``, and a ``task`` for each row."""
+        if self.sparse or not (line := self.gaps(frame)):
+            return None
+        if self.fillers is None and np.isnan(X).any():
+            raise ValueError(
+                f"X has NaN in {self.input_names[np.isnan(X).any(0).argmax()]!r}, and this model "
+                "was saved by a version that could not fill gaps. Fill it in, or fit again."
+            )
+        warnings.warn(line, stacklevel=4)
+        return fill(self.fillers or [], X, task if self.outputs is None else 0 * task)
+
     def levels(self, frame: pd.DataFrame) -> Integers | None:
         return np.column_stack([x.encode(frame) for x in self.groups]) if self.groups else None
 
     def _unseen(self, frame: pd.DataFrame) -> Integers | None:
         each = enumerate(self.inputs)
         codes = {
-            j: columns.positions(frame[x.name], x.levels, "")
+            j: x.codes(frame[x.name])
             for j, x in each
             if x.levels is not None
         }
@@ -158,7 +197,7 @@ class Schema:
         )
 
     def align(self, X: Table, owner: str) -> tuple[pd.DataFrame, Inputs]:
-        """X with the training table's column names, and its encoded inputs."""
+        """X with the training table's column names, and its encoded inputs with any gaps."""
         frame = X if self.sparse and scipy.sparse.issparse(X) else as_frame(X)
         names = getattr(frame, "columns", ())
         if self.sparse or any(list(c) == list(range(len(c))) for c in (names, self.columns)):
@@ -195,9 +234,8 @@ class Schema:
             x if x is None else x.repeat(width, 0)
             for x in (self.levels(frame), self._unseen(frame))
         )
-        return New(
-            inputs, task, size, row_noise, (n,) if self.outputs is None else (n, width), *labels
-        )
+        shape = (n,) if self.outputs is None else (n, width)
+        return New(inputs, task, size, row_noise, shape, *labels, self.complete(frame, inputs, task))
 
     def observed(self, y: Table, new: New, targets: Targets) -> Floats:
         """The target of each of the new rows, with NaN in a wide table's gaps."""

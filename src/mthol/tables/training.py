@@ -7,9 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mthol.arrays import Floats, Labels
+from mthol.arrays import Floats, Integers, Labels
 from mthol.tables import columns
-from mthol.tables.columns import Input, Table, listing, locate, row_name
+from mthol.tables.columns import Table, listing, locate, row_name
+from mthol.tables.gaps import learn_fillers
+from mthol.tables.inputs import Input
 from mthol.tables.groups import Grouping, group_members
 from mthol.tables.repeats import find_repeats
 from mthol.tables.schema import (
@@ -26,6 +28,7 @@ from mthol.tables.wild import wild_cells
 
 #: How the warning about repeated rows starts.
 REPEATED = "Whole rows repeat"
+_MOST_HELPFUL_LEVELS = 10
 
 
 def _observed(
@@ -77,15 +80,32 @@ def _warn_of_repeats(rows: Rows, index: pd.Index) -> None:
 
 def _warn_of_wild_cells(frame: pd.DataFrame, inputs: list[Input]) -> None:
     for column in (x for x in inputs if x.levels is None):
-        values = column.encode(frame[column.name])[:, 0]
+        values = column.values(cells := frame[column.name].dropna())
         if (wild := wild_cells(values)).any():
+            shown = np.array([values[wild][0], values[~wild].min(), values[~wild].max()])
+            first, low, high = map(format, shown, ("g", ".3g", ".3g"))
+            if column.clock is not None:
+                first, low, high = column.clock.times(shown).astype(str)
             warnings.warn(
-                f"Column {column.name!r} of X has {values[wild][0]:g} in "
-                f"{columns.place(frame[column.name], wild)}, where its other values run from "
-                f"{values[~wild].min():.3g} to {values[~wild].max():.3g}. One such cell can "
+                f"Column {column.name!r} of X has {first} in "
+                f"{columns.place(cells, wild)}, where its other values run from "
+                f"{low} to {high}. One such cell can "
                 "decide a task's fit. If it is a slip or a code for a missing value, correct it.",
                 stacklevel=4,
             )
+
+
+def _with_fillers(schema: Schema, frame: pd.DataFrame, X: Floats, task: Integers) -> Schema:
+    """The numbers are modelled, with the categories that are few enough to help."""
+    if (empty := np.isnan(X).all(0)).any():
+        raise ValueError(
+            f"Column {schema.input_names[empty.argmax()]!r} of X is NaN (missing) in every row "
+            "that is fitted. Leave the column out."
+        )
+    numeric = any(x.levels is None for x in schema.inputs)
+    widths = np.array([len(x.names) for x in schema.inputs], int)
+    chosen = np.flatnonzero((widths.repeat(widths) <= _MOST_HELPFUL_LEVELS) & numeric)
+    return replace(schema, fillers=learn_fillers(X, task, chosen), filled=schema.gaps(frame))
 
 
 def learn(
@@ -121,13 +141,13 @@ def learn(
         raise ValueError("group_columns needs a dense X. Pass a DataFrame, or X.toarray().")
     roles = task_column, *(size or ())[1:], *(name for own in members for name in own)
     others = [name for name in frame.columns if name not in roles]
-    inputs = [Input.learn(frame[name]) for name in others]
     targets, sizes = targets.learn(table, wide), row_sizes(frame, size)
     outputs = np.asarray(table.columns) if wide else None
     found_rows = _observed(
         targets.encode(table, wide, sizes), outputs, sample_weight, row_noise, sizes
     )
     row, column, weight = found_rows.position, found_rows.task, found_rows.weight
+    inputs = [Input.learn(frame[name]) for name in others]
     if weight.sum() < 0.05 * len(row):
         warnings.warn(
             f"sample_weight counts copies of a row, so these {len(row):,} rows count as "
@@ -159,12 +179,18 @@ def learn(
         [Grouping.learn(frame.iloc[row], own) for own in members],
     )
     encoded = schema.encode(frame) if sparse is None else sparse
+    used, first = np.unique(row, return_index=True)
+    kept = frame.iloc[used] if len(used) < len(frame) else frame
+    if sparse is None:
+        own = encoded[used] if len(used) < len(frame) else encoded
+        schema = _with_fillers(schema, kept, own, task[first] * (outputs is None))
     if not np.array_equal(row, np.arange(len(frame))):
         encoded = encoded[row]
+    schema.complete(kept, encoded, task)
     rows = found_rows._replace(
         X=encoded, task=task, levels=schema.levels(frame.iloc[row]) if members else None
     )
-    _warn_of_wild_cells(frame.iloc[np.unique(row)] if len(row) < len(frame) else frame, inputs)
+    _warn_of_wild_cells(kept, inputs)
     _warn_of_repeats(rows, frame.index)
     return schema, rows
 
@@ -196,5 +222,6 @@ def extend(
     kept = frame.iloc[rows.position] if schema.groups else frame
     schema = replace(schema, tasks=tasks, groups=[own.extended(kept) for own in schema.groups])
     rows = rows._replace(X=inputs[rows.position], task=task, levels=schema.levels(kept))
+    schema.complete(frame, rows.X, task)
     _warn_of_repeats(rows, frame.index)
     return schema, rows

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +11,10 @@ import pandas as pd
 
 from mthol.arrays import Labels
 from mthol.tables.files.classes import class_labels, stated_order
-from mthol.tables.files.table import NO_SAVED_VALUES, Table, read_table
+from mthol.tables.files.table import NO_SAVED_VALUES, Table, key, read_table
 from mthol.tables.files.totals import refuse_totals
 from mthol.tables.files.values import Values
+from mthol.tables.times import Clock
 
 
 class Source(NamedTuple):
@@ -25,12 +25,14 @@ class Source(NamedTuple):
     encoding: str | None = None
     sheet: str | None = None
     keep_totals: bool = False
+    date_order: str | None = None
 
     @contextmanager
     def open(self, wanted: Sequence[object]) -> Iterator[Values]:
         """Within the block, an error about the content starts with the file's name."""
         try:
-            yield Values(read_table(self.path, wanted, self.encoding, self.sheet), self.decimal)
+            table = read_table(self.path, wanted, self.encoding, self.sheet)
+            yield Values(table, self.decimal, self.date_order)
         except ValueError as error:
             raise ValueError(f"{self.path}: {error}") from error
 
@@ -50,6 +52,10 @@ class Roles(NamedTuple):
     classes: bool | None = None
     size: str | None = None
     order: Sequence[str] | None = None
+    #: Each is a column, or several joined by a colon.
+    groups: Sequence[str] = ()
+    time: str | None = None
+    shared: Sequence[str] = ()
 
 
 class Training(NamedTuple):
@@ -59,6 +65,14 @@ class Training(NamedTuple):
     #: The labels, in their order if they have one; none for numbers.
     classes: list[str]
     size: str | None
+    groups: list[tuple[str, ...]]
+    time: str | None
+    shared: list[str]
+
+    @property
+    def inputs(self) -> list[str]:
+        others = self.task, self.size, *(name for group in self.groups for name in group)
+        return [name for name in self.X if name not in others]
 
 
 def _require_saved(table: Table, name: str, gaps_allowed: bool = False) -> None:
@@ -89,15 +103,20 @@ def _targets(
     return labels.astype(pd.CategoricalDtype(levels, ordered=True)), levels
 
 
-def _with_a_target(values: Values, y: pd.DataFrame, decimal: str | None) -> Values:
+def _with_a_target(values: Values, y: pd.DataFrame) -> Values:
     if (empty := y.isna().all(axis=1)).all():
         raise ValueError(f"The target {y.columns[0]!r} is empty in every row.")
     if empty.any():
         rows = ", ".join(map(str, y.index[empty][:8])) + " and more" * int(empty.sum() > 8)
         count = f"{empty.sum():,} row{'s' * int(empty.sum() > 1)}"
         warnings.warn(f"Left out {count} with an empty target: row {rows}.", stacklevel=1)
-        return Values(replace(values.table, cells=values.table.cells[~empty]), decimal)
+        return values.of_rows(~empty)
     return values
+
+
+def _members(table: Table, entry: str) -> tuple[str, ...]:
+    whole = key(entry) in map(key, table.cells)
+    return tuple(map(table.find, [entry] if whole else entry.split(":")))
 
 
 def read_training(source: Source, roles: Roles) -> Training:
@@ -111,26 +130,33 @@ def read_training(source: Source, roles: Roles) -> Training:
             [values.table.find(name) for name in names]
             for names in (tasks, roles.targets, sizes, named, roles.drop, roles.categories)
         )
-        used = [*tasks, *targets, *sizes, *named, *dropped]
+        groups = [_members(values.table, entry) for entry in roles.groups]
+        labels = list(dict.fromkeys([*tasks, *(name for group in groups for name in group)]))
+        time = None if roles.time is None else values.table.find(roles.time)
+        named += [time] if named and time and time not in named else []
+        used = [*labels, *targets, *sizes, *named, *dropped]
         twice = [name for name in used if used.count(name) > 1]
         if twice := twice or [name for name in sizes if name in categories]:
             raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one role.")
         y, classes = _targets(values, targets, roles.classes, roles.order)
-        values = _with_a_target(values, y, source.decimal)
+        values = _with_a_target(values, y)
         cells, task = values.table.cells, tasks[0] if tasks else None
         inputs = named or [name for name in cells if name not in used]
-        for name in [*tasks, *inputs, *sizes]:
+        for name in [*labels, *inputs, *sizes]:
             _require_saved(values.table, name)
         if not source.keep_totals:
             refuse_totals(values, task, targets)
-        X = {name: values.labels(name) for name in tasks}
+        X = {name: values.labels(name) for name in labels}
         for name in inputs:
             X[name] = values.categories(name) if name in categories else values.input(name)
         if not X and not sizes:
             raise ValueError("It has no column for an input or a task.")
+        if time and (time not in inputs or X[time].dtype == "category"):
+            raise ValueError(f"--time must be an input of numbers or dates, and {time!r} is not.")
         X |= {name: values.numbers(name) for name in sizes}
         y = y.loc[cells.index, targets[0] if len(targets) == 1 else targets]
-        return Training(pd.DataFrame(X), y, task, classes, sizes[0] if sizes else None)
+        size, shared = sizes[0] if sizes else None, list(map(values.table.find, roles.shared))
+        return Training(pd.DataFrame(X), y, task, classes, size, groups, time, shared)
 
 
 class New(NamedTuple):
@@ -152,14 +178,14 @@ def _as_known(cells: pd.Series, known: Labels) -> pd.Series:
 
 def read_new(
     source: Source,
-    columns: Mapping[Hashable, Labels | None],
+    columns: Mapping[Hashable, Labels | Clock | None],
     keep: Sequence[str] = (),
     targets: Sequence[str] = (),
     classes: Sequence[str] = (),
-    task: str | None = None,
+    task: Hashable | None = None,
     size: tuple[str, Hashable] | None = None,
 ) -> New:
-    """``columns`` gives each of the model's columns its known labels, or None for numbers.
+    """``columns`` gives each of the model's columns its known labels, its clock, or None.
 
     The ``targets`` are among the ``classes``, if there are any. ``size`` is as in `Schema`.
     """
@@ -168,16 +194,19 @@ def read_new(
         if targets:
             targets = list(map(values.table.find, targets))
             y, _ = _targets(values, targets, bool(classes), classes or None)
-            values = _with_a_target(values, y, source.decimal)
+            values = _with_a_target(values, y)
             y = y.loc[values.table.cells.index]
             if not source.keep_totals:
-                refuse_totals(values, task and values.table.find(task), targets)
+                refuse_totals(values, None if task is None else values.table.find(task), targets)
         X = {}
         for name, known in columns.items():
             why = f"The model needs each row's {size[0]}. " if size and size[1] == name else ""
             _require_saved(values.table, found := values.table.find(name, why))
-            X[name] = (
-                values.numbers(found) if known is None else _as_known(values.labels(found), known)
-            )
+            if known is None:
+                X[name] = values.numbers(found, allow_missing=not why)
+            elif isinstance(known, Clock):
+                X[name] = values.times(found)
+            else:
+                X[name] = _as_known(values.labels(found, allow_missing=name != task), known)
         kept = {name: values.text(name) for name in map(values.table.find, keep)}
         return New(pd.DataFrame(X), pd.DataFrame(kept, values.table.cells.index), y)

@@ -2,12 +2,14 @@
 
 import re
 import warnings
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from mthol.tables.files.dates import parse_times, spell_times
 from mthol.tables.files.quantities import is_scale, kind_of_quantity
 from mthol.tables.files.table import TEXT, Table, key
 
@@ -15,10 +17,6 @@ MOST_CATEGORIES = 1000
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
 _GAP = "[ \u00a0\u202f\u2009'’]"
 _CURRENCY = "[$€£¥₹]"
-_DATE = (
-    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ T].*)?|\d{1,2}:\d\d(?::\d\d.*)?|\d{4}-[01]\d"
-    r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
-)
 _WITH_UNIT = r"[+-]?\d[\d.,]* ?([^\d\s.,+-][^\d]{0,7})"
 
 
@@ -54,12 +52,19 @@ class _Digits(NamedTuple):
 
 
 class Values:
-    """Read a table's columns. ``decimal`` is the decimal mark, or None to find it in the cells."""
+    """Read a table's columns. ``decimal`` is the decimal mark, or None to find it in the cells.
 
-    def __init__(self, table: Table, decimal: str | None) -> None:
-        self.table, self._decimal = table, decimal
+    ``date_order`` is as in `parse_times`.
+    """
+
+    def __init__(self, table: Table, decimal: str | None, date_order: str | None = None) -> None:
+        self.table, self._decimal, self._date_order = table, decimal, date_order
         self._digits: dict[str, _Digits] = {}
         self._doubted: set[str] = set()
+
+    def of_rows(self, rows: pd.Series) -> "Values":
+        table = replace(self.table, cells=self.table.cells[rows])
+        return Values(table, self._decimal, self._date_order)
 
     def text(self, name: str) -> pd.Series:
         cells = self.table.cells[name]
@@ -150,7 +155,7 @@ class Values:
         if missing.any() and not allow_missing:
             raise ValueError(
                 f"Column {name!r} has {at(self.text(name), missing)}, where a number is needed. "
-                f"Fill it in, or remove the row{remedy and ' or --drop the column'}."
+                f"Fill it in, or remove the row."
             )
         if cells.dtype != TEXT:
             values = cells.astype(float)
@@ -181,16 +186,23 @@ class Values:
         known = self.text(name).str.lower().isin(["true", "false"])
         return bool(known.any() and (known | self.missing(name)).all())
 
-    def labels(self, name: str) -> pd.Series:
-        """The cells as they were typed."""
+    def times(self, name: str) -> pd.Series:
+        """Time stamps or durations, with gaps."""
         cells = self.text(name)
-        if (empty := cells == "").any():
+        remedy = "Say which with --date-order dmy, mdy or ymd."
+        known = cells.astype(object).mask(self.missing(name))
+        return parse_times(known, f"Column {name!r}", partial(at, cells), remedy, self._date_order)
+
+    def labels(self, name: str, allow_missing: bool = False) -> pd.Series:
+        """The cells as they were typed. Only an empty one is missing."""
+        cells = self.text(name)
+        if (empty := cells == "").any() and not allow_missing:
             raise ValueError(
                 f"Column {name!r} has {at(cells, empty)}, where a label is needed. Fill it in (a "
                 "merged cell fills only its first row), or remove the row."
             )
         spellings: dict[str, str] = {}
-        for label in cells.unique():
+        for label in cells[~empty].unique():
             if (first := spellings.setdefault(key(label).rstrip("."), label)) != label:
                 warnings.warn(
                     f"Column {name!r} has both {first!r} and {at(cells, cells == label)}. They "
@@ -198,10 +210,10 @@ class Values:
                     stacklevel=1,
                 )
                 break
-        return cells.astype(object)
+        return cells.astype(object).mask(empty)
 
     def categories(self, name: str) -> pd.Series:
-        cells = self.labels(name)
+        cells = self.labels(name, allow_missing=True)
         if (count := cells.nunique()) > MOST_CATEGORIES:
             raise ValueError(
                 f"Column {name!r} has {count:,} categories, and the limit is {MOST_CATEGORIES:,}. "
@@ -210,23 +222,35 @@ class Values:
         order = self.table.categorical.get(name)
         return cells.astype("category" if order is None else pd.CategoricalDtype(order, True))
 
+    def _numeric_input(self, name: str, remedy: str) -> pd.Series:
+        found = self.numbers(name, remedy, allow_missing=True)
+        if found.isna().all():
+            raise ValueError(f"Column {name!r} is empty in every row. Use --drop {name!r}.")
+        known = found.dropna()
+        if known.between(19000101, 21001231).all() and (known % 1 == 0).all():
+            days = pd.to_datetime(known.astype(int).astype(str), format="%Y%m%d", errors="coerce")
+            if days.notna().all():
+                warnings.warn(
+                    f"Column {name!r} looks like dates, such as {known.iloc[0]:.0f}, but is taken "
+                    f"as numbers. If they are dates, write them as {days.iloc[0]:%Y-%m-%d}.",
+                    stacklevel=1,
+                )
+        return found
+
     def input(self, name: str) -> pd.Series:
-        """Numbers, or categories where the cells are plainly words or the file says so."""
+        """Numbers or times, or categories where the cells are plainly words or the file says so."""
         if name in self.table.categorical:
             return self.categories(name)
         remedy = f", or use --categories {name!r} or --drop {name!r}"
         numeric, missing = self.numeric(name), self.missing(name)
         words = ~numeric & ~missing
         if not words.any() or self.is_true_or_false(name):
-            return self.numbers(name, remedy)
+            return self._numeric_input(name, remedy)
         cells = self.text(name)
-        if (dates := words & cells.str.fullmatch(f"(?:{_DATE})")).sum() > words.sum() / 2:
-            raise ValueError(
-                f"Column {name!r} holds dates or times, such as {at(cells, dates)}. Turn them into "
-                f"numbers, such as days since a start{remedy}."
-            )
+        if spell_times(cells[words]):
+            return self.times(name)
         kinds = cells[words].nunique()
-        if numeric.any() and not missing.any() and is_scale(cells, words):
+        if numeric.any() and is_scale(cells[~missing], words[~missing]):
             warnings.warn(
                 f"Column {name!r} has {at(cells, words)} among its numbers, so it is taken as "
                 f"categories. Write a number there, or confirm with --categories {name!r}.",
@@ -234,7 +258,7 @@ class Values:
             )
             return self.categories(name)
         if numeric.any() and (numeric.sum() >= words.sum() or cells[numeric].nunique() >= kinds):
-            return self.numbers(name, remedy)
+            return self._numeric_input(name, remedy)
         units = pd.Series(cells[words].unique()).str.extract(f"^{_WITH_UNIT}$")[0]
         if kinds > 2 and units.notna().mean() > 0.9 and units.nunique() < kinds / 2:
             raise ValueError(
