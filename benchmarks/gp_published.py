@@ -23,7 +23,9 @@ def folder(name):
 def fx():
     """Dollar prices in 2007. The Canadian dollar, the yen and the Australian lose 50 days each."""
     table = pd.read_csv(folder("fx") / "2007-2009.csv")
-    prices = 1 / table.loc[table["YYYY/MM/DD"] < "2008", table.columns[3:]].reset_index(drop=True)
+    prices = 1 / table.loc[table["YYYY/MM/DD"].str[:4] == "2007", table.columns[3:]].reset_index(
+        drop=True
+    )
     rows = prices.stack().dropna().rename_axis(["time", "task"]).rename("y").reset_index()
     hidden = {"CAD/USD": 1, "JPY/USD": 2, "AUD/USD": 3}
     yield rows, ((rows.time + 1) // 50 == rows.task.map(hidden)).to_numpy()

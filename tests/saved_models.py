@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import scipy.sparse
+from sklearn.base import is_classifier
 
 import mthol
 from mthol import baselines, kernels, solvers
@@ -33,6 +34,14 @@ def table(form, start=0):
         {"shop": np.array(["007", "NA", "é"])[i % 3], "x": np.sin(i), "k": list("ab") * 9}
     )
     y = X.x * (1 + i % 3) + np.cos(7 * i) / 3
+    if form in ("panel", "counts", "grades"):
+        day = pd.Timestamp("2024-03-01", tz="Europe/Paris") + pd.to_timedelta(
+            5 * (i - start / 2), "D"
+        )
+        X = X.assign(day=day, x=X.x.mask(i % 5 == 0), k=X.k.mask(i % 7 == 0), till=i % 4 // 2)
+        X["size"] = 3 + i % 3
+        grades = np.digitize(y, [-1, 1])
+        return X, {"panel": y, "counts": grades + i % 2, "grades": grades}[form]
     if form == "wide":
         return X[["x"]], pd.DataFrame({"u": y, "v": -y + i / 50})
     if form == "sparse":
@@ -61,14 +70,44 @@ MODELS = {
     "mtrl": (baselines.MTRLRegressor("shop"), "real"),
     "published": (baselines.MTHOLRegressor("shop"), "real"),
 }
+OF_FORMAT_1 = list(MODELS)
+GROUPED = {"task_column": "shop", "group_columns": [("shop", "till")]}
+IN_TIME = GROUPED | {"time_column": "day"}
+TERMS = {"shared": "linear", "related": kernels.Periodic(7.0).on([4]), "own": "matern12"}
+Linear, GP = mthol.MultiTaskRegressor, mthol.MultiTaskGPRegressor
+MODELS |= {
+    "linear-panel": (Linear(**GROUPED, shared_columns=["k"]), "panel"),
+    "linear-panel-nuts": (Linear(**GROUPED, likelihood="student_t", **NUTS), "panel"),
+    "linear-counts": (
+        Linear(**GROUPED, likelihood="negative_binomial", exposure_column="size"),
+        "counts",
+    ),
+    "linear-trials": (Linear("shop", likelihood="binomial", trials_column="size"), "counts"),
+    "logistic-ordered": (mthol.MultiTaskClassifier("shop", ordered=True), "grades"),
+    "logistic-softmax": (mthol.MultiTaskClassifier("shop"), "grades"),
+    "gp-sum": (GP("shop", warm_start=True), "real"),
+    "gp-panel": (GP(**IN_TIME, solver=solvers.StateSpace(), kernel={"related": "linear"}), "panel"),
+    "gp-time": (GP(**IN_TIME), "panel"),
+    "gp-blocks": (
+        GP("shop", kernel={"shared": "linear", "own": "rbf"}, solver=solvers.Blocks()),
+        "real",
+    ),
+    "gp-terms": (GP("shop", kernel=TERMS, fixed={"noise": 0.1}), "panel"),
+    "gp-counts": (GP("shop", kernel="rbf", likelihood="poisson", exposure_column="size"), "counts"),
+    "gp-softmax": (mthol.MultiTaskGPClassifier("shop", kernel="rbf"), "grades"),
+}
 
 
 def outputs(name, model):
     form = MODELS[name][1]
     X = table(form, 100)[0]
-    if form in ("real", "classes"):
+    if form not in ("wide", "sparse"):
         X.loc[0, "shop"] = "new"
-    found = model.predict_proba(X) if form == "classes" else model.predict(X, return_std=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Missing inputs")
+        found = (
+            model.predict_proba(X) if is_classifier(model) else model.predict(X, return_std=True)
+        )
     return np.ravel(found).tolist()
 
 
@@ -82,7 +121,7 @@ def write(folder, names):
     for name in names:
         model, form = MODELS[name]
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "NUTS may not have converged")
+            warnings.filterwarnings("ignore", "NUTS may not have converged|Missing inputs")
             model.fit(*table(form)).save(Path(folder, f"{name}.mthol"))
         expected[name] = outputs(name, model)
     Path(folder, "predictions.json").write_text(json.dumps(expected) + "\n")

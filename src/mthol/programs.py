@@ -45,10 +45,10 @@ def options(plain: bool) -> Options:
     return found
 
 
-def program(*static: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def program(*static: str) -> Callable[[Callable[P, T]], Callable[..., T]]:
     """`jax.jit`, with these static arguments, and with options by `compiling`."""
 
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+    def decorate(function: Callable[P, T]) -> Callable[..., T]:
         nested, shapes = jax.jit(function, static_argnames=static), [0]
 
         @cache

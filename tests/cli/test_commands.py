@@ -57,7 +57,7 @@ def test_the_report_is_one_page_in_which_labels_are_text(mthol_command, data):
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
     assert not {"script", "link"} & {tag for tag, _ in tags}
-    assert [a["src"][:14] for tag, a in tags if tag == "img"] == ["data:image/png"] * 8
+    assert [a["src"][:14] for tag, a in tags if tag == "img"] == ["data:image/png"] * 9
     assert "=&lt;script&gt;" in page
     assert "the 80 test rows" in page
 
@@ -78,7 +78,10 @@ def test_a_wide_table_by_the_gp(mthol_command):
     wide = pd.DataFrame({"x": x, "a": np.sin(x), "b": np.where(x < 3, 10 - 3 * np.sin(x), np.nan)})
     wide.to_excel("w.xlsx", index=False)
     assert (
-        mthol_command("fit w.xlsx --target a b --model gp --kernel rbf --out m --report r")[0] == 0
+        mthol_command(
+            "fit w.xlsx --target a b --model gp --kernel rbf --time x --out m --report r --hold-out none"
+        )[0]
+        == 0
     )
     Path("new").write_text("x\n4.712\n1.571\n")
     found = table(mthol_command("predict m new")[1])
@@ -88,7 +91,7 @@ def test_a_wide_table_by_the_gp(mthol_command):
 
 def test_nuts_warns_aloud_and_its_models_are_compared(mthol_command, data):
     options = "--inference nuts --degree auto --num-chains 1 --num-warmup 30 --num-samples 40"
-    status, out, err = mthol_command(f"{FIT} {options} --report r")
+    status, out, err = mthol_command(f"{FIT} {options} --report r --hold-out none")
     assert (status, "DID NOT CONVERGE" in out) == (0, True)
     assert "mthol: warning: NUTS may not have converged" in err
     assert "<h2>The degree" in Path("r").read_text()

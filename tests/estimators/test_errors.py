@@ -18,13 +18,10 @@ def spoiled(values, value, row=7):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"X": X.assign(x1=spoiled(X.x1, np.nan))}, "'x1' of X has NaN.* row 7"),
         ({"X": X.assign(x2=spoiled(X.x2, -np.inf))}, "'x2' of X has infinity in row 7"),
-        ({"X": X.assign(x0=spoiled(X.x0, np.nan))[::-1]}, r"row 72 \(index 7\)"),
+        ({"X": X.assign(x0=spoiled(X.x0, np.inf))[::-1]}, r"row 72 \(index 7\)"),
         ({"X": X.assign(x0=spoiled(X.x0, "n/a"))}, "'x0' of X is mostly numbers.*'n/a' in row 7"),
-        ({"X": X.assign(x0=spoiled(["a"] * 80, "b").where(X.index != 3))}, "'x0'.*row 3"),
         ({"X": X.assign(task=spoiled(X.task, np.nan))}, "task column 'task' has no label.*row 7"),
-        ({"X": X.assign(day=pd.Timestamp("2020-01-01"))}, "'day' of X holds dates"),
         ({"X": X.rename(columns={"task": "Task "})}, "'task' is not in X. Did you mean 'Task '"),
         ({"X": X.rename(columns={"x0": "x1"})}, "more than one column named x1"),
         ({"X": X.to_numpy()}, "no column names"),
@@ -65,7 +62,8 @@ def test_bad_settings_are_named(options, message):
     ("table", "message"),
     [
         (X.drop(columns="x1"), "'x1' is not in X"),
-        (X.assign(x1=spoiled(X.x1, np.nan)), "'x1' of X has NaN.*row 7"),
+        (X.assign(x1=spoiled(X.x1, np.inf)), "'x1' of X has infinity in row 7"),
+        (X.assign(x1=pd.Timestamp("2020-01-01")), "'x1' of X holds dates"),
         (X.assign(x1="a"), "'x1' of X must hold numbers"),
         (X.astype({"task": str}), "has '0' where the training data had 0"),
     ],

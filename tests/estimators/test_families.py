@@ -74,7 +74,7 @@ def assert_one_distribution(model, name, new=NEW):
     values = np.arange(getattr(family, "count", 8 if family.size_is == "trials" else 1000))
     if len(values) == 1000:
         # A new task's counts have a long tail, which is summed in ever wider steps.
-        values = np.unique(np.append(np.arange(300), np.geomspace(300, 1e5, 700).round()))
+        values = np.unique(np.append(np.arange(300), np.geomspace(300, 1e9, 700).round()))
     values = np.sinh(np.linspace(-7, 7, 1000)) if family.has_noise else values
     rows = new.iloc[np.tile([0, 1], len(values))]
     mass = np.exp(model.log_predictive_density(rows, values.repeat(2))).reshape(-1, 2)

@@ -98,8 +98,6 @@ def test_a_workbook_with_notes_a_title_and_formatted_labels(tmp_path):
     ("content", "message"),
     [
         (CLEAN.replace("3.0", "three"), "'dose mg' has 'three' in row 5, which is not a number"),
-        (CLEAN.replace("3.0", ""), "'dose mg' has an empty cell in row 5"),
-        (CLEAN.replace("3.0", "NA"), "'dose mg' has 'NA' in row 5"),
         (CLEAN.replace("3.0", "1e999"), "in row 5, which is infinite"),
         (CLEAN.replace("3.0", "3%"), "holds percentages, but has '1.5' in row 2"),
         (CLEAN.replace("3.0", '"3,5"'), "but '3,5' in row 5. Use one decimal mark"),
@@ -112,7 +110,6 @@ def test_a_workbook_with_notes_a_title_and_formatted_labels(tmp_path):
         (CLEAN.replace("diet", "dose mg"), "Two columns are named 'dose mg'"),
         (CLEAN + "Total,1238.75,-,50.625\n", "Row 7 has 'Total' in column 'site'"),
         ("site;x;score\na;1,234;1\nb;2,500;2\nc;1;3\n", "'x' has '1,234' in row 2 .* --decimal"),
-        ("site,x,score\na,2024-01-02,1\nb,2024-01-03,2\nc,2024-01-03,3\n", "'x' holds dates"),
         ("site,x,score\na,5 kg,1\nb,6 kg,2\nc,7.5 kg,3\n", "'x' has numbers with a unit"),
         ("site,x,score\n" + "".join(f"a,id-{i},{i}\n" for i in range(30)), "like an identifier"),
         ("site,x,score\na,1,yes\nb,2,no\nc,3,yes\nc,3,no\nd,4,Yes\n", "has 'Yes' in row 6"),
@@ -130,6 +127,12 @@ def test_a_workbook_with_notes_a_title_and_formatted_labels(tmp_path):
 def test_a_doubtful_file_is_refused_with_its_cause(content, message, tmp_path):
     with pytest.raises(ValueError, match=f"^{re.escape(str(tmp_path))}.*{message}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "#N/A"])
+def test_a_missing_input_keeps_its_row(cell, tmp_path):
+    found = read(tmp_path, CLEAN.replace("3.0", cell).replace("café", ""))
+    assert found.X.isna().to_numpy().nonzero()[0].tolist() == [3, 3]
 
 
 def test_the_remedies_work(tmp_path):

@@ -11,7 +11,7 @@ import mthol
 from mthol import plots
 from mthol.plots import fonts
 from mthol.plots.canvas import new_figure
-from mthol.plots.report import page
+from mthol.report.page import page
 
 NAMES = ["北京", "とうきょう", "서울", "<script>店$1$"]
 

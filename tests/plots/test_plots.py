@@ -1,11 +1,14 @@
 from pathlib import Path
 
+import families
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
 import simulate
 from dense_gp import case
+from scipy import stats
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import mthol
 from mthol import plots
@@ -110,3 +113,60 @@ def test_convergence_of_a_search_and_of_conjugate_gradients(model, x64):
     y, product = made.y, made.matrix @ made.y
     first = y - (y @ y) / (y @ product) * product
     np.testing.assert_allclose(found[:2], [1, np.linalg.norm(first) / np.linalg.norm(y)])
+
+
+def test_a_task_alone_is_least_squares_or_is_said_to_lack_rows():
+    X, y = simulate.small()
+    X, y = X[18:], y[18:]
+    ax = plots.shrinkage(mthol.MultiTaskRegressor("task").fit(X, y), "x1")
+    each = (LinearRegression().fit(X[X.task == k], y[X.task == k]).coef_[1] for k in (1, 2, 3))
+    np.testing.assert_allclose(np.sort(named(ax, "fitted alone").get_ydata())[:3], sorted(each))
+    assert "1 of 4 tasks cannot be fitted alone" in ax.get_title()
+
+
+def test_classes_alone_are_logistic_regression_unless_a_line_separates_them():
+    X, y = simulate.table(simulate.related(p=1), 20, noise=np.array([0, 2, 2, 2]))
+    ax = plots.shrinkage(mthol.MultiTaskClassifier("task").fit(X, y > 0))
+    plain = LogisticRegression(C=1e12, tol=1e-10)
+    each = (plain.fit(X[X.task == k][["x0"]], y[X.task == k] > 0).coef_.item() for k in (1, 2, 3))
+    found = np.sort(named(ax, "fitted alone").get_ydata())
+    np.testing.assert_allclose(found, [*sorted(each), np.nan], atol=1e-4)
+
+
+@pytest.mark.parametrize("draw", [plots.task_correlation, plots.task_graph])
+def test_one_input_has_no_correlations_to_show(draw):
+    ax = draw(mthol.MultiTaskRegressor("task").fit(*simulate.table(simulate.related(p=1), 20)))
+    assert not ax.images
+    assert ax.texts[0].get_text().startswith("There are no task correlations")
+
+
+def test_a_curve_follows_its_task_and_its_band_allows_for_the_other_inputs(model):
+    X, y = simulate.table(COEF, 12)
+    steep, flat = plots.curves(model, X, y, along="x0", tasks=[0, 1]).axes
+    for ax, slope in ((steep, 2), (flat, 0)):
+        assert np.polyfit(*named(ax, "prediction").get_data(), 1)[0] == pytest.approx(
+            slope, abs=0.4
+        )
+    np.testing.assert_array_equal(named(flat, "observed").get_ydata(), y[12:24])
+    # Task 1 follows x1, which is unknown along the curve.
+    assert np.ptp(flat.collections[0].get_paths()[0].vertices[:, 1]) > 2 * 1.645 * 1.7
+    assert len(plots.curves(model, X, y, along="x0").axes) == 6
+    with pytest.raises(ValueError, match="no row of the task 'z'"):
+        plots.curves(model, X, y, along="x0", tasks=["z"])
+
+
+def test_residuals_are_standard_normal_and_show_a_bend(model):
+    X, y = simulate.table(COEF, 5, seed=1)
+    assert (
+        stats.kstest(named(plots.residuals(model, X, y), "each row").get_ydata(), "norm")[0] < 0.06
+    )
+    means = plots.residuals(model, X, y + 0.2 * X.x2**2, along="x2").lines[-1].get_ydata()
+    assert min(means[0], means[-1]) > means[4] + 1
+
+
+def test_residuals_of_counts_are_normal_too():
+    X, y, _ = families.sample("poisson")
+    ax = plots.residuals(
+        families.estimator("poisson").fit(X, y), *families.sample("poisson", 600, 1)[:2]
+    )
+    assert stats.kstest(named(ax, "each row").get_ydata(), "norm")[0] < 0.08

@@ -1,4 +1,4 @@
-"""The names that format 2 stores. Until it is released, they change with ``fields.json``."""
+"""The names that format 2 stores, which ``fields.json`` records."""
 
 import dataclasses
 import inspect
@@ -65,7 +65,7 @@ def stored_keys(fields, known, prefix=""):
                     yield from stored_keys(item["fields"], known, f"{key}.")
 
 
-@pytest.mark.parametrize("name", saved_models.MODELS)
+@pytest.mark.parametrize("name", saved_models.OF_FORMAT_1)
 def test_a_file_has_the_recorded_keys_and_names_nothing_private(name, tmp_path):
     index = saved(name, tmp_path)
     assert set(index) == {

@@ -122,17 +122,19 @@ def test_a_column_that_was_an_index_is_a_column():
 @pytest.mark.parametrize("name", ["task", "x", "zip", "flag", "count", "price"])
 def test_a_null_is_named(convert, name):
     cells = X[name] if name == "zip" else X[name].astype(object)
-    with pytest.raises(ValueError, match=f"'{name}'.* row 7"):
+    named = pytest.raises(ValueError, match="'task'.* row 7")
+    with named if name == "task" else pytest.warns(UserWarning, match=f"1 of '{name}'"):
         learn(convert(X.assign(**{name: cells.mask(X.index == 7, None)})), Y, "task", Numbers())
 
 
-def test_days_are_tasks_in_any_library_and_never_inputs(convert):
+def test_days_are_tasks_or_inputs_in_any_library(convert):
     days = X[["x"]].assign(day=[datetime.date(2024, 1, 1 + k % 3) for k in range(24)])
     schema, _ = learn(days, Y, "day", Numbers())
     np.testing.assert_array_equal(schema.read(convert(days), "It")[1], np.arange(24) % 3)
     for table in (days, convert(days)):
-        with pytest.raises(ValueError, match="'day' of X holds dates"):
-            learn(table, Y, None, Numbers())
+        np.testing.assert_array_equal(
+            learn(table, Y, None, Numbers())[1].X[:, 1], np.arange(24) % 3
+        )
 
 
 def test_compare(convert):

@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 
 from mthol.cli.arguments import parser
@@ -16,8 +17,9 @@ from mthol.interrupts import COMPILER, IMPORTER, interruptible
 _MISTAKES = (OSError, ValueError, TypeError, MemoryError, FloatingPointError)
 
 
-def _warn(message: Warning | str, *_: object, **__: object) -> None:
-    if not heal(str(message)):
+def _warn(said: list[str], message: Warning | str, *_: object, **__: object) -> None:
+    if not heal(str(message)) and str(message) not in said:
+        said.append(str(message))
         say(f"mthol: warning: {with_flags(str(message))}")
 
 
@@ -38,7 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with interruptible(fragile), warnings.catch_warnings():
             args = parser().parse_args(argv)
-            warnings.showwarning = _warn
+            args.warnings = []
+            warnings.showwarning = partial(_warn, args.warnings)
             warnings.simplefilter("default", UserWarning)
             getattr(import_module(f"mthol.cli.{args.module}"), args.command)(args)
         sys.stdout.flush()

@@ -10,7 +10,23 @@ from mthol.version import __version__
 MODELS = ("linear", "gp", "separate", "pooled", "mtfl", "mtrl", "mtgp", "mthol-published")
 PAPER = ("sarcos", "sentiment", "school", "letters")
 EXPERIMENTS = (*PAPER, "preconditioning", "training", "degrees")
+HOLD_OUTS = ("rows", "tasks", "later")
 SOLVERS = ("auto", "cholesky", "pcg", "var", "fitc", "pitc")
+_EXAMPLES = {
+    "fit": """
+  mthol fit visits.xlsx --task patient --target weight --time date \\
+      --model gp --out weight.mthol --report weight.html
+  mthol fit cases.csv --task county --target deaths --groups state \\
+      --likelihood negative_binomial --exposure people --out cases.mthol""",
+    "predict": "\n  mthol predict weight.mthol new.csv --level 0.9 --keep visit",
+    "forecast": "\n  mthol forecast weight.mthol visits.xlsx --at 2025-06-01 2026-01-01",
+    "compare": """
+  mthol compare visits.xlsx --task patient --target weight --time date \\
+      --models linear gp separate pooled --hold-out later""",
+    "summary": "\n  mthol summary weight.mthol --report weight.html",
+    "demo": "\n  mthol demo --out demo.pdf",
+    "reproduce": "\n  mthol reproduce school --splits 2",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -53,8 +69,8 @@ def _table(command: argparse.ArgumentParser) -> None:
     command.add_argument("file", type=Path, metavar="FILE", help=text)
 
 
-def _report(command: argparse.ArgumentParser) -> None:
-    text = "write a page with pictures"
+def _report(command: argparse._ActionsContainer) -> None:
+    text = "write a page of findings and pictures"
     command.add_argument("--report", type=Path, metavar="FILE.html", help=text)
 
 
@@ -64,6 +80,11 @@ def _reading(command: argparse.ArgumentParser) -> None:
         "--decimal",
         choices=("point", "comma"),
         help="the decimal mark, where the cells leave doubt",
+    )
+    add(
+        "--date-order",
+        choices=("dmy", "mdy", "ymd"),
+        help="of day, month and year, where dates such as 01/02/2024 leave doubt",
     )
     add("--encoding", help="of text that is not UTF-8, marked UTF-16 or Windows-1252")
     add("--sheet", help="the sheet of a workbook")
@@ -76,6 +97,9 @@ def _training(command: argparse.ArgumentParser) -> None:
     _columns(roles, "--inputs", "what to predict from (every other column)")
     _columns(roles, "--drop", "columns to leave out")
     _columns(roles, "--categories", "inputs that are categories, whatever they look like")
+    _columns(roles, "--groups", "further groupings, such as rater, or school:class if nested")
+    _columns(roles, "--shared", "inputs with one effect in every task, for the linear model")
+    roles.add_argument("--time", metavar="COLUMN", help="the input of dates, or of another time")
     roles.add_argument(
         "--target-type",
         choices=("real", "classes"),
@@ -114,7 +138,13 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(required=True, metavar="COMMAND", dest="command")
 
     def command(name: str, module: str, text: str) -> argparse.ArgumentParser:
-        found = commands.add_parser(name, help=text, description=f"{text[0].upper()}{text[1:]}.")
+        found = commands.add_parser(
+            name,
+            help=text,
+            description=f"{text[0].upper()}{text[1:]}.",
+            epilog=f"for example:{_EXAMPLES[name]}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         found.set_defaults(module=module)
         return found
 
@@ -122,10 +152,13 @@ def parser() -> argparse.ArgumentParser:
     _table(fit)
     fit.add_argument("--out", type=Path, required=True, metavar="MODEL", help="the file to write")
     fit.add_argument("--model", choices=MODELS[:2], default="linear", help="(%(default)s)")
-    _report(fit)
-    fit.add_argument("--test", type=Path, metavar="FILE", help="other rows, to judge in the report")
     fit.add_argument("--checkpoint", metavar="FOLDER", help="resume a GP or NUTS fit from here")
     _training(fit)
+    _report(report := fit.add_argument_group("the report"))
+    judged = report.add_mutually_exclusive_group()
+    judged.add_argument("--test", type=Path, metavar="FILE", help="other rows, to judge it on")
+    text = "what three further fits hold out, to judge it (later with --time, and otherwise rows)"
+    judged.add_argument("--hold-out", choices=(*HOLD_OUTS, "none"), help=text)
 
     predict = command("predict", "using", "print each row's prediction, as CSV")
     predict.add_argument("model", type=Path, metavar="MODEL")
@@ -133,6 +166,17 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--level", type=_level, help="add an interval, such as 0.9")
     _columns(predict, "--keep", "columns of the file to copy, such as an identifier")
     _reading(predict)
+
+    forecast = command("forecast", "forecasting", "print each task's forecast for given times")
+    forecast.add_argument("model", type=Path, metavar="MODEL")
+    text = "each task's rows so far, such as the file that was fitted"
+    forecast.add_argument("file", type=Path, metavar="FILE", help=text)
+    add = forecast.add_argument
+    add("--at", nargs="+", required=True, metavar="TIME", help="dates, or numbers, as in the file")
+    add("--time", metavar="COLUMN", help="(that of a GP's fit, or else the only one with dates)")
+    add("--level", type=_level, default=0.9, help="of the interval (%(default)s)")
+    _columns(forecast, "--keep", "columns to copy from each task's latest row")
+    _reading(forecast)
 
     compare = command("compare", "fitting", "rank models by their predictions of held-out rows")
     compare.add_argument(
@@ -150,6 +194,8 @@ def parser() -> argparse.ArgumentParser:
         help=f"from {', '.join(MODELS)} (linear separate pooled, as far as they apply)",
     )
     compare.add_argument("--folds", type=_whole(2), default=5, metavar="N", help="(%(default)s)")
+    text = "rows of each task, whole tasks, or later times (later with --time, and otherwise rows)"
+    compare.add_argument("--hold-out", choices=HOLD_OUTS, help=text)
     _training(compare)
 
     summary = command("summary", "using", "describe a saved model")

@@ -1,21 +1,27 @@
 """``mthol fit`` and ``mthol compare``. A mistake in the file is named before JAX loads."""
 
+import warnings
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import pandas as pd
+
 import mthol
+from mthol.cli import advice
 from mthol.cli.console import reuse_compiled_code, say, show
-from mthol.cli.using import known_columns, require_outputs, show_summary, source, write_report
+from mthol.cli.using import require_outputs, show_summary, source, write_report
 from mthol.tables.columns import listing
 from mthol.tables.files.frames import Roles, Training, read_new, read_training
 from mthol.tables.files.writing import csv_text
+from mthol.tables.times import Clock
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
 _NUTS = ("num_chains", "num_warmup", "num_samples", "target_accept")
 _OF_NUMBERS = ("likelihood", "exposure", "trials")
+_KINDS = {"O": " (categories)", "M": " (dates)", "m": " (durations)"}
 _BASELINES = {"separate": "Separate", "pooled": "Pooled", "mthol-published": "MTHOL"}
 
 
@@ -52,18 +58,24 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
         raise ValueError("Name the column to predict with --target.")
     if args.solver and "gp" not in models:
         raise ValueError("--solver is for the GP. Choose the model gp, or leave it out.")
+    if args.shared and models and "linear" not in models:
+        raise ValueError("--shared is for the linear model. Choose that, or leave it out.")
     if args.inference != "nuts" and (given := _given(args, *_NUTS)):
         raise ValueError(f"{given[0]} needs --inference nuts.")
     columns = args.target, args.task, args.inputs or None, args.drop, args.categories
-    roles = Roles(*columns, _wants_classes(args), args.exposure or args.trials, args.ordered)
+    target = _wants_classes(args), args.exposure or args.trials, args.ordered
+    roles = Roles(*columns, *target, args.groups, args.time, args.shared)
     data = read_training(source(args, path), roles)
-    inputs = [name for name in data.X if name not in (data.task, data.size)]
-    kinds = [name + " (categories)" * (data.X[name].dtype == "category") for name in inputs]
+    kinds = [name + _KINDS.get(data.X[name].dtype.kind, "") for name in data.inputs]
     tasks = data.X[data.task].nunique() if data.task else len(args.target)
     say(
         f"{len(data.X):,} rows, {tasks:,} task{'s' * (tasks > 1)}, and a target of "
         f"{_kind(args, data)}. Inputs: {listing(kinds, 40) or 'none'}."
     )
+    if not _given(args, *_OF_NUMBERS, "target_type") and (line := advice.on_target(data)):
+        warnings.warn(line, stacklevel=1)
+    if line := advice.on_time(data):
+        warnings.warn(line, stacklevel=1)
     return data
 
 
@@ -78,6 +90,10 @@ def _estimator(name: str, args: Namespace, data: Training) -> "BaseEstimator":
         given = {k: getattr(args, k, None) for k in names}
         given["exposure_column" if args.exposure else "trials_column"] = data.size
         given["ordered"] = args.ordered is not None or None
+        given["group_columns"] = data.groups or None
+        given |= (
+            {"time_column": data.time} if name == "gp" else {"shared_columns": data.shared or None}
+        )
         options = {k: value for k, value in given.items() if value is not None}
         options |= {"inference": args.inference, "random_state": args.seed}
     if name == "gp" and args.solver:
@@ -86,26 +102,42 @@ def _estimator(name: str, args: Namespace, data: Training) -> "BaseEstimator":
     return model.set_params(kernel=args.kernel, **options)
 
 
+def _hold_out(args: Namespace) -> str:
+    return args.hold_out or ("later" if args.time else "rows")
+
+
+def _read_test(args: Namespace, data: Training) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
+    known = {
+        name: {"f": None, "M": Clock(), "m": Clock()}.get(cells.dtype.kind, cells.dropna().unique())
+        for name, cells in data.X.items()
+    }
+    X, _, y = read_new(source(args, args.test), known, (), args.target, data.classes, data.task)
+    return X, y.set_axis(data.y.columns, axis=1) if data.y.ndim == 2 else y.iloc[:, 0]
+
+
 def fit(args: Namespace) -> None:
     require_outputs([args.out, args.report], [args.file, args.test])
-    if args.test and not args.report:
-        raise ValueError("The rows of --test are judged in a report. Add --report FILE.html.")
+    if not args.report and (given := _given(args, "test", "hold_out")):
+        raise ValueError(f"The rows of {given[0]} are judged in a report. Add --report FILE.html.")
+    if args.hold_out == "later" and not args.time:
+        raise ValueError("--hold-out later needs to know the time. Name its column with --time.")
     if args.checkpoint and (args.model, args.inference) == ("linear", "map"):
         raise ValueError("--checkpoint is for a GP or for NUTS. Leave it out.")
     data = _read(args, args.file, [args.model])
-    X, y = data.X, data.y
-    if args.test:
-        columns = known_columns(data.X)
-        X, _, y = read_new(
-            source(args, args.test), columns, (), args.target, data.classes, data.task
-        )
-        y = y.set_axis(data.y.columns, axis=1) if data.y.ndim == 2 else y.iloc[:, 0]
+    test = _read_test(args, data) if args.test else None
     reuse_compiled_code()
     model = _estimator(args.model, args, data).fit(data.X, data.y)
     model.save(args.out)
     say(f"Saved the model in {args.out}.")
     if args.report:
-        write_report(args.report, model, X, y, held_out=bool(args.test))
+        from mthol.report.evidence import gather
+
+        hold_out = _hold_out(args)
+        if test is None and hold_out != "none":
+            say(
+                f"Checking it with --hold-out {hold_out}, by further fits. To skip that, give none."
+            )
+        write_report(args, model, gather(model, data, hold_out, test, args.seed))
     show_summary(model)
 
 
@@ -118,7 +150,10 @@ def _rivals(args: Namespace, data: Training) -> dict[str, "BaseEstimator"]:
         names = args.models or ["linear", "separate", "pooled"]
         if not family.is_conjugate and (normal := [k for k in names if k not in ("linear", "gp")]):
             say(f"These baselines assume normal noise: {', '.join(normal)}.")
-        return {name: _estimator(name, args, data) for name in names}
+        from mthol.report.evidence import without_groups
+
+        models = {name: _estimator(name, args, data) for name in names}
+        return {name: without_groups(model, data.groups) for name, model in models.items()}
     able = ["linear", "gp"] + ["pooled"] * (args.kernel is None)
     names = args.models or ["linear", able[-1]]
     if unable := [name for name in names if name not in able]:
@@ -128,8 +163,7 @@ def _rivals(args: Namespace, data: Training) -> dict[str, "BaseEstimator"]:
         )
     models = {name: _estimator(name.replace("pooled", "linear"), args, data) for name in names}
     if "pooled" in models:
-        inputs = [name for name in data.X if name not in (data.task, data.size)]
-        models["pooled"].set_params(shared_columns=inputs)
+        models["pooled"].set_params(shared_columns=data.inputs)
         say("pooled is the linear model with the same coefficients in every task.")
     return models
 
@@ -141,8 +175,10 @@ def compare(args: Namespace) -> None:
         data = _read(args, args.files[0], args.models or [])
         reuse_compiled_code()
         models = _rivals(args, data)
-        say(f"Fitting {', '.join(models)} in {args.folds} folds.")
-        table = mthol.compare(models, data.X, data.y, folds=args.folds, random_state=args.seed)
+        hold_out = _hold_out(args)
+        say(f"Fitting {', '.join(models)} in {args.folds} folds, with --hold-out {hold_out}.")
+        how = {"folds": args.folds, "hold_out": hold_out, "time_column": data.time}
+        table = mthol.compare(models, data.X, data.y, random_state=args.seed, **how)
     else:
         if given := _given(args, *_OF_NUMBERS, "ordered"):
             raise ValueError(f"Saved models keep their own likelihoods. Leave out {given[0]}.")
@@ -156,5 +192,5 @@ def compare(args: Namespace) -> None:
                 f"{dense[True]} gives densities and {dense[False]} probabilities, which cannot be "
                 "ranked together. Compare models of real numbers, or models of counts or classes."
             )
-        table = mthol.compare(models)
+        table = mthol.compare(models, hold_out=args.hold_out or "rows")
     show(csv_text(table.round(6).rename_axis("model").reset_index()))

@@ -16,18 +16,23 @@ from mthol.cli.console import reuse_compiled_code, say, show
 from mthol.cli.wording import with_flags
 from mthol.tables.columns import listing
 from mthol.tables.files.atomic import require_place
-from mthol.tables.files.frames import Source, read_new
+from mthol.tables.files.frames import New, Source, read_new
 from mthol.tables.files.writing import csv_text, write_text
+from mthol.tables.times import Clock
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
+
+    from mthol.report.evidence import Evidence
+    from mthol.tables.schema import Schema
 
 _RESULTS = ("row", "mean", "std", "class", "lower", "upper")
 
 
 def source(args: Namespace, path: Path) -> Source:
     decimal = {"point": ".", "comma": ","}.get(args.decimal)
-    return Source(path, decimal, args.encoding, args.sheet, getattr(args, "keep_totals", False))
+    totals = getattr(args, "keep_totals", False)
+    return Source(path, decimal, args.encoding, args.sheet, totals, args.date_order)
 
 
 def require_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
@@ -42,8 +47,11 @@ def require_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> No
         taken.append(path)
 
 
-def known_columns(X: pd.DataFrame) -> dict[Hashable, Labels | None]:
-    return {name: None if cells.dtype == float else cells.unique() for name, cells in X.items()}
+def known_columns(schema: "Schema") -> dict[Hashable, Labels | Clock | None]:
+    known = {x.name: x.clock if x.levels is None else x.levels for x in schema.inputs}
+    for grouping in schema.groups:
+        known |= zip(grouping.columns, grouping.labels, strict=True)
+    return {k: schema.tasks if k == schema.task_column else known.get(k) for k in schema.columns}
 
 
 def _in_flags(text: str, model: "BaseEstimator", quoted: Callable[[str], str] = str) -> str:
@@ -58,17 +66,12 @@ def show_summary(model: "BaseEstimator", rows: int = 30) -> None:
     show(_in_flags(model.summary(rows), model) + "\n")
 
 
-def write_report(
-    path: Path,
-    model: "BaseEstimator",
-    X: pd.DataFrame | None = None,
-    y: pd.Series | pd.DataFrame | None = None,
-    held_out: bool = False,
-) -> None:
-    from mthol.plots.report import page
+def write_report(args: Namespace, model: "BaseEstimator", evidence: "Evidence | None") -> None:
+    from mthol.report.page import page
 
-    write_text(path, _in_flags(page(model, X, y, held_out), model, html.escape))
-    say(f"Wrote the report in {path}.")
+    text = page(model, evidence, args.warnings, with_flags)
+    write_text(args.report, _in_flags(text, model, html.escape))
+    say(f"Wrote the report in {args.report}.")
 
 
 def _warn_of_new_tasks(labels: pd.Series, known: Labels) -> None:
@@ -108,7 +111,8 @@ def _predictions(
     return {name: values.ravel() for name, values in found.items()}
 
 
-def predict(args: Namespace) -> None:
+def open_model(args: Namespace) -> tuple["BaseEstimator", "Schema", New]:
+    """The model that is to predict, and the rows of the file."""
     reuse_compiled_code()
     model = mthol.load(args.model)
     from mthol.estimators.base import fit_of
@@ -118,22 +122,37 @@ def predict(args: Namespace) -> None:
         raise ValueError(f"{args.model} was fitted to a sparse matrix. Predict with it in Python.")
     if args.level is not None and not hasattr(model, "predict_interval"):
         raise ValueError(f"{args.model} is a baseline, which gives no intervals. Drop --level.")
-    known = {column.name: column.levels for column in schema.inputs}
-    for grouping in schema.groups:
-        known |= zip(grouping.columns, grouping.labels, strict=True)
-    task = schema.task_column
-    columns = {name: schema.tasks if name == task else known.get(name) for name in schema.columns}
-    X, out, _ = read_new(source(args, args.file), columns, args.keep, size=schema.size)
-    if task is not None:
+    given = source(args, args.file), known_columns(schema), args.keep
+    return model, schema, read_new(*given, task=schema.task_column, size=schema.size)
+
+
+def predict(args: Namespace) -> None:
+    model, schema, (X, kept, _) = open_model(args)
+    show_predictions(model, schema, X, kept, args.level)
+
+
+def show_predictions(
+    model: "BaseEstimator",
+    schema: "Schema",
+    X: pd.DataFrame,
+    out: pd.DataFrame,
+    level: float | None,
+    of_file: bool = True,
+) -> None:
+    """After the columns of ``out``, the task, and if the rows are ``of_file``, any dates."""
+    if (task := schema.task_column) is not None:
         _warn_of_new_tasks(X[task], schema.tasks)
         out[task] = X[task]
-    found = _predictions(model, X, args.level)
+    for column in (x for x in schema.inputs if x.clock and of_file):
+        out[column.name] = X[column.name].astype(str).mask(X[column.name].isna())
+    found = _predictions(model, X, level)
     out = out.rename(columns={name: f"{name}_in_file" for name in (*_RESULTS, *found)})
     if schema.outputs is not None:
         out = out.rename(columns={"task": "task_in_file"}).loc[
             out.index.repeat(len(schema.outputs))
         ]
-        out = out.assign(row=out.index, task=np.tile(schema.outputs, len(X)))
+        out = out.assign(row=out.index) if of_file else out
+        out = out.assign(task=np.tile(schema.outputs, len(X)))
     show(csv_text(out.assign(**found)))
 
 
@@ -144,5 +163,5 @@ def summary(args: Namespace) -> None:
     if not hasattr(model, "summary"):
         raise ValueError(f"{args.model} is a baseline, which has no summary. Open it in Python.")
     if args.report:
-        write_report(args.report, model)
+        write_report(args, model, None)
     show_summary(model, args.rows)

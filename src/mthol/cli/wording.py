@@ -3,11 +3,13 @@
 import re
 
 _VALUED = "likelihood|inference|degree|kernel|max_steps|num_(?:chains|warmup|samples)|target_accept"
+_VALUED += "|hold_out"
 # The first alternative passes over quoted text, which is the user's own.
 _ARGUMENT = re.compile(
     r"""(?<!\w)(?:'[^']*'|"[^"]*")|(?<![\w/.-])(?:"""
     rf"(?P<name>{_VALUED})=(?:'(?P<text>[^']*)'|(?P<number>[\d.]*\d))"
-    r"|solvers\.(?P<solver>\w+)|(?P<bare>max_steps|ordered=True|(?:task|exposure|trials)_column)\b)"
+    r"|solvers\.(?P<solver>\w+)|(?P<bare>max_steps|ordered=True|(?:task|time|exposure|trials)_column"
+    r"|(?:group|shared)_columns)\b)"
 )
 _PHRASES = {
     "likelihood must be": "--likelihood must be",
@@ -24,7 +26,8 @@ def _flag(found: re.Match[str]) -> str:
         return f"--solver {found['solver'].lower()}"
     if not (name := found["name"] or found["bare"]):
         return found[0]
-    flag = "--" + name.removesuffix("_column").removesuffix("=True").replace("_", "-")
+    name = re.sub("_columns?$|=True$", "", name.replace("group_", "groups_"))
+    flag = "--" + name.replace("_", "-")
     return f"{flag} {found['text'] or found['number']}" if found["name"] else flag
 
 

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -52,6 +52,10 @@ class BayesianEstimator(Estimator, FittedBayesian):
     progress: bool = True
     checkpoint: str | os.PathLike[str] | None = None
     random_state: Seed = 0
+
+    def _starting_from(self, fit: Fit) -> Self:
+        """An estimator like this one, whose search may start where that of ``fit`` ended."""
+        return self
 
     def _by_task(self, matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(
@@ -140,19 +144,18 @@ class BayesianRegressor(Regressor, BayesianEstimator):
     exposure_column: Hashable | None = None
     trials_column: Hashable | None = None
 
-    def _allowing_for_gaps(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Rows:
+    def _fit_table(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Fit:
         """A first fit says how much a filled row's target is in doubt, which then counts as noise.
 
         Otherwise those rows would sway the fit as much as whole ones, and inflate everyone's noise.
         """
-        if not (schema.filled and family.has_noise):
-            return rows
         with warnings.catch_warnings(action="ignore"):
-            new = schema.read(X, type(self).__name__)
-        if new.doubt is None:
-            return rows
-        first = copy.copy(self).set_params(inference="map", degree=2, checkpoint=None)
-        return with_doubt(first._fit(schema, rows, family), new, rows)
+            new = schema.read(X, "") if schema.filled and family.has_noise else None
+        if new is None or new.doubt is None:
+            return self._fit(schema, rows, family)
+        pilot = copy.copy(self).set_params(inference="map", degree=2, checkpoint=None)
+        first = pilot._fit(schema, rows, family)
+        return self._starting_from(first)._fit(schema, with_doubt(first, new, rows), family)
 
     def predict_interval(
         self,

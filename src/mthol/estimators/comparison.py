@@ -1,38 +1,31 @@
 """Compare models by their predictions of rows that they did not see."""
 
-import inspect
 import warnings
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
-from numpy.typing import NDArray
-from sklearn import config_context
-from sklearn.base import BaseEstimator, RegressorMixin, clone, is_classifier
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.pipeline import Pipeline
-from sklearn.utils import _safe_indexing
+from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 
-from mthol.arrays import Floats
-from mthol.estimators import settings
+from mthol.arrays import Floats, Integers
+from mthol.estimators import settings, validation
 from mthol.estimators.base import Estimator, fit_of
-from mthol.estimators.bayesian import BayesianEstimator
 from mthol.estimators.regressor import Regressor
+from mthol.estimators.scoring import final
+from mthol.estimators.splits import Split
+from mthol.estimators.validation import UNCONVERGED, Entries
 from mthol.inference.arviz import leave_one_out
-from mthol.inference.degree import folds_within_tasks
 from mthol.inference.fit import BayesianFit
 from mthol.likelihoods import for_targets
-from mthol.likelihoods.gaussian import normal_log_density
-from mthol.tables.columns import Table, as_frame
+from mthol.tables.columns import Table
 from mthol.tables.foreign import eager, to_pandas
-from mthol.tables.schema import as_table, locate, split_table
+from mthol.tables.schema import FILLED, as_table
 from mthol.tables.targets import Numbers
 from mthol.tables.training import REPEATED, learn
 
+#: Each target's log density, further columns of the table, and any warnings.
 Scored = tuple[Floats, dict[str, float], list[str]]
-_UNCONVERGED = "a fit did not converge"
 
 
 def _draws(name: str, fit: Any) -> tuple[Floats, Floats]:
@@ -70,33 +63,9 @@ def _by_loo(fits: Mapping[str, Any]) -> dict[str, Scored]:
         high = int((~(loo.pareto_k <= loo.good_k)).sum())
         notes = [f"Pareto k exceeds {loo.good_k:.2f} in {high} rows; use K-fold"] * bool(high)
         converged = getattr(fit, "converged_", getattr(fit, "attrs", {}).get("converged", True))
-        notes += [_UNCONVERGED] * (not converged)
+        notes += [UNCONVERGED] * (not converged)
         scored[name] = loo.pointwise, {"p_loo": loo.parameters, "high_k": high}, notes
     return scored
-
-
-def _final(model: BaseEstimator) -> BaseEstimator:
-    return _final(model[-1]) if isinstance(model, Pipeline) else model
-
-
-def _mean_and_std(model: BaseEstimator, X: Table) -> tuple[Floats, Floats | None]:
-    if "return_std" not in inspect.signature(_final(model).predict).parameters:
-        return model.predict(X), None
-    # With routing on, a pipeline would pass `return_std` only to a step that has requested it.
-    with config_context(enable_metadata_routing=False):
-        return model.predict(X, return_std=True)
-
-
-def _own_density(model: BaseEstimator, X: Table, y: pd.DataFrame) -> Floats:
-    if not isinstance(model, Pipeline):
-        return model.log_predictive_density(X, y)
-    return _own_density(model[-1], model[:-1].transform(X) if len(model) > 1 else X, y)
-
-
-def _take(X: Table, rows: NDArray[np.intp]) -> Table:
-    """Rows of a table, in its own library, which a pipeline's steps may rely on."""
-    found = eager(X)
-    return _safe_indexing(X, rows) if found is None else found[rows].to_native()
 
 
 def _ranks(table: pd.DataFrame) -> pd.DataFrame:
@@ -104,53 +73,11 @@ def _ranks(table: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(np.where(ranks < 0, np.nan, ranks), table.index, table.columns)
 
 
-def _held_out(model: BaseEstimator, X: Table, truth: pd.DataFrame) -> tuple[Floats, Floats]:
-    """The log density (NaN if the model has none) and the loss of each observed entry."""
-    seen, y = truth.notna().to_numpy(), truth.to_numpy()
-    density = np.full(seen.sum(), np.nan)
-    if is_classifier(model):
-        wrong = np.reshape(model.predict(X), y.shape)[seen] != y[seen]
-        if hasattr(model, "predict_proba"):
-            proba = np.asarray(model.predict_proba(X))
-            if proba.size > y.size:
-                chance = (
-                    proba.reshape(*y.shape, -1)[seen] * (y[seen, None] == model.classes_)
-                ).sum(1)
-            else:
-                chance = np.where(y[seen] == model.classes_[1], proba[seen], 1 - proba[seen])
-            density = np.log(np.maximum(chance, np.finfo(float).eps))
-        return density, 1.0 * wrong
-    mean, std = _mean_and_std(model, X)
-    squares = (np.reshape(mean, y.shape)[seen] - y[seen].astype(float)) ** 2
-    if isinstance(_final(model), Estimator):
-        density = _own_density(model, X, truth).reshape(y.shape)[seen]
-    elif std is not None:
-        variance = np.reshape(std, y.shape)[seen] ** 2
-        density = normal_log_density(np.sqrt(squares), 0.0, variance)
-    return density, squares
-
-
-def _folds(
-    models: Mapping[str, BaseEstimator], X: Table, folds: int, rng: np.random.Generator
-) -> NDArray[np.intp]:
-    frame = X if scipy.sparse.issparse(X) else as_frame(X)
-    size = frame.shape[0]
-    if folds > size:
-        raise ValueError(f"There are {size} rows, too few for {folds} folds. Use fewer.")
-    task = np.zeros(size, np.intp)
-    for model in models.values():
-        column = getattr(_final(model), "task_column", None)
-        if column is not None:
-            labels, names, _ = split_table(frame, column)
-            task = pd.factorize(labels[locate("task_column", column, names)])[0]
-    return folds_within_tasks(task, folds, rng)
-
-
 def _mismatches(models: Mapping[str, Any]) -> dict[str, list[str]]:
     """A note for each regressor that gives densities, if another gives probabilities of counts."""
     regressors = {
         k: x
-        for k, x in zip(models, map(_final, models.values()), strict=True)
+        for k, x in zip(models, map(final, models.values()), strict=True)
         if isinstance(x, RegressorMixin)
     }
     counting = {
@@ -162,35 +89,26 @@ def _mismatches(models: Mapping[str, Any]) -> dict[str, list[str]]:
     return {name: [note] * bool(counting and name in set(regressors) - counting) for name in models}
 
 
-def _by_folds(
-    models: Mapping[str, BaseEstimator], X: Table, y: Table, fold: NDArray[np.intp]
-) -> dict[str, Scored]:
-    truth, _ = as_table(y, "y", len(fold))
+def _by_splits(
+    models: Mapping[str, BaseEstimator], X: Table, y: Table, task: Integers, parts: list[Split]
+) -> tuple[dict[str, Scored], Entries]:
+    truth, _ = as_table(y, "y", len(task))
     if len({is_classifier(model) for model in models.values()}) > 1:
         raise ValueError("The models mix classifiers and regressors. Compare one kind at a time.")
     ours = [model for model in models.values() if isinstance(model, Estimator)]
     if ours:
         # Check the whole table once, so that a message has its row numbers and not a fold's.
-        learn(X, _ranks(truth), ours[0].task_column, Numbers())
+        learn(X, _ranks(truth), ours[0].task_column, Numbers(), groups=ours[0].group_columns)
     scored: dict[str, Scored] = {}
     for name, model in models.items():
-        parts, converged = [], True
-        for number in np.unique(fold):
-            train, test = np.flatnonzero(fold != number), np.flatnonzero(fold == number)
-            fitted = clone(model)
-            with warnings.catch_warnings():
-                if isinstance(fitted, BayesianEstimator):
-                    warnings.simplefilter("ignore", ConvergenceWarning)
-                if ours:
-                    warnings.filterwarnings("ignore", REPEATED)
-                fitted.fit(_take(X, train), _safe_indexing(y, train))
-            converged &= getattr(fitted, "converged_", True)
-            parts.append(_held_out(fitted, _take(X, test), truth.iloc[test]))
-        density, loss = np.concatenate(parts, axis=1)
-        error = {"error": loss.mean()} if is_classifier(model) else {"rmse": np.sqrt(loss.mean())}
-        notes = ["it gives no predictive distribution"] * bool(np.isnan(density).any())
-        scored[name] = density, error, notes + [_UNCONVERGED] * (not converged)
-    return scored
+        with warnings.catch_warnings():
+            if ours:
+                warnings.filterwarnings("ignore", f"{REPEATED}|{FILLED}")
+            scores, entries, _, converged = validation.validate(model, X, y, task, parts)
+        notes = ["it gives no predictive distribution"] * bool(np.isnan(scores.density).any())
+        notes += [UNCONVERGED] * (not converged)
+        scored[name] = scores.density, validation.mean_scores(scores, entries), notes
+    return scored, entries
 
 
 def compare(
@@ -199,55 +117,62 @@ def compare(
     y: Table = None,
     *,
     folds: int = 5,
+    hold_out: str = "rows",
+    time_column: Hashable | None = None,
     random_state: settings.Seed = 0,
 ) -> pd.DataFrame:
     """Rank models by their expected log predictive density (elpd), best first.
 
     Without data, the models are NUTS fits (or ArviZ data), scored by PSIS-LOO. With ``X`` and
-    ``y``, they are any scikit-learn style estimators, cloned and scored by K-fold; each task's rows
-    are spread over the folds. A regressor from elsewhere gets the normal of its ``return_std``.
+    ``y``, they are any scikit-learn style estimators, cloned and scored by cross-validation. A
+    regressor from elsewhere gets the normal of its ``return_std``.
 
     Parameters
     ----------
     models : dict of name to model
     X, y : optional
     folds : int, default 5
+    hold_out : {"rows", "tasks", "later"}, default "rows"
+        Whether you will predict further rows of the same tasks, new tasks, or later times.
+        "later" forecasts from ``folds`` moments, between the median time and the 90th percentile.
+    time_column : column name or position, optional
+        For "later", if no model names it.
     random_state : int, Generator, RandomState or None, default 0
 
     Returns
     -------
     DataFrame
         ``elpd`` and its ``se``; ``elpd_diff``, which is 0 for the best model and negative for the
-        others, and its ``se_diff``; ``p_loo`` and ``high_k`` (PSIS-LOO), or ``rmse`` or ``error``
-        (K-fold); and a ``warning``, empty if there is none. Warnings are raised too.
+        others, and its ``se_diff``; and a ``warning``, empty if there is none. Warnings are raised
+        too. PSIS-LOO adds ``p_loo`` and ``high_k``. Cross-validation adds the ``rmse`` or the
+        ``error`` rate, the ``log_density`` a row, and for numbers the ``coverage`` of 90%
+        intervals; each has a standard error, such as ``rmse_se``, that is clustered by task.
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("Give the models as a dict of names, such as {'first': a, 'second': b}.")
     if (X is None) != (y is None):
         raise ValueError("Pass both X and y for K-fold, or neither for PSIS-LOO.")
     if X is None:
+        if hold_out != "rows":
+            raise ValueError(f"PSIS-LOO holds out rows. For hold_out={hold_out!r}, give the table.")
         scored = _by_loo(models)
+        rows = np.arange(len(next(iter(scored.values()))[0]))
+        entries = Entries(rows, 0 * rows)
     else:
         X = X if (collected := eager(X)) is None else collected.to_native()
         y = y if (converted := to_pandas(y)) is None else converted
-        fold = _folds(
-            models, X, settings.count("folds", folds, 2), settings.generator(random_state)
-        )
-        scored = _by_folds(models, X, y, fold)
+        task = validation.task_codes(X, validation.named_column(models.values(), "task_column"))
+        if time_column is None:
+            time_column = validation.named_column(models.values(), "time_column")
+        how = settings.count("folds", folds, 2), settings.generator(random_state)
+        parts = validation.make_splits(X, task, hold_out, time_column, *how)
+        scored, entries = _by_splits(models, X, y, task, parts)
 
-    densities = [density for density, _, _ in scored.values()]
-    best = max(densities, key=lambda density: np.nan_to_num(density.sum(), nan=-np.inf))
-    root, rows, mismatches = np.sqrt(len(best)), {}, _mismatches(models)
-    for name, (density, extra, notes) in scored.items():
-        rows[name] = {
-            "elpd": density.sum(),
-            "se": root * density.std(),
-            "elpd_diff": (density - best).sum(),
-            "se_diff": root * (density - best).std(),
-            **extra,
-            "warning": "; ".join(notes + mismatches[name]),
-        }
-    if troubled := [f"{name}: {row['warning']}." for name, row in rows.items() if row["warning"]]:
+    table = validation.elpd_table({name: found[0] for name, found in scored.items()}, entries)
+    table = table.join(pd.DataFrame([found[1] for found in scored.values()], table.index))
+    mismatches = _mismatches(models)
+    notes = {name: "; ".join(found[2] + mismatches[name]) for name, found in scored.items()}
+    table.insert(6 if X is None else 5, "warning", list(notes.values()))
+    if troubled := [f"{name}: {note}." for name, note in notes.items() if note]:
         warnings.warn(" ".join(troubled), stacklevel=2)
-    table = pd.DataFrame.from_dict(rows, orient="index")
     return table.sort_values(["elpd", table.columns[4]], ascending=[False, True])

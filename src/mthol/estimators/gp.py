@@ -1,5 +1,6 @@
 """Multi-task Gaussian process regression and classification under the high-order prior."""
 
+import copy
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -15,7 +16,12 @@ from mthol.arrays import Floats
 from mthol.estimators import settings
 from mthol.estimators.attributes import FittedKernel
 from mthol.estimators.base import fit_of
-from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor, with_doubt
+from mthol.estimators.bayesian import (
+    BayesianClassifier,
+    BayesianEstimator,
+    BayesianRegressor,
+    with_doubt,
+)
 from mthol.gp.choices import Choice
 from mthol.gp.fit import GPFit
 from mthol.gp.fitting import fit_gp, squashed
@@ -24,6 +30,7 @@ from mthol.gp.held import holding
 from mthol.gp.problem import GPProblem
 from mthol.gp.solvers.base import Solver
 from mthol.gp.structure import Roles, choose_prior
+from mthol.inference.fit import Fit
 from mthol.inference.numerics import numerics
 from mthol.inference.search import Search
 from mthol.likelihoods import Classes, Gaussian, Likelihood
@@ -81,6 +88,9 @@ class GPEstimator(BayesianEstimator, FittedKernel):
                 self.fixed,
             )
             return fit_gp(schema, problem, prior, degree, solver, search, sampling, rng)
+
+    def _starting_from(self, fit: Fit) -> Self:
+        return copy.copy(self).set_params(warm_start=True)._hold(fit)
 
     @property
     def _gp(self) -> GPFit:

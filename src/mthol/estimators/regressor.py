@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score
 from mthol import likelihoods
 from mthol.arrays import Floats
 from mthol.estimators.base import Estimator, fit_of
+from mthol.inference.fit import Fit
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
 from mthol.tables.columns import Table
@@ -80,11 +81,11 @@ class Regressor(RegressorMixin, Estimator):
             size,
             self.group_columns,
         )
-        return self._adopt(self._fit(found[0], self._allowing_for_gaps(X, *found, family), family))
+        return self._adopt(self._fit_table(X, *found, family))
 
-    def _allowing_for_gaps(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Rows:
-        """The rows, with whatever makes up for the inputs that were filled."""
-        return rows
+    def _fit_table(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Fit:
+        """Fit the rows of X. A subclass may make up for the inputs that were filled."""
+        return self._fit(schema, rows, family)
 
     def predict(
         self,

@@ -123,7 +123,7 @@ def _occam_factor(data: GPRows, prior: GPPrior, sites: Sites, rows: Covariance) 
     if family.has_noise:
         each, nominal = targets.weight / targets.size**2, jnp.asarray(2.0)
     else:
-        each = targets.curvature(data.each(jnp.zeros(m) + prior.mean)[data.task])
+        each = targets.curvature(jnp.asarray(data.each(jnp.zeros(m) + prior.mean))[data.task])
         nominal = each.sum() / targets.weight.sum()
     precision, counts = (jax.ops.segment_sum(x, data.task, m) for x in (each, targets.weight))
     if not prior.integrate_means:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
@@ -159,7 +159,11 @@ class FittedGP:
             for sites, posterior, loc, _, terms in self.given(int(number)):
                 effects = np.pad(posterior.effects, ((0, count), (0, 0)))
                 terms = terms if count == 1 else _terms(self._prior, sites, count)[2]
-                yield posterior, Query(rows, index, terms, effects), np.pad(loc, (0, count))[index]
+                yield (
+                    posterior,
+                    Query(rows, cast(Array, index), terms, cast(Array, effects)),
+                    np.pad(loc, (0, count))[index],
+                )
 
     def _arranged(self, values: list[Floats]) -> Floats:
         """From ``(k, rows)`` arrays in the order of `queries`, to ``(draws * k, rows, ...)``."""

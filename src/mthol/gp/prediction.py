@@ -49,7 +49,7 @@ class Query(NamedTuple):
         return self._replace(X=self.X[index], task=self.task[index])
 
 
-def in_chunks(function: Callable[[Array], T], count: int, most: int, least: int = 1) -> T:
+def in_chunks(function: Callable[..., T], count: int, most: int, least: int = 1) -> T:
     """Call ``function(positions)`` on chunks of one size, and join its results on the last axis."""
     number = -(-count // most)
     # Few distinct sizes, so that few programs are compiled.

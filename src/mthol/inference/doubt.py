@@ -25,7 +25,7 @@ class Widening(NamedTuple):
     def of(cls, blocks: Blocks, new: New) -> Self:
         """By cubature, which is exact for a linear model of up to 16 gaps in a row."""
         rows, roots = cast(Doubt, new.doubt)
-        count = int(np.clip(2 * roots.shape[-1], _LEAST_POINTS, _MOST_POINTS))
+        count = int(np.clip(2 << (roots.shape[-1] - 1).bit_length(), _LEAST_POINTS, _MOST_POINTS))
         z = np.vstack([np.zeros(roots.shape[-1]), antithetic_points(count, roots.shape[-1])])
         parts = []
         for some in np.split(np.arange(len(rows)), range(_ROWS, len(rows), _ROWS)):

@@ -212,8 +212,8 @@ class _Stopping:
     def _within_noise(self, now: _Progress) -> bool:
         """Whether the last step's gain, and what L-BFGS expects of the next, are both noise."""
         state, noise = now.state, np.nan_to_num(now.record["standard_error"])
-        gains = now.path.gain(1), -state.gradient @ state.direction / 2
-        return bool(0 < min(gains) and max(gains) < noise)
+        gains = now.path.gain(1), float(-state.gradient @ state.direction / 2)
+        return bool(min(gains) > 0 and max(gains) < noise)
 
     def has_converged(self, now: _Progress) -> bool:
         done, window, gradient = len(now.path.seconds), self.window, now.state.gradient

@@ -81,7 +81,8 @@ class LinearFit(BayesianFit):
 
     def blocks(self, new: New, most: int | None, spread: bool) -> Iterator[Block]:
         design, scales = self._design(new), self._category_scales(new)
-        size = _BLOCK_ROWS if self.num_draws > 1 else 64 * _BLOCK_ROWS
+        # After MAP a block may solve for all the tasks again, so it grows with them.
+        size = _BLOCK_ROWS if self.num_draws > 1 else max(64 * _BLOCK_ROWS, 5 * len(self.effects))
         for rows in np.split(np.argsort(new.task, kind="stable"), range(size, len(new.task), size)):
             parts = [own.latent(design.take(rows), most, spread) for own in self.posteriors]
             if new.unseen is not None:

@@ -1,5 +1,7 @@
-"""Pictures of a fitted model. Each function takes matplotlib axes as ``ax``, and returns them."""
+"""Pictures of a fitted model. All but `curves` take matplotlib axes as ``ax``, and return them."""
 
+from mthol.plots.checks import residuals
+from mthol.plots.courses import curves
 from mthol.plots.effects import coefficients, shrinkage
 from mthol.plots.fitting import convergence, degree
 from mthol.plots.predictive import calibration, predictions
@@ -10,8 +12,10 @@ __all__ = [
     "calibration",
     "coefficients",
     "convergence",
+    "curves",
     "degree",
     "predictions",
+    "residuals",
     "shrinkage",
     "task_correlation",
     "task_graph",

@@ -1,12 +1,18 @@
 """What the pictures share: figures, labels, and Okabe and Ito's colour-blind-safe colours."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from unicodedata import east_asian_width
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+
+from mthol.tables import columns
+from mthol.tables.columns import Table
+from mthol.tables.schema import Schema
 
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PURPLE, GREY = "#56B4E9", "#CC79A7", "#777777"
@@ -48,3 +54,20 @@ def label_ticks(
     axis.set_ticks(
         ticks, [literal(labels[i]) for i in ticks.tolist()], fontsize=size, rotation=rotation
     )
+
+
+def along_column(schema: Schema, X: Table, along: Hashable, ax: Axes) -> np.ndarray:
+    """Make a column of X the horizontal axis, and give its values. Dates are in their own zone."""
+    frame = columns.as_frame(X)
+    name = columns.locate("along", along, list(frame.columns))
+    ax.set_xlabel(literal(name))
+    column = next((x for x in schema.inputs if x.name == name), None)
+    if column is None or column.clock is None:
+        return columns.numbers(frame[name], f"Column {name!r}", allow_missing=True)
+    days = column.values(frame[name])
+    if column.clock.origin is None:
+        ax.set_xlabel(f"{literal(name)}, in days")
+        return days
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+    ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
+    return pd.DatetimeIndex(column.clock.times(days)).tz_localize(None).to_numpy()

@@ -1,25 +1,25 @@
 """The coefficients of a linear model."""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
+from scipy.special import expit
 
-from mthol.baselines import SeparateClassifier, SeparateRegressor
+from mthol.arrays import Floats, Integers
 from mthol.estimators import settings
 from mthol.estimators.base import fit_of
 from mthol.estimators.linear import LinearEstimator
 from mthol.inference import relations
-from mthol.inference.numerics import numerics
 from mthol.likelihoods import Bernoulli, Gaussian
 from mthol.linear.fit import LinearFit
+from mthol.linear.problem import with_intercept
 from mthol.plots.canvas import BLUE, GREY, MOST_LABELS, ORANGE, axes, label_ticks, literal
 from mthol.plots.fonts import legible
 from mthol.tables.columns import listing
 
-_MOST_INPUTS = 30
+_MOST_INPUTS, _NEWTON_STEPS = 30, 40
 
 
 def _linear(model: LinearEstimator) -> LinearFit:
@@ -39,10 +39,13 @@ def _position(fit: LinearFit, name: Hashable) -> int:
     return names.index(str(name))
 
 
-def separate_baseline(fit: LinearFit) -> SeparateRegressor | SeparateClassifier | None:
-    """The baseline that fits each task alone under the same likelihood, if there is one."""
-    alike = {Gaussian: SeparateRegressor(), Bernoulli: SeparateClassifier()}
-    return alike.get(type(fit.likelihood))
+def _per(fit: LinearFit, name: Hashable) -> str:
+    timed = any(str(x.name) == str(name) and x.clock for x in fit.schema.inputs)
+    return literal(name) + ", per day" * timed
+
+
+def can_fit_alone(fit: LinearFit) -> bool:
+    return type(fit.likelihood) in (Gaussian, Bernoulli)
 
 
 def coefficients(
@@ -60,7 +63,7 @@ def coefficients(
         ax.vlines(range(len(order)), lower, upper, color=GREY, lw=1, label=f"{level:.0%} interval")
         ax.plot(coef[order, j], "o", color=BLUE, ms=3, label="estimate")
         label_ticks(ax.xaxis, fit.schema.tasks[order], rotation=90)
-        ax.set(xlabel="task", ylabel=f"coefficient of {literal(input)}")
+        ax.set(xlabel="task", ylabel=f"coefficient of {_per(fit, input)}")
     else:
         effects, draws = coef * fit.input_spreads, fit.population_draws() * fit.input_spreads
         order = np.argsort((effects**2).mean(0))[-_MOST_INPUTS:]
@@ -79,37 +82,69 @@ def coefficients(
     return legible(ax)
 
 
+def _logistic(X: Floats, y: Floats, weight: Floats) -> Floats:
+    """By Newton's method. Where a line separates the classes there is no maximum, and it is NaN."""
+    effects = np.zeros(X.shape[1])
+    for _ in range(_NEWTON_STEPS):
+        chance = expit(X @ effects)
+        curvature = X.T * (weight * chance * (1 - chance)) @ X
+        effects += (step := np.linalg.lstsq(curvature, X.T @ (weight * (y - chance)))[0])
+    settled = np.abs(step).max() < 1e-6 and np.abs(X @ effects).max() < _NEWTON_STEPS / 2
+    return effects if settled else np.nan * effects
+
+
+def _alone(fit: LinearFit, tasks: Integers, j: int) -> Floats:
+    """Each task's coefficient by maximum likelihood, or NaN where its own rows leave that open."""
+    problem, X = fit.problem, with_intercept(fit.problem.X)
+    # The coefficient is this combination of the effects, as far as all the rows can tell.
+    wanted = fit.coefficients(np.eye(X.shape[1]))[:, j]
+    wanted = np.linalg.pinv(gram := X.T @ X, 1e-10) @ gram @ wanted
+    found = np.full(len(tasks), np.nan)
+    for k, rows in enumerate(problem.groups[task] for task in tasks):
+        root = np.sqrt(problem.weight[rows])
+        inverse = np.linalg.pinv(own := X[rows] * root[:, None], 1e-10)
+        if np.linalg.norm(inverse @ (own @ wanted) - wanted) <= 1e-6 * np.linalg.norm(wanted):
+            if fit.likelihood.has_noise:
+                found[k] = wanted @ inverse @ (root * problem.y[rows])
+            else:
+                found[k] = wanted @ _logistic(X[rows], problem.y[rows], problem.weight[rows])
+    return found
+
+
 def shrinkage(model: LinearEstimator, input: Hashable = None, ax: Axes | None = None) -> Axes:
-    """Each task's coefficient here and in a tuned fit to that task alone, by the task's rows.
+    """Each task's coefficient, beside that of least squares or logistic regression on it alone.
 
     The default ``input`` is the one in whose effect the tasks differ most. Of more than 1,000
     tasks it draws the 45 whose coefficient is furthest from the mean.
     """
-    j, problem = _position(fit := _linear(model), input), fit.problem
-    if (separate := separate_baseline(fit)) is None:
+    j = _position(fit := _linear(model), input)
+    if not can_fit_alone(fit):
         raise ValueError(
             f"No baseline fits each task alone under {type(fit.likelihood).__name__}. Use "
             "plots.coefficients, with an input."
         )
-    coef = fit.coefficients(fit.effects[:-1])
-    ours, shown, title = coef[:, j], np.arange(problem.num_tasks), ""
+    ours = fit.coefficients(fit.effects[:-1])[:, j]
+    shown, title = np.arange(len(ours)), ""
     if len(ours) > relations.MANY_TASKS:
         shown = np.sort(np.argsort(-np.abs(ours - ours.mean()))[:MOST_LABELS])
         title = f"\nthe {len(shown)} of {len(ours):,} tasks furthest from the mean"
-        problem = problem.take(np.isin(problem.task, shown))
-        problem = replace(problem, task=np.searchsorted(shown, problem.task), num_tasks=len(shown))
-    with numerics(problem.X.shape[1]):
-        effects = separate._tune(problem).effects if problem.X.size else fit.effects[shown]
-    alone, ours = fit.coefficients(effects)[:, j], ours[shown]
-    sizes = np.bincount(problem.task)
+    alone, ours, sizes = _alone(fit, shown, j), ours[shown], np.bincount(fit.problem.task)[shown]
+    if lacking := np.isnan(alone).sum():
+        title += f"\n{lacking:,} of {len(alone):,} tasks cannot be fitted alone"
     order, ax = np.lexsort((ours, sizes)), axes(ax)
+    # A task with barely enough rows can be wild enough to flatten all the others.
+    low, high = np.nanquantile(np.r_[alone, ours], [0.05, 0.95])
+    low, high = min(ours.min(), 2 * low - high), max(ours.max(), 2 * high - low)
+    if off := ((alone < low) | (alone > high)).sum():
+        title += f"{'; ' if lacking else chr(10)}{off:,} off the scale"
+        ax.set_ylim(low - (high - low) / 30, high + (high - low) / 30)
     ax.vlines(range(len(order)), alone[order], ours[order], color=GREY, lw=0.6)
     ax.plot(alone[order], "o", color=ORANGE, mfc="white", ms=4, label="fitted alone")
     ax.plot(ours[order], "o", color=BLUE, ms=3, label="fitted together")
     label_ticks(ax.xaxis, fit.schema.tasks[shown[order]], rotation=90)
     ax.set(
         xlabel=f"task, from {sizes.min():,} rows to {sizes.max():,}",
-        ylabel=f"coefficient of {literal(fit.input_names[j])}",
+        ylabel=f"coefficient of {_per(fit, fit.input_names[j])}",
         title=f"What the tasks borrow from each other{title}",
     )
     ax.legend(fontsize="small")

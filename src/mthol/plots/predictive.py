@@ -20,14 +20,14 @@ from mthol.plots.canvas import (
     PURPLE,
     RED,
     SKY,
+    along_column,
     axes,
     label_ticks,
     literal,
 )
 from mthol.plots.fonts import legible
-from mthol.tables import columns
 from mthol.tables.columns import Table
-from mthol.tables.schema import New, locate
+from mthol.tables.schema import New
 from mthol.tables.targets import ClassLabels, Numbers
 
 _LEVELS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
@@ -35,15 +35,15 @@ _COLORS = BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "black"
 _FEW_CLASSES = len(_COLORS)
 
 
-def _means(fit: Fit, new: New) -> Floats:
+def predicted(fit: Fit, new: New) -> Floats:
     """``(predictions, 1)`` means; for classes, the probabilities that the fit's scores are of."""
     if not isinstance(fit.likelihood, Classes):
         return fit.moments(new, spread=False)[0].reshape(-1, 1)
     return fit.likelihood.chances(fit.scores(new)).reshape(len(new.task), -1)
 
 
-def _observed(fit: Fit, new: New, y: Table, width: int) -> Floats:
-    """What the `_means` predict: for classes, 0 or 1. A wide table's gaps are NaN."""
+def observed(fit: Fit, new: New, y: Table, width: int) -> Floats:
+    """The truth of `predicted`: for classes, 0 or 1. A wide table's gaps are NaN."""
     if (classes := fit.schema.classes) is None:
         return fit.schema.observed(y, new, Numbers())[:, None]
     found = fit.schema.observed(y, new, ClassLabels(classes))[:, None]
@@ -95,24 +95,18 @@ def predictions(
     """
     schema = (fit := fit_of(model)).schema
     new = schema.read(X, type(model).__name__)
-    x = mean = _means(fit, new)
+    x = mean = predicted(fit, new)
     numbers, shape, width = new.task, new.shape, mean.shape[1]
     rows = np.ones(len(mean), bool)
     if task is not None:
-        labels = (
-            np.zeros(len(mean)) if schema.outputs is None else np.tile(schema.outputs, shape[0])
-        )
-        if schema.task_column is not None:
-            labels = schema.align(X, "The model")[0][schema.task_column].to_numpy()
+        labels = schema.task_labels(schema.align(X, "The model")[0])
         if not (rows := labels == task).any():
             raise ValueError(f"X has no row of the task {task!r}.")
     if along is not None:
         if len(np.unique(numbers[rows])) > 1:
             raise ValueError("A curve along an input is of one task. Choose it with task=.")
-        frame = columns.as_frame(X)
-        along = locate("along", along, list(frame.columns))
-        x = columns.numbers(frame[along], f"Column {along!r}").repeat(len(mean) // shape[0])
-    truth, ax = None if y is None else _observed(fit, new, y, width), axes(ax)
+        x = along_column(schema, X, along, ax := axes(ax)).repeat(len(mean) // shape[0])
+    truth, ax = None if y is None else observed(fit, new, y, width), axes(ax)
     ax.set_title("Predictions" + f" for {literal(task)}" * (task is not None))
     if width > 1 and along is None and truth is not None:
         return _by_class(fit, mean[rows], truth[rows], ax)
@@ -133,7 +127,7 @@ def predictions(
         if truth is not None:
             size = 5 if len(order) < 200 else 2
             ax.plot(own[order], truth[order, k], ".k", ms=size, label=f"{hidden}observed")
-    ax.set(xlabel="prediction" if along is None else literal(along), ylabel=_name(fit, width))
+    ax.set(xlabel="prediction" if along is None else ax.get_xlabel(), ylabel=_name(fit, width))
     # A few large counts would squeeze all the others into a corner.
     skewed = mean.max() > 10 * max(1, float(np.median(mean)))
     if skewed and along is None and not fit.likelihood.has_noise:
@@ -161,7 +155,7 @@ def calibration(
     For numbers it is the intervals' coverage; for classes, the rate in each of ten bins.
     """
     new = (fit := fit_of(model)).schema.read(X, type(model).__name__)
-    truth = _observed(fit, new, y, width := (mean := _means(fit, new)).shape[1])
+    truth = observed(fit, new, y, width := (mean := predicted(fit, new)).shape[1])
     seen, ax = ~np.isnan(truth[:, 0]), axes(ax, 4.5, 4.5)
     ax.plot([0, 1], [0, 1], "--", color=GREY, label="ideal")
     if is_classifier(model):

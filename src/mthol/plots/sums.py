@@ -9,10 +9,20 @@ from matplotlib.axes import Axes
 from mthol.estimators.base import fit_of
 from mthol.estimators.gp import GPEstimator
 from mthol.gp.fit import GPFit
-from mthol.plots.canvas import BLUE, GREEN, ORANGE, PURPLE, RED, SKY, axes, label_ticks, literal
+from mthol.plots.canvas import (
+    BLUE,
+    GREEN,
+    ORANGE,
+    PURPLE,
+    RED,
+    SKY,
+    along_column,
+    axes,
+    label_ticks,
+    literal,
+)
 from mthol.plots.fonts import legible
-from mthol.tables import columns
-from mthol.tables.columns import Table, locate
+from mthol.tables.columns import Table
 
 
 def terms(
@@ -36,18 +46,17 @@ def terms(
         ax.xaxis.set_major_formatter("{x:.0%}")
         ax.invert_yaxis()
         return legible(ax)
-    new, frame = fit.schema.read(X, type(model).__name__), columns.as_frame(X)
+    new = fit.schema.read(X, type(model).__name__)
     if along is None or len(np.unique(new.task)) > 1 or fit.likelihood.shape:
         raise ValueError(
             "Curves of the terms need the rows of one task, a column as along=, and one latent "
             "function. Leave out X for the terms' shares."
         )
-    name = locate("along", along, list(frame.columns))
-    x, ax = columns.numbers(frame[name], f"Column {name!r}"), axes(ax)
+    x = along_column(fit.schema, X, along, ax := axes(ax))
     styles = zip(cycle((BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "black")), cycle(("-", "--", ":")))
     for (title, mean), (color, line) in zip(fit.term_means(new).items(), styles, strict=False):
         label = f"{literal(title)} ({shares[title]:.0%})"
         ax.plot(np.sort(x), mean[np.argsort(x)], line, color=color, label=label)
-    ax.set(xlabel=literal(name), ylabel="contribution", title="Each term's part")
+    ax.set(ylabel="contribution", title="Each term's part")
     ax.legend(fontsize="small")
     return legible(ax)

@@ -1,5 +1,7 @@
 """How the tasks relate."""
 
+import textwrap
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -44,6 +46,13 @@ def _clustered(model: BayesianEstimator, order: float, deviations: bool) -> pd.D
     return correlation.iloc[leaves, leaves]
 
 
+def _nothing_to_show(reason: str, ax: Axes | None) -> Axes:
+    ax, text = axes(ax), textwrap.fill(f"There are no task correlations to show. {reason}", 45)
+    ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes)
+    ax.set_axis_off()
+    return ax
+
+
 def task_correlation(
     model: BayesianEstimator, order: float = 1, ax: Axes | None = None, *, deviations: bool = False
 ) -> Axes:
@@ -52,6 +61,8 @@ def task_correlation(
     The colours span -1 to 1, or only the range in use when every correlation is above 0.8. Of
     more than 1,000 tasks it draws 45, each in turn the least like those chosen before it.
     """
+    if reason := bayesian_fit(model).unrelatable:
+        return _nothing_to_show(reason, ax)
     correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 6)
     colors, lowest, label = "RdBu_r", -1.0, "correlation"
     if len(correlation) > 2 and correlation.min(axis=None) > _ALL_ALIKE:
@@ -80,6 +91,8 @@ def task_graph(
     Of many tasks, it draws those that `task_correlation` does.
     """
     links = settings.count("links", links)
+    if reason := bayesian_fit(model).unrelatable:
+        return _nothing_to_show(reason, ax)
     correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 7)
     m, values = len(correlation), correlation.to_numpy() - np.eye(len(correlation))
     angles = 2 * np.pi * np.arange(m) / m

@@ -189,5 +189,3 @@ def positions(column: pd.Series, known: Labels, where: str) -> NDArray[np.intp]:
                 "Give the column the same type in both."
             )
     return np.array([lookup.get(label, -1 - j) for j, label in enumerate(found)], np.intp)[codes]
-
-

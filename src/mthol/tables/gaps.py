@@ -59,7 +59,7 @@ def _task_means(
         each = _precisions(within, seen[rows])
         np.add.at(precision, task[rows], each)
         np.add.at(pull, task[rows], np.einsum("rij,rj->ri", each, np.nan_to_num(Z[rows])))
-    covariance = np.linalg.inv(precision)
+    covariance: Floats = np.linalg.inv(precision).astype(float)
     return np.einsum("tij,tj->ti", covariance, pull), covariance
 
 

@@ -122,7 +122,9 @@ class Input:
         """An ``(n, len(names))`` block. A new category counts as the training average."""
         if self.levels is None:
             return self.values(column)[:, None]
-        block = ((codes := self.codes(column))[:, None] == np.arange(len(self.levels))).astype(float)
+        block = ((codes := self.codes(column))[:, None] == np.arange(len(self.levels))).astype(
+            float
+        )
         if (new := codes < 0).any():
             block[new] = self.shares
             shown = distinct(column[new].astype(object).where(column[new].notna(), MISSING))

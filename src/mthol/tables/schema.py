@@ -78,8 +78,11 @@ class New(NamedTuple):
 
     def take(self, rows: Integers) -> "New":
         """These rows in a list, as if their filled inputs were known."""
-        each = self._replace(shape=None, doubt=None)  # type: ignore[arg-type]
-        return New(*(x if x is None else x[rows] for x in each))._replace(shape=(len(rows),))  # type: ignore[arg-type,index]
+        fields = self._asdict()
+        each = {
+            k: x[rows] for k, x in fields.items() if k not in ("shape", "doubt") and x is not None
+        }
+        return self._replace(shape=(len(rows),), doubt=None)._replace(**each)
 
 
 def split_table(
@@ -141,13 +144,17 @@ class Schema:
         """That of a numeric column among the encoded inputs."""
         if chosen is None:
             return None
+        return int(self.mask(what, [self.numeric(what, chosen).name]).argmax())
+
+    def numeric(self, what: str, chosen: Hashable) -> Input:
         name = locate(what, chosen, self.columns)
-        if not any(x.name == name and x.levels is None for x in self.inputs):
-            raise ValueError(
-                f"{what} must be an input of a dense X that holds numbers or dates, but {name!r} "
-                "is not. Convert it to one of those."
-            )
-        return int(self.mask(what, [chosen]).argmax())
+        for column in self.inputs:
+            if column.name == name and column.levels is None:
+                return column
+        raise ValueError(
+            f"{what} must be an input of a dense X that holds numbers or dates, but {name!r} "
+            "is not. Convert it to one of those."
+        )
 
     def encode(self, frame: pd.DataFrame) -> Floats:
         out = np.empty((len(frame), len(self.input_names)))
@@ -180,16 +187,18 @@ class Schema:
         warnings.warn(line, stacklevel=4)
         return fill(self.fillers or [], X, task if self.outputs is None else 0 * task)
 
+    def task_labels(self, frame: pd.DataFrame) -> Labels:
+        """The task of each prediction for an aligned table."""
+        if self.task_column is not None:
+            return frame[self.task_column].to_numpy()
+        return np.tile(self.tasks if self.outputs is None else self.outputs, len(frame))
+
     def levels(self, frame: pd.DataFrame) -> Integers | None:
         return np.column_stack([x.encode(frame) for x in self.groups]) if self.groups else None
 
     def _unseen(self, frame: pd.DataFrame) -> Integers | None:
         each = enumerate(self.inputs)
-        codes = {
-            j: x.codes(frame[x.name])
-            for j, x in each
-            if x.levels is not None
-        }
+        codes = {j: x.codes(frame[x.name]) for j, x in each if x.levels is not None}
         if not any((x < 0).any() for x in codes.values()):
             return None
         return np.column_stack(
@@ -230,12 +239,13 @@ class Schema:
             cells = np.ones((n, width), bool)
             row_noise = per_observation(row_noise, "row_noise", cells, self.outputs).ravel()
         size = np.ones(len(task)) if size is None else size.repeat(width)
-        labels = (
+        levels, unseen = (
             x if x is None else x.repeat(width, 0)
             for x in (self.levels(frame), self._unseen(frame))
         )
         shape = (n,) if self.outputs is None else (n, width)
-        return New(inputs, task, size, row_noise, shape, *labels, self.complete(frame, inputs, task))
+        doubt = self.complete(frame, inputs, task)
+        return New(inputs, task, size, row_noise, shape, levels, unseen, doubt)
 
     def observed(self, y: Table, new: New, targets: Targets) -> Floats:
         """The target of each of the new rows, with NaN in a wide table's gaps."""

@@ -11,8 +11,8 @@ from mthol.arrays import Floats, Integers, Labels
 from mthol.tables import columns
 from mthol.tables.columns import Table, listing, locate, row_name
 from mthol.tables.gaps import learn_fillers
-from mthol.tables.inputs import Input
 from mthol.tables.groups import Grouping, group_members
+from mthol.tables.inputs import Input
 from mthol.tables.repeats import find_repeats
 from mthol.tables.schema import (
     Rows,

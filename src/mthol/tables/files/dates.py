@@ -25,7 +25,9 @@ _CLOCK = re.compile(
     r"(\d\d?)(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?)? ?(?:([ap])\.?m\.?)?"
     r" ?(?:(z|utc|gmt)?([+-]\d\d(?::?\d\d)?)?)"
 )
-_SPAN = re.compile(r"(?=.)(?:(-?\d+) days?,? ?)?(?:([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?")
+_SPAN = re.compile(
+    r"(?=.)(?:(-?\d+) days?,? ?)?(?:([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?)?"
+)
 #: Names the first of some cells, and its place.
 Place = Callable[[pd.Series], str]
 
@@ -66,7 +68,9 @@ def _time_of_day(text: str | None) -> str | None:
     if half and not 0 < int(hour) <= 12:
         return None
     hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
-    return f"{hours:02}:{minute or '00'}:{second.replace(',', '.') or '00'}{offset or 'Z' * bool(utc)}"
+    return (
+        f"{hours:02}:{minute or '00'}:{second.replace(',', '.') or '00'}{offset or 'Z' * bool(utc)}"
+    )
 
 
 def _day(text: str, order: str) -> str | None:

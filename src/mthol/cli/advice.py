@@ -1,0 +1,47 @@
+"""One line on an option that would suit the data better. It changes nothing."""
+
+import numpy as np
+import pandas as pd
+
+from mthol.tables.files.frames import Training
+
+_MOST_GRADES, _SMALL_COUNT, _SKEWED = 7, 10, 2.0
+
+
+def on_target(data: Training) -> str | None:
+    """For a target that is about to be fitted as real numbers with normal noise."""
+    if data.classes or (y := pd.Series(np.ravel(data.y)).dropna()).min() < 0 or y.nunique() < 3:
+        return None
+    # Tasks on different scales make all the targets look skewed, though no task's are.
+    task = (
+        data.X[data.task].to_numpy()
+        if data.task
+        else np.resize(range(data.y.size // len(data.y)), data.y.size)
+    )
+    skewed = y.skew() > _SKEWED and not y.groupby(task[y.index]).skew().median() < 0.2
+    whole, end = (y % 1 == 0).all(), "--target-type real ends this warning."
+    if whole and y.nunique() <= _MOST_GRADES and y.max() <= _SMALL_COUNT:
+        return (
+            f"The target has only {y.nunique()} whole values, but is fitted as real numbers. For "
+            f"grades use --ordered, and for counts --likelihood poisson; {end}"
+        )
+    if whole and (y.median() <= _SMALL_COUNT or skewed):
+        return (
+            "The target looks like counts, but is fitted as real numbers. Use --likelihood "
+            f"negative_binomial; {end}"
+        )
+    if skewed and y.min() > 0 and abs(np.log(y).skew()) < y.skew() / 2:
+        return (
+            f"The target is positive and skewed. A column of its logarithm should fit better; {end}"
+        )
+    return None
+
+
+def on_time(data: Training) -> str | None:
+    dates = [name for name in data.inputs if data.X[name].dtype.kind == "M"]
+    if data.time or not dates:
+        return None
+    return (
+        f"Column {dates[0]!r} has dates. If you will forecast, use --time {dates[0]!r}: then later "
+        "rows are held out, and under --model gp each task can wander."
+    )

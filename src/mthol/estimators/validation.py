@@ -1,0 +1,143 @@
+"""Fit an estimator on each split of a table, and put the held-out scores in a table."""
+
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+from sklearn.base import BaseEstimator, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import _safe_indexing
+
+from mthol.arrays import Floats, Integers
+from mthol.estimators import settings, splits
+from mthol.estimators.bayesian import BayesianEstimator
+from mthol.estimators.scoring import Scores, final, held_out
+from mthol.estimators.splits import Split, standard_error
+from mthol.tables.columns import Table, as_frame
+from mthol.tables.foreign import eager
+from mthol.tables.inputs import Input
+from mthol.tables.schema import as_table, locate, split_table
+
+UNCONVERGED = "a fit did not converge"
+
+
+class Entries(NamedTuple):
+    """The row and the task of each target that was scored."""
+
+    row: Integers
+    task: Integers
+
+    @classmethod
+    def of(cls, seen: np.ndarray, task: Integers) -> "Entries":
+        row, column = np.nonzero(seen)
+        return cls(row, column if seen.shape[1] > 1 else task[row])
+
+
+class Validated(NamedTuple):
+    """``first`` is the fit to the first split's training rows."""
+
+    scores: Scores
+    entries: Entries
+    first: BaseEstimator
+    converged: bool
+
+
+def named_column(models: Iterable[BaseEstimator], argument: str) -> Hashable | None:
+    """The column that the last model to name one gives as this argument."""
+    named = [getattr(final(model), argument, None) for model in models]
+    return next((name for name in reversed(named) if name is not None), None)
+
+
+def task_codes(X: Table, column: Hashable | None) -> Integers:
+    frame = X if scipy.sparse.issparse(X) else as_frame(X)
+    if column is None:
+        return np.zeros(frame.shape[0], np.intp)
+    labels, names, _ = split_table(frame, column)
+    return pd.factorize(labels[locate("task_column", column, names)], use_na_sentinel=False)[0]
+
+
+def _times(X: Table, column: Hashable | None) -> Floats:
+    if column is None:
+        raise ValueError("hold_out='later' needs to know the time. Name it as time_column.")
+    frame, names, _ = split_table(X, column)
+    cells = frame[locate("time_column", column, names)]
+    if (found := Input.learn(cells)).levels is not None:
+        raise ValueError(f"time_column must hold numbers or dates, and {found.name!r} does not.")
+    return found.values(cells)
+
+
+def make_splits(
+    X: Table,
+    task: Integers,
+    hold_out: str,
+    time_column: Hashable | None,
+    folds: int,
+    rng: np.random.Generator,
+) -> list[Split]:
+    if settings.choice("hold_out", hold_out, splits.HOLD_OUTS) == "later":
+        return splits.by_time(task, _times(X, time_column), folds)
+    return (splits.by_tasks if hold_out == "tasks" else splits.by_rows)(task, folds, rng)
+
+
+def _take(X: Table, rows: Integers) -> Table:
+    """Rows of a table, in its own library, which a pipeline's steps may rely on."""
+    found = eager(X)
+    return _safe_indexing(X, rows) if found is None else found[rows].to_native()
+
+
+def validate(
+    model: BaseEstimator, X: Table, y: Table, task: Integers, parts: Sequence[Split]
+) -> Validated:
+    """A target that several splits hold out gets the mean of its scores."""
+    truth, _ = as_table(y, "y", len(task))
+    seen, first, converged = truth.notna().to_numpy(), None, True
+    totals, counts = np.zeros((len(Scores._fields), *seen.shape)), np.zeros(seen.shape)
+    for train, test in parts:
+        fitted = clone(model)
+        with warnings.catch_warnings():
+            if isinstance(fitted, BayesianEstimator):
+                warnings.simplefilter("ignore", ConvergenceWarning)
+            fitted.fit(_take(X, train), _safe_indexing(y, train))
+        first = fitted if first is None else first
+        converged &= getattr(fitted, "converged_", True)
+        scores = held_out(fitted, _take(X, test), truth.iloc[test])
+        found = [x for x in scores if x is not None]
+        row, column = np.nonzero(seen[test])
+        totals[: len(found), test[row], column] += found
+        counts[test[row], column] += 1
+    means = totals[: len(found), counts > 0] / counts[counts > 0]
+    return Validated(Scores(*means), Entries.of(counts > 0, task), first, converged)
+
+
+def elpd_table(densities: Mapping[str, Floats], entries: Entries) -> pd.DataFrame:
+    best = max(densities.values(), key=lambda x: np.nan_to_num(x.sum(), nan=-np.inf))
+    rows = {
+        name: {
+            "elpd": x.sum(),
+            "se": len(x) * standard_error(x, *entries),
+            "elpd_diff": (x - best).sum(),
+            "se_diff": len(x) * standard_error(x - best, *entries),
+        }
+        for name, x in densities.items()
+    }
+    return pd.DataFrame.from_dict(rows, orient="index")
+
+
+def mean_scores(scores: Scores, entries: Entries) -> dict[str, float]:
+    """The error, the log density a row and any coverage, each followed by its standard error."""
+    each = {"error": scores.loss, "log_density": scores.density}
+    if scores.covered is not None:
+        # To first order, a root's error is half its square's, relatively.
+        root = np.sqrt(scores.loss.mean())
+        each = {
+            "rmse": (root + scores.loss / root) / 2 if root else scores.loss,
+            "log_density": scores.density,
+            "coverage": scores.covered,
+        }
+    found: dict[str, float] = {}
+    for name, x in each.items():
+        found |= {name: float(x.mean()), f"{name}_se": standard_error(x, *entries)}
+    return found

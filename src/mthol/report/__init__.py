@@ -1,0 +1,1 @@
+"""A fit's findings, checks and pictures, as one page for someone who does not read Python."""

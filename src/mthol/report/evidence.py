@@ -1,0 +1,136 @@
+"""Judge a fit on rows that it did not see, beside a pooled model and separate ones."""
+
+import warnings
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from mthol.arrays import Integers
+from mthol.baselines import SeparateClassifier, SeparateRegressor
+from mthol.estimators.bayesian import BayesianEstimator
+from mthol.estimators.linear import MultiTaskClassifier, MultiTaskRegressor
+from mthol.estimators.scoring import Scores, held_out
+from mthol.estimators.validation import Entries, Validated, make_splits, task_codes, validate
+from mthol.tables.files.frames import Training
+
+OURS, POOLED, SEPARATE = "this model", "pooled", "separate"
+FOLDS, MOST_TASKS, MOST_ROWS = 3, 500, 20_000
+_FAILURES = (ValueError, MemoryError, FloatingPointError)
+Targets: TypeAlias = pd.Series | pd.DataFrame
+
+
+class Check(NamedTuple):
+    """Each model's scores; and a fit like ours, with rows that it did not see."""
+
+    scores: dict[str, Scores]
+    entries: Entries
+    model: BayesianEstimator
+    X: pd.DataFrame
+    y: Targets
+
+
+class Evidence(NamedTuple):
+    """``hold_out`` is that of `compare`, or "test" or "none". ``notes`` qualify the check."""
+
+    data: Training
+    hold_out: str
+    check: Check | None
+    notes: list[str]
+
+
+def without_groups(model: BaseEstimator, groups: Sequence[Sequence[Hashable]]) -> BaseEstimator:
+    """A baseline would take a further grouping for an input, so it does not get to see one."""
+    task = getattr(getattr(model, "estimator", model), "task_column", None)
+    hidden = {name for group in groups for name in group} - {task}
+    if isinstance(model, BayesianEstimator) or not hidden:
+        return model
+    return make_pipeline(FunctionTransformer(lambda X: X.drop(columns=list(hidden))), model)
+
+
+def _rivals(model: BayesianEstimator, data: Training) -> dict[str, BaseEstimator]:
+    if len(model.tasks_) < 2:
+        return {}
+    pooled = MultiTaskClassifier() if is_classifier(model) else MultiTaskRegressor()
+    roles = "task_column group_columns ordered likelihood exposure_column trials_column"
+    pooled.set_params(**{k: x for k, x in model.get_params().items() if k in roles.split()})
+    separate = (SeparateClassifier if is_classifier(model) else SeparateRegressor)(data.task)
+    if len(data.classes) > 2:
+        separate = OneVsRestClassifier(separate)
+    return {
+        POOLED: pooled.set_params(shared_columns=data.inputs, progress=False),
+        SEPARATE: without_groups(separate, data.groups),
+    }
+
+
+def _part(task: Integers, rng: np.random.Generator) -> Integers:
+    """Random tasks, and of those random rows, so that a check of a huge table is quick."""
+    rows = np.flatnonzero(rng.permutation(task.max() + 1)[task] < MOST_TASKS)
+    return np.sort(rng.permutation(rows)[:MOST_ROWS])
+
+
+def _check(
+    model: BayesianEstimator,
+    data: Training,
+    hold_out: str,
+    test: tuple[pd.DataFrame, Targets] | None,
+    rng: np.random.Generator,
+    notes: list[str],
+) -> Check:
+    X, y = data.X, data.y
+    if test is None:
+        if len(rows := _part(task_codes(X, data.task), rng)) < len(X):
+            notes.append(f"To be quick, the check used a random {len(rows):,} of the rows.")
+        X, y = X.iloc[rows], y.iloc[rows]
+        task = task_codes(X, data.task)
+        parts = make_splits(X, task, hold_out, data.time, FOLDS, rng)
+        unseen = X.iloc[parts[0].test], y.iloc[parts[0].test]
+        quick = {"inference": "map", "degree": max(model.degree_, 1), "checkpoint": None}
+        notes += ["The check's fits are by MAP, not NUTS."] * (model.inference == "nuts")
+
+        def judge(own: BaseEstimator) -> Validated:
+            own = clone(own).set_params(**quick) if own is model else own
+            return validate(own, X, y, task, parts)
+    else:
+        unseen, truth = test, pd.DataFrame(test[1])
+        entries = Entries.of(truth.notna().to_numpy(), task_codes(test[0], data.task))
+
+        def judge(own: BaseEstimator) -> Validated:
+            own = own if own is model else own.fit(X, y)
+            return Validated(held_out(own, unseen[0], truth), entries, own, True)
+
+    ours = judge(model)
+    notes += ["A fit that was made for the check did not converge."] * (not ours.converged)
+    scores = {OURS: ours.scores}
+    for name, rival in _rivals(model, data).items():
+        try:
+            scores[name] = judge(rival).scores
+        except _FAILURES as error:
+            notes.append(f"The {name} model could not be fitted. {error}")
+    return Check(scores, ours.entries, ours.first, *unseen)
+
+
+def gather(
+    model: BayesianEstimator,
+    data: Training,
+    hold_out: str,
+    test: tuple[pd.DataFrame, Targets] | None = None,
+    seed: int = 0,
+) -> Evidence:
+    """On the ``test`` rows if there are any. A check that fails says why, and loses no report."""
+    notes: list[str] = []
+    hold_out, check = hold_out if test is None else "test", None
+    try:
+        # What is wrong with the table was said when the whole of it was fitted.
+        with warnings.catch_warnings(action="ignore"):
+            if hold_out != "none":
+                check = _check(model, data, hold_out, test, np.random.default_rng(seed), notes)
+    except _FAILURES as error:
+        notes.append(f"The check on held-out rows could not be made. {error}")
+        warnings.warn(notes[-1], stacklevel=2)
+    return Evidence(data, hold_out, check, notes)

@@ -1,0 +1,76 @@
+"""Programs are compiled once for many tables, and padding changes no result."""
+
+import jax
+import numpy as np
+import pytest
+import simulate
+
+import mthol
+from mthol import programs
+from mthol.estimators.base import fit_of
+from mthol.gp.model import GPRows
+
+
+@pytest.fixture
+def compiled():
+    """Grows by one with each program that is compiled, or fetched from the disk."""
+    events = []
+
+    def listen(name, *_, **__):
+        events.extend([name] * name.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def test_a_table_with_a_task_fewer_compiles_nothing(compiled):
+    X, y = simulate.table(simulate.related(18, 7), 10)
+    mthol.MultiTaskRegressor("task").fit(X, y).predict_interval(X)
+    first = len(compiled)
+    mthol.MultiTaskRegressor("task").fit(X[10:], y[10:]).predict_interval(X[:33])
+    assert 0 < first == len(compiled)
+
+
+def test_a_gp_takes_in_rows_and_refits_without_compiling(compiled):
+    X, y = simulate.small()
+    X, model = X[["x0", "x1"]], mthol.MultiTaskGPRegressor(kernel="rbf")
+    model.fit(X[:20], y[:20]).condition(X[20:21], y[20:21]).predict(X[:5], return_std=True)
+    first = len(compiled)
+    model.condition(X[21:22], y[21:22]).predict(X[:7], return_std=True)
+    model.fit(X[:23], y[:23])
+    assert 0 < first == len(compiled)
+
+
+@pytest.mark.parametrize("kind", [mthol.MultiTaskGPRegressor, mthol.MultiTaskGPClassifier])
+def test_padded_rows_change_no_prediction(kind, monkeypatch):
+    X, y = simulate.small()
+    X, y = X[:45], y[:45] if kind is mthol.MultiTaskGPRegressor else y[:45] > 1
+    padded = kind("task", kernel="rbf").fit(X, y).log_predictive_density(X, y)
+    monkeypatch.setattr(GPRows, "padded_for", lambda self, _: self)
+    np.testing.assert_allclose(
+        kind("task", kernel="rbf").fit(X, y).log_predictive_density(X, y), padded, atol=2e-3
+    )
+
+
+def test_a_warm_start_reaches_the_same_mode_sooner():
+    X, y = simulate.small()
+    cold = mthol.MultiTaskGPRegressor("task", kernel="rbf").fit(X, y)
+    warm = (
+        mthol.MultiTaskGPRegressor("task", kernel="rbf", warm_start=True)
+        .fit(X[1:], y[1:])
+        .fit(X, y)
+    )
+    assert len(fit_of(warm).run.gradients) < len(fit_of(cold).run.gradients) / 1.5
+    np.testing.assert_allclose(warm.predict(X), cold.predict(X), atol=0.03)
+
+
+def test_old_shapes_are_dropped_and_the_users_programs_are_kept(monkeypatch):
+    monkeypatch.setattr(programs, "MOST_SHAPES", 2)
+    traced = []
+    ours = programs.program()(lambda x: traced.append(len(x)) or x + 1)
+    theirs = jax.jit(lambda x: traced.append("user") or x + 1)
+    with programs.compiling(True):
+        for size in (1, 1, 2, 3, 1):
+            assert ours(np.zeros(size)).sum() + theirs(0.0) == size + 1
+    assert traced == [1, "user", 2, 3, 1]
