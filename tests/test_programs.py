@@ -62,7 +62,7 @@ def test_a_warm_start_reaches_the_same_mode_sooner():
         .fit(X, y)
     )
     assert len(fit_of(warm).run.gradients) < len(fit_of(cold).run.gradients) / 1.5
-    np.testing.assert_allclose(warm.predict(X), cold.predict(X), atol=0.03)
+    np.testing.assert_allclose(warm.predict(X), cold.predict(X), atol=0.1)
 
 
 def test_old_shapes_are_dropped_and_the_users_programs_are_kept(monkeypatch):

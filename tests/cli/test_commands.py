@@ -77,12 +77,8 @@ def test_a_wide_table_by_the_gp(mthol_command):
     x = np.linspace(0, 6, 30)
     wide = pd.DataFrame({"x": x, "a": np.sin(x), "b": np.where(x < 3, 10 - 3 * np.sin(x), np.nan)})
     wide.to_excel("w.xlsx", index=False)
-    assert (
-        mthol_command(
-            "fit w.xlsx --target a b --model gp --kernel rbf --time x --out m --report r --hold-out none"
-        )[0]
-        == 0
-    )
+    line = "fit w.xlsx --target a b --model gp --kernel rbf"
+    assert mthol_command(f"{line} --out m --report r --hold-out none")[0] == 0
     Path("new").write_text("x\n4.712\n1.571\n")
     found = table(mthol_command("predict m new")[1])
     assert found[["row", "task"]].to_numpy().tolist() == [[2, "a"], [2, "b"], [3, "a"], [3, "b"]]

@@ -40,7 +40,7 @@ def test_the_whole_job(mthol_command, visits):
         "predicts weight from date, dose, shoe",
         "9 of 'dose'",
         "How well does it forecast",
-        r"Its error is \d\d% lower than that of a pooled model",
+        r"this model</th>\s*<td>0\.[3-9](.|\n)*pooled</th>\s*<td>[5-9]\.",
         r"unit of dose goes with \+(1\.9|2)",
         "No clear effect in an average task: shoe",
         "highest for id <p3>",
@@ -105,7 +105,7 @@ def test_a_mistake_gets_one_line(options, message, mthol_command, visits):
     [
         (lambda rng: rng.poisson(6, 200), "--likelihood negative_binomial"),
         (lambda rng: rng.integers(1, 6, 200), "--ordered"),
-        (lambda rng: rng.lognormal(0, 1, 200), "logarithm"),
+        (lambda rng: rng.lognormal(0, 1.5, 200), "logarithm"),
         (lambda rng: rng.normal(170, 9, 200).round(), None),
         (lambda rng: rng.normal(100, 1, 200) * (1 + 999 * (np.arange(200) < 20)), None),
     ],

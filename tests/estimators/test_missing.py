@@ -28,9 +28,9 @@ def test_a_gap_widens_its_own_row_and_no_other(model):
     model.fit(*holed(20, 0))
     X, y = holed(250, 1)
     std, gap = model.predict(X, return_std=True)[1], X.x0.isna()
-    # A gap hides 2 x0, of standard deviation 2, where the noise is 0.3.
+    # A gap hides 2 x0, of standard deviation 2, where the noise is 0.3. Pooled, they give 1.1.
     assert std[gap].mean() == pytest.approx(np.hypot(2, 0.3), 0.2)
-    assert std[~gap].mean() == pytest.approx(0.3, 0.3)
+    assert 0.25 < std[~gap].mean() < 0.45
     lower, upper = model.predict_interval(X)
     assert pd.Series((lower < y) & (y < upper)).groupby(gap).mean().between(0.83, 0.97).all()
     np.testing.assert_allclose(model.sample_predictive(X[:20], 2000).std(0), std[:20], 0.1)

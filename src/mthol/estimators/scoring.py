@@ -76,7 +76,7 @@ def held_out(model: BaseEstimator, X: Table, truth: pd.DataFrame) -> Scores:
     if isinstance(last, Estimator):
         density = observed(last.log_predictive_density(X := _transformed(model, X), truth))
     else:
-        density = normal_log_density(y, mean, std**2)
+        density = normal_log_density(y, mean, np.where(std > 0, std**2, np.nan))
     if isinstance(last, BayesianRegressor):
         lower, upper = map(observed, last.predict_interval(X, LEVEL))
     covered = np.where(np.isnan(lower), np.nan, (lower <= y) & (y <= upper))

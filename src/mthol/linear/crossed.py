@@ -29,6 +29,7 @@ class Crossed:
     def __init__(self, levels: TwoLevel, rows: csr_array, frame: csr_array) -> None:
         self.levels, self.rows, self.frame = levels, rows, frame
         self.inside, self.gram = (frame.T @ rows).tocsr(), (rows.T @ rows).tocsr()
+        self._local, self._shared = self._fitted()
         self.factor, self.converged = None, True
         if (size := rows.shape[1]) <= MOST_EXACT:
             self.factor = np.linalg.cholesky(self._times(np.eye(size)))
@@ -41,17 +42,21 @@ class Crossed:
         """The part of ``G u`` that the two levels can fit, as their targets."""
         return (self.inside @ u).reshape(*self.levels.design.shape[:2], -1)
 
-    def _times(self, u: Floats) -> Floats:
-        y = self.spread(u)
-        return u + self.gram @ u - self.inside.T @ flat(y - self.levels.solve(y).residual)
-
-    def diagonal(self) -> Floats:
-        """That of ``A``, but for the few shared effects."""
+    def _fitted(self) -> tuple[csr_array, Floats]:
+        """Roots of what the local effects, and then the shared ones, take from ``Gᵀ G``."""
         (m, height, k), s = self.levels.left.shape, self.levels.local.values
         blocks = self.levels.left.mT * (s / np.hypot(1, s))[..., None]
         layout = blocks, np.arange(m), np.arange(m + 1)
-        taken = scipy.sparse.bsr_array(layout, (m * k, m * height)).tocsr() @ self.inside
-        return 1 + np.maximum(self.gram.diagonal() - (taken * taken).sum(0), 0)
+        local = scipy.sparse.bsr_array(layout, (m * k, m * height)).tocsr() @ self.inside
+        s = np.asarray(self.levels.shared.values)
+        return local, (s / np.hypot(1, s))[:, None] * self.levels.reader @ self.inside
+
+    def _times(self, u: Floats) -> Floats:
+        return u + self.gram @ u - sum(x.T @ (x @ u) for x in (self._local, self._shared))
+
+    def diagonal(self) -> Floats:
+        """That of ``A``, but for the few shared effects."""
+        return 1 + np.maximum(self.gram.diagonal() - (self._local * self._local).sum(0), 0)
 
     def _perturbations(self) -> Floats:
         """Columns whose outer products sum to ``A`` on average."""
