@@ -28,3 +28,14 @@ def test_logistic_integrals_match_quadrature(mean, std, y):
     assert variance == pytest.approx(second / mass - (first / mass) ** 2, 0.01)
     matched = variance * (mean / std**2 + sites.shift[0])
     assert matched == pytest.approx(first / mass, abs=0.005 * std)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_hopeless_row_keeps_a_finite_mass_that_pulls_it_back(dtype):
+    mean, one = -np.geomspace(1, 1e4, 50, dtype=dtype), ONE.astype(dtype)
+    with jax.enable_x64(True):
+        mass, pull = jax.jvp(
+            lambda f: Bernoulli().log_mass(one, f, one, one), (mean,), (0 * mean + 1,)
+        )
+    assert (np.diff(mass) < 0).all()
+    assert (np.asarray(pull) > 0.1).all()

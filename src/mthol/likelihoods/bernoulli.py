@@ -20,9 +20,8 @@ from mthol.trees import AnyArray, static
 
 # A logistic variable is a normal one scaled by twice a Kolmogorov variable. A quadrature over that
 # scale makes the logistic function a mixture of probits, whose normal integrals are closed.
-_SCALES = np.geomspace(0.6, 7.0, 12)
-_LOG_WEIGHTS = scipy.special.log_softmax(np.log(kstwobign.pdf(_SCALES / 2) * _SCALES))
-_MIXTURES = {"logit": (_SCALES, _LOG_WEIGHTS), "probit": (np.ones(1), np.zeros(1))}
+_SCALES, _FURTHEST = np.geomspace(0.6, 7.0, 12), 10.0
+_WEIGHTS = scipy.special.softmax(np.log(kstwobign.pdf(_SCALES / 2) * _SCALES))
 LINKS: dict[str, Callable[[Array], Array]] = {
     "logit": jax.nn.log_sigmoid,
     "probit": jax.scipy.special.log_ndtr,
@@ -67,14 +66,23 @@ class Bernoulli(Classes):
     def log_prob(self, y: Array, f: Array, size: Array) -> Array:
         return LINKS[self.link]((2 * y - 1) * f)
 
-    def _log_chance(self, mean: AnyArray, variance: AnyArray, special: ModuleType) -> Array:
-        """``log E[P(y = 1)]``, by SciPy's or JAX's special functions."""
-        scales, log_weights = _MIXTURES[self.link]
-        z = mean[..., None] / (variance[..., None] + scales**2) ** 0.5
-        return special.logsumexp(log_weights + special.log_ndtr(z), axis=-1)
+    def _log_chance(
+        self, mean: AnyArray, variance: AnyArray, xp: ModuleType, special: ModuleType
+    ) -> Array:
+        """``log E[P(y = 1)]``, by NumPy and SciPy's special functions, or by JAX's."""
+        if self.link == "probit":
+            return special.log_ndtr(mean / (variance + 1) ** 0.5)
+        # Summing the probabilities is far quicker than summing their logarithms. Further out they
+        # would underflow, and the widest one's normal tail is all that is left.
+        widest = variance + float(_SCALES[-1]) ** 2
+        near = xp.maximum(mean, -_FURTHEST * widest**0.5)
+        scales, weights = (xp.asarray(x, near.dtype) for x in (_SCALES, _WEIGHTS))
+        z = near[..., None] / xp.sqrt(2 * (variance[..., None] + scales**2))
+        total = (weights * special.erfc(-z)).sum(-1)
+        return xp.log(total / 2) - (mean - near) * (mean + near) / (2 * widest)
 
     def log_mass(self, y: Array, mean: Array, variance: Array, size: Array) -> Array:
-        return self._log_chance((2 * y - 1) * mean, variance, jax.scipy.special)
+        return self._log_chance((2 * y - 1) * mean, variance, jnp, jax.scipy.special)
 
     def first_sites(self, y: Array) -> tuple[Array, Array]:
         """The logistic likelihood's expansion at ``f = 0``."""
@@ -100,7 +108,7 @@ class Bernoulli(Classes):
         unsure = (latent.variance > 1e-8) | (self.link != "logit")
         for i in np.flatnonzero(unsure.any(1)):
             both = np.outer([1, -1], odds[i, unsure[i]]), latent.variance[i, unsure[i]]
-            odds[i, unsure[i]] = np.subtract(*self._log_chance(*both, scipy.special))
+            odds[i, unsure[i]] = np.subtract(*self._log_chance(*both, np, scipy.special))
         return odds
 
     def scores(self, latent: Latent) -> Floats:
