@@ -33,6 +33,7 @@ CHANGES = {
     "at the mode": [(fitting, "_around", lambda _: None)],
     "points not drawn in": [(averaging, "RETREATS", 0)],
     "one start": [(search, "MOST_ROWS_TO_RESTART", 0)],
+    "W's coordinates fixed": [(search, "MOST_DISTORTION", np.inf)],
     "no shorter starts": [(start, "SHORTER", 1e9)],
     "no drifts": [without("drift", "trend")],
     "related small tasks": [(structure, "FEW_TASKS", 10**9)],

@@ -1,14 +1,16 @@
 """The GP's search for its mode, and the easier searches whose results start it."""
 
+from functools import reduce
 from typing import cast
 
 import jax
 import numpy as np
 
+from mthol.arrays import Floats
 from mthol.gp.covariance import Covariance, find_grid
 from mthol.gp.model import GPRows, empty_record, gp_model
 from mthol.gp.preconditioners.vecchia import Vecchia
-from mthol.gp.prior import GPPrior, hyperparameters
+from mthol.gp.prior import LEAST_NOISE, MOST_FULL_RANK, GPPrior, hyperparameters
 from mthol.gp.solvers.auto import is_affordable
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.cholesky import Cholesky
@@ -29,6 +31,8 @@ _LEAST_ROWS_FOR_NEIGHBORS = 10_000
 # signal the approximations to a likelihood break down.
 LONGEST_MOVE = 1.0
 MOST_ROWS_TO_RESTART = 400
+# New coordinates cost L-BFGS its memory, so the old ones serve until they are this far off.
+MOST_DISTORTION = 10.0
 
 
 def _latent_sites(data: GPRows, prior: GPPrior, *_: object) -> dict[str, jax.Array]:
@@ -48,10 +52,47 @@ def search_model(data: GPRows, prior: GPPrior, solver: Solver) -> Model:
     )
 
 
+def _frame(prior: GPPrior, latent: Sites) -> Floats:
+    """A root of the tasks' covariance, with their own terms and noise, in ``W_unit``'s units."""
+    W, held = latent["W_unit"], prior.held or {}
+    size = (
+        np.exp(latent["log_size"]) / np.sqrt(np.mean(W**2))
+        if "log_size" in latent
+        else held["scale"]
+    )
+    names = "log_noise", "log_own.scale", "log_own_scale"
+    rest = sum(np.exp(2 * latent[name]) for name in names if name in latent) + LEAST_NOISE**2
+    rest = rest + np.square(held.get("noise", 0.0))
+    values, vectors = np.linalg.eigh(W.T @ W / len(W) + np.eye(W.shape[1]) * rest / size**2)
+    return vectors * np.sqrt(values / values.mean()) @ vectors.T
+
+
 def find_gp_mode(
     data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
 ) -> Found:
-    return search_mode(search_model(data, prior, solver), start, search, stage)
+    """Where the tasks turn out nearly dependent, the search goes on in coordinates that suit that.
+
+    The likelihood is then a thousand times as steep across ``W``'s rows as along them.
+    """
+    model, whole = search_model(data, prior, solver), search.looseness == 1
+    whole &= solver.is_direct and search.optimizer is None and prior.num_tasks <= MOST_FULL_RANK
+    if not (whole and "W_unit" in start.points[0] and data.likelihood.has_noise):
+        return search_mode(model, start, search, stage)
+    legs, frame = list[Found](), np.eye(prior.num_tasks)
+
+    def too_far(latent: Sites) -> bool:
+        return bool(np.linalg.cond(np.linalg.solve(frame, _frame(prior, latent))) > MOST_DISTORTION)
+
+    while True:
+        left = search.max_steps - sum(len(leg.seconds) for leg in legs)
+        own = search._replace(max_steps=left, too_far=too_far)
+        name = f"{stage}-again-{len(legs)}" if legs else stage
+        legs.append(
+            found := search_mode(model, start._replace(frames={"W_unit": frame}), own, name)
+        )
+        if found.converged or len(found.seconds) >= left or not too_far(found.latent):
+            return reduce(Found.then, legs)
+        start, frame = Start([found.latent], start.widths), _frame(prior, found.latent)
 
 
 def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:

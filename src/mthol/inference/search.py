@@ -52,19 +52,21 @@ class Model(NamedTuple):
 class Start(NamedTuple):
     """Candidate values of the sample sites, and a guess at each site's posterior spread.
 
-    ``memory`` is the curvature that L-BFGS found on a smaller problem with the same sites.
+    ``memory`` is the curvature that L-BFGS found on a smaller problem with the same sites. The
+    moves of a site that has one of the ``frames`` are multiplied by it, from the right.
     """
 
     points: list[Sites]
     widths: dict[str, Floats | float]
     memory: optax.OptState | None = None
+    frames: Sites | None = None
 
 
 class Search(NamedTuple):
     """How to search. ``optimizer`` is an optax one, or None for L-BFGS.
 
     ``looseness`` widens the test of convergence, for a search whose result only starts another.
-    ``last`` is where an earlier fit ended.
+    ``last`` is where an earlier fit ended. The search breaks off at a point that is ``too_far``.
     """
 
     optimizer: optax.GradientTransformation | None = None
@@ -74,6 +76,7 @@ class Search(NamedTuple):
     looseness: float = 1.0
     max_seconds: float = np.inf
     last: Sites | None = None
+    too_far: Callable[[Sites], bool] | None = None
 
 
 class Path(NamedTuple):
@@ -106,9 +109,18 @@ class Found(NamedTuple):
     memory: optax.OptState
     loss: float
 
+    def then(self, later: "Found") -> "Found":
+        """This search and one that went on from its end, as one."""
+        return later._replace(
+            seconds=np.append(self.seconds, self.seconds[-1] + later.seconds),
+            gradients=np.append(self.gradients, later.gradients),
+            route={name: np.concatenate([x, later.route[name]]) for name, x in self.route.items()},
+        )
 
-def _offsets(origin: Sites, widths: Array, z: Array) -> dict[str, Array]:
-    return ravel_pytree(origin)[1](widths * z)
+
+def _offsets(origin: Sites, widths: Array, frames: Sites, z: Array) -> dict[str, Array]:
+    moves = ravel_pytree(origin)[1](widths * z)
+    return moves | {name: moves[name] @ frame for name, frame in frames.items()}
 
 
 def _rms(x: AnyArray) -> float:
@@ -144,7 +156,8 @@ class Objective:
         self.order = sorted(origin := self.origin)
         self.widths = self.flat({k: np.full(np.shape(origin[k]), start.widths[k]) for k in origin})
         self.method = Method(model.function, model.sites, search.optimizer, _MEMORY)
-        self.offsets = jax.tree_util.Partial(_offsets, origin, self.widths)
+        self.frames = start.frames or {}
+        self.offsets = jax.tree_util.Partial(_offsets, origin, self.widths, self.frames)
         self.setting = self.method, origin, self.offsets, self.widths
         self.fresh = jax.device_get(fresh_state(*self.setting))
 
@@ -152,10 +165,12 @@ class Objective:
         return np.concatenate([np.ravel(sites[name]) for name in self.order])
 
     def named(self, z: AnyArray) -> dict[str, Floats]:
-        origin, values = self.origin, self.flat(self.origin) + self.widths * z
+        origin, values = self.origin, np.asarray(self.widths * z)
         ends = np.cumsum([np.size(origin[k]) for k in self.order])
         parts = zip(self.order, np.split(values, ends[:-1], -1), strict=True)
-        return {k: part.reshape(z.shape[:-1] + np.shape(origin[k])) for k, part in parts}
+        moves = {k: part.reshape(z.shape[:-1] + np.shape(origin[k])) for k, part in parts}
+        moves |= {name: moves[name] @ frame for name, frame in self.frames.items()}
+        return {name: origin[name] + move for name, move in moves.items()}
 
     def step(self, state: State, record: Record, probes: int = 0) -> tuple[State, Record]:
         """Evaluate the trial point, with the model's own probes or with another set."""
@@ -259,6 +274,8 @@ def search_mode(model: Model, start: Start, search: Search, stage: str = "mode")
     shown = {"delay": QUIET_SECONDS, "disable": not search.progress, "mininterval": 1}
     with tqdm(desc="MAP", initial=done, total=search.max_steps, **shown) as bar:
         while not now.converged and done < search.max_steps:
+            if done > 1 and search.too_far and search.too_far(objective.named(now.state.position)):
+                break
             now, done = objective.advance(now, model.longest_move, begin), done + 1
             now = now._replace(converged=stop.has_converged(now))
             if not now.converged and search.checkpoint.is_due(stage):
