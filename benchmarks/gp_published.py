@@ -59,6 +59,7 @@ def judge(rows, held):
     naive = (test.task.map(rows[~held].groupby("task").y.mean()) - test.y) ** 2
     return {
         "squared error": squares.mean(),
+        # It is infinite where a task has one row, as in wages.
         "SMSE": (squares.groupby(test.task).sum() / naive.groupby(test.task).sum()).mean(),
         "coverage": test.y.between(*model.predict_interval(X[held])).mean(),
         "CPU seconds": seconds,

@@ -5,6 +5,7 @@ from typing import cast
 
 import jax
 import numpy as np
+import optax
 
 from mthol.arrays import Floats
 from mthol.gp.covariance import Covariance, find_grid
@@ -31,8 +32,8 @@ _LEAST_ROWS_FOR_NEIGHBORS = 10_000
 # signal the approximations to a likelihood break down.
 LONGEST_MOVE = 1.0
 MOST_ROWS_TO_RESTART = 400
-# New coordinates cost L-BFGS its memory, so the old ones serve until they are this far off.
-MOST_DISTORTION = 10.0
+# The coordinates of W serve until the tasks' covariance has a root of this condition in them.
+MOST_DISTORTION = 3.0
 
 
 def _latent_sites(data: GPRows, prior: GPPrior, *_: object) -> dict[str, jax.Array]:
@@ -67,6 +68,20 @@ def _frame(prior: GPPrior, latent: Sites) -> Floats:
     return vectors * np.sqrt(values / values.mean()) @ vectors.T
 
 
+def _turned(found: Found, turn: Floats) -> optax.OptState:
+    """L-BFGS's memory, once the frame is multiplied by ``turn``. ``W_unit`` is flattened first."""
+    size, memory = found.latent["W_unit"].size, found.memory
+
+    def times(pairs: Floats, matrix: Floats) -> Floats:
+        turned = pairs[:, :size].reshape(-1, len(turn)) @ matrix
+        return np.hstack([turned.reshape(len(pairs), size), pairs[:, size:]])
+
+    return memory._replace(
+        diff_params_memory=times(memory.diff_params_memory, np.linalg.inv(turn).T),
+        diff_updates_memory=times(memory.diff_updates_memory, turn),
+    )
+
+
 def find_gp_mode(
     data: GPRows, prior: GPPrior, solver: Solver, start: Start, search: Search, stage: str = "mode"
 ) -> Found:
@@ -92,7 +107,8 @@ def find_gp_mode(
         )
         if found.converged or len(found.seconds) >= left or not too_far(found.latent):
             return reduce(Found.then, legs)
-        start, frame = Start([found.latent], start.widths), _frame(prior, found.latent)
+        turn = np.linalg.solve(frame, frame := _frame(prior, found.latent))
+        start = Start([found.latent], start.widths, _turned(found, turn))
 
 
 def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:

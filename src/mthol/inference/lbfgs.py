@@ -14,6 +14,7 @@ import optax
 from jax import Array
 from numpyro.optim import _NumPyroOptim
 
+from mthol.programs import program
 from mthol.trees import AnyArray, T
 
 Params = dict[str, Array]
@@ -33,6 +34,18 @@ class State(NamedTuple):
     @property
     def trial(self) -> Array:
         return self.position + self.length * self.direction
+
+
+@program()
+def adopt(state: State, memory: optax.ScaleByLBFGSState) -> State:
+    """Go on from ``state`` with another search's curvature, by repeating its last update."""
+    last = (memory.count - 2) % (size := len(memory.weights_memory))
+    memory = memory._replace(
+        params=state.position - memory.diff_params_memory[last],
+        updates=state.gradient - memory.diff_updates_memory[last],
+    )
+    step, memory = optax.scale_by_lbfgs(size).update(state.gradient, memory, state.position)
+    return state._replace(direction=-step, memory=memory)
 
 
 class LBFGS(_NumPyroOptim):
@@ -59,16 +72,6 @@ class LBFGS(_NumPyroOptim):
     def init(self, params: Params) -> State:
         zero, far = jnp.zeros(self._size), jnp.full((), jnp.inf)
         return State(params, zero, far, zero + far, zero, jnp.ones(()), self._curvature.init(zero))
-
-    def adopt(self, state: State, memory: optax.ScaleByLBFGSState) -> State:
-        """Go on from ``state`` with another search's curvature, by repeating its last update."""
-        last = (memory.count - 2) % len(memory.weights_memory)
-        memory = memory._replace(
-            params=state.position - memory.diff_params_memory[last],
-            updates=state.gradient - memory.diff_updates_memory[last],
-        )
-        step, memory = self._curvature.update(state.gradient, memory, state.position)
-        return state._replace(direction=-step, memory=memory)
 
     def get_params(self, state: State) -> Params:
         return self._at(state.origin, state.position)

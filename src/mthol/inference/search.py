@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from mthol.arrays import Floats
 from mthol.inference.checkpoint import Checkpoint
-from mthol.inference.lbfgs import State
+from mthol.inference.lbfgs import State, adopt
 from mthol.inference.mode import Descent, Method, Sites, descend, fresh_state
 from mthol.inference.progress import QUIET_SECONDS
 from mthol.inference.static import Arguments
@@ -185,7 +185,6 @@ class Objective:
         tried = [self.step(self.fresh._replace(position=z), record) for z in places]
         state, record = min(tried, key=lambda found: found[0].loss)
         if start.memory is not None and start.memory.count > 1:
-            adopt = jax.jit(self.method.stepper(self.offsets, self.widths).adopt)
             state = jax.device_get(adopt(state, start.memory))
         if not np.isfinite(state.loss):
             raise FloatingPointError(
