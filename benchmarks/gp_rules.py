@@ -1,7 +1,7 @@
 """Switch off each rule of the GP in turn, and measure what it earns.
 
-The columns are the geometric mean and the mean test log density over the small cases of the league,
-and errors against the truth on small simulations.
+The columns are the geometric mean and the mean test log density over the first split of four small
+cases of the league, and errors against the truth on small simulations.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from mthol import MultiTaskGPRegressor
 from mthol.estimators import gp as estimators
 from mthol.gp import averaging, fitting, search, start, structure
 
-CASES = "oxboys", "chicks-later", "theophylline", "grunfeld", "sleep", "rats", "orthodont"
+CASES = "oxboys", "chicks-later", "theophylline", "grunfeld"
 
 
 def without(*names):
@@ -72,7 +72,7 @@ def measure(changes):
     with ExitStack() as stack:
         for change in changes:
             stack.enter_context(mock.patch.object(*change))
-        each = pd.DataFrame([league.judge(name, gp=True) for name in CASES])
+        each = pd.DataFrame([league.judge(name, gp=True, splits=1) for name in CASES])
         found = {"league": league.geometric_mean(each.ratio), "density": each.density.mean()}
         for name, (X, y, new, truth) in SIMULATED.items():
             mean = MultiTaskGPRegressor("task", progress=False).fit(X, y).predict(new)

@@ -23,16 +23,18 @@ def unrelated(seed, tasks=5, rows=30):
     return np.sqrt(np.mean(errors(task >= 0) ** 2) / np.mean(alone**2))
 
 
-def emulator(runs=100):
-    """Ten outputs mix three functions of six of the inputs, without noise."""
+def emulator(dependent, runs=100):
+    """Ten outputs without noise. They mix three functions, and may each add their own."""
     rng = np.random.default_rng(0)
     X = rng.uniform(-1, 1, (runs + 200, 100))
     parts = np.c_[np.sin(2 * X[:, 0]) + X[:, 1], X[:, 2] * X[:, 3], np.exp(X[:, 4]) - X[:, 5]]
     Y = parts @ rng.normal(size=(3, 10))
+    Y += (not dependent) * np.sin(X[:, :6] @ rng.normal(size=(6, 10)) / 2)
     model = MultiTaskGPRegressor(progress=False).fit(X[:runs], Y[:runs])
     return model.converged_, model.score(X[runs:], Y[runs:])
 
 
 if __name__ == "__main__":
     print("Unrelated tasks:", np.round([unrelated(seed) for seed in range(6)], 2), flush=True)
-    print("Emulator: converged {}, test R² {:.4f}".format(*emulator()))
+    for dependent in (False, True):
+        print("Emulator: converged {}, test R² {:.4f}".format(*emulator(dependent)), flush=True)

@@ -69,9 +69,9 @@ def loss(case, truth, mean):
     return np.mean((truth - mean) ** 2)
 
 
-def judge(name, gp=False):
+def judge(name, gp=False, splits=3):
     case, (X, y, masks), rows = CASES.loc[name], load(name), []
-    for train in masks:
+    for train in masks[:splits]:
         start = time.process_time()
         model = estimator(case, gp).fit(X[train], y[train])
         seconds, new, truth = time.process_time() - start, X[~train], y[~train]
@@ -109,9 +109,10 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=list(CASES.index))
     parser.add_argument("--nuts", action="store_true", help="compare MAP with NUTS instead")
     parser.add_argument("--gp", action="store_true", help="judge the GP")
+    parser.add_argument("--splits", type=int, default=3, help="the peer's loss is over all three")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    each = map_beside_nuts if args.nuts else partial(judge, gp=args.gp)
+    each = map_beside_nuts if args.nuts else partial(judge, gp=args.gp, splits=args.splits)
     found = pd.DataFrame({x: each(x) for x in args.names}).T
     print(found.astype(float).round(3).to_string())
     if not args.nuts:

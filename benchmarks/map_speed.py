@@ -1,30 +1,9 @@
-"""MAP: a School fit beside statsmodels' MixedLM, the cost of a step, and a million rows."""
+"""MAP: the cost of a step, and a million rows."""
 
-import argparse
 import timeit
 
 import numpy as np
 from process import run_cold
-from protocol import full_rank_columns
-
-from mthol.experiments.protocol import PROTOCOLS
-
-
-def ours():
-    import mthol
-
-    train, _ = PROTOCOLS["school"].split(0)
-    X = train.X[["school", *full_rank_columns(train)]]
-    return {"converged": mthol.MultiTaskRegressor("school").fit(X, train.y).converged_}
-
-
-def peer():
-    from statsmodels.regression.mixed_linear_model import MixedLM
-
-    train, _ = PROTOCOLS["school"].split(0)
-    X = train.X[full_rank_columns(train)]
-    X = ((X - X.mean()) / X.std()).assign(intercept=1.0)
-    return {"converged": bool(MixedLM(train.y, X, train.task, exog_re=X).fit().converged)}
 
 
 def simulated(rows, tasks):
@@ -68,13 +47,6 @@ def million():
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cap", type=float, default=150, help="seconds allowed to the peer")
-    cap = parser.parse_args().cap
-    a, b = run_cold("map_speed", "ours"), run_cold("map_speed", "peer", cap=cap)
-    print(
-        f"School: mthol {a}\n        MixedLM {b}\n        ratio {b['seconds'] / a['seconds']:.1f}"
-    )
     a, b = run_cold("map_speed", "steps")["ms"]
     print(f"One gradient: {a:.3f} ms at 10,000 rows, {b:.3f} ms at 1,000,000; ratio {b / a:.2f}")
     print(f"A million rows, 20 inputs, 1,000 tasks: {run_cold('map_speed', 'million')}")

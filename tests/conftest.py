@@ -12,6 +12,9 @@ if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
     older = " --xla_cpu_use_fusion_emitters=false" * (version("jax") < "0.11")
     os.environ.setdefault("XLA_FLAGS", f"--xla_cpu_parallel_codegen_split_count=1{older}")
 
+# Each child process would otherwise compile every module that it imports.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # BLAS threads spin while they wait, which takes the other worker's core.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -88,6 +88,9 @@ def estimator(name, model="linear", **options):
     """For the tables of `sample`, with the family's parameters left to be learned."""
     family, prefix = CASES[name].family, {"linear": "MultiTask", "gp": "MultiTaskGP"}[model]
     options = {"task_column": "task", "progress": False} | options
+    # A sum of terms takes long to compile, and meets a family just as one term does.
+    if model == "gp" and (name not in ("poisson", "bernoulli") or "inference" in options):
+        options = {"kernel": "matern52+linear"} | options
     if isinstance(family, likelihoods.Classes):
         return getattr(mthol, f"{prefix}Classifier")(ordered=name == "ordinal", **options)
     if family.size_is in ("exposure", "trials"):

@@ -1,5 +1,7 @@
 """The paths that many tasks and many rows take, at sizes that a test can afford."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -8,6 +10,7 @@ from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, precondi
 from mthol.estimators.base import fit_of
 from mthol.gp import prior as gp
 from mthol.gp import search as gp_stages
+from mthol.gp.solvers import pcg
 from mthol.inference import search
 
 
@@ -46,7 +49,8 @@ def test_a_fit_to_a_share_of_the_rows_saves_steps_on_them_all(monkeypatch):
         monkeypatch.setattr(gp_stages, name, 50)
     calls.clear()
     np.testing.assert_allclose(model.fit(X, y).predict(X), direct, atol=0.02)
-    assert set(calls) == {100, 600}
+    # A sixth of the rows, once padded.
+    assert set(calls) == {128, 600}
     assert calls.count(600) < steps
 
 
@@ -81,6 +85,12 @@ def test_short_lengthscales_switch_to_neighbours_and_reach_the_exact_fit(monkeyp
     assert isinstance(fit_of(model).solver._preconditioner, preconditioners.Vecchia)
     np.testing.assert_allclose(model.predict(x[:9], True), exact.predict(x[:9], True), atol=0.01)
 
+    # A larger table ends at Vecchia's mode, and takes its variances from each row's neighbours.
+    monkeypatch.setattr(gp_stages, "MOST_ROWS_TO_FINISH", 500)
+    monkeypatch.setattr(pcg, "_LEAST_ROWS_FOR_NEARBY", 500)
+    found = model.fit(x, y).predict(x[:20], True)
+    np.testing.assert_allclose(found, exact.predict(x[:20], True), atol=0.01)
+
 
 def test_least_squares_gives_probabilities_near_the_true_ones():
     X, _, f = two_groups(2, 300, 0)
@@ -96,3 +106,15 @@ def test_least_squares_gives_probabilities_near_the_true_ones():
     assert not hasattr(model, "noise_")
     with pytest.raises(ValueError, match="Use MAP"):
         model.set_params(inference="nuts").fit(X, y)
+
+
+def test_outputs_that_are_exact_mixtures_of_a_few_converge(monkeypatch):
+    rng = np.random.default_rng(0)
+    x, mixing = rng.uniform(-2, 2, (60, 1)), rng.normal(size=(2, 6))
+    Y = np.hstack([np.sin(2 * x), x**2]) @ mixing + 0.01 * rng.normal(size=(60, 6))
+    model = MultiTaskGPRegressor(kernel="rbf", solver=solvers.Cholesky()).fit(x[:20], Y[:20])
+    steps = len(fit_of(model).run.gradients)
+    assert model.score(x[20:], Y[20:]) > 0.99
+    monkeypatch.setattr(gp_stages, "MOST_DISTORTION", np.inf)
+    with warnings.catch_warnings(action="ignore"):
+        assert steps < 0.8 * len(fit_of(model.fit(x[:20], Y[:20])).run.gradients)

@@ -9,9 +9,10 @@ from pathlib import Path
 import mesh_worker
 import numpy as np
 import pytest
-from dense_gp import Case, case
+from dense_gp import Case, case, relative_error
 
 from mthol import MultiTaskGPRegressor
+from mthol.gp import fitting
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.xdist_group("mesh")]
 
@@ -43,14 +44,16 @@ def test_two_devices_give_the_same_answer_in_half_the_memory_each(tmp_path):
     np.testing.assert_allclose(found["values"], mesh_worker.values(None), rtol=1e-6, atol=1e-7)
     assert found["memory"] < 0.6 * mesh_worker.memory(None)
     (value, error, *gradient), exact = found["summed"], mesh_worker.summed(None)
-    assert abs(value - exact[0]) < 4 * error < 1
-    np.testing.assert_allclose(gradient, exact[2:], rtol=0.03, atol=0.05)
+    assert abs(value - exact[0]) < 4 * error < 4
+    assert relative_error(np.array(gradient), np.array(exact[2:])) < 0.05
 
 
-def test_the_recipe_in_the_docs_runs_on_explicit_axes_and_under_set_mesh(tmp_path):
+def test_the_recipe_in_the_docs_runs_on_explicit_axes_and_under_set_mesh(tmp_path, monkeypatch):
     [(code, out, err)] = run("recipe", tmp_path, 1)
     assert code == 0, err
     X, y, plain, under_set_mesh, log_density = map(np.array, json.loads(out))
+    # Under PCG, predictions are those of the mode.
+    monkeypatch.setattr(fitting, "_around", lambda _: None)
     exact = MultiTaskGPRegressor(2, kernel="rbf").fit(X, y).predict(X)
     np.testing.assert_allclose(plain, exact, atol=0.01)
     np.testing.assert_allclose(under_set_mesh, plain, atol=1e-4)

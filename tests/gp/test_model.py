@@ -64,7 +64,8 @@ def test_the_likelihood_counts_weights_as_copies_and_integrates_the_means():
     )
     covariance = repeated.matrix + 4 * np.equal.outer(repeated.task, repeated.task)
     expected = multivariate_normal(np.ones(len(rows)), covariance).logpdf(made.y[rows])
-    assert float(trace["y"]["fn"].log_factor) == pytest.approx(expected, abs=1e-8)
+    found = sum(float(trace[name]["fn"].log_factor) for name in ("y", "copies"))
+    assert found == pytest.approx(expected, abs=1e-8)
 
 
 def test_a_new_task_shares_only_the_common_part():

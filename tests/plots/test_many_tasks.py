@@ -91,6 +91,7 @@ def test_a_matrix_of_tasks_by_tasks_is_refused_past_the_memory(name, method, mon
 def test_a_gp_s_thin_factor_gives_the_correlations_of_its_dense_covariance(order, deviations):
     W = np.random.default_rng(0).normal(size=(2, 6))
     sites = {"W": W, "shared_scale": np.array(0.8), "own_scale": np.array(0.5), "mean": W[0]}
+    sites["lengthscale"] = np.array(1.0)
     B = 0.64 * (not deviations) + 0.25 * np.eye(8)
     B[:6, :6] += W.T @ W / 2
     B[6:, 6:] += np.mean(W**2) * np.eye(2)

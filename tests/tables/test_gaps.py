@@ -63,3 +63,10 @@ def test_a_row_at_another_time_keeps_what_is_steady_and_forgets_what_varies():
     assert (unknown, rows.pop("pulse").count()) == (["pulse"], 0)
     expected = [["a", 0, 30, "y"], ["a", 6, 30, "w"], ["b", 0, 40, "x"], ["b", 6, 40, "x"]]
     assert rows.to_numpy().tolist() == expected
+
+
+def test_a_steady_column_stays_steady_in_a_task_that_never_has_it():
+    rng, task = np.random.default_rng(0), np.arange(60) // 3
+    X = rng.normal(size=20)[task, None] + rng.normal(size=(60, 2)) * [0, 1]
+    X[:3, 0] = np.nan
+    assert np.ptp(filled(X, task)[0][:3, 0]) == 0

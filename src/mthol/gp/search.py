@@ -28,6 +28,8 @@ _FREE_STEPS, _ROWS_FOR_LOADINGS = 25, 20
 _THINNING, _LOOSENESS = 6, 100.0
 _LEAST_ROWS, _LEAST_ROWS_A_TASK, _LEAST_POINTS = 1000, 30, 200
 _LEAST_ROWS_FOR_NEIGHBORS = 10_000
+# Beyond this, one exact gradient costs more than the whole search on Vecchia's likelihood.
+MOST_ROWS_TO_FINISH = 20_000
 # In any log hyperparameter. A wild trial can cost PCG a thousand iterations, and at an enormous
 # signal the approximations to a likelihood break down.
 LONGEST_MOVE = 1.0
@@ -151,6 +153,25 @@ def _by_neighbors(
     return found, _prepared(other, covariance_at(data, prior, found.latent))[0]
 
 
+def _finished(
+    data: GPRows,
+    prior: GPPrior,
+    solver: Solver,
+    rough: Found,
+    search: Search,
+    stage: str,
+    adapt: bool,
+) -> tuple[Found, Solver]:
+    """Go on from a rough mode, by way of Vecchia's if that may be tried."""
+    if adapt and solver.is_stochastic:
+        near, solver = _by_neighbors(data, prior, cast(PCG, solver), rough, search, stage)
+        if near is not rough and len(data.y) > MOST_ROWS_TO_FINISH:
+            return near, solver
+        rough = near
+    start = starting_points(data, prior)._replace(points=[rough.latent], memory=rough.memory)
+    return find_gp_mode(data, prior, solver, start, search, stage), solver
+
+
 def _shapes(sites: Sites) -> dict[str, tuple[int, ...]]:
     return {name: np.shape(x) for name, x in sites.items()}
 
@@ -165,10 +186,7 @@ def search_in_stages(
     start = starting_points(data, prior)
     if search.last and _shapes(search.last) == _shapes(start.points[0]):
         rough = Found(search.last, True, 0, np.zeros(1), np.zeros(1), {}, None, 0.0)
-        if adapt and solver.is_stochastic:
-            rough, solver = _by_neighbors(data, prior, cast(PCG, solver), rough, search, stage)
-        start = start._replace(points=[rough.latent], memory=rough.memory)
-        return find_gp_mode(data, prior, solver, start, search, stage), solver
+        return _finished(data, prior, solver, rough, search, stage, adapt)
     staged = solver.is_stochastic and search.optimizer is None
     if staged and (fewer := _thinned(data, prior.num_tasks)):
         dense = is_affordable(len(fewer.y), fewer.y.dtype, solver.memory_budget)
@@ -176,10 +194,8 @@ def search_in_stages(
         rough, _ = search_in_stages(
             fewer, prior, Cholesky() if dense else solver, loose, f"{stage}-thin"
         )
-        if adapt:
-            rough, solver = _by_neighbors(data, prior, cast(PCG, solver), rough, search, stage)
-        start = start._replace(points=[rough.latent], memory=rough.memory)
-    elif "loading_scale" in prior.learned and len(data.y) >= _ROWS_FOR_LOADINGS * prior.num_tasks:
+        return _finished(data, prior, solver, rough, search, stage, adapt)
+    if "loading_scale" in prior.learned and len(data.y) >= _ROWS_FOR_LOADINGS * prior.num_tasks:
         # From an arbitrary W, the penalty would remove the loadings before they found structure.
         # Smaller tasks are left to it, since loadings that start free would fit their noise.
         brief = search._replace(max_steps=min(search.max_steps, _FREE_STEPS))

@@ -150,7 +150,9 @@ class Filler(NamedTuple):
         apart = error[:, None] * self.correlation * error[..., None]
         prior = self.within + np.where(known[:, None, None], apart, self.between)
         gain = prior @ _precisions(prior, seen)
-        mean = mean + np.einsum("rij,rj->ri", gain, np.nan_to_num(Z - mean))
+        # A steady column must stay so, or a model would fit each task a slope on its wobble.
+        free = ~(known[:, None] & (self.within.diagonal() == 0))
+        mean = mean + free * np.einsum("rij,rj->ri", gain, np.nan_to_num(Z - mean))
         left = (prior - gain @ prior) * (~seen[:, None] & ~seen[..., None])
         values, vectors = np.linalg.eigh(left)
         roots = (self.scale * ~seen)[..., None] * vectors * np.sqrt(values.clip(0))[:, None]

@@ -21,7 +21,8 @@ def test_the_attributes_are_those_in_the_docs():
     assert having("is_dense") == {"Cholesky"}
     assert having("is_stochastic") == {"PCG"}
     assert having("is_approximate") == {"PCG", "VAR", "FITC", "PITC"}
-    assert having("keeps_covariance") == {"Auto", "Cholesky", "Kronecker", "PCG"}
+    assert having("is_direct") == (direct := {"Cholesky", "Blocks", "StateSpace"})
+    assert having("keeps_covariance") == {"Auto", "Kronecker", "PCG", *direct}
     assert having("is_automatic") == {"Auto"}
 
 
