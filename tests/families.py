@@ -89,7 +89,7 @@ def estimator(name, model="linear", **options):
     family, prefix = CASES[name].family, {"linear": "MultiTask", "gp": "MultiTaskGP"}[model]
     options = {"task_column": "task", "progress": False} | options
     # A sum of terms takes long to compile, and meets a family just as one term does.
-    if model == "gp" and (name not in ("poisson", "bernoulli") or "inference" in options):
+    if model == "gp" and name not in ("binomial", "bernoulli"):
         options = {"kernel": "matern52+linear"} | options
     if isinstance(family, likelihoods.Classes):
         return getattr(mthol, f"{prefix}Classifier")(ordered=name == "ordinal", **options)
