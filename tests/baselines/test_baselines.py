@@ -31,3 +31,9 @@ def test_logistic_baselines_and_a_task_with_one_class():
     np.testing.assert_allclose(model.coef_[:2], COEF[:2], atol=0.4)
     np.testing.assert_allclose(model.predict_proba(X[-3:])[:, 1], 4 / 5)
     assert baselines.PooledClassifier("task").fit(X, y).score(X, y) < model.score(X, y) - 0.1
+
+
+def test_a_task_of_one_row_has_a_spread():
+    X, y = simulate.small()
+    model = mthol.baselines.SeparateRegressor("task").fit(X[19:], y[19:])
+    assert model.predict(X[:1], return_std=True)[1] > 0.1

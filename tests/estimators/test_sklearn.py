@@ -19,7 +19,7 @@ def within_the_searchs_tolerance(estimator):
 
 
 @parametrize_with_checks(
-    [MultiTaskRegressor(), MultiTaskClassifier(), MultiTaskGPRegressor()],
+    [MultiTaskRegressor(), MultiTaskClassifier(), MultiTaskGPRegressor(kernel="matern52+linear")],
     expected_failed_checks=within_the_searchs_tolerance,
 )
 def test_scikit_learns_checks(estimator, check):

@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import simulate
 from dense_gp import case
-from scipy import stats
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from scipy import optimize, stats
+from sklearn.linear_model import LinearRegression
 
 import mthol
 from mthol import plots
@@ -127,8 +127,12 @@ def test_a_task_alone_is_least_squares_or_is_said_to_lack_rows():
 def test_classes_alone_are_logistic_regression_unless_a_line_separates_them():
     X, y = simulate.table(simulate.related(p=1), 20, noise=np.array([0, 2, 2, 2]))
     ax = plots.shrinkage(mthol.MultiTaskClassifier("task").fit(X, y > 0))
-    plain = LogisticRegression(C=1e12, tol=1e-10)
-    each = (plain.fit(X[X.task == k][["x0"]], y[X.task == k] > 0).coef_.item() for k in (1, 2, 3))
+
+    def loss(b, k):
+        odds = b[0] + b[1] * X.x0[X.task == k]
+        return np.logaddexp(0, -np.sign(y[X.task == k]) * odds).sum()
+
+    each = (optimize.minimize(loss, [0, 0], (k,)).x[1] for k in (1, 2, 3))
     found = np.sort(named(ax, "fitted alone").get_ydata())
     np.testing.assert_allclose(found, [*sorted(each), np.nan], atol=1e-4)
 

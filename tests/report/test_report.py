@@ -13,8 +13,10 @@ from mthol.estimators.validation import Entries
 from mthol.report import accuracy, evidence, findings
 from mthol.tables.files.frames import Training
 
-KEPT = Path(__file__).parent.parent.glob("storage/format_*/python3.11/*.mthol")
-SAVED = sorted(path for path in KEPT if path.stem.startswith(("linear", "logistic", "gp")))
+NAMES = ["linear-counts", "logistic", "logistic-softmax", "gp", "gp-sparse", "gp-time", "gp-softmax"]
+KEPT = Path(__file__).parent.parent / "storage"
+SAVED = [KEPT / f"format_2/python3.11/{name}.mthol" for name in NAMES]
+SAVED += [KEPT / "format_1/python3.11/linear.mthol"]
 
 
 def said(ours, theirs, covered):

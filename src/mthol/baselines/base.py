@@ -56,6 +56,8 @@ class Baseline(Estimator, FittedLinear):
             raise ValueError(f"{type(self).__name__} needs an input that is not constant.")
         with numerics(problem.X.shape[1]):
             effects, errors, shown, trouble, covariance = self._tune(problem)
+        # A task of one row has no held-out error of its own.
+        errors = np.where(errors > 0, errors, errors.mean())
         # A new task, in the last row, gets the tasks' average.
         coef, intercept = units.effects(np.vstack([effects, effects.mean(0)]))
         return BaselineFit(
