@@ -35,5 +35,5 @@ def test_logistic_baselines_and_a_task_with_one_class():
 
 def test_a_task_of_one_row_has_a_spread():
     X, y = simulate.small()
-    model = mthol.baselines.SeparateRegressor("task").fit(X[19:], y[19:])
+    model = baselines.SeparateRegressor("task").fit(X[19:], y[19:])
     assert model.predict(X[:1], return_std=True)[1] > 0.1

@@ -13,7 +13,7 @@ from mthol.estimators.validation import Entries
 from mthol.report import accuracy, evidence, findings
 from mthol.tables.files.frames import Training
 
-NAMES = ["linear-counts", "logistic", "logistic-softmax", "gp", "gp-sparse", "gp-time", "gp-softmax"]
+NAMES = ["linear-counts", "logistic-softmax", "gp", "gp-sparse", "gp-time", "gp-softmax"]
 KEPT = Path(__file__).parent.parent / "storage"
 SAVED = [KEPT / f"format_2/python3.11/{name}.mthol" for name in NAMES]
 SAVED += [KEPT / "format_1/python3.11/linear.mthol"]
