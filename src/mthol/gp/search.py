@@ -79,7 +79,7 @@ def _turned(found: Found, turn: Floats) -> optax.OptState:
         return np.hstack([turned.reshape(len(pairs), size), pairs[:, size:]])
 
     return memory._replace(
-        diff_params_memory=times(memory.diff_params_memory, np.linalg.inv(turn).T),
+        diff_params_memory=times(memory.diff_params_memory, np.linalg.inv(turn).T.astype(float)),
         diff_updates_memory=times(memory.diff_updates_memory, turn),
     )
 
@@ -110,7 +110,7 @@ def find_gp_mode(
         if found.converged or len(found.seconds) >= left or not too_far(found.latent):
             return reduce(Found.then, legs)
         turn = np.linalg.solve(frame, frame := _frame(prior, found.latent))
-        start = Start([found.latent], start.widths, _turned(found, turn))
+        start = Start([found.latent], start.widths, _turned(found, turn.astype(float)))
 
 
 def _thinned(data: GPRows, num_tasks: int) -> GPRows | None:
