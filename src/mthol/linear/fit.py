@@ -120,6 +120,11 @@ class LinearFit(BayesianFit):
         """The standard deviation of the input of each of `coefficient_names`."""
         return np.tile(self.units.inputs.std, len(self.posteriors))
 
+    @property
+    def most_varied(self) -> int:
+        """Which of `coefficient_names` the tasks differ in most, for one standard deviation."""
+        return int((self.coefficients(self.effects[:-1]).std(0) * self.input_spreads).argmax())
+
     def _population(self, count: int) -> Floats:
         with numerics(self.problem.X.shape[1]):
             return joined([x.population_draws(count, k) for k, x in enumerate(self.posteriors)], -2)

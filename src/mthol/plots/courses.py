@@ -16,17 +16,21 @@ from mthol.tables.columns import Table, plain
 from mthol.tables.forecast import at_times
 from mthol.tables.schema import FILLED
 
-_PANELS, _COLUMNS, _POINTS = 6, 2, 48
+PANELS, _COLUMNS, _POINTS = 6, 2, 48
 
 
 def _spread_by_level(labels: np.ndarray, truth: np.ndarray) -> list[Hashable]:
     """Among the tasks with at least the median number of rows, from the lowest to the highest."""
     each = pd.Series(truth).groupby(labels, sort=False).agg(["count", "mean"])
     each = each[
-        each["count"] >= each["count"].nlargest(_PANELS).min().clip(max=each["count"].median())
+        each["count"] >= each["count"].nlargest(PANELS).min().clip(max=each["count"].median())
     ]
-    ranks = np.unique(np.linspace(0, len(each) - 1, _PANELS).round().astype(int))
+    ranks = np.unique(np.linspace(0, len(each) - 1, PANELS).round().astype(int))
     return list(each.sort_values("mean", kind="stable").index[ranks])
+
+
+def figure_size(tasks: int) -> tuple[float, float]:
+    return 7.5, 0.4 + 2.3 * -(-tasks // _COLUMNS)
 
 
 def curves(
@@ -73,9 +77,7 @@ def curves(
         if figure is None:
             import matplotlib.pyplot as plt
 
-            figure = plt.figure(
-                figsize=(7.5, 0.4 + 2.3 * -(-len(tasks) // _COLUMNS)), layout="constrained"
-            )
+            figure = plt.figure(figsize=figure_size(len(tasks)), layout="constrained")
         for k, task in enumerate(tasks, 1):
             if not (own := (labels == task) & ~np.isnan(when)).any():
                 raise ValueError(f"X has no row of the task {plain(task)!r} with a time.")

@@ -33,7 +33,7 @@ def _position(fit: LinearFit, name: Hashable) -> int:
     if not (names := fit.coefficient_names):
         raise ValueError("This model has no inputs, and so no coefficients to draw.")
     if name is None:
-        return int((fit.coefficients(fit.effects[:-1]).std(0) * fit.input_spreads).argmax())
+        return fit.most_varied
     if str(name) not in names:
         raise ValueError(f"There is no input {name!r}. Choose from: {listing(names)}.")
     return names.index(str(name))

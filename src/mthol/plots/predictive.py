@@ -14,11 +14,9 @@ from mthol.inference.fit import Fit
 from mthol.likelihoods import Classes
 from mthol.plots.canvas import (
     BLUE,
-    GREEN,
+    COLORS,
     GREY,
     ORANGE,
-    PURPLE,
-    RED,
     SKY,
     along_column,
     axes,
@@ -31,8 +29,7 @@ from mthol.tables.schema import New
 from mthol.tables.targets import ClassLabels, Numbers
 
 _LEVELS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
-_COLORS = BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "black"
-_FEW_CLASSES = len(_COLORS)
+_FEW_CLASSES = len(COLORS)
 
 
 def predicted(fit: Fit, new: New) -> Floats:
@@ -162,7 +159,7 @@ def calibration(
         apart = 1 < width <= _FEW_CLASSES
         names = [f" {literal(name)}" for name in fit.schema.class_names] if apart else ["observed"]
         chances, truths = (x[seen].T.reshape(len(names), -1) for x in (mean, truth))
-        for name, chance, own, color in zip(names, chances, truths, _COLORS, strict=False):
+        for name, chance, own, color in zip(names, chances, truths, COLORS, strict=False):
             bins = np.array_split(np.argsort(chance), np.clip(len(chance) // 10, 1, 10))
             _rates(ax, [chance[b].mean() for b in bins], [own[b] for b in bins], color, name)
         ax.set(xlabel=f"predicted {_name(fit, width)}", ylabel="observed share")

@@ -9,18 +9,7 @@ from matplotlib.axes import Axes
 from mthol.estimators.base import fit_of
 from mthol.estimators.gp import GPEstimator
 from mthol.gp.fit import GPFit
-from mthol.plots.canvas import (
-    BLUE,
-    GREEN,
-    ORANGE,
-    PURPLE,
-    RED,
-    SKY,
-    along_column,
-    axes,
-    label_ticks,
-    literal,
-)
+from mthol.plots.canvas import BLUE, COLORS, along_column, axes, label_ticks, literal
 from mthol.plots.fonts import legible
 from mthol.tables.columns import Table
 
@@ -53,7 +42,7 @@ def terms(
             "function. Leave out X for the terms' shares."
         )
     x = along_column(fit.schema, X, along, ax := axes(ax))
-    styles = zip(cycle((BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "black")), cycle(("-", "--", ":")))
+    styles = zip(cycle(COLORS), cycle(("-", "--", ":")))
     for (title, mean), (color, line) in zip(fit.term_means(new).items(), styles, strict=False):
         label = f"{literal(title)} ({shares[title]:.0%})"
         ax.plot(np.sort(x), mean[np.argsort(x)], line, color=color, label=label)

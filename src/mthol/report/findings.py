@@ -193,8 +193,7 @@ def tasks_that_stand_out(model: BayesianEstimator, target: str) -> list[str]:
             f"and lowest for {low}."
         ]
     if isinstance(fit, LinearFit) and fit.map is None and fit.problem.varying.any():
-        coef = fit.coefficients(fit.effects[:-1])
-        j = (coef.std(0) * fit.input_spreads).argmax()
+        coef, j = fit.coefficients(fit.effects[:-1]), fit.most_varied
         name = fit.coefficient_names[j]
         daily = any(x.clock and str(x.name) == name for x in fit.schema.inputs)
         high, low = _ends(coef[:, j], names)

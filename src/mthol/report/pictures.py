@@ -78,7 +78,7 @@ def of_rows(model: BayesianEstimator, evidence: Evidence) -> Iterator[Picture]:
             "Other measurements count as unknown, so the band allows for them."
         )
         draw = partial(courses.curves, model, data.X, data.y, along=data.time)
-        size = 7.5, 0.4 + 2.3 * -(-min(6, len(model.tasks_)) // 2)
+        size = courses.figure_size(min(courses.PANELS, len(model.tasks_)))
         yield Picture("Curves over time", caption, draw, size, panels=True)
     model, X, y = (model, data.X, data.y) if check is None else (check.model, check.X, check.y)
     rows = np.sort(np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS])
