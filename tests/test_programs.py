@@ -1,5 +1,7 @@
 """Programs are compiled once for many tables, and padding changes no result."""
 
+import gc
+
 import jax
 import numpy as np
 import pytest
@@ -65,12 +67,17 @@ def test_a_warm_start_reaches_the_same_mode_sooner():
     np.testing.assert_allclose(warm.predict(X), cold.predict(X), atol=0.1)
 
 
-def test_old_shapes_are_dropped_and_the_users_programs_are_kept(monkeypatch):
+def test_the_shapes_longest_unused_are_freed_and_the_users_programs_are_kept(monkeypatch):
     monkeypatch.setattr(programs, "MOST_SHAPES", 2)
-    traced = []
+    traced, client = [], jax.devices()[0].client
     ours = programs.program()(lambda x: traced.append(len(x)) or x + 1)
     theirs = jax.jit(lambda x: traced.append("user") or x + 1)
     with programs.compiling(True):
-        for size in (1, 1, 2, 3, 1):
-            assert ours(np.zeros(size)).sum() + theirs(0.0) == size + 1
-    assert traced == [1, "user", 2, 3, 1]
+        for size in (1, 2, 1, 3, 1, 2):
+            assert np.sum(np.asarray(ours(np.zeros(size)))) == size * float(theirs(0.0))
+        assert traced == [1, "user", 2, 3, 2]
+        before = len(client.live_executables())
+        for size in range(4, 14):
+            ours(np.zeros(size))
+    gc.collect()
+    assert len(client.live_executables()) <= before

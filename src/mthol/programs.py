@@ -4,10 +4,11 @@ XLA takes five times as long to optimise a program as to compile it plainly, and
 that is nearly all of the wait. The effort depends on sizes alone, so results are repeatable.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache, wraps
+from functools import lru_cache, wraps
 from typing import Any, ParamSpec, cast
 
 import jax
@@ -49,29 +50,27 @@ def program(*static: str) -> Callable[[Callable[P, T]], Callable[..., T]]:
     """`jax.jit`, with these static arguments, and with options by `compiling`."""
 
     def decorate(function: Callable[P, T]) -> Callable[..., T]:
-        nested, shapes = jax.jit(function, static_argnames=static), [0]
+        nested = jax.jit(function, static_argnames=static)
 
-        @cache
-        def whole(plain: bool) -> Any:
+        # JAX frees what it compiled for a function once the function is gone.
+        @lru_cache(MOST_SHAPES)
+        def whole(plain: bool, *_shapes: object) -> Any:
             @wraps(function)
-            def counted(*args: P.args, **kwargs: P.kwargs) -> T:
-                shapes[0] += 1
+            def own(*args: P.args, **kwargs: P.kwargs) -> T:
                 with compiling(None):
                     return function(*args, **kwargs)
 
-            return jax.jit(counted, static_argnames=static, compiler_options=options(plain))
+            return jax.jit(own, static_argnames=static, compiler_options=options(plain))
 
         @wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             small = _SMALL.get()
-            if small is None or is_traced(leaves := jax.tree.leaves((args, kwargs))):
+            leaves, structure = jax.tree.flatten((args, kwargs))
+            if small is None or is_traced(leaves):
                 return cast(T, nested(*args, **kwargs))
-            if shapes[0] > MOST_SHAPES:
-                shapes[0] = 0
-                for plain in (False, True):
-                    whole(plain).clear_cache()
-            count = sum(x.size for x in leaves if hasattr(x, "dtype"))
-            return cast(T, whole(small and count <= _MOST_PLAIN_NUMBERS)(*args, **kwargs))
+            shapes = tuple(getattr(x, "shape", ()) for x in leaves)
+            plain = small and sum(map(math.prod, shapes)) <= _MOST_PLAIN_NUMBERS
+            return cast(T, whole(plain, structure, shapes)(*args, **kwargs))
 
         return call
 
