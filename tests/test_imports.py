@@ -16,9 +16,7 @@ assert {name: jax.config.values[name] for name in before} == before
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.parametrize("module", ["models", "baselines"])
-def test_arviz_may_be_imported_first(module):
-    code = (
-        f"import arviz, mthol.{module}, numpyro; numpyro.handlers.seed(numpyro.factor, 0)('a', 0.0)"
-    )
+@pytest.mark.parametrize("modules", ["numpyro.distributions, mthol.models", "mthol.baselines"])
+def test_arviz_may_be_imported_first(modules):
+    code = f"import arviz, {modules}, numpyro; numpyro.handlers.seed(numpyro.factor, 0)('a', 0.0)"
     subprocess.run([sys.executable, "-c", code], check=True)
