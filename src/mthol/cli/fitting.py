@@ -144,14 +144,13 @@ def fit(args: Namespace) -> None:
 def _rivals(args: Namespace, data: Training) -> dict[str, "BaseEstimator"]:
     """The models to compare. A baseline's normal density is no match for a count's probability."""
     from mthol.likelihoods import for_targets
+    from mthol.report.evidence import with_shared_effects, without_groups
 
     family = for_targets(args.likelihood or "gaussian")
     if len(data.classes) <= 2 and family.has_noise:
         names = args.models or ["linear", "separate", "pooled"]
         if not family.is_conjugate and (normal := [k for k in names if k not in ("linear", "gp")]):
             say(f"These baselines assume normal noise: {', '.join(normal)}.")
-        from mthol.report.evidence import without_groups
-
         models = {name: _estimator(name, args, data) for name in names}
         return {name: without_groups(model, data.groups) for name, model in models.items()}
     able = ["linear", "gp"] + ["pooled"] * (args.kernel is None)
@@ -163,7 +162,7 @@ def _rivals(args: Namespace, data: Training) -> dict[str, "BaseEstimator"]:
         )
     models = {name: _estimator(name.replace("pooled", "linear"), args, data) for name in names}
     if "pooled" in models:
-        models["pooled"].set_params(shared_columns=data.inputs)
+        models["pooled"] = with_shared_effects(models["pooled"], data)
         say("pooled is the linear model with the same coefficients in every task.")
     return models
 

@@ -53,17 +53,22 @@ def without_groups(model: BaseEstimator, groups: Sequence[Sequence[Hashable]]) -
     return make_pipeline(FunctionTransformer(lambda X: X.drop(columns=list(hidden))), model)
 
 
-def _rivals(model: BayesianEstimator, data: Training) -> dict[str, BaseEstimator]:
-    if len(model.tasks_) < 2:
-        return {}
+def with_shared_effects(model: BaseEstimator, data: Training) -> BaseEstimator:
+    """The linear model of the same targets and groupings, whose tasks differ only in level."""
     pooled = MultiTaskClassifier() if is_classifier(model) else MultiTaskRegressor()
     roles = "task_column group_columns ordered likelihood exposure_column trials_column"
     pooled.set_params(**{k: x for k, x in model.get_params().items() if k in roles.split()})
+    return pooled.set_params(shared_columns=data.inputs, progress=False)
+
+
+def _rivals(model: BayesianEstimator, data: Training) -> dict[str, BaseEstimator]:
+    if len(model.tasks_) < 2:
+        return {}
     separate = (SeparateClassifier if is_classifier(model) else SeparateRegressor)(data.task)
     if len(data.classes) > 2:
         separate = OneVsRestClassifier(separate)
     return {
-        POOLED: pooled.set_params(shared_columns=data.inputs, progress=False),
+        POOLED: with_shared_effects(model, data),
         SEPARATE: without_groups(separate, data.groups),
     }
 

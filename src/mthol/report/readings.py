@@ -1,0 +1,168 @@
+"""What each kind of model says of its inputs and its tasks."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+import numpy as np
+
+from mthol.arrays import Floats, Integers
+from mthol.gp.fit import GPFit
+from mthol.inference.fit import BayesianFit
+from mthol.linear.fit import LinearFit
+from mthol.tables.columns import listing
+from mthol.tables.inputs import Input
+from mthol.tables.schema import New
+
+MOST_SENTENCES = 6
+_ROWS, _LEAST_ROWS, _MOST_LEVELS = 2000, 10, 8
+# An input of a GP goes unnamed if it moves the prediction by less than this share of the most.
+_SLIGHT = 0.1
+_YEAR = 365.25
+
+
+class Lines(NamedTuple):
+    fit: LinearFit
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.fit.problem.y)
+
+    @property
+    def shape(self) -> str:
+        return "a curve" if self.mixes_inputs else "a straight line"
+
+    @property
+    def mixes_inputs(self) -> bool:
+        return self.fit.map is not None
+
+    def levels(self) -> Floats:
+        """``(tasks, functions)`` latent values at average inputs."""
+        found = self.fit.units.latent(self.fit.effects[:-1, ..., -1])
+        return found.reshape(len(found), -1)
+
+    def most_varied(self) -> tuple[str, Floats] | None:
+        """The name of the coefficient in which the tasks differ most, and each task's."""
+        fit = self.fit
+        if self.mixes_inputs or not fit.problem.varying.any():
+            return None
+        j = fit.most_varied
+        return fit.coefficient_names[j], fit.coefficients(fit.effects[:-1])[:, j]
+
+    def effects(self, scale: str) -> list[str]:
+        """The population's, of those whose interval leaves out 0, by their size over the data."""
+        fit = self.fit
+        table = fit.population_effects(np.array([0.05, 0.95]))
+        spreads = dict(zip(fit.input_names, fit.units.inputs.std, strict=True))
+        ends = [f" ({k})" for k in fit.schema.class_names[1:]] if fit.likelihood.shape else [""]
+        clear: list[tuple[float, str]] = []
+        unclear = []
+        for column in fit.schema.inputs:
+            count = len(clear)
+            for name, end in ((name, end) for name in column.names for end in ends):
+                if name + end not in table.index:
+                    continue
+                unit, step = 1.0, f"Each further unit of {name}"
+                if column.levels is not None:
+                    step = f"{name}, in place of {column.names[0]},"
+                elif column.clock is not None:
+                    unit = _YEAR if spreads[name] > _YEAR / 2 else 1.0
+                    step = f"Each further {'day' if unit == 1 else 'year'} of {name}"
+                mean, lower, upper = unit * table.loc[[name + end]].to_numpy()[0]
+                if lower * upper > 0:
+                    change = (
+                        f"{mean:+.3g} in {scale}{end} (90% interval {lower:+.3g} to {upper:+.3g})"
+                    )
+                    clear.append((abs(mean) * spreads[name] / unit, f"{step} goes with {change}."))
+            unclear += [column.name] * (len(clear) == count)
+        lines = [line for _, line in sorted(clear, reverse=True)]
+        if more := len(lines[MOST_SENTENCES:]):
+            lines[MOST_SENTENCES:] = [f"The summary below has {more} smaller effects."]
+        return lines + [f"No clear effect in an average task: {listing(unclear)}."] * bool(unclear)
+
+
+def _latent(fit: GPFit, X: Floats, task: Integers) -> Floats:
+    """``(rows, functions)`` means, at a new level of any further grouping."""
+    levels = np.full((len(task), len(fit.schema.groups)), -1) if fit.schema.groups else None
+    new = New(X, task, np.ones(len(task)), None, (len(task),), levels)
+    means = [latent.mean.mean(0) for *_, latent in fit.blocks(new, None, False)]
+    return np.concatenate(means).reshape(len(task), -1)
+
+
+def _moves(column: Input, values: Floats) -> Iterator[tuple[str, Floats]]:
+    """A low and a high value of an input; or its commonest category and each of the next."""
+    if column.shares is None:
+        ends = np.quantile(values, [0.1, 0.9], axis=0, method="nearest")
+        ends = ends if np.ptp(ends) else np.array([values.min(0), values.max(0)])
+        low, high = (f"{x:.4g}" for x in ends[:, 0])
+        if column.clock is not None:
+            whole = np.ptp(ends) > 20
+            low, high = column.clock.times(ends[:, 0].round(0 if whole else 3)).astype(str)
+        yield f"Moving {column.name} from {low} to {high}", ends
+        return
+    first, *others = np.argsort(-column.shares, kind="stable")[:_MOST_LEVELS]
+    for k in others:
+        yield (
+            f"{column.names[k]}, in place of {column.names[first]},",
+            np.eye(values.shape[1])[[first, k]],
+        )
+
+
+class Curves(NamedTuple):
+    """It answers the same questions as `Lines`."""
+
+    fit: GPFit
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.fit.problem.rows.y)
+
+    @property
+    def shape(self) -> str:
+        return "a curve"
+
+    @property
+    def mixes_inputs(self) -> bool:
+        return self.fit.schema.sparse
+
+    def levels(self) -> Floats:
+        m = len(self.fit.schema.tasks)
+        if self.mixes_inputs:
+            return np.zeros((m, 0))
+        return _latent(self.fit, np.tile(self.fit.problem.rows.X.mean(0), (m, 1)), np.arange(m))
+
+    def most_varied(self) -> None:
+        return None
+
+    def effects(self, scale: str) -> list[str]:
+        """What moving one input does to the predictions of some training rows."""
+        fit = self.fit
+        rows, moves, end = fit.problem.rows, [], 0
+        for column in fit.schema.inputs:
+            cells = slice(end, end := end + len(column.names))
+            moves += [(column.name, cells, *move) for move in _moves(column, rows.X[:, cells])]
+        if not moves:
+            return []
+        some = np.random.default_rng(0).permutation(len(rows.y))[
+            : max(_LEAST_ROWS, _ROWS // (2 * len(moves)))
+        ]
+        X = np.tile(rows.X[some], (len(moves), 2, 1, 1))
+        for own, (_, cells, _, ends) in zip(X, moves, strict=True):
+            own[..., cells] = ends[:, None]
+        found = _latent(fit, X.reshape(-1, X.shape[-1]), np.tile(rows.task[some], 2 * len(moves)))
+        changes = np.diff(found.reshape(*X.shape[:3], -1), axis=1)[:, 0]
+        sizes, lines, named = np.abs(changes).mean(1).max(1), [], set()
+        for k in np.argsort(-sizes)[: min(MOST_SENTENCES, (sizes > _SLIGHT * sizes.max()).sum())]:
+            j = np.abs(changes[k]).mean(0).argmax()
+            which = f" ({fit.schema.class_names[j]})" if changes.shape[-1] > 1 else ""
+            mean, (low, high) = changes[k, :, j].mean(), np.quantile(changes[k, :, j], [0.1, 0.9])
+            lines.append(
+                f"{moves[k][2]} goes with {mean:+.3g} in {scale}{which} on average, and with "
+                f"{low:+.3g} to {high:+.3g} in most rows."
+            )
+            named.add(moves[k][0])
+        rest = [column.name for column in fit.schema.inputs if column.name not in named]
+        return lines + [f"These matter less: {listing(rest)}."] * bool(rest)
+
+
+def reading(fit: BayesianFit) -> Lines | Curves:
+    return Lines(fit) if isinstance(fit, LinearFit) else Curves(cast(GPFit, fit))
