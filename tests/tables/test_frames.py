@@ -78,7 +78,7 @@ def test_wide_targets_and_their_weights_go_by_name(convert):
 def test_further_rows_go_by_name(convert):
     schema, _ = learn(X[["x"]], WIDE, None, Numbers())
     y, noise = convert(WIDE[["a", "b"]]), convert(WEIGHTS[["a", "b"]])
-    _, rows = extend(schema, "It", convert(X[["x"]]), y, Numbers(), None, noise)
+    _, rows, _ = extend(schema, "It", convert(X[["x"]]), y, Numbers(), None, noise)
     seen = WIDE.notna().to_numpy()
     np.testing.assert_array_equal(rows.y, WIDE.to_numpy()[seen])
     np.testing.assert_array_equal(rows.row_noise, WEIGHTS.to_numpy()[seen])

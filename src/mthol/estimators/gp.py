@@ -249,8 +249,8 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         """
         fit, targets = self._gp, self._numbers(self._gp.likelihood, row_noise)
         name = type(self).__name__
-        schema, rows = extend(fit.schema, name, X, y, targets, sample_weight, row_noise)
-        if fit.likelihood.has_noise:
+        schema, rows, filled = extend(fit.schema, name, X, y, targets, sample_weight, row_noise)
+        if filled and fit.likelihood.has_noise:
             with warnings.catch_warnings(action="ignore"):
                 new = self._read(X)
             rows = rows if new.doubt is None else with_doubt(fit, new, rows)
@@ -295,5 +295,5 @@ class MultiTaskGPClassifier(GPEstimator, BayesianClassifier):
     def condition(self, X: Table, y: Table, sample_weight: Table | None = None) -> Self:
         """Add rows, given as in `fit`, to this model, and keep its hyperparameters."""
         fit, labels = self._gp, ClassLabels(self._classes)
-        more = extend(fit.schema, type(self).__name__, X, y, labels, sample_weight)
-        return self._hold(fit.with_rows(*more))
+        schema, rows, _ = extend(fit.schema, type(self).__name__, X, y, labels, sample_weight)
+        return self._hold(fit.with_rows(schema, rows))

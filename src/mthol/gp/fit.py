@@ -138,7 +138,7 @@ class GPFit(BayesianFit):
         prior = with_levels(problem.centered(self.prior), [len(x.levels) for x in schema.groups])
         fit = replace(self, schema=schema, problem=problem, prior=prior)
         with fit._numerics():
-            fit.posterior.given(0)
+            fit._averaged.given(0)
         return fit
 
     def _some_draws(self) -> list[Sites]:

@@ -203,8 +203,8 @@ def extend(
     targets: Targets,
     sample_weight: Table = None,
     row_noise: Table = None,
-) -> tuple[Schema, Rows]:
-    """Check further rows of a table that is already known. New tasks join the end."""
+) -> tuple[Schema, Rows, bool]:
+    """Check further rows of a known table, and say if any was filled. New tasks join the end."""
     frame, inputs = schema.align(X, owner)
     table, outputs = in_order(as_table(y, "y", len(frame))[0], schema.outputs), schema.outputs
     y = targets.encode(table, outputs is not None, sizes := row_sizes(frame, schema.size))
@@ -222,6 +222,6 @@ def extend(
     kept = frame.iloc[rows.position] if schema.groups else frame
     schema = replace(schema, tasks=tasks, groups=[own.extended(kept) for own in schema.groups])
     rows = rows._replace(X=inputs[rows.position], task=task, levels=schema.levels(kept))
-    schema.complete(frame, rows.X, task)
+    doubt = schema.complete(frame, rows.X, task)
     _warn_of_repeats(rows, frame.index)
-    return schema, rows
+    return schema, rows, doubt is not None
