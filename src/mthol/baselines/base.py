@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils import Tags
 
 from mthol.arrays import Floats
-from mthol.baselines.fit import BaselineFit
+from mthol.baselines.fit import BaselineFit, task_noise
 from mthol.estimators.attributes import FittedLinear
 from mthol.estimators.base import Estimator
 from mthol.gp.units import TargetUnits
@@ -56,15 +56,13 @@ class Baseline(Estimator, FittedLinear):
             raise ValueError(f"{type(self).__name__} needs an input that is not constant.")
         with numerics(problem.X.shape[1]):
             effects, errors, shown, trouble, covariance = self._tune(problem)
-        # A task of one row has no held-out error of its own.
-        errors = np.where(errors > 0, errors, errors.mean())
         # A new task, in the last row, gets the tasks' average.
         coef, intercept = units.effects(np.vstack([effects, effects.mean(0)]))
         return BaselineFit(
             schema=schema,
             likelihood=likelihood,
             trouble=trouble,
-            noise=units.scale * np.sqrt(np.append(errors, errors.mean())),
+            noise=units.scale * task_noise(errors),
             map=mapping,
             coef=coef,
             intercept=intercept,

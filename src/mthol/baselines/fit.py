@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mthol.arrays import Floats, Integers, rows_by_task
+from mthol.arrays import Floats, Integers, batches
 from mthol.inference.fit import Block, Fit
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.kernel_map import KernelMap
@@ -18,17 +18,18 @@ from mthol.tables.schema import New
 def quadratic_forms(covariance: Floats, X: Floats, task: Integers) -> Floats:
     """Each row's variance under its task's covariance of the effects."""
     out = np.empty(len(task))
-    for i, rows, design in _blocks(X, task, 4096):
-        out[rows] = (design @ covariance[i] * design).sum(1)
+    for tasks, rows in batches(task):
+        for i, own in zip(tasks, rows, strict=True):
+            design = with_intercept(X[own])
+            out[own] = (design @ covariance[i] * design).sum(1)
     return out
 
 
-def _blocks(X: Floats, task: Integers, size: int) -> Iterator[tuple[int, Integers, Floats]]:
-    """Yield a task, at most ``size`` of its rows, and their design matrix."""
-    present, number = np.unique(task, return_inverse=True)
-    for i, rows in zip(present, rows_by_task(number), strict=True):
-        for block in np.split(rows, range(size, len(rows), size)):
-            yield i, block, with_intercept(X[block])
+def task_noise(errors: Floats) -> Floats:
+    """From each task's held-out squared error: its noise, and then a new task's."""
+    # A task of one row has no held-out error of its own.
+    errors = np.where(errors > 0, errors, errors.mean())
+    return np.sqrt(np.append(errors, errors.mean()))
 
 
 class Own(NamedTuple):

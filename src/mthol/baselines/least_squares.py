@@ -83,7 +83,7 @@ def cross_validate(
         for setting in path:
             held_out = np.zeros(len(fold))
             for rows, test, fit in folds:
-                held_out[rows] = test.means(fit(setting))
+                held_out[rows] = test.design.means(fit(setting))
             losses.append(float(problem.weight @ (held_out - problem.y) ** 2))
             yield losses[-1], Choice(setting, held_out)
             if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > 1.001 * min(losses):

@@ -132,7 +132,7 @@ class _MTGP(Baseline):
             leverage = problem.weight.clip(max=1) * quadratic_forms(
                 covariance, problem.X, problem.task
             )
-            left_out = problem.y - (problem.y - problem.means(effects)) / (1 - leverage)
+            left_out = problem.y - (problem.y - problem.design.means(effects)) / (1 - leverage)
             effects = as_log_odds(problem, effects, left_out)
         found = {"rank_": F.shape[1], "task_covariance_": F @ F.T + np.diag(own)}
         trouble = f"The evidence was still rising after {_MOST_STEPS:,} steps. Set a lower rank."

@@ -8,7 +8,7 @@ import numpy as np
 
 from mthol.arrays import Floats, rows_by_task
 from mthol.baselines.base import Baseline, Tuned
-from mthol.baselines.fit import BaselineFit, Own
+from mthol.baselines.fit import BaselineFit, Own, task_noise
 from mthol.baselines.tuning import Hinge, Logistic, Sample, Squares
 from mthol.estimators.classifier import Classifier
 from mthol.estimators.regressor import Regressor
@@ -71,7 +71,7 @@ class _Separate(Baseline):
             )
             for found, w in zip(maps, effects, strict=True)
         ]
-        noise = unit * np.sqrt(np.append(errors, errors.mean()))
+        noise = unit * task_noise(errors)
         return BaselineFit(schema=schema, likelihood=likelihood, noise=noise, own=own)
 
 

@@ -28,8 +28,6 @@ OF_CLASSES: dict[str, type[Likelihood]] = {
     "ordinal": Ordinal,
     "categorical": Categorical,
 }
-#: For a family with a `misfit` test: one that has a parameter for what the test looks for.
-WIDER: dict[type[Likelihood], type[Likelihood]] = {Poisson: NegativeBinomial}
 
 
 def for_targets(choice: object) -> Likelihood:

@@ -209,6 +209,10 @@ class Likelihood(Node):
         """A warning, if each row's prediction from the others shows that the family is wrong."""
         return None
 
+    def wider(self) -> "Likelihood | None":
+        """A family that has a parameter for what `misfit` looks for."""
+        return None
+
     # Predicting. Learned fields have a first axis of draws, from `over`.
 
     def mean(self, f: Array, size: Array) -> Array:

@@ -60,6 +60,11 @@ class Poisson(Counts):
     def cdf(self, y: Floats, f: Floats, size: Floats) -> Floats:
         return special.pdtr(y, size * np.exp(f))
 
+    def wider(self) -> Likelihood:
+        from mthol.likelihoods.negative_binomial import NegativeBinomial
+
+        return NegativeBinomial()
+
     def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
         """A likelihood ratio test for noise in each row's log rate, which keeps its mean."""
         found, extras = left_out(), np.append(0, 0.5 ** np.arange(-1, 12))

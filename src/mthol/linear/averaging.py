@@ -1,13 +1,15 @@
 """Average over the scales, by fixed points of a Laplace approximation to their posterior."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Integers
 from mthol.likelihoods.quadrature import antithetic_points
 from mthol.linear.evidence import Evidence, Part
 from mthol.linear.hierarchy import Scales
+from mthol.linear.layout import correlation_root, link_matrix
 
 COMPONENTS = 16
 _SPREAD_DRAWS = 1024
@@ -69,14 +71,25 @@ def components(evidence: Evidence, part: Part) -> list[Component]:
 class Spreads(NamedTuple):
     """Posterior draws of the standard deviations of the model's parts, on the standardised scale.
 
-    The tasks' own effects, the intercept last, have the root ``own[:, None] * correlated``.
-    ``correlated`` may be one matrix for all the draws.
+    ``own`` is of the tasks' own effects, the intercept last. Their correlations come from the
+    ``links`` between the ``pairs`` of them, as in `mthol.linear.layout`.
     """
 
     own: Floats
-    correlated: Floats
+    links: Floats
+    pairs: Integers
     groups: Floats
     noise: Floats
+
+    def roots(self, place: Floats) -> Iterator[Floats]:
+        """Of each draw's covariance of ``place`` times the own effects."""
+        for sd, links in zip(self.own, self.links, strict=True):
+            root = place * sd
+            yield (
+                root @ correlation_root(link_matrix(links, self.pairs, len(sd)))
+                if len(links)
+                else root
+            )
 
 
 def spreads(evidence: Evidence, part: Part) -> Spreads:
@@ -86,7 +99,7 @@ def spreads(evidence: Evidence, part: Part) -> Spreads:
         antithetic_points(_SPREAD_DRAWS, evidence.layout.size + 1),
     )
     theta, counts = _vectors(evidence, part, z[:, 1:]), layout.problem.per_task(1.0)
-    sd, each = np.exp(theta / 2), theta if len(layout.links) else [point.theta]
+    sd = np.exp(theta / 2)
     # The levels are geometric means over the tasks. What is reported are root mean squares.
     scales, noise = part.solution.scales, sd[:, layout.noise]
     own = np.average(scales.tasks**2, weights=part.solution.hierarchy.mean_squares())
@@ -94,5 +107,5 @@ def spreads(evidence: Evidence, part: Part) -> Spreads:
         parts = np.exp(point.noise.values) * (counts + scores.squares - scores.explained)
         doubt = np.linalg.norm((parts / parts.sum() - 1 / len(parts)) * point.noise.doubt)
         noise = noise * np.sqrt(parts.sum() / counts.sum() * np.exp(doubt * z[:, :1]))
-    correlated = np.array([layout.correlation_root(x) for x in each])
-    return Spreads(sd[:, layout.own] * np.sqrt(own), correlated, sd[:, layout.groups], noise)
+    links = theta[:, layout.links], layout.pairs
+    return Spreads(sd[:, layout.own] * np.sqrt(own), *links, sd[:, layout.groups], noise)

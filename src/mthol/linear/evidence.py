@@ -87,8 +87,7 @@ class _Exact:
             return Scores((found.residual**2).sum(-1), left, left**2 / count / 2)
         own, total = found.scales.noise[problem.task] ** 2, problem.sizes(found.scales.noise) ** 2
         left = own / total * np.maximum(1 - fit.row_variances(problem.design) / total, 0.0)
-        mean = problem.design.means(fit.effects, fit.shared[fit.width :])
-        squares = own * ((problem.y - mean) / total) ** 2
+        squares = own * ((problem.y - fit.means(problem.design)) / total) ** 2
         return Scores(*map(problem.per_task, (squares, left, left**2 / 2)))
 
 

@@ -110,12 +110,7 @@ class Exporter(NamedTuple):
         family, out = problem.likelihood.over(each[0], chosen), np.empty((len(chosen), len(y)))
         for rows in np.split(order, range(_BLOCK_ROWS, len(y), _BLOCK_ROWS)):
             some = problem.take(rows)
-            f = joined(
-                [
-                    some.design.means(own["effects"], own.get("level_effect", np.zeros(0)))
-                    for own in each
-                ]
-            )
+            f = joined([some.design.means(own["effects"], own.get("level_effect")) for own in each])
             size = np.broadcast_to(
                 units.scale * some.sizes(each[0].get("noise", np.ones(0))), f.shape[:2]
             )

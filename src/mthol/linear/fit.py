@@ -82,7 +82,9 @@ class LinearFit(BayesianFit):
     def blocks(self, new: New, most: int | None, spread: bool) -> Iterator[Block]:
         design, scales = self._design(new), self._category_scales(new)
         # After MAP a block may solve for all the tasks again, so it grows with them.
-        size = _BLOCK_ROWS if self.num_draws > 1 else max(64 * _BLOCK_ROWS, 5 * len(self.effects))
+        size = (
+            _BLOCK_ROWS if self.num_draws > 1 else max(64 * _BLOCK_ROWS, 5 * self.problem.num_tasks)
+        )
         for rows in np.split(np.argsort(new.task, kind="stable"), range(size, len(new.task), size)):
             parts = [own.latent(design.take(rows), most, spread) for own in self.posteriors]
             if new.unseen is not None:
@@ -173,7 +175,7 @@ class LinearFit(BayesianFit):
         references = [column.names[0] for column in inputs if column.levels is not None]
         against = f"; categories are against {listing(references)}" * bool(references)
         found = {f"Population effects, with 90% intervals{against}": self.population_effects(tails)}
-        if getattr(self.posteriors[0], "spreads", True) is not None:
+        if self.posteriors[0].variation(self.problem) is not None:
             found["Variance components, with 90% intervals"] = self.variance_components(tails)
         return found
 

@@ -1,6 +1,7 @@
 """From checked rows to a `LinearFit`: by MAP, or by NUTS."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -79,27 +80,32 @@ def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior
     )
 
 
-def _mixtures(evidence: Evidence, degree: float, max_steps: int) -> tuple[list[Mixture], Mode]:
+def _gaussian(evidence: Evidence, part: Part) -> Mixture:
+    """The posterior about the hierarchy's own mean."""
+    fit, noise = part.solution.hierarchy, part.solution.scales.noise
+    effects, components = fit.effects, averaging.components(evidence, part)
+    noise = np.append(noise, np.sqrt(np.mean(noise**2))) if len(noise) else np.ones(len(effects))
+    averaged = components, part.solution.squares, averaging.spreads(evidence, part)
+    return Mixture(effects, fit.shared[fit.width :], noise, *averaged, sharpness=evidence.sharpness)
+
+
+def _at_degree(
+    evidence: Evidence, gaussians: list[Mixture], degree: float, max_steps: int
+) -> tuple[list[Mixture], Mode]:
     """A posterior for each latent function, and the search that ended furthest from its mode."""
-    found, modes = [], []
-    for part in _unsquared(evidence).parts:
-        effects, mode = find_centre(part.solution, default_prior(evidence, part, degree), max_steps)
-        fit, noise = part.solution.hierarchy, part.solution.scales.noise
-        noise = (
-            np.append(noise, np.sqrt(np.mean(noise**2))) if len(noise) else np.ones(len(effects))
-        )
-        averaged = (
-            averaging.components(evidence, part),
-            part.solution.squares,
-            averaging.spreads(evidence, part),
-        )
-        found.append(
-            Mixture(
-                effects, fit.shared[fit.width :], noise, *averaged, sharpness=evidence.sharpness
-            )
-        )
-        modes.append(mode)
-    return found, max(modes, key=lambda mode: np.nan_to_num(mode.gradient, nan=np.inf))
+    centres = [
+        find_centre(part.solution, default_prior(evidence, part, degree), max_steps)
+        for part in evidence.parts
+    ]
+    moved = [replace(own, effects=x.effects) for own, x in zip(gaussians, centres, strict=True)]
+    modes = (centre.mode for centre in centres)
+    return moved, max(modes, key=lambda mode: np.nan_to_num(mode.gradient, nan=np.inf))
+
+
+def _learn(problem: Problem) -> tuple[Evidence, list[Mixture]]:
+    """All of a MAP fit that does not depend on the degree."""
+    evidence = _unsquared(calibrate(fit_evidence(problem)))
+    return evidence, [_gaussian(evidence, part) for part in evidence.parts]
 
 
 def _held_out_log_density(mixtures: list[Mixture], evidence: Evidence, rows: Problem) -> Floats:
@@ -118,9 +124,8 @@ def _misfit(evidence: Evidence, names: list[str] | None) -> str | None:
         family = problem.likelihood.at_free(evidence.free)
         found.append(family.misfit(problem.y, problem.weight, lambda: left_out))
     if names is not None:
-        fits = [part.solution.hierarchy for part in evidence.parts]
         y, precision = (x.reshape(len(x), -1).T for x in evidence.pseudo)
-        means = (problem.design.means(fit.effects, fit.shared[fit.width :]) for fit in fits)
+        means = (part.solution.hierarchy.means(problem.design) for part in evidence.parts)
         bends = (
             bend(problem, own, f, w, names) for own, f, w in zip(y, means, precision, strict=True)
         )
@@ -138,14 +143,14 @@ def fit_map(
     """Find the mode, at the best of the degrees if there are several."""
 
     def score(degrees: tuple[float, ...], held: Mask, _: int) -> Iterator[tuple[Floats, bool]]:
-        evidence, test = calibrate(fit_evidence(problem.take(~held))), problem.take(held)
-        for mixtures, mode in (_mixtures(evidence, t, max_steps) for t in degrees):
+        (evidence, gaussians), test = _learn(problem.take(~held)), problem.take(held)
+        for mixtures, mode in (_at_degree(evidence, gaussians, t, max_steps) for t in degrees):
             converged = evidence.converged and mode.gradient <= ACCEPTED
             yield _held_out_log_density(mixtures, evidence, test), converged
 
     degree, scores, troubles = choose_degree(degrees, problem.task, problem.weight, score, rng)
-    evidence = calibrate(fit_evidence(problem))
-    mixtures, mode = _mixtures(evidence, degree, max_steps)
+    evidence, gaussians = _learn(problem)
+    mixtures, mode = _at_degree(evidence, gaussians, degree, max_steps)
     if not evidence.converged:
         troubles.append(
             f"The scales were still moving after {evidence.steps} steps. The data may be nearly "
@@ -159,7 +164,7 @@ def fit_map(
         )
     return Inferred(
         list(mixtures),
-        [default_prior(evidence, part, degree) for part in _unsquared(evidence).parts],
+        [default_prior(evidence, part, degree) for part in evidence.parts],
         {k: np.asarray(x)[None] for k, x in problem.likelihood.constrain(evidence.free).items()},
         Run(degree, gradients=mode.gradients, scores=scores),
         " ".join(troubles) or None,

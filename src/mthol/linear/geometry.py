@@ -126,7 +126,7 @@ def measure(evidence: Evidence, part: Part, centered: bool) -> Geometry:
     found, levels = part.solution, part.solution.levels
     (basis, s), mean = map(np.asarray, levels.local), found.standard[: found.hierarchy.width]
     root = levels.root @ np.linalg.eigh(levels.root[:-1].T @ levels.root[:-1])[1]
-    axes = np.linalg.eigh(flat(basis).T @ flat((s**2 / (1 + s**2))[..., None] * basis))[1]
+    axes = np.linalg.eigh(levels.local.explained())[1]
     coupling, turned = levels.left.mT @ levels.design @ root, basis @ axes
     leaked = turned.mT @ ((s / (1 + s**2))[..., None] * coupling)
     line = (

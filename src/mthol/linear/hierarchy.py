@@ -12,6 +12,7 @@ from scipy.sparse import csr_array
 from mthol.approximate.latent import Marginals
 from mthol.arrays import Floats, Integers, batches
 from mthol.linear.crossed import ROUGH_TOLERANCE, Crossed
+from mthol.linear.observations import weighted_blocks
 from mthol.linear.problem import Design, Problem
 from mthol.linear.two_level import Shrinker, TwoLevel, flat
 from mthol.trees import AnyArray
@@ -49,9 +50,8 @@ class Squares(NamedTuple):
         n, width = problem.X.shape[0], problem.X.shape[1] + 2
         height = min(width, np.bincount(problem.task).max())
         root, frame = np.zeros((problem.num_tasks, height, width)), np.zeros((n, height))
-        table = np.column_stack([problem.X, np.ones(n), y]) * np.sqrt(weight)[:, None]
-        for tasks, rows in batches(problem.task):
-            frame[rows, : rows.shape[1]], root[tasks, : rows.shape[1]] = np.linalg.qr(table[rows])
+        for tasks, rows, block in weighted_blocks(problem.X, problem.task, y, weight):
+            frame[rows, : rows.shape[1]], root[tasks, : rows.shape[1]] = np.linalg.qr(block)
         columns = height * problem.task[:, None] + np.arange(height)
         levels = problem.design.levels
         return cls(
@@ -100,6 +100,9 @@ class Hierarchy(NamedTuple):
     @property
     def effects(self) -> Floats:
         return self._effects(self.shared, self.local_mean)
+
+    def means(self, rows: Design) -> Floats:
+        return rows.means(self.effects, self.shared[self.width :])
 
     def deviations(self, shared: AnyArray, local: AnyArray) -> tuple[AnyArray, AnyArray]:
         """Turn ``(n, S)`` and ``(m, n, q)`` standard normals into deviations of both kinds."""
@@ -210,7 +213,7 @@ class LinearLatent(NamedTuple):
             for scales, own, w in zip(self.scales, y, weight, strict=True)
         )
         fits = [part.hierarchy for part in parts]
-        mean = np.stack([rows.means(x.effects, x.shared[x.width :]) for x in fits], -1)
+        mean = np.stack([x.means(rows) for x in fits], -1)
         variance = np.stack([x.row_variances(rows) for x in fits], -1)
         normalizer = (np.log(weight / 2 / np.pi) @ problem.weight).sum() / 2
         total = sum(part.log_evidence() for part in parts) + normalizer

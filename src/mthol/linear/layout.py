@@ -67,6 +67,24 @@ class _Family(NamedTuple):
     offsets: Floats
 
 
+def link_matrix(links: Floats, pairs: Integers, size: int) -> Floats:
+    """``K``, from its entries at the rows and columns in ``pairs``."""
+    K = np.zeros((size, size))
+    K[*pairs] = links
+    return K + K.T
+
+
+def _spectrum(K: Floats) -> tuple[Floats, Floats, Floats]:
+    """The eigenvalues and vectors of ``K``, and the diagonal of ``expm(K)``."""
+    values, vectors = np.linalg.eigh(K)
+    return values, vectors, vectors**2 @ np.exp(values)
+
+
+def correlation_root(K: Floats) -> Floats:
+    values, vectors, diagonal = _spectrum(K)
+    return vectors * np.exp(values / 2) @ vectors.T / np.sqrt(diagonal)[:, None]
+
+
 class Layout:
     """Where each scale is in the vector.
 
@@ -82,7 +100,7 @@ class Layout:
         for kept in (each[first] & each[second] | (first == q - 1), first == q - 1, first < 0):
             if q <= _MOST_LINKED and kept.sum() * rows <= _MOST_LINK_CELLS:
                 break
-        self.pairs = first[kept], second[kept]
+        self.pairs = np.array([first[kept], second[kept]])
         ends = np.cumsum([p, q, len(problem.level_counts), self.noisy, kept.sum()])
         self.size = int(ends[-1])
         blocks = np.split(np.arange(self.size), ends[:-1])
@@ -116,26 +134,18 @@ class Layout:
     def carried(self, point: Point, before: "Layout") -> Point:
         """A point of a layout with fewer links."""
         K = before.link_matrix(point.theta)
-        theta = np.append(np.delete(point.theta, before.links), K[self.pairs])
+        theta = np.append(np.delete(point.theta, before.links), K[*self.pairs])
         return Point(theta, point.spreads, point.noise)
 
     def link_matrix(self, theta: Floats) -> Floats:
-        K = np.zeros((len(self.own),) * 2)
-        K[self.pairs] = theta[self.links]
-        return K + K.T
-
-    def _spectrum(self, theta: Floats) -> tuple[Floats, Floats, Floats]:
-        """The eigenvalues and vectors of ``K``, and the diagonal of ``expm(K)``."""
-        values, vectors = np.linalg.eigh(self.link_matrix(theta))
-        return values, vectors, vectors**2 @ np.exp(values)
+        return link_matrix(theta[self.links], self.pairs, len(self.own))
 
     def correlation_root(self, theta: Floats) -> Floats:
-        values, vectors, diagonal = self._spectrum(theta)
-        return vectors * np.exp(values / 2) @ vectors.T / np.sqrt(diagonal)[:, None]
+        return correlation_root(self.link_matrix(theta))
 
     def link_derivatives(self, theta: Floats, inverse: Floats) -> Floats:
         """Of the correlations in each link, whitened by their root's ``inverse``."""
-        values, vectors, diagonal = self._spectrum(theta)
+        values, vectors, diagonal = _spectrum(self.link_matrix(theta))
         outer = vectors[self.pairs[0], :, None] * vectors[self.pairs[1], None, :]
         divided = np.exp(values) * exprel(values[:, None] - values)
         change = vectors @ ((outer + outer.mT) * divided) @ vectors.T

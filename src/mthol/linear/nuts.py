@@ -17,9 +17,8 @@ _MOST_DENSE = 24
 
 def pinned_down(part: Part) -> bool:
     """Whether the data, more than the prior, determine the tasks' deviations in some direction."""
-    basis, s = part.solution.levels.local
-    explained = np.concatenate(basis).T @ np.concatenate((s**2 / (1 + s**2))[..., None] * basis)
-    return bool(np.linalg.eigvalsh(explained)[-1] > 0.85 * len(s))
+    local = part.solution.levels.local
+    return bool(np.linalg.eigvalsh(local.explained())[-1] > 0.85 * len(local.values))
 
 
 def sample_linear(

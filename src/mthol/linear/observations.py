@@ -4,6 +4,7 @@ Every class is a pytree, so a compiled model takes new data of the same shape wi
 again. A row's weight counts copies of it: 2 is the row twice, and 0 leaves it out.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -142,6 +143,15 @@ class FamilyRows(NamedTuple):
         numpyro.factor("y", targets.log_likelihood(f))
 
 
+def weighted_blocks(
+    X: Floats, task: Integers, y: Floats, weight: Floats
+) -> Iterator[tuple[Integers, Integers, Floats]]:
+    """`batches`, each with its rows of ``[X, 1, y]`` times the roots of their weights."""
+    for tasks, rows in batches(task):
+        block = np.dstack([X[rows], np.ones(rows.shape), y[rows]])
+        yield tasks, rows, block * np.sqrt(weight[rows])[..., None]
+
+
 class GaussianStatistics(NamedTuple):
     """Sufficient statistics of real targets: the likelihood's cost does not grow with the rows.
 
@@ -175,9 +185,7 @@ class GaussianStatistics(NamedTuple):
         _check_tasks(task, num_tasks)
         width = X.shape[1] + 2
         root = np.zeros((num_tasks, min(width, np.bincount(task, minlength=1).max()), width))
-        for tasks, rows in batches(task):
-            block = np.dstack([X[rows], np.ones(rows.shape), y[rows]])
-            block = block * np.sqrt(weight[rows])[..., None]
+        for tasks, rows, block in weighted_blocks(X, task, y, weight):
             tall = rows.shape[1] > width
             root[tasks, : rows.shape[1]] = np.linalg.qr(block, mode="r") if tall else block
         if not np.isfinite(root).all():

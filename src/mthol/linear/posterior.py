@@ -16,9 +16,9 @@ from mthol.arrays import Floats, Integers, joined
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linear.averaging import Component, Spreads
 from mthol.linear.hierarchy import Hierarchy, Solution, Squares
-from mthol.linear.problem import Design
+from mthol.linear.problem import Design, Problem
 
-_MOST_KEPT_CELLS = 30_000_000
+_MOST_KEPT_CELLS, _VARIATION_DRAWS = 30_000_000, 1000
 
 
 def new_effects(labels: Integers, scales: Floats, rng: np.random.Generator) -> Floats:
@@ -48,6 +48,19 @@ def _new_variance(rows: Design, root: Floats) -> Floats:
     out, new = np.zeros(len(rows.task)), np.flatnonzero(rows.task < 0)
     out[new] = ((rows.matrix(new) @ root) ** 2).sum(-1)
     return out
+
+
+class Variation(NamedTuple):
+    """Draws of how the tasks, each further grouping and the noise vary.
+
+    ``roots`` are of the covariance of a task's effects. If they are only those of the known tasks'
+    moments, ``sample`` is how many tasks there are.
+    """
+
+    roots: Iterable[Floats]
+    groups: Floats
+    noise: Floats
+    sample: int | None = None
 
 
 class Draws(NamedTuple):
@@ -87,6 +100,13 @@ class Draws(NamedTuple):
 
     def population_draws(self, most: int, seed: int = 0) -> Floats:
         return self.all_effects[spaced(self.num_draws, most), -1]
+
+    def variation(self, problem: Problem) -> Variation:
+        chosen, counts = spaced(self.num_draws, _VARIATION_DRAWS), problem.per_task(1.0)
+        each = map(self.all_effects.__getitem__, chosen)
+        roots = ((x[:-1] - x[-1]).T / len(counts) ** 0.5 for x in each)
+        noise = np.sqrt(self.all_noise[chosen, :-1] ** 2 @ counts / counts.sum())
+        return Variation(roots, self.group_scales[chosen], noise, len(counts))
 
     def _means(self, rows: Design, chosen: Integers) -> Floats:
         present, task = np.unique(np.maximum(rows.task, -1), return_inverse=True)
@@ -182,6 +202,13 @@ class Mixture:
             centre = centre + mean / len(self.components)
         return out + (self.effects[-1] - centre)
 
+    def variation(self, problem: Problem) -> Variation | None:
+        if (found := self.spreads) is None:
+            return None
+        own = np.append(problem.varying, True)
+        place = own[:, None] & (own.cumsum()[:, None] == np.arange(1, own.sum() + 1))
+        return Variation(found.roots(place * 1.0), found.groups, found.noise.ravel())
+
     def latent(self, rows: Design, most: int | None, spread: bool = True) -> Latent:
         mean, task = (
             rows.means(self.effects / self.contraction, self.levels),
@@ -192,7 +219,7 @@ class Mixture:
             return Latent(mean[None], np.zeros((1, len(mean))), self.noise[None, task], sharpness)
         means, variances, noise = np.empty((3, len(self.components), len(mean)))
         for k, (fit, own) in enumerate(self._each()):
-            means[k], noise[k] = rows.means(fit.effects, fit.shared[fit.width :]), own.noise[task]
+            means[k], noise[k] = fit.means(rows), own.noise[task]
             variances[k] = fit.row_variances(rows) + _new_variance(rows, own.new_root)
             variances[k] += (rows.levels < 0) @ own.scales.groups**2
         return Latent(mean + (means - means.mean(0)), variances, noise, sharpness)
@@ -200,7 +227,7 @@ class Mixture:
     def sample(self, rows: Design, count: int, rng: np.random.Generator) -> Latent:
         (f, noise), centre = np.empty((2, count, len(rows.task))), np.zeros(())
         for (fit, own), turn in zip(self._each(), self._turns(count), strict=True):
-            mean, draws = rows.means(fit.effects, fit.shared[fit.width :]), len(f[turn])
+            mean, draws = fit.means(rows), len(f[turn])
             f[turn] = mean + rows.means(*fit.draws(draws, rng))
             f[turn] += _new_deviations(rows, own.new_root, draws, rng)
             f[turn] += new_effects(rows.levels, np.tile(own.scales.groups, (draws, 1)), rng)

@@ -37,11 +37,12 @@ class Design(NamedTuple):
         """The inputs and a 1, for rows in an array of any shape."""
         return np.concatenate([self.X[rows], np.ones((*rows.shape, 1))], axis=-1)
 
-    def means(self, effects: Floats, levels: Floats) -> Floats:
+    def means(self, effects: Floats, levels: Floats | None = None) -> Floats:
         """Each row's linear predictor, from ``(..., m + 1, p + 1)`` effects and the levels'."""
         out = np.zeros((*effects.shape[:-2], len(self.task)))
-        for column in self.levels.T if levels.size else ():
-            out += np.where(column < 0, 0.0, levels[..., np.maximum(column, 0)])
+        if levels is not None and levels.size:
+            for column in self.levels.T:
+                out += np.where(column < 0, 0.0, levels[..., np.maximum(column, 0)])
         each = effects.reshape(-1, *effects.shape[-2:])
         for tasks, rows in batches(np.maximum(self.task, -1)):
             found = self.matrix(rows) @ each[:, tasks].transpose(1, 2, 0)
@@ -167,13 +168,6 @@ class Problem:
     def per_task(self, values: Floats | float) -> Floats:
         """Weighted sums of one value a row."""
         return np.bincount(self.task, self.weight * values, self.num_tasks).astype(float)
-
-    def means(self, effects: Floats) -> Floats:
-        """Each row's linear predictor, from ``(m, p + 1)`` coefficients, the intercept last."""
-        out = np.empty(len(self.y))
-        for rows, effect in zip(self.groups, effects, strict=True):
-            out[rows] = self.X[rows] @ effect[:-1] + effect[-1]
-        return out
 
     def observations(self) -> Observations:
         """The cheapest exact form of the likelihood."""

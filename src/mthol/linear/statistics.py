@@ -1,16 +1,13 @@
 """The population's effects and the variance components, in the user's units."""
 
 from itertools import combinations
-from typing import cast
 
 import numpy as np
 import pandas as pd
 import scipy.linalg
 
-from mthol.arrays import Floats, Mask
-from mthol.likelihoods.mixtures import spaced
-from mthol.linear.averaging import Spreads
-from mthol.linear.posterior import Draws, Posterior
+from mthol.arrays import Floats
+from mthol.linear.posterior import Posterior, Variation
 from mthol.linear.problem import Problem, Units
 from mthol.tables.inputs import Input
 
@@ -46,26 +43,17 @@ def contrasts(inputs: list[Input], units: Units) -> tuple[list[str], Floats]:
 
 
 def _between_tasks(
-    posterior: Posterior, matrix: Floats, own: Mask, pairs: list[tuple[int, int]]
+    variation: Variation, matrix: Floats, pairs: list[tuple[int, int]]
 ) -> tuple[Floats, Floats]:
     """Draws of the spreads of ``matrix`` times a task's effects, and of their correlations."""
     first, second = np.reshape(pairs, (-1, 2)).T.astype(int)
-    if isinstance(posterior, Draws):
-        chosen = spaced(posterior.num_draws, 1000)
-        roots = (
-            matrix @ (x[:-1] - x[-1]).T / (len(x) - 1) ** 0.5
-            for x in map(posterior.all_effects.__getitem__, chosen)
-        )
-    else:
-        sds, correlated = cast(Spreads, posterior.spreads)[:2]
-        each = zip(sds, np.broadcast_to(correlated, (len(sds), *correlated.shape[1:])), strict=True)
-        roots = (matrix[:, own] * sd @ root for sd, root in each)
+    roots = (matrix @ root for root in variation.roots)
     found = [(np.linalg.norm(x, axis=1), (x[first] * x[second]).sum(1)) for x in roots]
     sd, products = map(np.array, zip(*found, strict=True))
     correlations = products / (sd[:, first] * sd[:, second])
-    if isinstance(posterior, Draws):
+    if (m := variation.sample) is not None:
         # The known tasks are a sample of all tasks, which adds the doubt of a sample's moments.
-        rng, m = np.random.default_rng(0), len(posterior.effects) - 1
+        rng = np.random.default_rng(0)
         sd = sd * np.sqrt((m + 2) / rng.chisquare(m + 2, sd.shape))
         z = np.arctanh(correlations.clip(-0.9999, 0.9999))
         correlations = np.tanh(z + rng.normal(size=z.shape) / m**0.5)
@@ -76,7 +64,7 @@ def component_draws(
     posterior: Posterior, problem: Problem, units: Units, inputs: list[Input], groupings: list[str]
 ) -> list[tuple[str, Floats]]:
     """``groupings`` names the task column, and then each further one."""
-    if not isinstance(posterior, Draws) and posterior.spreads is None:
+    if (variation := posterior.variation(problem)) is None:
         raise ValueError("This model was saved without its scales' posterior. Fit it again.")
     (names, matrix), own = contrasts(inputs, units), np.append(problem.varying, True)
     varies = np.asarray(matrix[:, own].any(1) & ~matrix[:, ~own].any(1))
@@ -85,16 +73,10 @@ def component_draws(
     pairs = [
         x for x in combinations(range(len(names)), 2) if not x[0] or len(names) <= _MOST_PAIRED
     ]
-    sd, correlations = _between_tasks(posterior, matrix[varies], own, pairs)
+    sd, correlations = _between_tasks(variation, matrix[varies], pairs)
     found = [(f"sd({name} | {groupings[0]})", x) for name, x in zip(names, sd.T, strict=True)]
     for (i, j), x in zip(pairs, correlations.T, strict=True):
         found.append((f"cor({names[i]}, {names[j]} | {groupings[0]})", x))
-    if isinstance(posterior, Draws):
-        chosen, counts = spaced(posterior.num_draws, 1000), problem.per_task(1.0)
-        groups = posterior.group_scales[chosen]
-        noise = np.sqrt(posterior.all_noise[chosen, :-1] ** 2 @ counts / counts.sum())
-    else:
-        groups, noise = cast(Spreads, posterior.spreads)[2:]
-    for name, x in zip(groupings[1:], groups.T, strict=True):
+    for name, x in zip(groupings[1:], variation.groups.T, strict=True):
         found.append((f"sd(intercept | {name})", units.scale * x))
-    return found + [("sd(noise)", units.scale * noise.ravel())] * problem.likelihood.has_noise
+    return found + [("sd(noise)", units.scale * variation.noise)] * problem.likelihood.has_noise

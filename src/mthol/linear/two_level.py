@@ -42,6 +42,11 @@ class Shrinker(NamedTuple):
         lost = 1 - (1 + self.values**2) ** -0.5
         return rows - ((rows @ self.basis.mT) * lost[..., None, :]) @ self.basis
 
+    def explained(self) -> Floats:
+        """``I`` less the matrix's square, summed over the tasks."""
+        s = np.asarray(self.values)
+        return flat(self.basis).T @ flat((s**2 / (1 + s**2))[..., None] * self.basis)
+
     def of(self, tasks: Integers) -> "Shrinker":
         return Shrinker(self.basis[tasks], self.values[tasks])
 
