@@ -4,9 +4,11 @@ import pytest
 from dense_gp import case, relative_error
 from scipy.stats import norm
 
+from mthol import MultiTaskGP, kernels
 from mthol.gp.prediction import Posterior
+from mthol.gp.solvers.gapped import Gapped
 from mthol.preconditioners import PivotedCholesky
-from mthol.solvers import PCG, Cholesky, Kronecker
+from mthol.solvers import PCG, Auto, Cholesky, Kronecker
 
 pytestmark = pytest.mark.usefixtures("x64")
 CASE = case("grid", 150, noise=0.01)
@@ -53,6 +55,27 @@ def test_joint_draws_with_uncertain_means(solver):
     draws = posterior.sample(jax.random.key(0), X, task, 2000)
     white = np.linalg.solve(np.linalg.cholesky(covariance), (draws - weights.T @ CASE.y).T)
     np.testing.assert_allclose(white @ white.T / 2000, np.eye(4), atol=0.12)
+
+
+def test_a_grid_with_gaps_is_predicted_exactly():
+    made = case("gaps", 150, noise=0.01)
+    covariance, inverse = made.gp().covariance, np.linalg.inv(made.matrix)
+    posterior = Posterior.of(Gapped.of(covariance), covariance, made.y)
+    (mean, variance), (center, spread) = posterior.predict(*NEW), made.posterior(*NEW)
+    np.testing.assert_allclose(mean, center, atol=1e-8)
+    np.testing.assert_allclose(variance, np.diag(spread), 1e-7)
+    assert relative_error(posterior.covariance(*NEW), spread) < 1e-7
+    np.testing.assert_allclose(posterior.left_out()[1], 1 / np.diag(inverse), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("share", "options", "expected"),
+    [(0.9, {}, Gapped), (0.5, {}, Cholesky), (0.9, {"memory_budget": 1e6}, PCG)],
+)
+def test_only_the_gaps_are_factorised_where_they_are_few(share, options, expected):
+    point, task = np.nonzero(np.random.default_rng(0).random((500, 10)) < share)
+    gp = MultiTaskGP(kernels.RBF(), point[:, None], task, np.eye(10), 1, solver=PCG(0))
+    assert type(Auto(0, **options).for_prediction(gp.covariance)) is expected
 
 
 def test_variances_are_never_negative():

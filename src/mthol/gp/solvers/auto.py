@@ -7,11 +7,13 @@ import numpy as np
 from jax.sharding import Mesh
 
 from mthol.gp.covariance import Covariance
+from mthol.gp.operator import num_points
 from mthol.gp.preconditioners.base import Preconditioner
 from mthol.gp.preconditioners.pivoted import PivotedCholesky
 from mthol.gp.solvers.base import MEMORY_BUDGET, Keyed, Solver
 from mthol.gp.solvers.blocks import Blocks
 from mthol.gp.solvers.cholesky import Cholesky
+from mthol.gp.solvers.gapped import Gapped
 from mthol.gp.solvers.kronecker import Kronecker
 from mthol.gp.solvers.pcg import PCG, check_resources
 from mthol.gp.solvers.state_space import StateSpace
@@ -75,9 +77,14 @@ class Auto(Keyed):
 
     def for_prediction(self, covariance: Covariance) -> Solver:
         """One factorisation serves every prediction, so it pays for as long as it fits."""
-        solver, size = self.resolve(covariance), len(covariance) ** 2 * covariance.dtype.itemsize
-        cheap = solver.is_stochastic and self.mesh is None and 2 * size <= self.memory_budget
-        return Cholesky() if cheap else solver
+        if not (solver := self.resolve(covariance)).is_stochastic or self.mesh is not None:
+            return solver
+        n, room = len(covariance), self.memory_budget / covariance.dtype.itemsize
+        if gapped := Gapped.of(covariance):
+            points = num_points(covariance)
+            if gapped.side(points) < n and 2 * (gapped.gaps.size + points) ** 2 <= room:
+                return gapped
+        return Cholesky() if 2 * n**2 <= room else solver
 
     def informed_by(self, used: Solver) -> Self:
         return self._replace(_preconditioner=used.preconditioner or self._preconditioner)

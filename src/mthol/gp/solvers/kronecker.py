@@ -16,7 +16,7 @@ from mthol.memory import require_memory
 from mthol.trees import Node
 
 
-def _kernel_on_grid(covariance: Covariance) -> tuple[Array, Array, Array]:
+def kernel_on_grid(covariance: Covariance) -> tuple[Array, Array, Array]:
     """The kernel between the points, each row's cell in the flattened points by tasks, and B."""
     term = only_term(covariance.terms)
     assert covariance.grid is not None
@@ -26,7 +26,7 @@ def _kernel_on_grid(covariance: Covariance) -> tuple[Array, Array, Array]:
     return term.kernel(points, points), cell, term.B
 
 
-class _Spectrum(Node):
+class Spectrum(Node):
     """``A⁻¹ = (Q ⊗ T) diag(gain) (Q ⊗ T)ᵀ``, for ``K = Q diag(s) Qᵀ`` and ``Tᵀ B T = diag(λ)``."""
 
     cell: Array
@@ -47,14 +47,18 @@ class _Spectrum(Node):
         return 1 / (1 + jnp.outer(self.s, self.lam))
 
     def on_grid(self, v: Array) -> Array:
-        return jnp.zeros_like(v).at[self.cell].set(v).reshape(len(self.s), len(self.lam), -1)
+        empty = jnp.zeros_like(v, shape=(self.gain.size, v.shape[1]))
+        return empty.at[self.cell].set(v).reshape(*self.gain.shape, -1)
 
     def rotate(self, v: Array) -> Array:
         return jnp.einsum("iu,utk,tj->ijk", flipped(self.Q), self.on_grid(v), self.T)
 
+    def turn_back(self, z: Array) -> Array:
+        x = jnp.einsum("ui,ijk,tj->utk", self.Q, z, self.T)
+        return x.reshape(self.gain.size, -1)[self.cell]
+
     def solve(self, v: Array) -> Solution:
-        x = jnp.einsum("ui,ijk,tj->utk", self.Q, self.gain[..., None] * self.rotate(v), self.T)
-        return Solution.direct(x.reshape(v.shape)[self.cell])
+        return Solution.direct(self.turn_back(self.gain[..., None] * self.rotate(v)))
 
     def remaining(self, cross: Array, prior: Array) -> Solution:
         explained = jnp.einsum("ij,ijk->k", self.gain, self.rotate(cross) ** 2)
@@ -80,10 +84,10 @@ class Kronecker(Solver):
         return self
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
-        K, cell, B = _kernel_on_grid(covariance)
+        K, cell, B = kernel_on_grid(covariance)
         live = K, B, covariance.noise_variance, r
         K0, B0, noise0, r0 = jax.lax.stop_gradient(live)
-        spectrum = _Spectrum.of(K0, cell, B0, noise0)
+        spectrum = Spectrum.of(K0, cell, B0, noise0)
         Q, T, gain = spectrum.Q, spectrum.T, spectrum.gain
         alpha = spectrum.solve(r0[:, None]).x
         log_det = len(K) * jnp.log(noise0).sum() - jnp.log(gain).sum()
@@ -101,11 +105,11 @@ class Kronecker(Solver):
         surrogate = sum(jnp.vdot(slope, x) for slope, x in zip(slopes, live, strict=True)) / 2
         return Estimate.direct(with_gradient_of(value, surrogate, (covariance, r)))
 
-    def system(self, covariance: Covariance) -> _Spectrum:
-        return _Spectrum.of(*_kernel_on_grid(covariance), covariance.noise_variance)
+    def system(self, covariance: Covariance) -> Spectrum:
+        return Spectrum.of(*kernel_on_grid(covariance), covariance.noise_variance)
 
     def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
-        (K, cell, B), keys = _kernel_on_grid(covariance), jax.random.split(key)
+        (K, cell, B), keys = kernel_on_grid(covariance), jax.random.split(key)
         normal = jax.random.normal(keys[0], (len(K), covariance.num_tasks, count), K.dtype)
         signal = jnp.einsum("ui,ijk,tj->utk", square_root(K), normal, square_root(B))
         noise = jax.random.normal(keys[1], (len(cell), count), K.dtype)
