@@ -149,8 +149,8 @@ def _by_neighbors(
     if not log_det < _prepared(solver, covariance)[2]:
         return rough, solver
     start = starting_points(data, prior)._replace(points=[rough.latent], memory=rough.memory)
-    found = find_gp_mode(data, prior, Neighborly(neighbors), start, search, f"{stage}-near")
-    return found, _prepared(other, covariance_at(data, prior, found.latent))[0]
+    loose = search._replace(looseness=max(search.looseness, _LOOSENESS / 10))
+    return find_gp_mode(data, prior, Neighborly(neighbors), start, loose, f"{stage}-near"), other
 
 
 def _finished(
@@ -165,9 +165,10 @@ def _finished(
     """Go on from a rough mode, by way of Vecchia's if that may be tried."""
     if adapt and solver.is_stochastic:
         near, solver = _by_neighbors(data, prior, cast(PCG, solver), rough, search, stage)
-        if near is not rough and len(data.y) > MOST_ROWS_TO_FINISH:
-            return near, solver
-        rough = near
+        if near is not rough:
+            if len(data.y) > MOST_ROWS_TO_FINISH:
+                return near, solver
+            rough, solver = near, _prepared(solver, covariance_at(data, prior, near.latent))[0]
     start = starting_points(data, prior)._replace(points=[rough.latent], memory=rough.memory)
     return find_gp_mode(data, prior, solver, start, search, stage), solver
 

@@ -49,8 +49,9 @@ def _block(covariance: Covariance, members: Array) -> Array:
     own, real = covariance.at(members), members < len(covariance)
     noise = covariance.noise_variance[own[1]]
     noise += 0.0 if covariance.row_noise is None else covariance.row_noise[members]
-    block = jnp.where(jnp.outer(real, real), covariance.entries(own, own), 0.0)
-    return block + jnp.diag(jnp.where(real, noise, 1.0))
+    # A missing neighbour is one of endless noise. Masking its entries would take thrice as long.
+    noise = jnp.where(real, noise, jnp.finfo(noise.dtype).max ** 0.5)
+    return covariance.entries(own, own) + np.eye(len(members), dtype=noise.dtype) * noise
 
 
 def _whitening(covariance: Covariance, members: Array) -> Array:

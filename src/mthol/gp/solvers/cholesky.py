@@ -15,8 +15,13 @@ from mthol.memory import require_memory
 from mthol.trees import Node
 
 
+def _root(A: Array) -> Array:
+    # Averaging with the transpose would take as long as the factorisation.
+    return jnp.linalg.cholesky(A, symmetrize_input=False)
+
+
 def _factorize(A: Array, r: Array) -> tuple[Array, Array, Array]:
-    root = jnp.linalg.cholesky(A)
+    root = _root(A)
     alpha = cho_solve((root, True), r)
     return root, alpha, -(r @ alpha + len(r) * LOG_2PI) / 2 - jnp.log(jnp.diagonal(root)).sum()
 
@@ -67,7 +72,7 @@ class Cholesky(Solver):
         return Estimate.direct(_log_density(covariance.dense(), r))
 
     def system(self, covariance: Covariance) -> Triangle:
-        return Triangle(jnp.linalg.cholesky(covariance.dense()))
+        return Triangle(_root(covariance.dense()))
 
     def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
         normal = jax.random.normal(key, (len(covariance), count), covariance.dtype)
