@@ -10,6 +10,8 @@ from jax.typing import DTypeLike
 
 # A value and gradient hold about this many matrices of the size that is factorised.
 COPIES = 5
+# Reading the limits takes longer than work in this many bytes.
+_TRIFLE = 1e5
 
 
 def _process_limits() -> dict[str, float]:
@@ -43,6 +45,8 @@ def _size(count: float) -> str:
 
 def require_bytes(needed: float, what: str, remedy: str, on_device: bool = True) -> None:
     """Raise a `MemoryError` that names the tightest limit, if ``needed`` exceeds it."""
+    if needed < _TRIFLE:
+        return
     limits = {"this machine has": psutil.virtual_memory().total, **_process_limits()}
     if container := proclimits.get_memory_budget():
         limits["this container's limit is"] = container.limit

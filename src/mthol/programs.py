@@ -13,7 +13,7 @@ from typing import Any, ParamSpec, cast
 
 import jax
 
-from mthol.trees import T, is_traced
+from mthol.trees import T
 
 P = ParamSpec("P")
 Options = dict[str, bool | int]
@@ -66,7 +66,7 @@ def program(*static: str) -> Callable[[Callable[P, T]], Callable[..., T]]:
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
             small = _SMALL.get()
             leaves, structure = jax.tree.flatten((args, kwargs))
-            if small is None or is_traced(leaves):
+            if small is None or any(isinstance(x, jax.core.Tracer) for x in leaves):
                 return cast(T, nested(*args, **kwargs))
             shapes = tuple(getattr(x, "shape", ()) for x in leaves)
             plain = small and sum(map(math.prod, shapes)) <= _MOST_PLAIN_NUMBERS

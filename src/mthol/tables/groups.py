@@ -62,7 +62,9 @@ class Grouping:
         """Each row's level, or a negative number of its own if that is new."""
         codes = pd.MultiIndex.from_arrays(self._codes(frame).T)
         found = pd.MultiIndex.from_arrays(self.levels.T).get_indexer(codes)
-        return np.where(found < 0, -1 - codes.factorize()[0], found)
+        if (new := found < 0).any():
+            found[new] = -1 - codes[new].factorize()[0]
+        return found
 
 
 def group_members(

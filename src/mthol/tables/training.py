@@ -40,9 +40,9 @@ def _observed(
 ) -> Rows:
     """The cells that have a target and a weight, without inputs; ``task`` holds their columns."""
     seen = ~np.isnan(targets)
-    weight = per_observation(
-        1.0 if sample_weight is None else sample_weight, "sample_weight", seen, outputs
-    )
+    weight = seen.astype(float)
+    if sample_weight is not None:
+        weight = per_observation(sample_weight, "sample_weight", seen, outputs)
     cells = row, column = np.nonzero(weight)
     if not len(row):
         raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
