@@ -6,12 +6,13 @@ cases of the league, and errors against the truth on small simulations.
 
 import argparse
 import warnings
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import league
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from mthol import MultiTaskGPRegressor
 from mthol.estimators import gp as estimators
@@ -68,10 +69,60 @@ SIMULATED = {
 }
 
 
-def measure(changes):
+def two_codes(rng):
+    """Five runs of a costly code beside 35 of a cheap one, which is off by a factor and a line."""
+    task, x = np.repeat([0, 1], [35, 45]), np.r_[np.linspace(0, 1, 35), np.linspace(0, 1, 5)]
+    x = np.append(x, rng.random(40))
+    f = 8 * x**2 * np.cos(rng.uniform(8, 14) * x)
+    return task, x, np.where(task, f, rng.uniform(0.3, 1) * f + rng.normal(0, 3) * x), 0.01
+
+
+def own_windows(rng):
+    """Four tasks, each with a curve in a stretch of the input far from the others'."""
+    task, x = np.arange(240) % 4, rng.random(240)
+    return task, x + 2000 * task, np.sin(6 * x + rng.uniform(0, 2 * np.pi, 4)[task]), 0.15
+
+
+def unlike_noise(rng):
+    """Forty tasks of five training rows, whose noises differ by a factor of about e."""
+    task, x = np.arange(400) % 40, rng.random(400)
+    return task, x, np.sin(5 * x) + rng.normal(size=40)[task], 0.2 * rng.lognormal(size=40)[task]
+
+
+#: For a rule that the other cases do not call on: data of the kind that it is for.
+MEANT_FOR = {
+    "one start": two_codes,
+    "no spread within tasks": own_windows,
+    "one noise spread": unlike_noise,
+}
+
+
+def densities(make, sets=12):
+    """Each set's test log density a row. Its first half is for training."""
+    for seed in range(sets):
+        task, x, f, noise = make(rng := np.random.default_rng(seed))
+        X, y, half = pd.DataFrame({"task": task, "x": x}), rng.normal(f, noise), len(f) // 2
+        model = MultiTaskGPRegressor("task", progress=False).fit(X[:half], y[:half])
+        yield model.log_predictive_density(X[half:], y[half:]).mean()
+
+
+@contextmanager
+def changed(changes):
     with ExitStack() as stack:
         for change in changes:
             stack.enter_context(mock.patch.object(*change))
+        yield
+
+
+def gain(name):
+    kept = np.array(list(densities(MEANT_FOR[name])))
+    with changed(CHANGES[name]):
+        each = kept - list(densities(MEANT_FOR[name]))
+    return f"{each.mean():.3f} ± {stats.sem(each):.3f} nats a row, from {each.round(2)}"
+
+
+def measure(changes):
+    with changed(changes):
         each = pd.DataFrame([league.judge(name, gp=True, splits=1) for name in CASES])
         found = {"league": league.geometric_mean(each.ratio), "density": each.density.mean()}
         for name, (X, y, new, truth) in SIMULATED.items():
@@ -85,4 +136,4 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=list(CHANGES))
     warnings.simplefilter("ignore")
     for name in parser.parse_args().names:
-        print(name, measure(CHANGES[name]), flush=True)
+        print(name, gain(name) if name in MEANT_FOR else measure(CHANGES[name]), flush=True)

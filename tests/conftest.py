@@ -1,4 +1,5 @@
 import atexit
+import gc
 import itertools
 import os
 import shutil
@@ -36,6 +37,9 @@ threadpool_limits(int(os.environ["OPENBLAS_NUM_THREADS"]), "blas")
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
+# Tracing makes millions of objects, and the collector would walk through all of them each time.
+gc.freeze()
+gc.set_threshold(50_000, 20, 20)
 _TESTS, _MAPS = itertools.count(), Path("/proc/self/maps")
 
 
