@@ -26,7 +26,7 @@ from mthol.inference.fit import Run
 from mthol.inference.numerics import numerics
 from mthol.inference.nuts import Sampler
 from mthol.inference.search import Found, Search
-from mthol.likelihoods import Classes
+from mthol.likelihoods import NAMED, Classes
 from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.squash import Squash
 from mthol.linalg.cg import Status
@@ -168,13 +168,13 @@ def _misfit(mode: _Inferred, solver: Solver, search: Search) -> str | None:
     """
     problem, left_out = mode.problem, cache(partial(_left_out, mode))
     rows, family = problem.rows, problem.likelihood.at(mode.posterior.sites(0))
-    if (found := family.misfit(rows.y, rows.weight, left_out)) or (other := family.wider()) is None:
+    if (found := family.misfit(rows.y, rows.weight, left_out)) or family.wider is None:
         return found
     given = (jnp.asarray(x) for x in (rows.y, left_out().mean[0], rows.sizes))
     ratio = left_out().variance[0] * np.asarray(family.curvature(*given))
     if np.average(ratio / (1 + ratio), weights=rows.weight) < _HIGH_LEVERAGE:
         return None
-    wider = problem._replace(likelihood=other)
+    wider = problem._replace(likelihood=NAMED[family.wider]())
     again = _fit_mode(wider, mode.posterior.prior, mode.run.mean_degree, solver, search, "wider")
     smoother = _left_out(again)
     lead = family.log_density(rows.y, left_out())

@@ -55,6 +55,8 @@ class Likelihood(Node):
     most_curvature: ClassVar[float] = np.inf
     #: Whether the latent values integrate out exactly.
     is_conjugate: ClassVar[bool] = False
+    #: The name of a family that has a parameter for what `misfit` looks for.
+    wider: ClassVar[str | None] = None
     #: The rule that `invalid` checks, for a message.
     rule: ClassVar[str] = "in the support of its distribution"
     #: For a plot's axis.
@@ -207,10 +209,6 @@ class Likelihood(Node):
 
     def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
         """A warning, if each row's prediction from the others shows that the family is wrong."""
-        return None
-
-    def wider(self) -> "Likelihood | None":
-        """A family that has a parameter for what `misfit` looks for."""
         return None
 
     # Predicting. Learned fields have a first axis of draws, from `over`.

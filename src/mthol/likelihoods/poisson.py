@@ -46,6 +46,8 @@ class Counts(Likelihood):
 class Poisson(Counts):
     """``y ~ Poisson(exposure * exp(f))``. A fit warns if the counts vary more than that."""
 
+    wider = "negative_binomial"
+
     def distribution(self, f: Array, size: Array) -> dist.Distribution:
         return dist.Poisson(size * jnp.exp(f))
 
@@ -59,11 +61,6 @@ class Poisson(Counts):
 
     def cdf(self, y: Floats, f: Floats, size: Floats) -> Floats:
         return special.pdtr(y, size * np.exp(f))
-
-    def wider(self) -> Likelihood:
-        from mthol.likelihoods.negative_binomial import NegativeBinomial
-
-        return NegativeBinomial()
 
     def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
         """A likelihood ratio test for noise in each row's log rate, which keeps its mean."""
