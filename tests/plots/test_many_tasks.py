@@ -11,7 +11,7 @@ import simulate
 from scipy.linalg import fractional_matrix_power
 
 import mthol
-from mthol import plots
+from mthol import memory, plots
 from mthol.estimators import summary
 from mthol.estimators.base import fit_of
 from mthol.gp.prior import GPPrior
@@ -82,6 +82,7 @@ def test_a_matrix_of_tasks_by_tasks_is_refused_past_the_memory(name, method, mon
     # One matrix of tasks by tasks is all that this machine holds.
     tasks = len(model.tasks_)
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=8 * tasks**2))
+    monkeypatch.setattr(memory, "_TRIFLE", 0)
     with pytest.raises(MemoryError, match=f"{method} for {tasks} tasks.*summary"):
         getattr(model, method)()
 
