@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST := $(VENV)-lowest
 
-.PHONY: demo test test-lowest test-lowest-quick lint lock
+.PHONY: demo test test-long test-lowest test-lowest-quick lint lock
 
 demo: $(VENV)/.ready
 	$(BIN)/mthol demo
 
 test: $(VENV)/.ready
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup -m "not long"
+
+test-long: $(VENV)/.ready
+	$(BIN)/pytest -n 2 --dist loadgroup -m long
 
 test-lowest: $(LOWEST)/.ready
 	$(LOWEST)/bin/pytest -n 2 --dist loadgroup

@@ -27,6 +27,7 @@ def assert_same_law(draws, model):
     assert stats.ks_2samp(*spreads).pvalue > 0.001
 
 
+@pytest.mark.long
 def test_nuts_recovers_the_prior_through_the_new_coordinates():
     kernel = NUTS(reparameterize(hierarchical))
     mcmc = MCMC(kernel, num_warmup=300, num_samples=6000, thinning=4, progress_bar=False)

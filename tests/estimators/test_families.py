@@ -16,6 +16,8 @@ import mthol
 from mthol.estimators.base import fit_of
 
 NAMES = [name for name in CASES if name != "probit"]
+# These take the same paths through the GP as "bernoulli" and "poisson".
+LONG = ("binomial", "gp"), ("negative_binomial", "gp")
 OWN = {"ZeroInflatedPoisson": ZeroInflatedPoisson}
 # The last task is new.
 NEW = pd.DataFrame({"task": [0, 99], "x": [0.5, -0.5], "size": [7.0, 7.0]})
@@ -23,8 +25,11 @@ NEW = pd.DataFrame({"task": [0, 99], "x": [0.5, -0.5], "size": [7.0, 7.0]})
 
 def pairs(chosen):
     """One worker takes all of a family's tests, and so fits its models once."""
-    each = (pytest.param(*pair, marks=pytest.mark.xdist_group(pair[0])) for pair in chosen)
-    return pytest.mark.parametrize(("name", "model"), list(each))
+    each = []
+    for pair in chosen:
+        marks = [pytest.mark.xdist_group(pair[0]), *[pytest.mark.long] * (pair in LONG)]
+        each.append(pytest.param(*pair, marks=marks))
+    return pytest.mark.parametrize(("name", "model"), each)
 
 
 BOTH = pairs((name, model) for name in NAMES for model in ("linear", "gp"))

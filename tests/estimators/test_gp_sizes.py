@@ -34,6 +34,7 @@ def test_many_tasks_take_a_low_rank_and_still_find_their_groups(monkeypatch):
     assert np.mean((model.predict(new) - f) ** 2) < 0.15
 
 
+@pytest.mark.long
 def test_a_fit_to_a_share_of_the_rows_saves_steps_on_them_all(monkeypatch):
     X, y, _ = two_groups(2, 300, 0)
     model, calls, step = (
@@ -73,6 +74,7 @@ def test_the_degree_is_chosen_by_cross_validation():
         model.task_correlation_interval()
 
 
+@pytest.mark.long
 def test_short_lengthscales_switch_to_neighbours_and_reach_the_exact_fit(monkeypatch):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 100, (900, 1))

@@ -190,6 +190,7 @@ def test_many_small_tasks_are_solved_in_blocks_to_the_same_answer(monkeypatch):
     np.testing.assert_allclose(std, dense_std, rtol=0.25)
 
 
+@pytest.mark.long
 def test_tasks_that_wander_together_fill_each_others_gaps():
     rng = np.random.default_rng(0)
     time = np.sort(rng.uniform(0, 100, 120))

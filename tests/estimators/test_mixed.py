@@ -192,6 +192,7 @@ def test_a_classifier_uses_its_groupings():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.long
 def test_nuts_agrees_with_map_on_groupings(model):
     X, y, _ = schools()
     sampled = nested(inference="nuts", num_chains=1, num_warmup=150, num_samples=300).fit(X, y)

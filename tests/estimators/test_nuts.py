@@ -147,6 +147,7 @@ def test_the_summary_says_that_small_data_tell_little_about_the_degree(model):
         assert expected in text
 
 
+@pytest.mark.long
 def test_psis_loo_agrees_with_real_refits(model):
     rows, exact = np.arange(0, 80, 16), []
     for row in rows:
@@ -176,6 +177,7 @@ def test_a_short_run_warns_once_shows_progress_and_repeats_exactly(model, capsys
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.long
 def test_a_discrete_degree_is_found_in_a_large_matrix():
     from degree_recovery import posterior_mode
 
@@ -183,6 +185,7 @@ def test_a_discrete_degree_is_found_in_a_large_matrix():
     assert [posterior_mode(t, seed=t, **options)[0] for t in (1, 2, 3)] == [1, 2, 3]
 
 
+@pytest.mark.long
 def test_a_classifier_with_a_discrete_degree():
     table, f = simulate.table(simulate.related(8, 2), 15, noise=0.0)
     y = np.where(np.random.default_rng(0).random(len(f)) < special.expit(2 * f), "yes", "no")

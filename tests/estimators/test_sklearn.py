@@ -12,17 +12,23 @@ from mthol import MultiTaskClassifier, MultiTaskGPRegressor, MultiTaskRegressor
 from mthol.baselines import PooledClassifier
 
 
-def within_the_searchs_tolerance(estimator):
+def within_the_searchs_tolerance(_):
     """The GP's search ends within about 1e-5 of its mode, and these two checks ask for 1e-7."""
-    kinds = ("dense", "sparse") if isinstance(estimator, MultiTaskGPRegressor) else ()
+    kinds = "dense", "sparse"
     return {f"check_sample_weight_equivalence_on_{kind}_data": "tolerance" for kind in kinds}
 
 
+@parametrize_with_checks([MultiTaskRegressor(), MultiTaskClassifier()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.long
 @parametrize_with_checks(
-    [MultiTaskRegressor(), MultiTaskClassifier(), MultiTaskGPRegressor(kernel="matern52+linear")],
+    [MultiTaskGPRegressor(kernel="matern52+linear")],
     expected_failed_checks=within_the_searchs_tolerance,
 )
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks_on_the_gp(estimator, check):
     check(estimator)
 
 

@@ -24,6 +24,7 @@ def one_task(_):
     return Dataset(X.drop(columns="joint"), y, None, "")
 
 
+@pytest.mark.long
 def test_the_papers_comparison(tmp_path, monkeypatch):
     monkeypatch.setitem(
         PROTOCOLS, "sarcos", PROTOCOLS["sarcos"]._replace(load=lambda _: curved(1500))

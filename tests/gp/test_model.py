@@ -15,6 +15,7 @@ from mthol.likelihoods import Gaussian
 pytestmark = pytest.mark.usefixtures("x64")
 
 
+@pytest.mark.long
 def test_the_triangular_form_has_the_prior_of_the_whole_matrix():
     prior = GPPrior(kernels.RBF(), 2, degree_prior(), integrate_means=True, triangular=True)
     mcmc = MCMC(
