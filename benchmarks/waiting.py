@@ -102,6 +102,29 @@ def mixed(args):
     print(found.round(3), f"median ratio, warm: {(found.warm / found['best peer']).median():.2f}")
 
 
+def gpboost_intercepts(path):
+    import gpboost
+
+    X, groups, y, train = np.load(path).values()
+    begin, model = time.process_time(), gpboost.GPModel(group_data=groups[train])
+    model.fit(y[train], X=X[train])
+    found = model.predict(X_pred=X[~train], group_data_pred=groups[~train], predict_var=True)
+    return {"loss": np.mean((found["mu"] - y[~train]) ** 2), "cold": time.process_time() - begin}
+
+
+def crossed(args):
+    """`lectures`, beside GPBoost's random intercepts with their predictive variances."""
+    import league
+
+    case, (X, y, (train, *_)) = league.CASES.loc["lectures"], league.load("lectures")
+    inputs = X[case.inputs.split()].assign(one=1).to_numpy(float)
+    groups = X[[case.task, *case.groups.split()]].to_numpy(int)
+    print("mthol", run_cold("waiting", "league_case", "lectures"), flush=True)
+    with TemporaryDirectory() as folder:
+        np.savez(path := f"{folder}/rows.npz", inputs, groups, y.astype(float), train)
+        print("GPBoost", run_cold("waiting", "gpboost_intercepts", path, python=args.peer))
+
+
 def panel(tasks, rows):
     """Two inputs with correlated effects. The second half of the rows is for testing."""
     rng, task = np.random.default_rng(0), np.arange(2 * tasks * rows) % tasks
@@ -208,7 +231,7 @@ def protein(args):
 
 
 if __name__ == "__main__":
-    parts = {f.__name__: f for f in (first, mixed, rare, tasks, condition, protein)}
+    parts = {f.__name__: f for f in (first, mixed, crossed, rare, tasks, condition, protein)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--release", help="the src folder of an earlier release, for first")
