@@ -16,7 +16,7 @@ import mthol
 from mthol.estimators.base import fit_of
 
 NAMES = [name for name in CASES if name != "probit"]
-# These take the same paths through the GP as "bernoulli" and "poisson".
+# The GP's "bernoulli" and "poisson", their nearest relatives, stay in the quick run.
 LONG = ("binomial", "gp"), ("negative_binomial", "gp")
 OWN = {"ZeroInflatedPoisson": ZeroInflatedPoisson}
 # The last task is new.
@@ -27,7 +27,9 @@ def pairs(chosen):
     """One worker takes all of a family's tests, and so fits its models once."""
     each = []
     for pair in chosen:
-        marks = [pytest.mark.xdist_group(pair[0]), *[pytest.mark.long] * (pair in LONG)]
+        marks = [pytest.mark.xdist_group(pair[0])]
+        if pair in LONG:
+            marks.append(pytest.mark.long)
         each.append(pytest.param(*pair, marks=marks))
     return pytest.mark.parametrize(("name", "model"), each)
 
