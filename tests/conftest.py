@@ -1,17 +1,23 @@
 import atexit
 import gc
 import itertools
+import json
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
-from importlib.metadata import version
 from pathlib import Path
 
 # The tests' time is nearly all compiling, which these settings make several times quicker. Child
 # processes inherit them. Set JAX_DISABLE_MOST_OPTIMIZATIONS=0 to test the code that users get.
-if os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1") == "1":
-    older = " --xla_cpu_use_fusion_emitters=false" * (version("jax") < "0.11")
-    os.environ.setdefault("XLA_FLAGS", f"--xla_cpu_parallel_codegen_split_count=1{older}")
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
+if os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1" and "XLA_FLAGS" not in os.environ:
+    # XLA reads its flags once, and aborts at one that it has dropped. So another process asks it.
+    script = "import json, mthol.programs; print(json.dumps(mthol.programs.options(plain=True)))"
+    accepted = json.loads(subprocess.check_output([sys.executable, "-c", script]))
+    flags = [f"--{name}={value}" for name, value in accepted.items() if name.startswith("xla_cpu")]
+    os.environ["XLA_FLAGS"] = " ".join(flags).lower()
 
 # Each child process would otherwise compile every module that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

@@ -1,6 +1,8 @@
 """Programs are compiled once for many tables, and padding changes no result."""
 
 import gc
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -81,3 +83,30 @@ def test_the_shapes_longest_unused_are_freed_and_the_users_programs_are_kept(mon
             ours(np.zeros(size))
     gc.collect()
     assert len(client.live_executables()) <= before
+
+
+# Under another name, an option gets the real XLA's answer to one that it has dropped.
+WITHOUT_AN_OPTION = """
+import jax
+
+jit = jax.jit
+
+def renaming(*args, compiler_options=None, **kwargs):
+    renamed = {k.replace("split_count", "dropped"): v for k, v in (compiler_options or {}).items()}
+    return jit(*args, compiler_options=renamed or None, **kwargs)
+
+jax.jit = renaming
+from mthol import programs
+
+for small in (True, False):
+    with programs.compiling(small):
+        print(programs.program()(jax.lax.exp)(0.0))
+print(*programs.options(plain=True))
+"""
+
+
+def test_an_option_that_xla_has_dropped_is_left_out_and_the_others_are_kept():
+    done = subprocess.run([sys.executable, "-c", WITHOUT_AN_OPTION], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    kept = set(programs.options(plain=True)) - {"xla_cpu_parallel_codegen_split_count"}
+    assert sorted(done.stdout.split()) == ["1.0", "1.0", *sorted(kept)]

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache, wraps
+from functools import cache, lru_cache, wraps
 from typing import Any, ParamSpec, cast
 
 import jax
@@ -17,6 +17,12 @@ from mthol.trees import T
 
 P = ParamSpec("P")
 Options = dict[str, bool | int]
+_ALWAYS: Options = {"xla_cpu_parallel_codegen_split_count": 1}
+_PLAIN: Options = {
+    "xla_backend_optimization_level": 0,
+    "xla_llvm_disable_expensive_passes": True,
+    "xla_cpu_use_fusion_emitters": False,
+}
 # Beyond this many numbers in its arguments, a program runs for long enough to repay optimising.
 _MOST_PLAIN_NUMBERS = 300_000
 # Each compiled shape holds memory maps, of which Linux allows a process only so many.
@@ -34,16 +40,22 @@ def compiling(small: bool | None) -> Iterator[None]:
         _SMALL.reset(token)
 
 
+@cache
+def _is_accepted(name: str, value: bool | int) -> bool:
+    """XLA refuses an option that it has dropped, and has no public list of those that it takes."""
+    try:
+        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
 def options(plain: bool) -> Options:
-    """XLA's, for a CPU."""
+    """Those that this XLA has, for a CPU. They only save time, so any can be left out."""
     if jax.default_backend() != "cpu":
         return {}
-    found: Options = {"xla_cpu_parallel_codegen_split_count": 1}
-    if plain:
-        found |= {"xla_backend_optimization_level": 0, "xla_llvm_disable_expensive_passes": True}
-        if jax.__version_info__ < (0, 11):
-            found["xla_cpu_use_fusion_emitters"] = False
-    return found
+    wanted = _ALWAYS | _PLAIN if plain else _ALWAYS
+    return {name: value for name, value in wanted.items() if _is_accepted(name, value)}
 
 
 def program(*static: str) -> Callable[[Callable[P, T]], Callable[..., T]]:
