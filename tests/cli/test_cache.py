@@ -25,9 +25,9 @@ def folder(tmp_path):
     return tmp_path / f"compiled-{version('jaxlib')}"
 
 
-def run(folder, **settings):
+def run(folder, before="", **settings):
     env = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k} | settings
-    command = [sys.executable, "-c", COMMAND, folder.parent]
+    command = [sys.executable, "-c", before + COMMAND, folder.parent]
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
     assert done.stdout.strip() == "[0.0, 1.0, 1.0, 0.0]"
     return done.stderr
@@ -44,6 +44,25 @@ def test_damaged_entries_are_written_afresh_in_silence(folder):
     assert "warning" not in run(folder)
     log = run(folder, JAX_LOG_COMPILES="1")
     assert all(f"cache hit for 'jit_{f}'" in log for f in ("sin", "cos", "exp", "tanh"))
+
+
+# As on a full disk, a write stops part of the way and raises an OSError.
+NO_ROOM = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+
+
+@pytest.mark.parametrize("fault", ["full disk", "damage"])
+def test_sound_entries_of_the_same_name_are_kept_in_a_users_folder(fault, folder):
+    settings = {"JAX_COMPILATION_CACHE_DIR": str(folder), "PYTHONDONTWRITEBYTECODE": "1"}
+    run(folder, **settings)
+    (entry,) = folder.glob("jit_sin-*")
+    entry.rename(folder / "jit_sin-0123abcd-cache")
+    (folder / "jit_sin-notes.txt").write_text("mine")
+    sound = {path: path.read_bytes() for path in folder.iterdir()}
+    if fault == "damage":
+        entry.write_bytes(b"damaged")
+    assert "warning" not in run(folder, NO_ROOM * (fault == "full disk"), **settings)
+    assert entry.exists() == (fault == "damage")
+    assert {path: path.read_bytes() for path in folder.iterdir() if path != entry} == sound
 
 
 def test_a_file_in_place_of_the_folder_is_replaced(folder):

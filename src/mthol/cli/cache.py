@@ -45,18 +45,33 @@ def trim(current: Path, most_bytes: int) -> None:
             folder.rmdir()
 
 
-def heal(warning: str) -> bool:
-    """Whether a warning is JAX's about its cache. If so, remove the entries that it names.
+def _is_damaged(entry: Path) -> bool:
+    """Whether it fails JAX's own decompression. A file that cannot be opened may be sound."""
+    from jax._src.compilation_cache import decompress_executable
 
-    JAX warns before it compiles, and never overwrites, so this lets it write a sound entry.
+    try:
+        decompress_executable(entry.read_bytes())
+    except (OSError, MemoryError):
+        return entry.is_dir()
+    except Exception:
+        # The error's class depends on which compressor is installed.
+        return True
+    return False
+
+
+def heal(warning: str) -> bool:
+    """Whether a warning is JAX's about its cache. If so, remove that program's damaged entries.
+
+    The warning gives a name, which the entries for all shapes share. JAX never overwrites one, so
+    an entry that a full disk cut short would otherwise stay for good.
     """
     if not (trouble := _TROUBLE.match(warning)):
         return False
     import jax
 
     folder = Path(jax.config.values["jax_compilation_cache_dir"])
-    for path in folder.glob(f"{glob.escape(trouble[2])}-*"):
-        _remove(path)
+    for entry in filter(_is_damaged, folder.glob(f"{glob.escape(trouble[2])}-*-cache")):
+        _remove(entry)
     return True
 
 
