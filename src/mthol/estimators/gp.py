@@ -1,6 +1,7 @@
 """Multi-task Gaussian process regression and classification under the high-order prior."""
 
 import copy
+import os
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -111,6 +112,14 @@ class GPEstimator(BayesianEstimator, FittedKernel):
     def variance_shares(self) -> pd.Series:
         """The share of the training rows' variance that each term explains, and the noise's."""
         return self._gp.variance_shares()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to a file for `mthol.load`. A failure leaves an earlier file whole.
+
+        The file holds the training data, every input and target, since a GP cannot predict without
+        them. Share it only with those who may see the data.
+        """
+        super().save(path)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,6 +13,7 @@ from mthol.gp.relations import task_covariance
 from mthol.inference.fit import Run
 from mthol.inference.relations import require_matrices
 from mthol.inference.static import Arguments
+from mthol.likelihoods.mixtures import Latent
 
 _PRIOR_DRAWS = 500
 
@@ -43,29 +44,40 @@ def _by_chain(run: Run, values: Floats) -> Floats:
     return values.reshape(chains, -1, *values.shape[1:])
 
 
-def log_likelihood(problem: GPProblem, posterior: FittedGP, run: Run) -> Floats:
-    """Each row's log density given all the other rows, for each draw (Bürkner et al., 2021)."""
+def left_out(problem: GPProblem, posterior: FittedGP) -> list[Latent]:
+    """For each draw, each row's latent value given all the other rows, in the user's units."""
+    numbers = range(len(posterior))
+    return [problem.sized(posterior.left_out(number), problem.rows) for number in numbers]
+
+
+def log_likelihood(
+    problem: GPProblem, posterior: FittedGP, run: Run, latents: list[Latent]
+) -> Floats:
+    """Each row's log density under each of the `left_out` latents (Bürkner et al., 2021)."""
     rows, family = problem.rows, problem.likelihood
 
-    def one(number: int) -> Floats:
-        sites, latent = posterior.sites(number), problem.sized(posterior.left_out(number), rows)
+    def one(number: int, latent: Latent) -> Floats:
         if not family.is_conjugate:
-            return rows.weight * family.at(sites).log_density(rows.y, latent)
+            return rows.weight * family.at(posterior.sites(number)).log_density(rows.y, latent)
         # A row's copies are left out together: they are one row with less noise, and a constant.
         once = family.log_density(rows.y, latent._replace(size=latent.size / rows.weight**0.5))
         copies = (rows.weight - 1) * np.log(2 * np.pi * latent.size[0] ** 2) + np.log(rows.weight)
         return once - copies / 2
 
-    return _by_chain(run, np.array([one(number) for number in range(len(posterior))]))
+    return _by_chain(run, np.array([one(*numbered) for numbered in enumerate(latents)]))
 
 
-def _replicates(problem: GPProblem, posterior: FittedGP, rng: np.random.Generator) -> Floats:
-    rows, numbers = problem.rows, np.arange(len(posterior))
-    _, latent = posterior.sample(
-        problem.inputs(rows.X, rows.levels), rows.task, numbers, len(numbers), rng
-    )
-    f, _, size, _ = problem.sized(latent, rows)
-    return problem.likelihood.over(posterior.draws, numbers).draw(f, size, rng)
+def _replicates(
+    problem: GPProblem, posterior: FittedGP, latents: list[Latent], rng: np.random.Generator
+) -> Floats:
+    """Targets from the distributions that `log_likelihood` scores.
+
+    Importance weights take a row out of the hyperparameters' posterior only. A draw of the function
+    given all the rows would still have seen it.
+    """
+    f = np.concatenate([rng.normal(latent.mean, np.sqrt(latent.variance)) for latent in latents])
+    size = np.concatenate([latent.size for latent in latents])
+    return problem.likelihood.over(posterior.draws, np.arange(len(latents))).draw(f, size, rng)
 
 
 def _prior_sites(posterior: FittedGP, run: Run) -> Sites:
@@ -114,7 +126,8 @@ def groups(problem: GPProblem, posterior: FittedGP, run: Run, pointwise: bool) -
         "constant_data": {"row_task": rows.task, "row_position": rows.position},
     }
     if pointwise:
-        out["log_likelihood"] = {"y": log_likelihood(problem, posterior, run)}
-        replicates = _replicates(problem, posterior, np.random.default_rng(0))
+        latents = left_out(problem, posterior)
+        out["log_likelihood"] = {"y": log_likelihood(problem, posterior, run, latents)}
+        replicates = _replicates(problem, posterior, latents, np.random.default_rng(0))
         out["posterior_predictive"] = {"y": _by_chain(run, replicates)}
     return out

@@ -196,9 +196,9 @@ class GPFit(BayesianFit):
 
     def log_likelihood(self) -> tuple[Floats, Floats]:
         with self._numerics():
-            return self.problem.rows.y, export.log_likelihood(
-                self.problem, self.posterior, self.run
-            )
+            latents = export.left_out(self.problem, self.posterior)
+            densities = export.log_likelihood(self.problem, self.posterior, self.run, latents)
+        return self.problem.rows.y, densities
 
     def export(self, pointwise: bool) -> Export:
         if self.prior.num_tasks > self.draws["mean"].shape[1]:

@@ -158,8 +158,9 @@ class _Builder:
         if "shared" in chosen:
             parts += [self.shared("shared", "shared", self.given(chosen["shared"]), self.total)]
         if "own" in chosen:
-            own = self.given(chosen["own"])
-            parts += [self.own("own", "each task's own", own, isinstance(own, kernels.Stationary))]
+            kernel = self.given(chosen["own"])
+            lengths = np.size(kernel.lengthscale) if isinstance(kernel, kernels.Stationary) else 0
+            parts += [self.own("own", "each task's own", kernel, lengths)]
         elif self.time is not None:
             parts += self.wandering(self.time)
         return self.prior(
