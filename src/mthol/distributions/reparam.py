@@ -147,11 +147,16 @@ def reparameterize(
 
     Examples
     --------
+    >>> import jax
     >>> def model():
     ...     degree = numpyro.sample("degree", dist.LogNormal(0.7, 0.5))
     ...     scale = numpyro.sample("scale", dist.HalfNormal())
     ...     numpyro.sample("W", HighOrderMatrixT(3, 8, degree, scale=scale))
     >>> kernel = numpyro.infer.NUTS(reparameterize(model))
+    >>> mcmc = numpyro.infer.MCMC(kernel, num_warmup=20, num_samples=20, progress_bar=False)
+    >>> mcmc.run(jax.random.key(0))
+    >>> mcmc.get_samples()["W"].shape
+    (20, 3, 8)
     """
 
     @wraps(model)
