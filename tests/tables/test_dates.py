@@ -2,10 +2,13 @@ import datetime
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
+from mthol.state import from_state, to_state
 from mthol.tables.files.frames import Roles, Source, read_training
 from mthol.tables.inputs import Input
 
@@ -39,7 +42,7 @@ def test_usual_spellings_are_read(form, read):
 
 @pytest.mark.filterwarnings("ignore:Years of two digits")
 @given(
-    st.lists(st.datetimes(DAYS[0].replace(1970), DAYS[0].replace(2060)), min_size=2, max_size=4),
+    st.lists(st.datetimes(DAYS[0].replace(1990), DAYS[0].replace(2039)), min_size=2, max_size=4),
     st.sampled_from([*DAY_FORMS, *TIME_FORMS, "%d/%m/%y", "%m/%d/%y", "%y-%m-%d"]),
 )
 def test_a_spelling_is_read_rightly_or_refused_with_its_option(read, moments, form):
@@ -109,5 +112,120 @@ def test_a_zone_never_shifts_rows_in_silence():
     assert column.clock.times(np.array([32.0]))[0] == tokyo[1]
     with pytest.raises(ValueError, match="had a time zone in training"):
         column.values(pd.Series(DAYS))
-    with pytest.warns(UserWarning, match="dayfirst=True.*taken as categories"):
-        assert len(Input.learn(pd.Series(["01/02/2024", "03/04/2024"])).levels) == 2
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["01/02/2024", "03/04/2024"], "day first or the month first.*dayfirst=True"),
+        (["01.02.2024 10:30", "03.04.2024 11:00"], "day first or the month first"),
+        (["13/02/24", "14/02/24"], "day first or the year first"),
+        (["13/02/2024", "02/14/2024", "15/02/2024"], "'02/14/2024' in row 1, which is no date"),
+    ],
+)
+def test_unclear_text_is_refused_in_python_too(cells, message):
+    with pytest.raises(ValueError, match=f"{message}.*astype"):
+        Input.learn(pd.Series(cells))
+    assert Input.learn(pd.Series(cells, dtype="category")).levels.tolist() == sorted(cells)
+
+
+def days_from(start, dates):
+    return [(date - start).days for date in dates]
+
+
+@pytest.mark.filterwarnings("ignore:Years of two digits")
+@given(st.integers(1969, 2068), st.integers(1, 90), st.sampled_from(["%m/%d/%y", "%d-%b-%y"]))
+@example(1999, 59, "%m/%d/%y")
+@example(2005, 70, "%d-%b-%y")
+def test_a_run_of_short_years_stays_a_run(read, last, span, form):
+    born = [datetime.datetime(year, 3, 25) for year in range(last - span, last + 1)]
+    cells = pd.Series([day.strftime(form) for day in born])
+    assert read(cells).tolist() == born
+    column = Input.learn(cells)
+    assert column.values(cells).tolist() == days_from(born[0], born)
+    assert column.values(cells[:1]).tolist() == [0]
+
+
+@pytest.mark.filterwarnings("ignore:Years of two digits")
+def test_short_years_lie_beside_those_in_full(read):
+    assert read(["25/03/1931", "25/03/35", "25/03/52"]).dt.year.tolist() == [1931, 1935, 1952]
+    born = [datetime.datetime(year, 3, 25) for year in (1930, 1950, 1955)]
+    later = Input.learn(pd.Series(born[:2])).values(pd.Series(["25 Mar 55"]))
+    assert later.tolist() == days_from(born[0], born[2:])
+
+
+@pytest.mark.filterwarnings("ignore:Years of two digits")
+@pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%m-%d-%y"])
+def test_the_order_of_the_training_dates_is_remembered(form):
+    column = Input.learn(pd.Series(DAYS).dt.strftime(form))
+    column = from_state(Input, to_state(column))
+    unclear = datetime.datetime(2024, 1, 11)
+    assert column.values(pd.Series([unclear.strftime(form)])).tolist() == [11]
+    assert column.values(pd.Series(["2024-01-11"])).tolist() == [11]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["2024-01-31", "2024-02-01"], ["31 Jan 2024", "1 Feb 2024"], ["01/01/2023", "01/01/2024"]],
+)
+def test_an_order_that_training_did_not_show_is_not_guessed(cells):
+    with pytest.raises(ValueError, match="day first or the month first"):
+        Input.learn(pd.Series(cells)).values(pd.Series(["11/01/2024"]))
+
+
+def test_new_dates_that_fit_only_another_order_are_read_aloud():
+    column = Input.learn(pd.Series(DAYS).dt.strftime("%d/%m/%Y"))
+    with pytest.warns(UserWarning, match="day first in training.*read with the month first"):
+        assert column.values(pd.Series(["01/13/2024", "01/11/2024"])).tolist() == [13, 11]
+
+
+FAR = [datetime.date(1, 1, 2), datetime.date(1700, 3, 1), datetime.date(9999, 12, 31)]
+FAR_FORMS = {
+    "dates": lambda days: pd.Series(days),
+    "text": lambda days: pd.Series([day.isoformat() for day in days]),
+    "zoned text": lambda days: pd.Series([f"{day.isoformat()}T00:00Z" for day in days]),
+    "seconds": lambda days: pd.Series(np.array(days, "datetime64[s]")),
+    "periods": lambda days: pd.Series([pd.Period(day, "D") for day in days]),
+    "arrow": lambda days: pd.Series(days, dtype="date32[pyarrow]"),
+    "durations": lambda days: pd.Series([day - days[0] for day in days], dtype=object),
+    "text durations": lambda days: pd.Series([f"{(day - days[0]).days} days" for day in days]),
+}
+
+
+@pytest.mark.parametrize("form", FAR_FORMS)
+@given(days=st.lists(st.dates(FAR[0]), min_size=2, max_size=4).map(sorted))
+@example(days=FAR)
+def test_dates_may_be_any_number_of_years_apart(form, days):
+    cells = FAR_FORMS[form](days)
+    column = Input.learn(cells)
+    assert column.values(cells).tolist() == days_from(days[0], days)
+    again = pd.Series(column.clock.times(column.values(cells)))
+    assert column.values(again).tolist() == days_from(days[0], days)
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_nanosecond_stamps_may_be_over_292_years_apart(zone):
+    days = [datetime.date(1700, 1, 1), datetime.date(2250, 6, 1)]
+    cells = pd.Series(np.array(days, "datetime64[ns]")).dt.tz_localize(zone)
+    assert Input.learn(cells).values(cells).tolist() == days_from(days[0], days)
+    close = cells[:1] + pd.Timedelta(500, "ns")
+    assert Input.learn(cells).values(close) * 86400e9 == pytest.approx([500])
+
+
+@pytest.mark.parametrize("int96", [False, True])
+def test_parquet_s_far_dates_are_kept(int96, tmp_path):
+    stamps = [datetime.datetime(1500, 1, 1), DAYS[0], datetime.datetime(9999, 12, 31)]
+    table = pa.table({"when": stamps, "y": [1.5, 2, 4]})
+    pq.write_table(table, tmp_path / "a", use_deprecated_int96_timestamps=int96)
+    assert read_training(Source(tmp_path / "a"), Roles(["y"])).X.when.tolist() == stamps
+
+
+@pytest.mark.parametrize("frequency", ["M", "Q", "Q-MAR", "Y", "W", "D", "h"])
+def test_parquet_s_periods_are_their_first_moments(frequency, tmp_path):
+    periods = pd.Series(pd.period_range("2020-01-01", periods=5, freq=frequency))
+    table = pd.DataFrame({"when": periods.mask(periods.index == 1), "y": [1.5, 2, 4, None, 7]})
+    table.assign(task=periods).to_parquet(tmp_path / "a")
+    with pytest.warns(UserWarning, match="Left out 1 row"):
+        X = read_training(Source(tmp_path / "a"), Roles(["y"], "task")).X
+    assert X.when.tolist() == table.when.dt.start_time.drop(3).tolist()
+    assert X.task.tolist() == [str(period) for period in periods.drop(3)]

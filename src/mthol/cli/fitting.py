@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 import mthol
+from mthol.arrays import Labels
 from mthol.cli import advice
 from mthol.cli.console import reuse_compiled_code, say, show
 from mthol.cli.using import require_outputs, show_summary, source, write_report
 from mthol.tables.columns import listing
 from mthol.tables.files.frames import Roles, Training, read_new, read_training
 from mthol.tables.files.writing import csv_text
+from mthol.tables.inputs import read_times
 from mthol.tables.times import Clock
 
 if TYPE_CHECKING:
@@ -106,11 +108,15 @@ def _hold_out(args: Namespace) -> str:
     return args.hold_out or ("later" if args.time else "rows")
 
 
+def _known(cells: pd.Series) -> Labels | Clock | None:
+    """What `read_new` needs to read further cells of this column."""
+    if cells.dtype.kind in "mM":
+        return Clock.learn(*read_times(cells))
+    return None if cells.dtype.kind == "f" else cells.dropna().unique()
+
+
 def _read_test(args: Namespace, data: Training) -> tuple[pd.DataFrame, pd.Series | pd.DataFrame]:
-    known = {
-        name: {"f": None, "M": Clock(), "m": Clock()}.get(cells.dtype.kind, cells.dropna().unique())
-        for name, cells in data.X.items()
-    }
+    known = {name: _known(data.X[name]) for name in data.X}
     X, _, y = read_new(source(args, args.test), known, (), args.target, data.classes, data.task)
     return X, y.set_axis(data.y.columns, axis=1) if data.y.ndim == 2 else y.iloc[:, 0]
 

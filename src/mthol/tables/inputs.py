@@ -11,8 +11,9 @@ from pandas.api import types
 
 from mthol.arrays import Floats, Integers, Labels
 from mthol.tables.columns import distinct, listing, numbers, place, plain, positions
-from mthol.tables.files.dates import parse_times, spell_times
-from mthol.tables.files.quantities import is_scale
+from mthol.tables.files.dates import DateStyle, Parsed, parse_with_order, spell_times
+from mthol.tables.files.notes import FileNotes
+from mthol.tables.files.quantities import are_shared_labels, is_scale
 from mthol.tables.times import Clock, as_times, holds_times
 
 #: The category of a row that has none.
@@ -24,17 +25,18 @@ def _where(name: Hashable) -> str:
     return f"Column {name!r} of X"
 
 
-def read_times(column: pd.Series) -> pd.Series:
+def read_times(column: pd.Series, style: DateStyle | None = None) -> Parsed:
     """Stamps or durations, from objects or from text."""
     column = column.astype(object) if isinstance(column.dtype, pd.CategoricalDtype) else column
     if holds_times(column):
-        return as_times(column, _where(plain(column.name)))
+        order = FileNotes.of(column).date_orders.get(column.name)
+        return Parsed(as_times(column, _where(plain(column.name))), order)
 
     def at(bad: pd.Series) -> str:
         return f"{plain(column[bad.to_numpy()].iloc[0])!r} in {place(column, bad)}"
 
     remedy = "Convert it with pd.to_datetime, and give that dayfirst=True or a format."
-    return parse_times(column, _where(plain(column.name)), at, remedy)
+    return parse_with_order(column, _where(plain(column.name)), at, remedy, style=style)
 
 
 def _is_categorical(column: pd.Series, where: str) -> bool:
@@ -43,13 +45,15 @@ def _is_categorical(column: pd.Series, where: str) -> bool:
     if not words.any():
         return False
     seen = column.notna()
-    if words.sum() < seen.sum() and is_scale(column[seen], words[seen]):
+    mostly_numbers = words.sum() < seen.sum() / 2
+    has_ranges = words.sum() < seen.sum() and is_scale(column[seen], words[seen])
+    if has_ranges or (mostly_numbers and are_shared_labels(column[seen], words[seen])):
         warnings.warn(
             f"{where} has {column[words].iloc[0]!r} among its numbers, so it is taken as "
             "categories. Write a number there, or confirm with astype('category').",
             stacklevel=3,
         )
-    elif words.sum() < column.count() / 2:
+    elif mostly_numbers:
         raise ValueError(
             f"{where} is mostly numbers, but has {column[words].iloc[0]!r} in "
             f"{place(column, words)}. Correct it, or use astype('category') for categories."
@@ -74,7 +78,7 @@ class Input:
         if types.is_numeric_dtype(column):
             return cls(name)
         if holds_times(column):
-            return cls(name, clock=Clock.learn(read_times(column)))
+            return cls(name, clock=Clock.learn(*read_times(column)))
         if not isinstance(column.dtype, pd.CategoricalDtype):
             if (bad := ~column.map(types.is_hashable).astype(bool)).any():
                 raise TypeError(
@@ -83,11 +87,11 @@ class Input:
                 )
             if not _is_categorical(column, where):
                 return cls(name)
-            try:
-                if spell_times(column.dropna()):
-                    return cls(name, clock=Clock.learn(read_times(column)))
-            except ValueError as error:
-                warnings.warn(f"{error} Until then it is taken as categories.", stacklevel=2)
+            if spell_times(column.dropna()):
+                try:
+                    return cls(name, clock=Clock.learn(*read_times(column)))
+                except ValueError as error:
+                    raise ValueError(f"{error} For categories, use astype('category').") from None
         levels = distinct(column.dropna())
         if column.hasnans and MISSING not in levels.tolist():
             levels = np.array([*pd.Series(levels), MISSING], object)
@@ -116,7 +120,8 @@ class Input:
             return np.full(len(column), np.nan)
         if self.clock is None:
             return numbers(column, _where(self.name), allow_missing=True)
-        return self.clock.days(read_times(column), _where(self.name))
+        times = read_times(column, self.clock.style).times
+        return self.clock.days(times, _where(self.name))
 
     def encode(self, column: pd.Series) -> Floats:
         """An ``(n, len(names))`` block. A new category counts as the training average."""

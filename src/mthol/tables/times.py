@@ -8,8 +8,10 @@ import pandas as pd
 from pandas.api import types
 
 from mthol.arrays import Floats
+from mthol.tables.files.dates import DateStyle, durations, period_starts
 
-_DAY = pd.Timedelta(days=1)
+_DAY = np.timedelta64(1, "D")
+_NANOSECOND = np.timedelta64(1, "ns") / _DAY
 _STAMPS, _SPANS = ("date", "datetime", "datetime64"), ("timedelta", "timedelta64")
 
 
@@ -24,31 +26,49 @@ def as_times(column: pd.Series, where: str) -> pd.Series:
     """A column that `holds_times`, as NumPy's stamps or durations. A period counts as its start."""
     if column.dtype.kind in "mM" and not isinstance(column.dtype, pd.ArrowDtype):
         return column
+    if column.dtype.kind == "m":
+        return column.astype(column.dtype.numpy_dtype)
     cells = column.astype(object).where(column.notna(), None)
     kind = types.infer_dtype(known := cells.dropna())
     if kind == "time":
         return pd.to_timedelta(cells.map(datetime.time.isoformat, na_action="ignore"))
     if kind in _SPANS:
-        return pd.to_timedelta(cells)
+        spans = np.array(cells.tolist(), "timedelta64[us]")
+        return pd.Series(spans, column.index, name=column.name)
     if kind == "period":
-        return pd.to_datetime(cells.map(lambda period: period.start_time, na_action="ignore"))
+        return period_starts(cells)
     zoned = {getattr(cell, "tzinfo", None) is not None for cell in known}
     if len(zoned) > 1:
         raise ValueError(f"{where} has times with a zone and without. Give it in all or none.")
-    return pd.to_datetime(cells, utc=True in zoned)
+    # Microseconds span every year, and nanoseconds only 1677 to 2262.
+    return cells.astype("datetime64[us, UTC]" if True in zoned else "datetime64[us]")
+
+
+def _first_year(times: pd.Series) -> int:
+    """Of the hundred years that are centred on these stamps, or on most of them."""
+    years = times.dt.year
+    low, high = years.min(), years.max()
+    middle = (low + high + 1) // 2 if high - low < 100 else years.median()
+    return int(middle) - 50
 
 
 class Clock(NamedTuple):
-    """Days from the midnight at the ``origin``, which has the zone; or with None, a duration's."""
+    """Days from the midnight at the ``origin``, which has the zone; or with None, a duration's.
+
+    ``style`` says how to read further dates that are given as text.
+    """
 
     origin: pd.Timestamp | None = None
+    style: DateStyle = DateStyle()
 
     @classmethod
-    def learn(cls, times: pd.Series) -> Self:
+    def learn(cls, times: pd.Series, order: str | None = None) -> Self:
+        """``order`` is that of day, month and year in the text that the times were read from."""
         if times.dtype.kind == "m":
             return cls()
-        first = times.min()
-        return cls(first - (first.tz_localize(None) - first.tz_localize(None).normalize()))
+        first = times.dt.as_unit("us").min()
+        local = first.tz_localize(None)
+        return cls(first - (local - local.normalize()), DateStyle(order, _first_year(times)))
 
     @property
     def scale(self) -> str:
@@ -61,16 +81,18 @@ class Clock(NamedTuple):
         if (times.dtype.kind == "m") != (self.origin is None):
             wanted = "durations" if self.origin is None else "dates"
             raise ValueError(f"{where} must hold {wanted}, as it did in training.")
-        if self.origin is not None:
-            if (times.dt.tz is None) != (self.origin.tz is None):
-                had = "no time zone" if self.origin.tz is None else "a time zone"
-                raise ValueError(
-                    f"{where} had {had} in training, so these times could be hours off. Give them "
-                    f"{had} too."
-                )
-            times = times - self.origin
-        return (times / _DAY).to_numpy(float, na_value=np.nan)
+        if self.origin is None:
+            return times.to_numpy() / _DAY
+        if (times.dt.tz is None) != (self.origin.tz is None):
+            had = "no time zone" if self.origin.tz is None else "a time zone"
+            raise ValueError(
+                f"{where} had {had} in training, so these times could be hours off. Give them "
+                f"{had} too."
+            )
+        # A difference in nanoseconds overflows at 292 years.
+        spans = times.dt.as_unit("us") - self.origin.as_unit("us")
+        return spans.to_numpy() / _DAY + times.dt.nanosecond.to_numpy(float) * _NANOSECOND
 
     def times(self, days: Floats) -> pd.Index:
-        spans = pd.to_timedelta(np.round(days * 86400, 6), "s")
-        return spans if self.origin is None else self.origin + spans
+        spans = durations(days * 86400)
+        return spans if self.origin is None else self.origin.as_unit("us") + spans

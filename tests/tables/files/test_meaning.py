@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 
 from mthol.tables.files import grids
 from mthol.tables.files.frames import Roles, Source, read_new, read_training
+from mthol.tables.inputs import Input
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -159,6 +160,35 @@ def test_a_few_numbers_beside_a_range_are_categories_aloud(read, cells):
         assert set(read(with_cells(cells)).X.dose.cat.categories) == set(cells.split("|"))
 
 
+@pytest.mark.parametrize(
+    "cells",
+    ["K|1|2|3", "1|2|3|4a|4b", "PK|K|1|2|3|4|5|6", "1|2-|2|2+|3", "0|1|2|3|4|X", "1|2|3|4s"],
+)
+def test_labels_that_many_rows_share_among_few_numbers_are_categories(read, cells):
+    table = with_cells(cells)
+    with pytest.warns(UserWarning, match="'dose' has .* taken as categories"):
+        assert read(table).X.dose.tolist() == table.dose.tolist()
+    with pytest.warns(UserWarning, match="'dose' of X has .* taken as categories"):
+        assert set(Input.learn(table.dose).levels) == set(cells.split("|"))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "1|2|3|?",
+        "5|10|20|5 mg",
+        "|".join(["K", "1", "2", "3"] * 5 + ["K", "1", "2", "l"]),
+        "|".join(["low"] * 6 + [str(k) for k in range(18)]),
+    ],
+    ids=["missing", "unit", "slip", "measurements"],
+)
+def test_other_words_among_numbers_are_still_refused(read, cells):
+    with pytest.raises(ValueError, match="which is not a number"):
+        read(with_cells(cells))
+    with pytest.raises(ValueError, match="is mostly numbers"):
+        Input.learn(with_cells(cells).dose)
+
+
 @given(st.sampled_from(["3+", "1O", "2..5", "3-", "l", "?", "<4"]), st.integers(0, 23))
 def test_a_typing_error_among_numbers_is_refused(read, typed, row):
     for numbers in (ROWS.dose, pd.Series(np.arange(24) % 6)):
@@ -242,6 +272,27 @@ def test_an_ordered_parquet_categorical_keeps_its_order(read):
     )
     frame.write_parquet(file := io.BytesIO())
     assert read(file.getvalue()).X.dose.dtype == order
+
+
+@pytest.mark.parametrize("levels", [[3, 2, 1], [2.5, 0.5, 1.5]])
+def test_an_order_that_parquet_loses_is_asked_for(levels, tmp_path):
+    grades = pd.Categorical(sorted(levels) * 8, levels, ordered=True)
+    spelled = [str(level) for level in levels]
+
+    def classes(target, order):
+        ROWS.assign(score=target).to_parquet(tmp_path / "a")
+        return read_training(Source(tmp_path / "a"), Roles(["score"], "site", order=order)).classes
+
+    with pytest.raises(ValueError, match="'score' is an ordered categorical.*after --ordered"):
+        classes(grades, [])
+    assert classes(grades, spelled) == spelled
+    assert classes(grades.rename_categories(str), []) == spelled
+    assert classes(grades.as_unordered(), []) == sorted(spelled)
+
+
+def test_parquet_s_intervals_are_spelled_as_in_pandas(read):
+    bands = pd.arrays.IntervalArray.from_breaks([0, 3, 6])[np.arange(24) % 2]
+    assert set(read(ROWS.assign(dose=bands).to_parquet()).X.dose) == {"(0, 3]", "(3, 6]"}
 
 
 def test_a_named_parquet_index_is_a_column(read):

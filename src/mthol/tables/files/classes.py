@@ -107,6 +107,13 @@ def stated_order(values: Values, names: list[str]) -> list[str]:
     """The levels that the file gives the targets; none for numbers, which have their own order."""
     if order := values.table.categorical.get(names[0]):
         return order
+    if order is not None:
+        labels = _quoted(values.text(names[0])[~values.missing(names[0])].unique())
+        raise ValueError(
+            f"The target {names[0]!r} is an ordered categorical, but Parquet stores such an order "
+            f"only for text, so that of {labels} is lost. List every level after --ordered, lowest "
+            "first; or make the categories text before writing the file."
+        )
     for name in names:
         if (words := ~values.numeric(name) & ~values.missing(name)).any():
             found = _quoted(values.text(name)[words].unique())

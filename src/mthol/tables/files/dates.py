@@ -1,12 +1,17 @@
 """Dates, time stamps and durations that are written as text. What could be misread is refused."""
 
+import datetime
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
+#: POSIX reads a year of two digits as one of the hundred from this.
+POSIX_FIRST_YEAR = 1969
 _MONTHS = "january february march april may june july august september october november december"
 _NUMBERS = {
     spelling: str(number)
@@ -30,6 +35,24 @@ _SPAN = re.compile(
 )
 #: Names the first of some cells, and its place.
 Place = Callable[[pd.Series], str]
+
+
+class DateStyle(NamedTuple):
+    """What a column's dates in training say of how to read further ones.
+
+    ``order`` is among `ORDERS`, if their text showed one. A year of two digits is one of the
+    hundred from ``first_year``.
+    """
+
+    order: str | None = None
+    first_year: int = POSIX_FIRST_YEAR
+
+
+class Parsed(NamedTuple):
+    """Stamps or durations, and the order of day, month and year if it is known."""
+
+    times: pd.Series
+    order: str | None = None
 
 
 def _plain(text: str) -> str:
@@ -73,8 +96,8 @@ def _time_of_day(text: str | None) -> str | None:
     )
 
 
-def _day(text: str, order: str) -> str | None:
-    """In ISO 8601's form. The ``order`` counts only where the spelling leaves it open."""
+def _fields(text: str, order: str) -> tuple[str, str, str] | None:
+    """The digits of the year, month and day. The ``order`` counts where the spelling is open."""
     parts = re.findall(r"\d+|[^\W\d_]{3,}", text)
     if len(parts[0]) == 4 and parts[0].isdecimal():
         order, parts = "ymd", [*parts, "1"][:3]
@@ -83,13 +106,87 @@ def _day(text: str, order: str) -> str | None:
     elif not parts[1].isdecimal():
         order = "ymd" if order == "ymd" and len(parts[2]) == 2 else "dmy"
     year, month, day = (parts[order.index(letter)] for letter in "ymd")
-    if not (month := _NUMBERS.get(month, month)).isdecimal() or len(day) > 2 or len(year) % 2:
+    month = _NUMBERS.get(month, month)
+    if not (year + month + day).isdecimal() or len(day) > 2 or len(year) % 2:
         return None
-    century = "" if len(year) == 4 else "20" if year < "69" else "19"
-    return f"{century}{year}-{month:0>2}-{day:0>2}"
+    return year, month, day
 
 
-def _stamps(texts: pd.Series, order: str | None, at: Place, remedy: str) -> pd.Series:
+def _start_of_run(years: Sequence[str]) -> int:
+    """The first year of the shortest run that holds these years, which have two digits or four.
+
+    The run lies beside those of four digits. With none, it ends within POSIX's hundred years.
+    """
+    # Counted from POSIX's first year, so that its reading wins a tie.
+    offsets = np.unique([(int(year) - POSIX_FIRST_YEAR) % 100 for year in years])
+    steps = np.diff(offsets, prepend=offsets[-1] - 100)
+    widest = steps.argmax()
+    last = POSIX_FIRST_YEAR + offsets[widest - 1]
+    first = last + steps[widest] - 100
+    if in_full := [int(year) for year in years if len(year) == 4]:
+        first += 100 * round((np.median(in_full) - (first + last) / 2) / 100)
+    return int(first)
+
+
+def _iso_days(days: Sequence[str], order: str, first_year: int | None) -> dict[str, str]:
+    """In ISO 8601's form, those of the days that can have this order."""
+    fields = {text: parts for text in days if (parts := _fields(text, order))}
+    if not fields:
+        return {}
+    if first_year is None:
+        first_year = _start_of_run([year for year, _, _ in fields.values()])
+    spelled = {}
+    for text, (year, month, day) in fields.items():
+        in_full = int(year) if len(year) == 4 else first_year + (int(year) - first_year) % 100
+        spelled[text] = f"{in_full:04}-{int(month):02}-{int(day):02}"
+    return spelled
+
+
+def _moment(iso: str) -> datetime.datetime | None:
+    try:
+        return datetime.datetime.fromisoformat(iso)
+    except ValueError:
+        return None
+
+
+def _reading(iso: Sequence[str], zoned: bool) -> pd.Series:
+    """NaT where there is no such date. Microseconds span every year, and nanoseconds only 584."""
+    dtype = "datetime64[us, UTC]" if zoned else "datetime64[us]"
+    return pd.Series([_moment(text) for text in iso], dtype=dtype)
+
+
+def _settled_order(
+    readings: dict[str, pd.Series], usual: str | None, at: Place, remedy: str
+) -> str:
+    """An order that fits every date: the ``usual`` one, or else one that no other contradicts."""
+    fitting = [name for name, times in readings.items() if times.notna().all()]
+    if usual is not None and usual in fitting:
+        return usual
+    if not fitting:
+        best = min(readings, key=lambda name: (readings[name].isna().sum(), name != usual))
+        raise ValueError(
+            f"has {at(readings[best].isna())}, which is no date with the {ORDERS[best]}, or is in "
+            "another language. Correct it, and spell all the dates alike, best as 2024-01-31."
+        )
+    best, *others = fitting
+    for name in others:
+        if (differ := readings[name] != readings[best]).any():
+            raise ValueError(
+                f"has {at(differ)}, which could have the {ORDERS[best]} or the {ORDERS[name]}. "
+                + remedy
+            )
+    if usual in readings:
+        warnings.warn(
+            f"Dates had the {ORDERS[usual]} in training, which {at(readings[usual].isna())} cannot "
+            f"have. Its whole column is read with the {ORDERS[best]}. If it is a slip, correct it.",
+            stacklevel=1,
+        )
+    return best
+
+
+def _stamps(
+    texts: pd.Series, order: str | None, style: DateStyle | None, at: Place, remedy: str
+) -> Parsed:
     """From the distinct texts. ``at`` takes a mask of them."""
     found = [_STAMP.fullmatch(text) for text in texts]
     days = pd.Series([x and x[1] for x in found], dtype=object)
@@ -104,40 +201,52 @@ def _stamps(texts: pd.Series, order: str | None, at: Place, remedy: str) -> pd.S
         raise ValueError(
             f"has {at(zoned)} with a time zone, but {at(~zoned)} without. Give it in all or none."
         )
-    distinct, readings = days.unique(), {}
-    for name in [order] if order else ORDERS:
-        iso = days.map({day: _day(day, name) for day in distinct}).fillna("?") + "T" + clock
-        readings[name] = pd.to_datetime(iso, format="ISO8601", errors="coerce", utc=zoned.any())
-    # With a month's name in the middle, a short year comes last unless the user says otherwise.
-    if not order and days.str.contains("[a-z]{3}").all():
-        readings = {"dmy": readings["dmy"]}
-    best = min(readings, key=lambda name: readings[name].isna().sum())
-    if (bad := readings[best].isna()).any():
-        raise ValueError(
-            f"has {at(bad)}, which is no date with the {ORDERS[best]}, or is in another language. "
-            "Correct it, and spell all the dates alike, best as 2024-01-31."
-        )
-    for name, other in readings.items():
-        if other.notna().all() and (differ := other != readings[best]).any():
-            raise ValueError(
-                f"has {at(differ)}, which could have the {ORDERS[best]} or the {ORDERS[name]}. "
-                + remedy
-            )
+    usual, first_year = style or (None, None)
+    # With a month's name in the middle, a short year comes last unless it is known not to.
+    by_name = days.str.contains("[a-z]{3}").all()
+    candidates = [order] if order else [usual or "dmy"] if by_name else list(ORDERS)
+    readings = {}
+    for name in candidates:
+        iso_days = _iso_days(days.unique(), name, first_year)
+        iso = [f"{iso_days.get(day)}T{time}" for day, time in zip(days, clock, strict=True)]
+        readings[name] = _reading(iso, zoned.any())
+    best = _settled_order(readings, usual, at, remedy)
     if (short := ~days.str.contains(r"\d{4}").astype(bool)).any():
+        low, high = readings[best][short].dt.year.agg(["min", "max"])
+        years = f"{low} to {high}" if low < high else low
         warnings.warn(
-            f"Years of two digits, as in {at(short)}, are read as 1969 to 2068. Write any others "
-            "in full.",
+            f"Years of two digits, as in {at(short)}, are read as {years}. If that is the wrong "
+            "century, write them in full.",
             stacklevel=1,
         )
-    return readings[best]
+    only_one_fits = sum(times.notna().all() for times in readings.values()) == 1
+    return Parsed(readings[best], order or (best if only_one_fits and not by_name else None))
 
 
-def parse_times(
-    cells: pd.Series, where: str, at: Place, remedy: str, order: str | None = None
-) -> pd.Series:
+def durations(seconds: np.ndarray) -> pd.TimedeltaIndex:
+    """In microseconds, since nanoseconds overflow at 292 years."""
+    return pd.TimedeltaIndex(np.round(seconds * 1e6).astype("timedelta64[us]"))
+
+
+def period_starts(periods: pd.Series) -> pd.Series:
+    """Each period's first moment, in microseconds, with NaT for a gap."""
+    starts = [None if pd.isna(period) else period.asfreq("us", "start") for period in periods]
+    ordinals = pd.PeriodIndex(starts, freq="us").asi8
+    return pd.Series(ordinals.view("datetime64[us]"), periods.index, name=periods.name)
+
+
+def parse_with_order(
+    cells: pd.Series,
+    where: str,
+    at: Place,
+    remedy: str,
+    order: str | None = None,
+    style: DateStyle | None = None,
+) -> Parsed:
     """Text, with NaN for a gap, as time stamps or as durations. Any offsets are turned into UTC.
 
-    ``remedy`` says how to give the ``order`` of day, month and year.
+    ``remedy`` says how to give the ``order`` of day, month and year. New rows have the ``style``
+    of their column in training.
     """
     codes, distinct = pd.factorize(cells)
     texts = pd.Series([_plain(str(text)) for text in distinct], dtype=object)
@@ -148,11 +257,23 @@ def parse_times(
     seconds = texts.map(_seconds).astype(float)
     try:
         if seconds.count() < len(texts) / 2:
-            found = _stamps(texts, order, place, remedy)
+            times, order = _stamps(texts, order, style, place, remedy)
         elif seconds.isna().any():
             raise ValueError(f"has {place(seconds.isna())} among durations. Write it as 1:30:00.")
         else:
-            found = pd.to_timedelta(seconds, "s")
+            times, order = pd.Series(durations(seconds.to_numpy())), None
     except ValueError as error:
         raise ValueError(f"{where} {error}") from None
-    return found.reindex(codes).set_axis(cells.index).rename(cells.name)
+    return Parsed(times.reindex(codes).set_axis(cells.index).rename(cells.name), order)
+
+
+def parse_times(
+    cells: pd.Series,
+    where: str,
+    at: Place,
+    remedy: str,
+    order: str | None = None,
+    style: DateStyle | None = None,
+) -> pd.Series:
+    """The times of `parse_with_order`."""
+    return parse_with_order(cells, where, at, remedy, order, style).times

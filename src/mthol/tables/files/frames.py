@@ -11,6 +11,7 @@ import pandas as pd
 
 from mthol.arrays import Labels
 from mthol.tables.files.classes import class_labels, stated_order
+from mthol.tables.files.notes import FileNotes
 from mthol.tables.files.table import NO_SAVED_VALUES, Table, key, read_table
 from mthol.tables.files.totals import refuse_totals
 from mthol.tables.files.values import Values
@@ -156,7 +157,9 @@ def read_training(source: Source, roles: Roles) -> Training:
         X |= {name: values.numbers(name) for name in sizes}
         y = y.loc[cells.index, targets[0] if len(targets) == 1 else targets]
         size, shared = sizes[0] if sizes else None, list(map(values.table.find, roles.shared))
-        return Training(pd.DataFrame(X), y, task, classes, size, groups, time, shared)
+        frame = pd.DataFrame(X)
+        FileNotes(values.date_orders).attach(frame)
+        return Training(frame, y, task, classes, size, groups, time, shared)
 
 
 class New(NamedTuple):
@@ -205,7 +208,7 @@ def read_new(
             if known is None:
                 X[name] = values.numbers(found, allow_missing=not why)
             elif isinstance(known, Clock):
-                X[name] = values.times(found)
+                X[name] = values.times(found, known.style)
             else:
                 X[name] = _as_known(values.labels(found, allow_missing=name != task), known)
         kept = {name: values.text(name) for name in map(values.table.find, keep)}

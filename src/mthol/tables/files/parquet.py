@@ -4,6 +4,8 @@ import io
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+# It registers pandas' periods and intervals with Arrow, which otherwise reads their bare storage.
+import pandas.core.arrays.arrow.extension_types  # noqa: F401
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -16,7 +18,10 @@ _BATCH_BYTES = 1 << 26
 
 
 class Column(NamedTuple):
-    """``order`` holds the categories of an ordered categorical."""
+    """``order`` holds the categories of an ordered categorical.
+
+    Parquet stores that order only for text. For any other labels it is empty.
+    """
 
     name: str
     values: pa.ChunkedArray
@@ -58,29 +63,33 @@ def _sizes(content: bytes, about: pq.FileMetaData) -> Iterator[int]:
 
 
 def _columns(table: pa.Table) -> Iterator[Column]:
-    pandas = table.schema.pandas_metadata or {}
-    for index in pandas.get("index_columns", ()):
+    notes = table.schema.pandas_metadata or {}
+    for index in notes.get("index_columns", ()):
         # pandas keeps a range as its ends alone.
         if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
             numbers = range(index["start"], index["stop"], index["step"])
             if len(numbers) == len(table):
                 yield Column(str(index["name"]), pa.chunked_array([numbers], pa.int64()))
     # Categories that are not text come back as plain values, so only pandas' note marks them.
-    noted = {
-        c["field_name"] for c in pandas.get("columns", ()) if c["pandas_type"] == "categorical"
+    is_ordered = {
+        column["field_name"]: column["metadata"]["ordered"]
+        for column in notes.get("columns", ())
+        if column["pandas_type"] == "categorical"
     }
     for name, values in zip(table.column_names, table.columns, strict=True):
         coded = pa.types.is_dictionary(values.type)
-        ordered = coded and values.type.ordered and len(values)
-        order = values.unify_dictionaries().chunk(0).dictionary if ordered else None
+        order = pa.array([], pa.string()) if is_ordered.get(name) else None
+        if coded and values.type.ordered and len(values):
+            order = values.unify_dictionaries().chunk(0).dictionary
         shown = "" if name.startswith("__index_level_") else name
-        yield Column(shown, values, coded or name in noted, order)
+        yield Column(shown, values, coded or name in is_ordered, order)
 
 
 def parquet_columns(content: bytes, require_shape: Callable[[int, int], None]) -> list[Column]:
     """Read a file, unless it would unpack to more than the limits."""
     try:
-        file = pq.ParquetFile(io.BytesIO(content))
+        # In nanoseconds, an INT96 date outside 1677 to 2262 would wrap round.
+        file = pq.ParquetFile(io.BytesIO(content), coerce_int96_timestamp_unit="us")
         require_shape(file.metadata.num_rows, file.metadata.num_columns)
         size = 0
         for part in _sizes(content, file.metadata):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 _N = r"\d+(?:[.,'’ ]\d+)*"
@@ -72,6 +73,9 @@ _BELOW = (
 )
 _BETWEEN = rf"{_VALUE} ?(?:[-–]|to) ?{_VALUE}"
 _MOST_STEPS = 25
+_MOST_GRADES = 15
+#: A missing value's mark, or a number that is spelled in another way.
+_NO_LABEL = r"[\W_]*|#?n/?a|nan|null|<na>|[-+−]?[\d.,'’ ]+"
 
 
 def kind_of_quantity(labels: Iterable[str]) -> Kind | None:
@@ -109,3 +113,24 @@ def is_scale(cells: pd.Series, words: pd.Series) -> bool:
     if numbers.isna().any() or ((numbers % 1).any() and steps > len(cells) / 4):
         return False
     return all(_leaves_room(str(label), list(numbers)) for label in cells[words].unique())
+
+
+def _is_label(word: str) -> bool:
+    """``4a`` is, and so is ``4d``; but ``4 mg`` and ``$4`` are quantities."""
+    text = " ".join(word.casefold().split())
+    if re.fullmatch(r"\d+[a-z]", text):
+        return True
+    patterns = _NO_LABEL, *(kind.pattern for kind in _KINDS)
+    return not any(re.fullmatch(pattern, text) for pattern in patterns)
+
+
+def are_shared_labels(cells: pd.Series, words: pd.Series) -> bool:
+    """Whether a column is a few grades, such as ``K, 1, 2, 3``, and not numbers with a mistake.
+
+    ``words`` marks the cells that are not numbers. Many rows must have them, and each must recur.
+    """
+    if cells.nunique() > min(_MOST_GRADES, len(cells) / 3):
+        return False
+    counts = cells[words].astype(str).value_counts()
+    many = np.clip(len(cells) / 20, 3, 20)
+    return counts.sum() >= many and counts.min() > 1 and all(map(_is_label, counts.index))

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mthol.tables.files import grids
+from mthol.tables.files.dates import period_starts
 from mthol.tables.files.grids import Grid, Row
 
 MOST_CELLS, MOST_COLUMNS, MOST_TITLE_ROWS = 200_000_000, 10_000, 100
@@ -38,13 +39,16 @@ class Table:
     """Text cells (or Parquet's numbers), indexed by their rows' numbers in the file.
 
     ``categorical`` has the columns that the file marks so, each with its order if it has one.
+    That is empty if the file says that there is an order, but does not hold it.
     ``unsaved`` has the rows in which a column holds a formula without its value.
+    ``period_starts`` has the first moment of each cell in a column of months or other periods.
     """
 
     cells: pd.DataFrame
     delimiter: str | None
     categorical: Mapping[str, list[str] | None] = field(default_factory=dict)
     unsaved: Mapping[str, list[int]] = field(default_factory=dict)
+    period_starts: Mapping[str, pd.Series] = field(default_factory=dict)
 
     def find(self, name: object, why: str = "") -> str:
         """The column that a name stands for. ``why`` starts the message if there is none."""
@@ -153,7 +157,10 @@ def _from_grids(options: list[Grid], wanted: Sequence[object]) -> Table:
 
 
 def _as_text(values: pa.Array | pa.ChunkedArray) -> pd.api.extensions.ExtensionArray:
-    if not pa.types.is_integer(values.type):
+    if isinstance(values.type, pa.ExtensionType):
+        labels = values.to_pandas()
+        values = pa.chunked_array([labels.astype(str).mask(labels.isna(), "")], pa.string())
+    elif not pa.types.is_integer(values.type):
         values = pa.chunked_array([[_spelled(x) for x in values.to_pylist()]], pa.string())
     return pd.array(_tidy(values.cast(pa.string())), TEXT)
 
@@ -172,7 +179,13 @@ def _from_parquet(content: bytes) -> Table:
         if c.categorical
     }
     rows = pd.RangeIndex(1, max(map(len, columns), default=0) + 1)
-    return Table(_cells([c.name for c in found], columns, rows), None, categorical)
+    cells = _cells([c.name for c in found], columns, rows)
+    starts = {
+        _name(c.name): period_starts(c.values.to_pandas()).set_axis(cells.index)
+        for c in found
+        if getattr(c.values.type, "extension_name", None) == "pandas.period"
+    }
+    return Table(cells, None, categorical, period_starts=starts)
 
 
 def _spelled(value: object) -> str | None:

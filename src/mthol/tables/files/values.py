@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mthol.tables.files.dates import parse_times, spell_times
-from mthol.tables.files.quantities import is_scale, kind_of_quantity
+from mthol.tables.files.dates import DateStyle, parse_with_order, spell_times
+from mthol.tables.files.quantities import are_shared_labels, is_scale, kind_of_quantity
 from mthol.tables.files.table import TEXT, Table, key
 
 MOST_CATEGORIES = 1000
@@ -54,13 +54,15 @@ class _Digits(NamedTuple):
 class Values:
     """Read a table's columns. ``decimal`` is the decimal mark, or None to find it in the cells.
 
-    ``date_order`` is as in `parse_times`.
+    ``date_order`` is as in `parse_with_order`. ``date_orders`` has that of each column of dates
+    that has been read, where it is known.
     """
 
     def __init__(self, table: Table, decimal: str | None, date_order: str | None = None) -> None:
         self.table, self._decimal, self._date_order = table, decimal, date_order
         self._digits: dict[str, _Digits] = {}
         self._doubted: set[str] = set()
+        self.date_orders: dict[str, str] = {}
 
     def of_rows(self, rows: pd.Series) -> "Values":
         table = replace(self.table, cells=self.table.cells[rows])
@@ -186,12 +188,19 @@ class Values:
         known = self.text(name).str.lower().isin(["true", "false"])
         return bool(known.any() and (known | self.missing(name)).all())
 
-    def times(self, name: str) -> pd.Series:
-        """Time stamps or durations, with gaps."""
+    def times(self, name: str, style: DateStyle | None = None) -> pd.Series:
+        """Time stamps or durations, with gaps. New rows have the ``style`` of the training ones."""
+        if name in self.table.period_starts:
+            return self.table.period_starts[name].loc[self.table.cells.index]
         cells = self.text(name)
         remedy = "Say which with --date-order dmy, mdy or ymd."
         known = cells.astype(object).mask(self.missing(name))
-        return parse_times(known, f"Column {name!r}", partial(at, cells), remedy, self._date_order)
+        times, order = parse_with_order(
+            known, f"Column {name!r}", partial(at, cells), remedy, self._date_order, style
+        )
+        if order is not None:
+            self.date_orders[name] = order
+        return times
 
     def labels(self, name: str, allow_missing: bool = False) -> pd.Series:
         """The cells as they were typed. Only an empty one is missing."""
@@ -220,7 +229,7 @@ class Values:
                 f"If it is an identifier, leave it out with --drop {name!r}."
             )
         order = self.table.categorical.get(name)
-        return cells.astype("category" if order is None else pd.CategoricalDtype(order, True))
+        return cells.astype(pd.CategoricalDtype(order, True) if order else "category")
 
     def _numeric_input(self, name: str, remedy: str) -> pd.Series:
         found = self.numbers(name, remedy, allow_missing=True)
@@ -241,6 +250,8 @@ class Values:
         """Numbers or times, or categories where the cells are plainly words or the file says so."""
         if name in self.table.categorical:
             return self.categories(name)
+        if name in self.table.period_starts:
+            return self.times(name)
         remedy = f", or use --categories {name!r} or --drop {name!r}"
         numeric, missing = self.numeric(name), self.missing(name)
         words = ~numeric & ~missing
@@ -250,14 +261,16 @@ class Values:
         if spell_times(cells[words]):
             return self.times(name)
         kinds = cells[words].nunique()
-        if numeric.any() and is_scale(cells[~missing], words[~missing]):
+        mostly_numbers = numeric.sum() >= words.sum() or cells[numeric].nunique() >= kinds
+        has_ranges = numeric.any() and is_scale(cells[~missing], words[~missing])
+        if has_ranges or (mostly_numbers and are_shared_labels(cells[~missing], words[~missing])):
             warnings.warn(
                 f"Column {name!r} has {at(cells, words)} among its numbers, so it is taken as "
                 f"categories. Write a number there, or confirm with --categories {name!r}.",
                 stacklevel=1,
             )
             return self.categories(name)
-        if numeric.any() and (numeric.sum() >= words.sum() or cells[numeric].nunique() >= kinds):
+        if mostly_numbers:
             return self._numeric_input(name, remedy)
         units = pd.Series(cells[words].unique()).str.extract(f"^{_WITH_UNIT}$")[0]
         if kinds > 2 and units.notna().mean() > 0.9 and units.nunique() < kinds / 2:
