@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from mthol.tables.columns import listing
 from mthol.tables.files.frames import Training
+from mthol.tables.pairs import only_in_pairs
 
 _MOST_GRADES, _SMALL_COUNT, _SKEWED = 7, 10, 2.0
 
@@ -35,6 +37,22 @@ def on_target(data: Training) -> str | None:
             f"The target is positive and skewed. A column of its logarithm should fit better; {end}"
         )
     return None
+
+
+def on_pairs(data: Training) -> list[str]:
+    """Which columns of pairs are inputs and which are not, and how to change either."""
+    paired = only_in_pairs(data.groups, data.task)
+    lines = []
+    if inputs := [name for name in paired if name in data.inputs]:
+        lines.append(
+            f"Both inputs and part of a pair: {listing(inputs)}. --drop leaves one to its pair."
+        )
+    if labels := [name for name in paired if name not in data.inputs]:
+        lines.append(
+            f"Only labels within a pair: {listing(labels)}. If one has the same meaning "
+            "throughout, make it an input with --inputs or --categories."
+        )
+    return lines
 
 
 def on_time(data: Training) -> str | None:

@@ -84,7 +84,7 @@ def _reading(command: argparse.ArgumentParser) -> None:
     add(
         "--date-order",
         choices=("dmy", "mdy", "ymd"),
-        help="of day, month and year, where dates such as 01/02/2024 leave doubt",
+        help="of day, month and year, where dates such as 01/02/2024 leave doubt; a model keeps it",
     )
     add("--encoding", help="of text that is not UTF-8, marked UTF-16 or Windows-1252")
     add("--sheet", help="the sheet of a workbook")

@@ -74,6 +74,8 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
         f"{len(data.X):,} rows, {tasks:,} task{'s' * (tasks > 1)}, and a target of "
         f"{_kind(args, data)}. Inputs: {listing(kinds, 40) or 'none'}."
     )
+    for note in advice.on_pairs(data):
+        say(note)
     if not _given(args, *_OF_NUMBERS, "target_type") and (line := advice.on_target(data)):
         warnings.warn(line, stacklevel=1)
     if line := advice.on_time(data):
@@ -158,7 +160,7 @@ def _rivals(args: Namespace, data: Training) -> dict[str, "BaseEstimator"]:
         if not family.is_conjugate and (normal := [k for k in names if k not in ("linear", "gp")]):
             say(f"These baselines assume normal noise: {', '.join(normal)}.")
         models = {name: _estimator(name, args, data) for name in names}
-        return {name: without_groups(model, data.groups) for name, model in models.items()}
+        return {name: without_groups(model, [data.labels_only]) for name, model in models.items()}
     able = ["linear", "gp"] + ["pooled"] * (args.kernel is None)
     names = args.models or ["linear", able[-1]]
     if unable := [name for name in names if name not in able]:

@@ -12,6 +12,7 @@ _ARGUMENT = re.compile(
     r"|(?:group|shared)_columns)\b)"
 )
 _PHRASES = {
+    "an input with astype('category')": "an input with --inputs or --categories",
     "likelihood must be": "--likelihood must be",
     "set likelihood to": "set --likelihood to",
     ", or an instance of mthol.likelihoods.Likelihood": "",

@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score
 from mthol import likelihoods
 from mthol.arrays import Floats
 from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.groupings import group_context
 from mthol.inference.fit import Fit
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
@@ -80,6 +81,7 @@ class Regressor(RegressorMixin, Estimator):
             row_noise,
             size,
             self.group_columns,
+            group_context(self, learns_noise=family.has_noise and row_noise is None),
         )
         return self._adopt(self._fit_table(X, *found, family))
 

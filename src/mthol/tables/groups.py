@@ -1,14 +1,31 @@
-"""Further groupings: columns of labels that are no inputs."""
+"""Further groupings: their columns, their levels, and whether the rows can tell them apart."""
 
+import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api import types
 
-from mthol.arrays import Integers, Labels
+from mthol.arrays import Floats, Integers, Labels
 from mthol.tables.columns import Table, distinct, labels, locate, positions
+from mthol.tables.files.dates import spell_times
+from mthol.tables.files.notes import FileNotes
+from mthol.tables.inputs import Input
+from mthol.tables.pairs import Members, default_inputs, has_common_effect, only_in_pairs
+
+
+class GroupContext(NamedTuple):
+    """What a model's other arguments say of its groupings."""
+
+    #: Each argument that uses a column as an input, with that column's name or position.
+    inputs: Sequence[tuple[str, Hashable]] = ()
+    #: Whether all of a row's noise is learned, so that a level for each row would copy it.
+    learns_noise: bool = False
+    #: Whether they refer to a grouping's term, which must then be in the model.
+    refers_to_terms: bool = False
 
 
 def _where(name: Hashable) -> str:
@@ -20,6 +37,7 @@ class Grouping:
     """Rows are in one level if they agree in all of its ``columns``.
 
     ``labels`` has each column's, and ``levels`` the positions among them that each level has.
+    Its methods take a frame from `as_labels`.
     """
 
     columns: list[Hashable]
@@ -86,3 +104,107 @@ def group_members(
             )
         found.append(members)
     return found
+
+
+def _unnamed_inputs(
+    frame: pd.DataFrame, groups: Members, task: Hashable | None
+) -> Sequence[Hashable]:
+    """A file's reader has chosen them. In any other frame, text that spells dates is dates."""
+    if (chosen := FileNotes.of(frame).grouped_inputs) is not None:
+        return chosen
+    dated = [name for name in only_in_pairs(groups, task) if spell_times(frame[name].dropna())]
+    return [*default_inputs(frame, groups, task), *dated]
+
+
+def grouped_inputs(
+    frame: pd.DataFrame, groups: Members, task: Hashable | None, context: GroupContext
+) -> list[Hashable]:
+    """The groupings' columns that are inputs too, by another argument or by their type."""
+    members = [name for group in groups for name in group if name != task]
+    if not members:
+        return []
+    named = [locate(argument, name, list(frame.columns)) for argument, name in context.inputs]
+    unnamed = _unnamed_inputs(frame, groups, task)
+    for name in unnamed:
+        if name not in named and types.is_integer_dtype(frame[name]):
+            warnings.warn(
+                f"Column {name!r} holds numbers, so it is an input as well as part of a pair. If "
+                "they are only labels, use astype(str); astype(float) confirms the input.",
+                stacklevel=4,
+            )
+    return [name for name in members if name in named or name in unnamed]
+
+
+def as_labels(frame: pd.DataFrame, groups: Members, inputs: Sequence[Input]) -> pd.DataFrame:
+    """The groupings' columns. A numeric input is its value, however a number or date is spelled."""
+    members = list(dict.fromkeys(name for group in groups for name in group))
+    columns = frame[members].copy()
+    for column in inputs:
+        if column.name in members and column.levels is None:
+            columns[column.name] = column.values(frame[column.name])
+    return columns
+
+
+def _same_partition(first: Integers, second: Integers) -> bool:
+    num_pairs = len(np.unique(np.column_stack([first, second]), axis=0))
+    return len(np.unique(first)) == len(np.unique(second)) == num_pairs
+
+
+def _flaw(level: Integers, rivals: dict[str, Integers], learns_noise: bool) -> str | None:
+    """Why no data could estimate this grouping's variance, and the remedy."""
+    if not level.any():
+        return "has only one level, whose effect is the intercept. Give it rows of further levels"
+    for rival, other in rivals.items():
+        if _same_partition(level, other):
+            return (
+                f"groups the rows just as {rival} does, so their variances cannot be told apart. "
+                "Check that it is the column that you meant"
+            )
+    if learns_noise and level.max() + 1 == len(level):
+        return (
+            "has a level for each row, so its variance cannot be told from the noise. Choose a "
+            "column whose labels several rows share"
+        )
+    return None
+
+
+def learn_groupings(
+    frame: pd.DataFrame, groups: Members, task: Integers, context: GroupContext
+) -> list[Grouping]:
+    """Those whose variance the observations can estimate; ``frame`` has a row for each.
+
+    Any other is left out rather than refused, since a fold of a sound table may make it so.
+    """
+    rivals = {"the task": task}
+    groupings = []
+    for group in groups:
+        grouping = Grouping.learn(frame, list(group))
+        level = grouping.encode(frame)
+        flaw = _flaw(level, rivals, context.learns_noise)
+        is_kept = flaw is None or context.refers_to_terms
+        if flaw is not None:
+            outcome = "stays, since kernel or fixed uses it" if is_kept else "is left out"
+            warnings.warn(
+                f"The grouping {grouping.name!r} {flaw}, or remove it from group_columns. "
+                f"Until then it {outcome}.",
+                stacklevel=4,
+            )
+        if is_kept:
+            groupings.append(grouping)
+            rivals[repr(grouping.name)] = level
+    return groupings
+
+
+def warn_of_lost_effects(
+    frame: pd.DataFrame, y: Floats, groups: Members, task: Hashable | None, inputs: list[Hashable]
+) -> None:
+    """Of a pair's column that is no input, though its labels mean the same wherever they recur."""
+    for name in only_in_pairs(groups, task):
+        pair = next(group for group in groups if name in group)
+        if name not in inputs and has_common_effect(frame, y, name, pair):
+            warnings.warn(
+                f"Column {name!r} only labels the levels of {':'.join(map(str, pair))!r}, but each "
+                "of its labels has an effect that those levels share. To fit that, make it an "
+                "input with astype('category'), or add it alone to group_columns.",
+                stacklevel=4,
+            )

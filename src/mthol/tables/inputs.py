@@ -11,10 +11,10 @@ from pandas.api import types
 
 from mthol.arrays import Floats, Integers, Labels
 from mthol.tables.columns import distinct, listing, numbers, place, plain, positions
-from mthol.tables.files.dates import DateStyle, Parsed, parse_with_order, spell_times
+from mthol.tables.files.dates import Parsed, parse_with_order, spell_times
 from mthol.tables.files.notes import FileNotes
 from mthol.tables.files.quantities import are_shared_labels, is_scale
-from mthol.tables.times import Clock, as_times, holds_times
+from mthol.tables.times import Clock, DateStyle, as_times, holds_times
 
 #: The category of a row that has none.
 MISSING = "(missing)"

@@ -14,12 +14,15 @@ from mthol.tables import columns
 from mthol.tables.columns import Table, as_frame, listing, locate, not_found, plain
 from mthol.tables.foreign import to_pandas
 from mthol.tables.gaps import Doubt, Filler, fill
-from mthol.tables.groups import Grouping
+from mthol.tables.groups import Grouping, as_labels
 from mthol.tables.inputs import MISSING, Input
+from mthol.tables.pairs import only_in_pairs
 from mthol.tables.targets import Targets
+from mthol.tables.times import Clock
 
 #: How the line about missing inputs starts.
 FILLED = "Missing inputs"
+_UNKNOWN_VALUE = np.finfo(float).min
 
 
 class Rows(NamedTuple):
@@ -132,6 +135,36 @@ class Schema:
             return [str(name) for name in self.columns if name != self.task_column]
         return [name for column in self.inputs for name in column.names]
 
+    @property
+    def known_cells(self) -> dict[Hashable, Labels | Clock | None]:
+        """How to read each column of a new file: by its labels, on its clock, or as numbers."""
+        known: dict[Hashable, Labels | Clock | None] = dict.fromkeys(self.columns, np.zeros(0))
+        for grouping in self.groups:
+            known.update(zip(grouping.columns, grouping.labels, strict=True))
+        known.update((x.name, x.clock if x.levels is None else x.levels) for x in self.inputs)
+        if self.size is not None:
+            known[self.size[1]] = None
+        if self.task_column is not None:
+            known[self.task_column] = self.tasks
+        return known
+
+    @property
+    def labels_only(self) -> str | None:
+        """One line on the columns of pairs that are no inputs, if any."""
+        inputs = [column.name for column in self.inputs]
+        paired = only_in_pairs([grouping.columns for grouping in self.groups], self.task_column)
+        names = [repr(name) for name in paired if name not in inputs]
+        return f"Only labels within a pair, and no inputs: {listing(names)}." if names else None
+
+    def shared(self, chosen: Table) -> Mask:
+        """Mark the encoded inputs that have one coefficient: the chosen columns', and those of a
+        category that is paired with the task, since that grouping is its effect in each task.
+        """
+        pairs = [set(grouping.columns) for grouping in self.groups]
+        categories = [column.name for column in self.inputs if column.levels is not None]
+        paired = [name for name in categories if {self.task_column, name} in pairs]
+        return self.mask("shared_columns", chosen) | self.mask("group_columns", paired)
+
     def mask(self, what: str, chosen: Table) -> Mask:
         """Mark the encoded inputs that come from the chosen columns."""
         chosen = [] if chosen is None else [chosen] if np.ndim(chosen) == 0 else list(chosen)
@@ -194,7 +227,12 @@ class Schema:
         return np.tile(self.tasks if self.outputs is None else self.outputs, len(frame))
 
     def levels(self, frame: pd.DataFrame) -> Integers | None:
-        return np.column_stack([x.encode(frame) for x in self.groups]) if self.groups else None
+        """Each row's level in each grouping. A gap in an input of numbers makes a new level."""
+        if not self.groups:
+            return None
+        labels = as_labels(frame, [grouping.columns for grouping in self.groups], self.inputs)
+        labels = labels.fillna({x.name: _UNKNOWN_VALUE for x in self.inputs if x.levels is None})
+        return np.column_stack([grouping.encode(labels) for grouping in self.groups])
 
     def _unseen(self, frame: pd.DataFrame) -> Integers | None:
         each = enumerate(self.inputs)

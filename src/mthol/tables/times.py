@@ -8,11 +8,35 @@ import pandas as pd
 from pandas.api import types
 
 from mthol.arrays import Floats
-from mthol.tables.files.dates import DateStyle, durations, period_starts
 
+#: POSIX reads a year of two digits as one of the hundred from this.
+POSIX_FIRST_YEAR = 1969
 _DAY = np.timedelta64(1, "D")
 _NANOSECOND = np.timedelta64(1, "ns") / _DAY
 _STAMPS, _SPANS = ("date", "datetime", "datetime64"), ("timedelta", "timedelta64")
+
+
+class DateStyle(NamedTuple):
+    """What a column's dates in training say of how to read further ones.
+
+    ``order`` is "dmy", "mdy" or "ymd", if their text showed one. A year of two digits is one
+    of the hundred from ``first_year``.
+    """
+
+    order: str | None = None
+    first_year: int = POSIX_FIRST_YEAR
+
+
+def durations(seconds: Floats) -> pd.TimedeltaIndex:
+    """In microseconds, since nanoseconds overflow at 292 years."""
+    return pd.TimedeltaIndex(np.round(seconds * 1e6).astype("timedelta64[us]"))
+
+
+def period_starts(periods: pd.Series) -> pd.Series:
+    """Each period's first moment, in microseconds, with NaT for a gap."""
+    starts = [None if pd.isna(period) else period.asfreq("us", "start") for period in periods]
+    ordinals = pd.PeriodIndex(starts, freq="us").asi8
+    return pd.Series(ordinals.view("datetime64[us]"), periods.index, name=periods.name)
 
 
 def holds_times(column: pd.Series) -> bool:

@@ -11,7 +11,14 @@ from mthol.arrays import Floats, Integers, Labels
 from mthol.tables import columns
 from mthol.tables.columns import Table, listing, locate, row_name
 from mthol.tables.gaps import learn_fillers
-from mthol.tables.groups import Grouping, group_members
+from mthol.tables.groups import (
+    GroupContext,
+    as_labels,
+    group_members,
+    grouped_inputs,
+    learn_groupings,
+    warn_of_lost_effects,
+)
 from mthol.tables.inputs import Input
 from mthol.tables.repeats import find_repeats
 from mthol.tables.schema import (
@@ -117,6 +124,7 @@ def learn(
     row_noise: Table = None,
     size: tuple[str, Hashable] | None = None,
     groups: Table = None,
+    context: GroupContext | None = None,
 ) -> tuple[Schema, Rows]:
     """Check the training data. ``size`` is as in `Schema`, but may give the column's position."""
     if y is None:
@@ -139,7 +147,10 @@ def learn(
     members = group_members(groups, names, task_column)
     if members and sparse is not None:
         raise ValueError("group_columns needs a dense X. Pass a DataFrame, or X.toarray().")
-    roles = task_column, *(size or ())[1:], *(name for own in members for name in own)
+    context = context or GroupContext()
+    also_inputs = grouped_inputs(frame, members, task_column, context)
+    labels_only = [name for group in members for name in group if name not in also_inputs]
+    roles = task_column, *(size or ())[1:], *labels_only
     others = [name for name in frame.columns if name not in roles]
     targets, sizes = targets.learn(table, wide), row_sizes(frame, size)
     outputs = np.asarray(table.columns) if wide else None
@@ -167,6 +178,9 @@ def learn(
             "are left out of tasks_, and predicted as new tasks.",
             stacklevel=3,
         )
+    group_labels = as_labels(frame, members, inputs).iloc[row]
+    groupings = learn_groupings(group_labels, members, task, context)
+    warn_of_lost_effects(group_labels, found_rows.y, members, task_column, also_inputs)
     schema = Schema(
         names,
         task_column,
@@ -176,7 +190,7 @@ def learn(
         sparse is not None,
         targets.classes,
         size,
-        [Grouping.learn(frame.iloc[row], own) for own in members],
+        groupings,
     )
     encoded = schema.encode(frame) if sparse is None else sparse
     used, first = np.unique(row, return_index=True)
@@ -188,7 +202,7 @@ def learn(
         encoded = encoded[row]
     schema.complete(kept, encoded, task)
     rows = found_rows._replace(
-        X=encoded, task=task, levels=schema.levels(frame.iloc[row]) if members else None
+        X=encoded, task=task, levels=schema.levels(frame.iloc[row]) if groupings else None
     )
     _warn_of_wild_cells(kept, inputs)
     _warn_of_repeats(rows, frame.index)
@@ -220,7 +234,9 @@ def extend(
         tasks = pd.concat([pd.Series(tasks), pd.Series(columns.distinct(labels[new]))]).to_numpy()
     task = columns.positions(labels, tasks, "The task column")
     kept = frame.iloc[rows.position] if schema.groups else frame
-    schema = replace(schema, tasks=tasks, groups=[own.extended(kept) for own in schema.groups])
+    group_labels = as_labels(kept, [grouping.columns for grouping in schema.groups], schema.inputs)
+    groupings = [grouping.extended(group_labels) for grouping in schema.groups]
+    schema = replace(schema, tasks=tasks, groups=groupings)
     rows = rows._replace(X=inputs[rows.position], task=task, levels=schema.levels(kept))
     doubt = schema.complete(frame, rows.X, task)
     _warn_of_repeats(rows, frame.index)

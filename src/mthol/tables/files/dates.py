@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from mthol.tables.times import POSIX_FIRST_YEAR, DateStyle, durations
+
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
-#: POSIX reads a year of two digits as one of the hundred from this.
-POSIX_FIRST_YEAR = 1969
 _MONTHS = "january february march april may june july august september october november december"
 _NUMBERS = {
     spelling: str(number)
@@ -35,17 +35,6 @@ _SPAN = re.compile(
 )
 #: Names the first of some cells, and its place.
 Place = Callable[[pd.Series], str]
-
-
-class DateStyle(NamedTuple):
-    """What a column's dates in training say of how to read further ones.
-
-    ``order`` is among `ORDERS`, if their text showed one. A year of two digits is one of the
-    hundred from ``first_year``.
-    """
-
-    order: str | None = None
-    first_year: int = POSIX_FIRST_YEAR
 
 
 class Parsed(NamedTuple):
@@ -221,18 +210,6 @@ def _stamps(
         )
     only_one_fits = sum(times.notna().all() for times in readings.values()) == 1
     return Parsed(readings[best], order or (best if only_one_fits and not by_name else None))
-
-
-def durations(seconds: np.ndarray) -> pd.TimedeltaIndex:
-    """In microseconds, since nanoseconds overflow at 292 years."""
-    return pd.TimedeltaIndex(np.round(seconds * 1e6).astype("timedelta64[us]"))
-
-
-def period_starts(periods: pd.Series) -> pd.Series:
-    """Each period's first moment, in microseconds, with NaT for a gap."""
-    starts = [None if pd.isna(period) else period.asfreq("us", "start") for period in periods]
-    ordinals = pd.PeriodIndex(starts, freq="us").asi8
-    return pd.Series(ordinals.view("datetime64[us]"), periods.index, name=periods.name)
 
 
 def parse_with_order(

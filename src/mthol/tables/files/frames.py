@@ -11,10 +11,12 @@ import pandas as pd
 
 from mthol.arrays import Labels
 from mthol.tables.files.classes import class_labels, stated_order
+from mthol.tables.files.dates import spell_times
 from mthol.tables.files.notes import FileNotes
 from mthol.tables.files.table import NO_SAVED_VALUES, Table, key, read_table
 from mthol.tables.files.totals import refuse_totals
 from mthol.tables.files.values import Values
+from mthol.tables.pairs import default_inputs, only_in_pairs
 from mthol.tables.times import Clock
 
 
@@ -71,9 +73,18 @@ class Training(NamedTuple):
     shared: list[str]
 
     @property
+    def labels_only(self) -> list[str]:
+        """The groupings' columns that are neither the task nor inputs."""
+        others = self.task, *(FileNotes.of(self.X).grouped_inputs or ())
+        return [name for name in self.X if name not in others and self.is_grouped(name)]
+
+    @property
     def inputs(self) -> list[str]:
-        others = self.task, self.size, *(name for group in self.groups for name in group)
+        others = self.task, self.size, *self.labels_only
         return [name for name in self.X if name not in others]
+
+    def is_grouped(self, name: str) -> bool:
+        return any(name in group for group in self.groups)
 
 
 def _require_saved(table: Table, name: str, gaps_allowed: bool = False) -> None:
@@ -120,6 +131,28 @@ def _members(table: Table, entry: str) -> tuple[str, ...]:
     return tuple(map(table.find, [entry] if whole else entry.split(":")))
 
 
+def _typed(values: Values, name: str) -> pd.Series:
+    """A pair's column in the type that its cells or its file show. ``007`` is a label."""
+    cells = values.text(name)
+    are_numbers = values.numeric(name).all() and not cells.str.match(r"0\d").any()
+    if name in values.table.categorical:
+        return cells.astype("category")
+    if name in values.table.period_starts or spell_times(cells):
+        return values.times(name)
+    return values.numbers(name) if are_numbers else cells
+
+
+def _default_inputs(
+    values: Values, groups: list[tuple[str, ...]], task: str | None, decided: list[str]
+) -> list[Hashable]:
+    """Those of the pairs' columns that are inputs by their type, but for the ``decided`` ones."""
+    frame = pd.DataFrame(values.table.cells)
+    undecided = [name for name in only_in_pairs(groups, task) if name not in decided]
+    for name in undecided:
+        frame[name] = _typed(values, str(name))
+    return [name for name in default_inputs(frame, groups, task) if name in undecided]
+
+
 def read_training(source: Source, roles: Roles) -> Training:
     """The rows that have a target. Unless ``inputs`` are named, every other column is one."""
     if roles.task is not None and len(roles.targets) > 1:
@@ -134,15 +167,24 @@ def read_training(source: Source, roles: Roles) -> Training:
         groups = [_members(values.table, entry) for entry in roles.groups]
         labels = list(dict.fromkeys([*tasks, *(name for group in groups for name in group)]))
         time = None if roles.time is None else values.table.find(roles.time)
+        shared = list(map(values.table.find, roles.shared))
         named += [time] if named and time and time not in named else []
-        used = [*labels, *targets, *sizes, *named, *dropped]
+        grouped = [name for name in labels if name not in tasks]
+        # A grouping's column may also be named as an input, or dropped as one.
+        only_grouped = [name for name in grouped if name not in (*named, *dropped)]
+        used = [*tasks, *only_grouped, *targets, *sizes, *named, *dropped]
         twice = [name for name in used if used.count(name) > 1]
         if twice := twice or [name for name in sizes if name in categories]:
             raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one role.")
         y, classes = _targets(values, targets, roles.classes, roles.order)
         values = _with_a_target(values, y)
         cells, task = values.table.cells, tasks[0] if tasks else None
+        wanted: list[Hashable] = [*(named or categories), *shared, time]
+        if not named:
+            wanted += _default_inputs(values, groups, task, [*categories, *dropped])
+        also_inputs = [name for name in grouped if name in wanted and name not in dropped]
         inputs = named or [name for name in cells if name not in used]
+        inputs = list(dict.fromkeys([*inputs, *also_inputs]))
         for name in [*labels, *inputs, *sizes]:
             _require_saved(values.table, name)
         if not source.keep_totals:
@@ -156,9 +198,9 @@ def read_training(source: Source, roles: Roles) -> Training:
             raise ValueError(f"--time must be an input of numbers or dates, and {time!r} is not.")
         X |= {name: values.numbers(name) for name in sizes}
         y = y.loc[cells.index, targets[0] if len(targets) == 1 else targets]
-        size, shared = sizes[0] if sizes else None, list(map(values.table.find, roles.shared))
+        size = sizes[0] if sizes else None
         frame = pd.DataFrame(X)
-        FileNotes(values.date_orders).attach(frame)
+        FileNotes(values.date_orders, also_inputs).attach(frame)
         return Training(frame, y, task, classes, size, groups, time, shared)
 
 

@@ -13,6 +13,8 @@ class FileNotes:
 
     #: The order of day, month and year in the text of each column of dates, where it is known.
     date_orders: dict[str, str] = field(default_factory=dict)
+    #: The columns of groupings that are inputs too. None leaves that to their types.
+    grouped_inputs: list[str] | None = None
 
     def attach(self, frame: pd.DataFrame) -> None:
         frame.attrs[_KEY] = self

@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mthol.tables.files import grids
-from mthol.tables.files.dates import period_starts
 from mthol.tables.files.grids import Grid, Row
+from mthol.tables.times import period_starts
 
 MOST_CELLS, MOST_COLUMNS, MOST_TITLE_ROWS = 200_000_000, 10_000, 100
 _CHUNK_CELLS = 200_000

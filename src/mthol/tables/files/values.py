@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from mthol.tables.files.dates import DateStyle, parse_with_order, spell_times
+from mthol.tables.files.dates import parse_with_order, spell_times
 from mthol.tables.files.quantities import are_shared_labels, is_scale, kind_of_quantity
 from mthol.tables.files.table import TEXT, Table, key
+from mthol.tables.times import DateStyle
 
 MOST_CATEGORIES = 1000
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
