@@ -45,7 +45,8 @@ def on_pairs(data: Training) -> list[str]:
     lines = []
     if inputs := [name for name in paired if name in data.inputs]:
         lines.append(
-            f"Both inputs and part of a pair: {listing(inputs)}. --drop leaves one to its pair."
+            f"Both inputs and part of a pair: {listing(inputs)}. If one holds only labels, leave "
+            "it out with --drop or --inputs: its pair keeps it."
         )
     if labels := [name for name in paired if name not in data.inputs]:
         lines.append(
