@@ -9,14 +9,18 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.special import betainc
 
 from mthol.arrays import Floats, Integers, Mask
+from mthol.tables.blocks import MOST_COLUMNS, correlated_blocks
 
-# The cost grows with the cube of the columns, so more than this many are modelled in blocks.
-_BLOCK = 32
 # The covariances are learned from about this many rows, of which a task gives only so many.
 _SAMPLE_ROWS, _SAMPLE_ROWS_A_TASK, _EM_STEPS = 3000, 300, 12
 _CHUNK, _RIDGE = 4096, 1e-6
+# The chance that an independent column is taken to follow another.
+_FALSE_FOLLOWING = 0.001
+# The squared correlation that shows it, in a saved model that lacks the count of its rows.
+_CLEARLY_FOLLOWING = 0.8
 
 
 class Doubt(NamedTuple):
@@ -37,9 +41,17 @@ def _chunks(rows: Integers) -> list[Integers]:
 
 
 def _shrunk(covariance: Floats, freedom: float) -> Floats:
-    """As if there were one more row for each column, in which the columns are independent."""
+    """As if there were one more row for each column, in which the columns are independent.
+
+    There, each has only the variance that the others leave unexplained. Its whole variance would
+    flatten the slope of a near twin, such as an age on the date, by that share of the rows.
+    """
     share = len(covariance) / (len(covariance) + freedom)
-    return (1 - share) * covariance + share * np.diag(covariance.diagonal())
+    variances = covariance.diagonal()
+    first = (1 - share) * covariance + np.diag(share * variances + _RIDGE)
+    second = (1 - share) * covariance + np.diag(share / np.linalg.inv(first).diagonal())
+    stretch = np.sqrt(variances.clip(0) / second.diagonal())
+    return second * np.outer(stretch, stretch)
 
 
 def _sums(values: Floats, task: Integers, m: int) -> Floats:
@@ -96,11 +108,22 @@ def _sample(task: Integers) -> Integers:
     return order[np.argsort(rng.permutation(task.max() + 1)[task[order]])[:_SAMPLE_ROWS]]
 
 
+def _units(X: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each column's mean, standard deviation and range, without overflow."""
+    bounds = np.array([np.nanmin(X, 0), np.nanmax(X, 0)])
+    unit = np.where(bounds.any(0), np.abs(bounds).max(0), 1.0)
+    center = unit * np.nanmean(X / unit, 0)
+    scale = unit * np.where(bounds[0] < bounds[1], np.nanstd(X / unit, 0), 1.0)
+    return center, scale, bounds
+
+
 class Filler(NamedTuple):
     """The model of some ``columns`` of the encoded inputs, once standardised.
 
     ``means`` and ``errors`` are the posterior means and standard deviations of the tasks' means,
     and ``correlation`` is that of a typical task's errors. ``bounds`` has each column's range.
+    The last ``helpers`` columns only inform the others, and another filler fills them. ``flags``
+    marks the columns of two values, and ``freedom`` counts the rows behind the covariances.
     """
 
     columns: Integers
@@ -112,14 +135,15 @@ class Filler(NamedTuple):
     means: Floats
     errors: Floats
     correlation: Floats
+    helpers: int = 0
+    flags: Mask | None = None
+    freedom: float = np.inf
 
     @classmethod
-    def learn(cls, X: Floats, task: Integers, columns: Integers) -> Self:
+    def learn(cls, X: Floats, task: Integers, columns: Integers, helpers: int = 0) -> Self:
         X, m = X[:, columns], int(task.max()) + 1
-        bounds = np.array([np.nanmin(X, 0), np.nanmax(X, 0)])
-        unit = np.where(bounds.any(0), np.abs(bounds).max(0), 1.0)
-        center = unit * np.nanmean(X / unit, 0)
-        scale = unit * np.where(bounds[0] < bounds[1], np.nanstd(X / unit, 0), 1.0)
+        center, scale, bounds = _units(X)
+        freedom = max(len(X) - m, m - 1, 1)
         covariances = _moments(Z := (X - center) / scale, task, m)
         steady = covariances[0].diagonal() < 1e-20
         if np.isnan(Z).any():
@@ -135,45 +159,80 @@ class Filler(NamedTuple):
         for j in np.flatnonzero(steady):
             seen = ~np.isnan(Z[:, j])
             means[task[seen], j], errors[task[seen], j] = Z[seen, j], 0.0
-        return cls(columns, center, scale, bounds, within, between, means, errors, correlation)
+        flags = ~((bounds[0] < X) & (bounds[1] > X)).any(0)
+        model = within, between, means, errors, correlation
+        return cls(columns, center, scale, bounds, *model, helpers, flags, float(freedom))
+
+    @property
+    def members(self) -> Integers:
+        """The columns that it fills."""
+        return self.columns[: len(self.columns) - self.helpers]
 
     @property
     def steady(self) -> Integers:
         """The columns that never change within a task."""
         return self.columns[self.within.diagonal() == 0]
 
+    def _follows(self, seen: Mask) -> Mask:
+        """The cells that clearly move, within a task, with one that their row has."""
+        variances = self.within.diagonal() + _RIDGE
+        squared = self.within**2 / np.outer(variances, variances)
+        if self.flags is None:
+            return seen @ (squared > _CLEARLY_FOLLOWING)
+        # Between independent columns, 1 - r² has the distribution Beta((freedom - 1) / 2, 1 / 2).
+        chance = betainc(max(self.freedom - 1, 1) / 2, 0.5, 1 - squared)
+        return (seen @ (chance < _FALSE_FOLLOWING / len(variances))) & ~self.flags
+
     def given(self, X: Floats, task: Integers) -> tuple[Floats, Floats]:
-        """These columns filled, and roots of their covariances, with the largest column last."""
+        """The `members` filled, and roots of their covariances, with the largest column last.
+
+        A cell stays within its column's range, unless it follows another, as an age does the date.
+        """
         Z, known = (X - self.center) / self.scale, (task >= 0) & (task < len(self.means))
         seen, own = ~np.isnan(Z), np.where(known, task, 0)
         mean, error = self.means[own] * known[:, None], self.errors[own]
         apart = error[:, None] * self.correlation * error[..., None]
         prior = self.within + np.where(known[:, None, None], apart, self.between)
-        gain = prior @ _precisions(prior, seen)
+        precisions = _precisions(prior, seen)
+        gain = prior @ precisions
         # A steady column must stay so, or a model would fit each task a slope on its wobble.
         free = ~(known[:, None] & (self.within.diagonal() == 0))
-        mean = mean + free * np.einsum("rij,rj->ri", gain, np.nan_to_num(Z - mean))
-        left = (prior - gain @ prior) * (~seen[:, None] & ~seen[..., None])
-        values, vectors = np.linalg.eigh(left)
-        roots = (self.scale * ~seen)[..., None] * vectors * np.sqrt(values.clip(0))[:, None]
-        return np.where(seen, X, (self.center + self.scale * mean).clip(*self.bounds)), roots
+        deviation = np.nan_to_num(Z - mean)
+        mean = self.center + self.scale * (mean + free * np.einsum("rij,rj->ri", gain, deviation))
+        follows = self._follows(seen)
+        filled = np.where(seen, X, np.where(follows, mean, mean.clip(*self.bounds)))
+        # As in any regression, the slopes' own error adds the row's leverage to its variance.
+        distance = np.einsum("ri,rij,rj->r", free * deviation, precisions, free * deviation)
+        stretch = np.sqrt(1 + follows * distance[:, None] / self.freedom)
+        left = (prior - gain @ prior) * stretch[:, None] * stretch[..., None]
+        count = len(self.members)
+        gaps = ~seen[:, :count]
+        values, vectors = np.linalg.eigh(left[:, :count, :count] * gaps[:, None] * gaps[..., None])
+        roots = (self.scale[:count] * gaps)[..., None] * vectors * np.sqrt(values.clip(0))[:, None]
+        return filled[:, :count], roots
 
 
 def learn_fillers(X: Floats, task: Integers, columns: Integers) -> list[Filler]:
-    blocks = np.array_split(columns, -(-len(columns) // _BLOCK)) if len(columns) else []
-    return [Filler.learn(X, task, block) for block in blocks]
+    if len(columns) <= MOST_COLUMNS:
+        return [Filler.learn(X, task, columns)] if len(columns) else []
+    center, scale, _ = _units(X[:, columns])
+    rows = _sample(task)
+    blocks = correlated_blocks((X[np.ix_(rows, columns)] - center) / scale, task[rows])
+    return [Filler.learn(X, task, columns[np.concatenate(x)], len(x.helpers)) for x in blocks]
 
 
 def fill(fillers: list[Filler], X: Floats, task: Integers) -> Doubt | None:
     """Fill the gaps of X in place. A negative task is a new one."""
     if not len(rows := np.flatnonzero(np.isnan(X).any(1))):
         return None
+    # A helper's gap must stay one for every filler, whichever comes first.
+    holed = X[rows]
     roots = []
     for filler in fillers:
-        if most := np.isnan(X[np.ix_(rows, filler.columns)]).sum(1).max():
+        if most := np.isnan(holed[:, filler.members]).sum(1).max():
             roots.append(np.zeros((len(rows), X.shape[1], most)))
             for some in _chunks(np.arange(len(rows))):
-                cells = np.ix_(rows[some], filler.columns)
-                X[cells], found = filler.given(X[cells], task[rows[some]])
-                roots[-1][np.ix_(some, filler.columns)] = found[..., : -most - 1 : -1]
+                filled, spread = filler.given(holed[np.ix_(some, filler.columns)], task[rows[some]])
+                X[np.ix_(rows[some], filler.members)] = filled
+                roots[-1][np.ix_(some, filler.members)] = spread[..., : -most - 1 : -1]
     return Doubt(rows, np.concatenate(roots, -1))
