@@ -33,6 +33,7 @@ OF_CLASSES: dict[str, type[Likelihood]] = {
 def for_targets(choice: object) -> Likelihood:
     """The family that a regressor's ``likelihood`` stands for."""
     if isinstance(choice, Likelihood):
+        choice.require_valid()
         return choice
     if isinstance(choice, str) and choice in NAMED:
         return NAMED[choice]()

@@ -24,6 +24,12 @@ Size = Literal["exposure", "trials", "noise"] | None
 _LEAST_CURVATURE = 1e-9
 
 
+def is_number(value: ArrayLike) -> bool:
+    """Whether a parameter is one finite, real number."""
+    array = np.asarray(value)
+    return array.size == 1 and array.dtype.kind in "iuf" and bool(np.isfinite(array).all())
+
+
 class Likelihood(Node):
     """The distribution of a target given its latent value ``f``.
 
@@ -101,6 +107,9 @@ class Likelihood(Node):
         return np.inf if self.has_noise else 5.0
 
     # The parameters.
+
+    def require_valid(self) -> None:
+        """Before a fit: refuse a fixed parameter under which nothing can be predicted."""
 
     def _open(self) -> dict[str, dist.Distribution]:
         return {k: prior for k, prior in self.priors().items() if getattr(self, k) is None}

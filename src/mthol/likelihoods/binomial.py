@@ -1,5 +1,7 @@
 """Successes among a known number of trials."""
 
+from collections.abc import Callable
+
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
@@ -8,11 +10,15 @@ from jax.scipy.special import gammaln
 from scipy import special
 
 from mthol.arrays import Floats, Mask
+from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.poisson import Counts
+
+# sigmoid(f) is near Φ(f / s) for this s², so its mean under Normal(m, v) is set by m / √(s² + v).
+_LOGISTIC_VARIANCE = 1.7**2
 
 
 class Binomial(Counts):
-    """``y ~ Binomial(trials, sigmoid(f))``."""
+    """``y ~ Binomial(trials, sigmoid(f))``. A fit warns if the counts vary more than that."""
 
     size_is, latent_name = "trials", "log odds"
     rule = "a count of successes: a whole number from 0 to the row's trials_column, or else 1"
@@ -36,3 +42,17 @@ class Binomial(Counts):
 
     def cdf(self, y: Floats, f: Floats, size: Floats) -> Floats:
         return np.where(y < size, special.betainc(size - y, y + 1, special.expit(-f)), 1.0)
+
+    def noisier(self, latent: Latent, variance: float) -> Latent:
+        stretch = np.sqrt(1 + variance / (_LOGISTIC_VARIANCE + latent.variance))
+        return Latent(stretch * latent.mean, latent.variance + variance, latent.size)
+
+    def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
+        latent = left_out()
+        # The variance of a single trial follows from its mean.
+        several = latent.size[0] > 1
+        finding = self.overdispersion(y, weight * several, latent, "binomial")
+        return finding and (
+            f"{finding} Add a column with a different label in each row, and name it in "
+            "group_columns. Give new rows new labels."
+        )

@@ -8,6 +8,7 @@ from jax.typing import ArrayLike
 from scipy import special
 
 from mthol.arrays import Floats
+from mthol.likelihoods.base import is_number
 from mthol.likelihoods.poisson import Counts, Poisson
 
 # Below this, the log gamma functions of its inverse would cancel to rounding.
@@ -28,6 +29,14 @@ class NegativeBinomial(Counts):
 
     def priors(self) -> dict[str, dist.Distribution]:
         return {"dispersion": dist.Gamma(0.5, 0.5)}
+
+    def require_valid(self) -> None:
+        dispersion = self.dispersion
+        if dispersion is not None and not (is_number(dispersion) and np.asarray(dispersion) >= 0):
+            raise ValueError(
+                f"NegativeBinomial's dispersion must be a finite number of 0 or more, not "
+                f"{dispersion!r}. Correct it, or leave it out to learn it."
+            )
 
     @property
     def _theta(self) -> Array:

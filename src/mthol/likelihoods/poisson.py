@@ -17,6 +17,9 @@ from mthol.likelihoods.predictive import solved_quantiles
 
 # Half of chi-squared's 0.1% point, for a variance that is tested at the edge of its range.
 _OVERDISPERSED = 4.8
+# NumPy refuses a rate near the largest integer. A count is then its rate, to eight digits.
+_HUGE_RATE = np.exp(40)
+_LARGEST_LOG = 709.0
 
 
 class Counts(Likelihood):
@@ -42,6 +45,22 @@ class Counts(Likelihood):
 
         return solved_quantiles(self, cdf, latent, tails, whole=True)
 
+    def noisier(self, latent: Latent, variance: float) -> Latent:
+        """With noise of this variance in each row's latent value, and the same mean count."""
+        return Latent(latent.mean - variance / 2, latent.variance + variance, latent.size)
+
+    def overdispersion(self, y: Floats, weight: Floats, left_out: Latent, name: str) -> str | None:
+        """A likelihood ratio test for such noise, in words if it finds any."""
+        variances = np.append(0, 0.5 ** np.arange(-3, 12))
+        totals = [weight @ self.log_density(y, self.noisier(left_out, v)) for v in variances]
+        gain = np.max(totals) - totals[0]
+        if gain < _OVERDISPERSED:
+            return None
+        return (
+            f"The counts are overdispersed: they vary more than a {name} allows, so the intervals "
+            f"are too narrow (allowing for it gains {gain:,.0f} nats on left-out rows)."
+        )
+
 
 class Poisson(Counts):
     """``y ~ Poisson(exposure * exp(f))``. A fit warns if the counts vary more than that."""
@@ -56,21 +75,13 @@ class Poisson(Counts):
         return y * (f + jnp.log(size)) - size * jnp.exp(f) - gammaln(y + 1)
 
     def draw(self, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
-        # NumPy refuses a rate near the largest integer, which a draw from the prior can reach.
-        return np.asarray(rng.poisson(np.exp(np.minimum(f + np.log(size), 40))), float)
+        # A draw from the prior can reach any rate, and must stay finite.
+        rate = np.exp(np.minimum(f + np.log(size), _LARGEST_LOG))
+        return np.where(rate < _HUGE_RATE, rng.poisson(np.minimum(rate, _HUGE_RATE)), rate)
 
     def cdf(self, y: Floats, f: Floats, size: Floats) -> Floats:
         return special.pdtr(y, size * np.exp(f))
 
     def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
-        """A likelihood ratio test for noise in each row's log rate, which keeps its mean."""
-        found, extras = left_out(), np.append(0, 0.5 ** np.arange(-1, 12))
-        each = (Latent(found.mean - v / 2, found.variance + v, found.size) for v in extras)
-        totals = np.array([weight @ self.log_density(y, latent) for latent in each])
-        if (gain := totals.max() - totals[0]) < _OVERDISPERSED:
-            return None
-        return (
-            "The counts are overdispersed: they vary more than a Poisson allows, so the intervals "
-            f"are too narrow (allowing for it gains {gain:,.0f} nats on left-out rows). Use "
-            "likelihood='negative_binomial'."
-        )
+        finding = self.overdispersion(y, weight, left_out(), "Poisson")
+        return finding and f"{finding} Use likelihood='negative_binomial'."

@@ -9,7 +9,7 @@ from numpyro.distributions import constraints, transforms
 from scipy import special, stats
 
 from mthol.arrays import Floats, Integers, rows_by_task
-from mthol.likelihoods.base import Likelihood
+from mthol.likelihoods.base import Likelihood, is_number
 from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.predictive import solved_quantiles
 
@@ -22,8 +22,8 @@ class StudentT(Likelihood):
     Parameters
     ----------
     df : float, optional
-        The degrees of freedom. If they are left out, they are learned: 2, so that the variance is
-        finite, plus a Gamma(2, 0.1) variable (the prior of Juárez and Steel, 2010).
+        The degrees of freedom: above 2, so that the variance is finite. If they are left out, they
+        are learned: 2 plus a Gamma(2, 0.1) variable (the prior of Juárez and Steel, 2010).
     """
 
     df: ArrayLike | None = None
@@ -32,6 +32,14 @@ class StudentT(Likelihood):
     def priors(self) -> dict[str, dist.Distribution]:
         shift = transforms.AffineTransform(2.0, 1.0, domain=constraints.positive)
         return {"df": dist.TransformedDistribution(dist.Gamma(2.0, 0.1), shift)}
+
+    def require_valid(self) -> None:
+        if self.df is not None and not (is_number(self.df) and np.asarray(self.df) > 2):
+            raise ValueError(
+                f"StudentT's df must be a finite number above 2, not {self.df!r}: at 2 or less the "
+                "target has no standard deviation, and at 1 or less no mean. Use df=3.0 for very "
+                "heavy tails, or leave df out to learn it."
+            )
 
     def distribution(self, f: Array, size: Array) -> dist.Distribution:
         return dist.StudentT(self.df, f, size)
