@@ -135,7 +135,8 @@ def test_ordered_classes(mthol_command, data):
     names = [f"{what}_{label}" for what in ("probability", "lower", "upper") for label in GRADES]
     assert list(found) == ["task", "class", *names]
     parts = expected.predict_proba(X), *expected.predict_interval(X, 0.8)
-    np.testing.assert_allclose(found[names], np.hstack(parts), 1e-6)
+    in_order = pd.Index(expected.classes_).get_indexer(GRADES)
+    np.testing.assert_allclose(found[names], np.hstack([x[:, in_order] for x in parts]), 1e-6)
     assert found["class"].tolist() == [x.replace("=", "'=") for x in expected.predict(X)]
 
 

@@ -5,7 +5,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -23,7 +23,10 @@ from mthol.tables.times import Clock
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
+    from mthol.inference.fit import Fit
+    from mthol.likelihoods import Classes
     from mthol.report.evidence import Evidence
+    from mthol.tables.schema import New as Encoded
     from mthol.tables.schema import Schema
 
 _RESULTS = ("row", "mean", "std", "class", "lower", "upper")
@@ -85,30 +88,29 @@ def _warn_of_new_tasks(labels: pd.Series, known: Labels) -> None:
         )
 
 
-def _predictions(
-    model: "BaseEstimator", X: pd.DataFrame, level: float | None
-) -> dict[str, np.ndarray]:
-    if len(classes := getattr(model, "classes_", ())) > 2:
-        each = {"probability": model.predict_proba(X)}
-        if level is not None:
-            each["lower"], each["upper"] = model.predict_interval(X, level)
-        return {"class": model.classes_[each["probability"].argmax(-1).ravel()]} | {
+def _predictions(fit: "Fit", new: "Encoded", level: float | None) -> dict[str, np.ndarray]:
+    """Classes are in the model's order, which ``classes_`` need not be."""
+    from mthol.estimators.settings import tails
+
+    classes = fit.schema.classes
+    ends = {}
+    if level is not None:
+        ends["lower"], ends["upper"] = fit.quantiles(new, tails(level), classes is None)
+    if classes is None:
+        mean, variance, noise = fit.moments(new)
+        results = {"mean": mean, "std": np.sqrt(variance + noise)} | ends
+        return {name: values.ravel() for name, values in results.items()}
+    chance = cast("Classes", fit.likelihood).chances(fit.scores(new))
+    if len(classes) > 2:
+        return {"class": classes[chance.argmax(-1).ravel()]} | {
             f"{name}_{label}": values[..., k].ravel()
-            for name, values in each.items()
+            for name, values in ({"probability": chance} | ends).items()
             for k, label in enumerate(classes)
         }
-    if hasattr(model, "classes_"):
-        from scipy.special import expit
-
-        say(f"mean is the probability of the class {str(model.classes_[1])!r}.")
-        chance = expit(model.decision_function(X))
-        found = {"mean": chance, "std": np.sqrt(chance * (1 - chance))}
-        found["class"] = model.classes_[(chance > 0.5).astype(int)]
-    else:
-        found = dict(zip(("mean", "std"), model.predict(X, return_std=True), strict=True))
-    if level is not None:
-        found["lower"], found["upper"] = model.predict_interval(X, level)
-    return {name: values.ravel() for name, values in found.items()}
+    say(f"mean is the probability of the class {str(classes[1])!r}.")
+    likeliest = classes[(chance > 0.5).astype(int)]
+    results = {"mean": chance, "std": np.sqrt(chance * (1 - chance)), "class": likeliest} | ends
+    return {name: values.ravel() for name, values in results.items()}
 
 
 def open_model(args: Namespace) -> tuple["BaseEstimator", "Schema", New]:
@@ -128,24 +130,28 @@ def open_model(args: Namespace) -> tuple["BaseEstimator", "Schema", New]:
 
 def predict(args: Namespace) -> None:
     model, schema, (X, kept, _) = open_model(args)
-    show_predictions(model, schema, X, kept, args.level)
+    show_predictions(model, schema.read(X, type(model).__name__), X, kept, args.level)
 
 
 def show_predictions(
     model: "BaseEstimator",
-    schema: "Schema",
+    new: "Encoded",
     X: pd.DataFrame,
     out: pd.DataFrame,
     level: float | None,
     of_file: bool = True,
 ) -> None:
     """After the columns of ``out``, the task, and if the rows are ``of_file``, any dates."""
+    from mthol.estimators.base import fit_of
+
+    fit = fit_of(model)
+    schema = fit.schema
     if (task := schema.task_column) is not None:
         _warn_of_new_tasks(X[task], schema.tasks)
         out[task] = X[task]
     for column in (x for x in schema.inputs if x.clock and of_file):
         out[column.name] = X[column.name].astype(str).mask(X[column.name].isna())
-    found = _predictions(model, X, level)
+    found = _predictions(fit, new, level)
     out = out.rename(columns={name: f"{name}_in_file" for name in (*_RESULTS, *found)})
     if schema.outputs is not None:
         out = out.rename(columns={"task": "task_in_file"}).loc[

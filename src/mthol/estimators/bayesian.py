@@ -24,6 +24,7 @@ from mthol.kernels import Kernel
 from mthol.likelihoods import Likelihood
 from mthol.tables.columns import Table
 from mthol.tables.schema import New, Rows, Schema
+from mthol.tables.targets import sorted_positions
 
 
 def bayesian_fit(model: Estimator) -> BayesianFit:
@@ -203,7 +204,10 @@ class BayesianClassifier(Classifier, BayesianEstimator):
         With more than two classes: for each one's, along a last axis.
         """
         lower, upper = bayesian_fit(self).quantiles(self._read(X), settings.tails(level), False)
-        return lower, upper
+        order = sorted_positions(self._classes)
+        if len(order) > 2:
+            return lower[..., order], upper[..., order]
+        return (1 - upper, 1 - lower) if order[0] else (lower, upper)
 
     def sample_predictive(
         self, X: Table, num_draws: int = 1000, *, random_state: Seed = 0

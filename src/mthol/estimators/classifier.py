@@ -11,7 +11,7 @@ from mthol.arrays import Floats, Labels
 from mthol.estimators.base import Estimator, fit_of
 from mthol.tables import columns
 from mthol.tables.columns import Table
-from mthol.tables.targets import ClassLabels
+from mthol.tables.targets import ClassLabels, sorted_positions
 from mthol.tables.training import learn
 
 
@@ -54,6 +54,7 @@ class Classifier(ClassifierMixin, Estimator):
 
     @property
     def _classes(self) -> Labels:
+        """In the model's order. ``classes_`` is sorted, which an ordered model's need not be."""
         return cast(Labels, fit_of(self).schema.classes)
 
     @property
@@ -65,10 +66,14 @@ class Classifier(ClassifierMixin, Estimator):
 
         With more than two classes: each one's log probability, along a last axis.
         """
-        return fit_of(self).scores(self._read(X))
+        scores = fit_of(self).scores(self._read(X))
+        order = sorted_positions(self._classes)
+        if len(order) > 2:
+            return scores[..., order]
+        return -scores if order[0] else scores
 
     def predict_proba(self, X: Table) -> Floats:
-        """Each class's probability, of shape (n, classes).
+        """The probability of each of ``classes_``, which are sorted: shape (n, classes).
 
         After a wide fit it is (n, tasks, classes); or with two classes, the second's, (n, tasks).
         """

@@ -98,6 +98,13 @@ def _family(fit: BayesianFit) -> str:
     return line + ("" if fit.schema.size is None else "; {} in {!r}".format(*fit.schema.size))
 
 
+def _direction(fit: BayesianFit) -> str:
+    """Which way the effects point, if the classes lie along one latent value."""
+    if fit.schema.classes is None or fit.likelihood.shape:
+        return ""
+    return f"\nA positive effect favours the later class: {' < '.join(fit.schema.class_names)}"
+
+
 def of(fit: BayesianFit, name: str, most: int) -> Summary:
     """The whole summary, with at most ``most`` rows in each table."""
     pairs = ""
@@ -114,7 +121,8 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
         f"{len(fit.input_names):,} inputs\n{method}: "
         + ("converged" if fit.trouble is None else "DID NOT CONVERGE")
         + (f"\n{run.diagnostics}" if run.diagnostics else "")
-        + _family(fit),
+        + _family(fit)
+        + _direction(fit),
         fit.misfit,
         " ".join(filter(None, [*clocks, fit.schema.filled])),
     ]

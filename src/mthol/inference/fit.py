@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Self, cast
 import numpy as np
 import pandas as pd
 
-from mthol.arrays import Floats, Integers
+from mthol.arrays import Floats, Integers, Mask
 from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.doubt import Widening
@@ -20,12 +20,26 @@ from mthol.likelihoods.mixtures import Latent
 from mthol.programs import compiling
 from mthol.state import State, from_state, to_state
 from mthol.tables.schema import New, Schema
+from mthol.tables.targets import sorted_positions
 
 #: The most draws that a mixture has, unless it is only summed.
 MIXTURE_DRAWS = 1000
 _FEW_VALUES, _DOUBT_DRAWS = 2000, 100
 #: Some rows' positions, the draws that were used, and the rows' latent values and noise under them.
 Block = tuple[Integers, Integers, Latent]
+#: How the error for a prediction that is no finite number starts.
+OVERFLOWS = "The prediction overflows"
+
+
+def _refuse_overflow(overflowed: Mask) -> None:
+    """The mask's second axis is that of the table's rows."""
+    rows = np.unique(np.nonzero(overflowed)[1])
+    if len(rows):
+        raise ValueError(
+            f"{OVERFLOWS} for {len(rows):,} of {overflowed.shape[1]:,} rows; the first is number "
+            f"{rows[0] + 1:,}. An input or a time is too far from those that were fitted. Check "
+            "its value and its units, or forecast less far ahead."
+        )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -61,16 +75,17 @@ class Fit(ABC):
     def attributes(self) -> dict[str, object]:
         """What an estimator shows of the fit."""
         schema, names = self.schema, self.schema.columns
-        found = {
+        found: dict[str, object] = {
             "tasks_": schema.tasks,
             "input_names_": np.array(self.input_names, object),
             "n_features_in_": len(names),
             "converged_": self.trouble is None,
-            "classes_": schema.classes,
         }
+        if schema.classes is not None:
+            found["classes_"] = schema.classes[sorted_positions(schema.classes)]
         if all(isinstance(name, str) for name in names):
             found["feature_names_in_"] = np.array(names, object)
-        return {name: value for name, value in found.items() if value is not None}
+        return found
 
     def to_state(self) -> State:
         """The fields, as nested plain data. These are what format 2 stores."""
@@ -101,7 +116,9 @@ class Fit(ABC):
         spread: bool = True,
     ) -> Floats:
         """Apply a rule that gives ``(k, rows, ...)`` to each block, and shape it as the table."""
-        with numerics(), compiling(len(new.task) * self.num_draws <= _FEW_VALUES):
+        few = len(new.task) * self.num_draws <= _FEW_VALUES
+        # The callers refuse a result that overflows, and name its row.
+        with numerics(), compiling(few), np.errstate(over="ignore", invalid="ignore"):
             blocks = self.blocks(new, most, spread)
             if new.doubt is not None:
                 wider = self.widening(new, spread=spread)
@@ -114,20 +131,27 @@ class Fit(ABC):
     def moments(self, new: New, spread: bool = True) -> Floats:
         """Each row's mean; and with ``spread``, its variance and the mean variance about it."""
         most = None if self.likelihood.is_conjugate else MIXTURE_DRAWS
-        spread = spread or not self.likelihood.has_noise
-        return self._each(new, lambda family, latent, _: family.moments(latent), most, spread)
+        integrated = spread or not self.likelihood.has_noise
+        moments = self._each(new, lambda family, at, _: family.moments(at), most, integrated)
+        _refuse_overflow(~np.isfinite(moments if spread else moments[:1]))
+        return moments
 
     def quantiles(self, new: New, tails: Floats, of_targets: bool) -> Floats:
         """Of new targets, or else of their means or the classes' probabilities."""
-        if of_targets:
-            return self._each(new, lambda family, latent, _: family.quantiles(latent, tails))
-        return self._each(new, lambda family, latent, _: family.mean_quantiles(latent, tails))
+
+        def rule(family: Likelihood, latent: Latent, _: Integers) -> Floats:
+            return (family.quantiles if of_targets else family.mean_quantiles)(latent, tails)
+
+        quantiles = self._each(new, rule)
+        _refuse_overflow(~np.isfinite(quantiles))
+        return quantiles
 
     def log_density(self, new: New, y: Floats) -> Floats:
         """NaN where ``y`` is."""
         gaps = np.isnan(y)
         y = np.where(gaps, 0.0, y)
         found = self._each(new, lambda family, at, rows: family.log_density(y[rows], at)[None])
+        _refuse_overflow(np.isnan(found) & ~gaps.reshape(new.shape))
         return np.where(gaps.reshape(new.shape), np.nan, found[0])
 
     def scores(self, new: New, rough: bool = False) -> Floats:
@@ -137,7 +161,9 @@ class Fit(ABC):
         def rule(family: Likelihood, latent: Latent, _: Integers) -> Floats:
             return cast(Classes, family).scores(latent)[None]
 
-        return self._each(new, rule, spread=not rough)[0]
+        scores = self._each(new, rule, spread=not rough)
+        _refuse_overflow(np.isnan(scores))
+        return scores[0]
 
 
 class Run(NamedTuple):
@@ -222,14 +248,13 @@ class BayesianFit(Fit):
 
     def sample(self, new: New, count: int, rng: np.random.Generator, of_targets: bool) -> Floats:
         """Joint draws of new targets, or else of their means, along a new first axis."""
-        with numerics():
+        with numerics(), np.errstate(over="ignore", invalid="ignore"):
             block = self.draw_latent(new, count, rng)
             family, (f, _, size, _) = self._bound(new, block)
             if new.doubt is not None:
                 shift, variance = self.widening(new)
                 f = f + shift + np.sqrt(variance) * rng.normal(size=f.shape)
-            if of_targets:
-                f = family.draw(f, size, rng)
-            elif not family.has_noise:
-                f = predictive.means(family, f, size)
-        return f.reshape(count, *new.shape)
+            means = f if family.has_noise else predictive.means(family, f, size)
+            _refuse_overflow(~np.isfinite(means).reshape(count, *new.shape, -1))
+            draws = family.draw(f, size, rng) if of_targets else means
+        return draws.reshape(count, *new.shape)

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from scipy import stats
 from sklearn.base import is_classifier
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Mask
+from mthol.estimators import settings
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianRegressor
 from mthol.inference.fit import Fit
@@ -68,46 +69,21 @@ def _by_class(fit: Fit, chances: Floats, truth: Floats, ax: Axes) -> Axes:
     return legible(ax)
 
 
-def predictions(
-    model: BayesianRegressor | BayesianClassifier,
-    X: Table,
-    y: Table = None,
-    ax: Axes | None = None,
-    *,
-    along: Hashable = None,
-    task: Hashable = None,
-    level: float = 0.9,
-) -> Axes:
-    """The predictions for the rows of X with a band, and ``y`` if it is given.
-
-    With more than two classes, a ``y`` and no ``along``, it is a table of the mean probability of
-    each class among the rows of each.
-
-    Parameters
-    ----------
-    along : column name or position, optional
-        The horizontal axis. By default it is the prediction itself.
-    task : label, optional
-        Draw only this task. ``along`` needs it if X holds several.
-    """
-    schema = (fit := fit_of(model)).schema
-    new = schema.read(X, type(model).__name__)
-    x = mean = predicted(fit, new)
-    numbers, shape, width = new.task, new.shape, mean.shape[1]
-    rows = np.ones(len(mean), bool)
-    if task is not None:
-        labels = schema.task_labels(schema.align(X, "The model")[0])
-        if not (rows := labels == task).any():
-            raise ValueError(f"X has no row of the task {task!r}.")
-    if along is not None:
-        if len(np.unique(numbers[rows])) > 1:
-            raise ValueError("A curve along an input is of one task. Choose it with task=.")
-        x = along_column(schema, X, along, ax := axes(ax)).repeat(len(mean) // shape[0])
-    truth, ax = None if y is None else observed(fit, new, y, width), axes(ax)
-    ax.set_title("Predictions" + f" for {literal(task)}" * (task is not None))
-    if width > 1 and along is None and truth is not None:
-        return _by_class(fit, mean[rows], truth[rows], ax)
-    lower, upper = (bound.reshape(mean.shape) for bound in model.predict_interval(X, level))
+def draw_predictions(
+    fit: Fit,
+    new: New,
+    mean: Floats,
+    along: np.ndarray | None,
+    rows: Mask,
+    truth: Floats | None,
+    level: float,
+    ax: Axes,
+) -> None:
+    """The `predicted` means of some ``rows`` with their band, ``along`` an axis or themselves."""
+    schema, width = fit.schema, mean.shape[1]
+    x = mean if along is None else along
+    ends = fit.quantiles(new, settings.tails(level), of_targets=schema.classes is None)
+    lower, upper = ends.reshape(2, *mean.shape)
     for k, own in enumerate(np.broadcast_to(x.reshape(len(mean), -1), mean.shape).T):
         order, hidden = np.flatnonzero(rows)[np.argsort(own[rows])], "_" * (k > 0)
         band, label = (
@@ -132,6 +108,49 @@ def predictions(
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_formatter("{x:,.0f}")
     ax.legend(fontsize="small")
+
+
+def predictions(
+    model: BayesianRegressor | BayesianClassifier,
+    X: Table,
+    y: Table = None,
+    ax: Axes | None = None,
+    *,
+    along: Hashable = None,
+    task: Hashable = None,
+    level: float = 0.9,
+) -> Axes:
+    """The predictions for the rows of X with a band, and ``y`` if it is given.
+
+    With more than two classes, a ``y`` and no ``along``, it is a table of the mean probability of
+    each class among the rows of each.
+
+    Parameters
+    ----------
+    along : column name or position, optional
+        The horizontal axis. By default it is the prediction itself.
+    task : label, optional
+        Draw only this task. ``along`` needs it if X holds several.
+    """
+    schema = (fit := fit_of(model)).schema
+    new = schema.read(X, type(model).__name__)
+    mean = predicted(fit, new)
+    x = None
+    numbers, shape, width = new.task, new.shape, mean.shape[1]
+    rows = np.ones(len(mean), bool)
+    if task is not None:
+        labels = schema.task_labels(schema.align(X, "The model")[0])
+        if not (rows := labels == task).any():
+            raise ValueError(f"X has no row of the task {task!r}.")
+    if along is not None:
+        if len(np.unique(numbers[rows])) > 1:
+            raise ValueError("A curve along an input is of one task. Choose it with task=.")
+        x = along_column(schema, X, along, ax := axes(ax)).repeat(len(mean) // shape[0])
+    truth, ax = None if y is None else observed(fit, new, y, width), axes(ax)
+    ax.set_title("Predictions" + f" for {literal(task)}" * (task is not None))
+    if width > 1 and along is None and truth is not None:
+        return _by_class(fit, mean[rows], truth[rows], ax)
+    draw_predictions(fit, new, mean, x, rows, truth, level, ax)
     return legible(ax)
 
 

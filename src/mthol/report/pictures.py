@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
 from mthol.gp.fit import GPFit
+from mthol.inference.fit import OVERFLOWS
 from mthol.linear.fit import LinearFit
 from mthol.plots import checks, courses, effects, fitting, fonts, predictive, sums, tasks
 from mthol.plots.canvas import new_figure
@@ -64,8 +65,14 @@ class Picture(NamedTuple):
                 "ignore", f"Glyph .* missing|Matplotlib currently does not support|{fonts.NO_FONT}"
             )
             warnings.filterwarnings("ignore", f"{FILLED}|.* categories not seen")
-            self.draw(**({"figure": figure} if self.panels else {"ax": figure.subplots()}))
-            image = (_as_svg if fonts.lacking(figure) else _as_png)(figure, self.title)
+            try:
+                self.draw(**({"figure": figure} if self.panels else {"ax": figure.subplots()}))
+            except ValueError as error:
+                if not str(error).startswith(OVERFLOWS):
+                    raise
+                image = f"<p>It could not be drawn. {escape(str(error))}</p>"
+            else:
+                image = (_as_svg if fonts.lacking(figure) else _as_png)(figure, self.title)
         words = f"<h2>{escape(self.title)}</h2>\n<p>{escape(self.caption)}</p>"
         return f"<section>{words}\n{image}</section>"
 
@@ -75,7 +82,7 @@ def of_rows(model: BayesianEstimator, evidence: Evidence) -> Iterator[Picture]:
     if data.time:
         caption = (
             "The rows of a few tasks, from low to high, with their curves and a short forecast. "
-            "Other measurements count as unknown, so the band allows for them."
+            "Inputs that move with time are carried along, and the band allows for unknown ones."
         )
         draw = partial(courses.curves, model, data.X, data.y, along=data.time)
         size = courses.figure_size(min(courses.PANELS, len(model.tasks_)))

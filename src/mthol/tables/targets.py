@@ -1,14 +1,17 @@
 """Turn a table of targets into numbers, with NaN in a wide table's gaps."""
 
 from collections.abc import Callable
+from decimal import Decimal
+from numbers import Real
 from typing import NamedTuple, Self, cast
 
 import numpy as np
 import pandas as pd
 
-from mthol.arrays import Floats, Labels, Mask
+from mthol.arrays import Floats, Integers, Labels, Mask
 from mthol.tables import columns
 from mthol.tables.files.classes import MOST_CLASSES
+from mthol.tables.times import holds_times
 
 
 def _name(column: pd.Series, wide: bool) -> str:
@@ -56,6 +59,22 @@ def _stated_order(table: pd.DataFrame) -> Labels | None:
     return next((np.asarray(kind.categories) for kind in orders.values()), None)
 
 
+def _natural_order(classes: Labels) -> Labels:
+    """Sorted labels in the order of their values. The alphabet's order is no such thing."""
+    labels = pd.Series(classes)
+    if labels.map(lambda label: isinstance(label, Real | Decimal | np.bool_ | pd.Interval)).all():
+        return classes
+    if holds_times(labels):
+        return classes
+    numbers = pd.to_numeric(labels.astype(str), errors="coerce")
+    if numbers.notna().all() and numbers.is_unique:
+        return classes[numbers.to_numpy().argsort()]
+    raise ValueError(
+        f"y has text labels, whose order is not known: {columns.listing(classes)}. With "
+        "ordered=True, pass y as pd.Categorical(y, categories=[...], ordered=True), lowest first."
+    )
+
+
 class ClassLabels(NamedTuple):
     """A label becomes its position among the ``classes``."""
 
@@ -79,8 +98,9 @@ class ClassLabels(NamedTuple):
                 f"y has one class or none ({columns.listing(classes)}). At least one task needs a "
                 "row of a second class."
             )
-        if self.ordered and (stated := _stated_order(table)) is not None:
-            classes = stated
+        if self.ordered:
+            stated = _stated_order(table)
+            classes = _natural_order(classes) if stated is None else stated
         if len(classes) > MOST_CLASSES:
             raise ValueError(
                 f"y has {len(classes):,} classes, and the limit is {MOST_CLASSES}. Merge the rare "
@@ -99,6 +119,12 @@ class ClassLabels(NamedTuple):
                 f"are {columns.listing(classes)}. Correct it, or fit again."
             )
         return targets.reshape(table.shape)
+
+
+def sorted_positions(classes: Labels) -> Integers:
+    """The positions that put a model's classes in scikit-learn's order, which is sorted."""
+    in_sorted_order = columns.distinct(pd.Series(classes))
+    return columns.positions(pd.Series(in_sorted_order), classes, "y")
 
 
 Targets = Numbers | ClassLabels
