@@ -12,9 +12,9 @@ from mthol.cli.using import open_model, show_predictions
 from mthol.tables.columns import listing
 from mthol.tables.files.dates import parse_times
 from mthol.tables.files.table import key
-from mthol.tables.forecast import at_times
+from mthol.tables.forecast import Forecast, at_times, last_fitted
 from mthol.tables.inputs import Input
-from mthol.tables.schema import FILLED, Schema
+from mthol.tables.schema import Schema
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -49,30 +49,55 @@ def _moments(args: Namespace, time: Input) -> pd.Series:
     return numbers
 
 
+def _warn_of_later_rows(args: Namespace, schema: Schema, X: pd.DataFrame, time: Input) -> None:
+    last = last_fitted(schema, time)
+    count = int(np.sum(time.values(X[time.name]) > last))
+    if count:
+        shown = f"{last:g}"
+        if time.clock is not None:
+            shown = time.clock.times(np.array([last])).astype(str)[0]
+        warnings.warn(
+            f"{args.file} has {count:,} row{'s' * (count > 1)} later than any that the model was "
+            f"fitted to ({time.name!r} up to {shown}). Their inputs are used, but not their "
+            "targets: fit again to take those in.",
+            stacklevel=1,
+        )
+
+
+def _explain(schema: Schema, time: Input, ahead: Forecast) -> None:
+    """Say what became of each column."""
+    grouped = {name for grouping in schema.groups for name in grouping.columns}
+    names = [name for name in schema.columns if name not in (schema.task_column, *grouped)]
+    names += [grouping.name for grouping in schema.groups]
+    moved = (time.name, *ahead.carried, *ahead.estimated, *ahead.renewed)
+    lines = {
+        "These inputs move with time, and are carried forward": ahead.carried,
+        "These inputs vary, so they are estimated, which widens the intervals": ahead.estimated,
+        "These labels change with time, so they count as new ones": ahead.renewed,
+        "These stay as in each task's latest row": [name for name in names if name not in moved],
+    }
+    for line, columns in lines.items():
+        if columns:
+            say(f"{line}: {listing(columns)}.")
+
+
 def forecast(args: Namespace) -> None:
     model, schema, (X, kept, _) = open_model(args)
     time = _time(args, model, schema)
-    rows, unknown = at_times(schema, X, time, time.values(moments := _moments(args, time)))
-    if unknown:
-        say(
-            f"These inputs vary, so they are estimated, which widens the intervals: "
-            f"{listing(unknown)}."
+    moments = _moments(args, time)
+    ahead = at_times(schema, X, time, time.values(moments))
+    if ahead.curved:
+        raise ValueError(
+            f"These inputs follow a curve in time, which cannot be carried forward: "
+            f"{listing(ahead.curved)}. Add a row to the file for each task at each of those "
+            "times, with their values; or write such rows for mthol predict."
         )
-    others = (time.name, schema.task_column, *unknown)
-    if carried := [name for name in schema.columns if name not in others]:
-        say(f"These stay as in each task's latest row: {listing(carried)}.")
-    out = kept.loc[rows.index]
+    _warn_of_later_rows(args, schema, X, time)
+    _explain(schema, time, ahead)
+    labels = kept.loc[ahead.rows.index].reset_index(drop=True)
+    rows = ahead.rows.reset_index(drop=True)
     if schema.task_column is not None:
-        out[schema.task_column] = rows[schema.task_column]
+        labels[schema.task_column] = rows[schema.task_column]
     shown = moments if time.clock is None else moments.astype(str)
-    out[time.name] = np.resize(shown, len(rows))
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", FILLED)
-        show_predictions(
-            model,
-            schema,
-            rows.reset_index(drop=True),
-            out.reset_index(drop=True),
-            args.level,
-            False,
-        )
+    labels[time.name] = np.resize(shown, len(rows))
+    show_predictions(model, ahead.new, rows, labels, args.level, of_file=False)

@@ -7,14 +7,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from mthol.arrays import Floats
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianRegressor
 from mthol.plots.canvas import along_column, literal
 from mthol.plots.fonts import legible
-from mthol.plots.predictive import observed, predictions
-from mthol.tables.columns import Table, plain
+from mthol.plots.predictive import draw_predictions, observed, predicted
+from mthol.tables.columns import Table, listing, plain
 from mthol.tables.forecast import at_times
-from mthol.tables.schema import FILLED
+from mthol.tables.gaps import Doubt
+from mthol.tables.inputs import Input
+from mthol.tables.schema import FILLED, New, Schema
 
 PANELS, _COLUMNS, _POINTS = 6, 2, 48
 
@@ -27,6 +30,18 @@ def _spread_by_level(labels: np.ndarray, truth: np.ndarray) -> list[Hashable]:
     ]
     ranks = np.unique(np.linspace(0, len(each) - 1, PANELS).round().astype(int))
     return list(each.sort_values("mean", kind="stable").index[ranks])
+
+
+def _course(
+    schema: Schema, frame: pd.DataFrame, time: Input, task: Hashable, moments: Floats
+) -> tuple[New, list[Hashable]]:
+    """One task's rows at the moments, and the inputs that cannot be carried that far."""
+    ahead = at_times(schema, frame, time, moments, task)
+    rows = np.flatnonzero(schema.task_labels(ahead.rows) == task)
+    new = ahead.new.take(rows)
+    if (doubt := ahead.new.doubt) is not None and (kept := np.isin(doubt.rows, rows)).any():
+        new = new._replace(doubt=Doubt(np.searchsorted(rows, doubt.rows[kept]), doubt.roots[kept]))
+    return new, ahead.curved
 
 
 def figure_size(tasks: int) -> tuple[float, float]:
@@ -46,8 +61,8 @@ def curves(
 ) -> Figure:
     """A panel for each task, with its rows of X and y, its curve and a band.
 
-    Other numeric inputs that change within a task count as unknown, so the band allows for them.
-    The rest are as in the task's latest row at each time.
+    The other inputs are as in ``mthol forecast``: those that move with time are carried along, and
+    the band allows for those that are unknown, and past the rows for labels that will be new.
 
     Parameters
     ----------
@@ -74,24 +89,37 @@ def curves(
         labels, when = schema.task_labels(frame), time.values(frame[time.name])[row]
         if tasks is None:
             tasks = _spread_by_level(labels[~np.isnan(when)], truth[~np.isnan(when)])
-        if figure is None:
-            import matplotlib.pyplot as plt
+    chosen = [(labels == task) & ~np.isnan(when) for task in tasks]
+    for task, rows in zip(tasks, chosen, strict=True):
+        if not rows.any():
+            raise ValueError(f"X has no row of the task {plain(task)!r} with a time.")
+    if figure is None:
+        import matplotlib.pyplot as plt
 
-            figure = plt.figure(figsize=figure_size(len(tasks)), layout="constrained")
-        for k, task in enumerate(tasks, 1):
-            if not (own := (labels == task) & ~np.isnan(when)).any():
-                raise ValueError(f"X has no row of the task {plain(task)!r} with a time.")
-            ax = figure.add_subplot(-(-len(tasks) // _COLUMNS), min(_COLUMNS, len(tasks)), k)
-            span = np.ptp(when[own]) or np.nanstd(when)
-            moments = np.linspace(when[own].min(), when[own].max() + ahead * span, _POINTS)
-            rows = at_times(schema, frame.iloc[row[own]], time, moments)[0]
-            predictions(model, rows, ax=ax, along=time.name, task=task, level=level)
-            if len(schema.class_names) <= 2:
-                x = along_column(schema, frame.iloc[row[own]], time.name, ax)
-                ax.plot(x, truth[own], ".k", ms=5, zorder=4, label="observed")
-            ax.set_title(literal(task) if len(schema.tasks) > 1 else "", fontsize="medium")
-            if schema.classes is None and getattr(y, "name", None) is not None:
-                ax.set_ylabel(literal(y.name))
-            ax.legend(fontsize="x-small").set_visible(k == 1)
-            legible(ax)
+        figure = plt.figure(figsize=figure_size(len(tasks)), layout="constrained")
+    for k, (task, rows) in enumerate(zip(tasks, chosen, strict=True), 1):
+        ax = figure.add_subplot(-(-len(tasks) // _COLUMNS), min(_COLUMNS, len(tasks)), k)
+        span = np.ptp(when[rows]) or np.nanstd(when)
+        moments = np.linspace(when[rows].min(), when[rows].max() + ahead * span, _POINTS)
+        course, curved = _course(schema, frame, time, task, moments)
+        if curved:
+            warnings.warn(
+                f"The curves end with the rows, as these inputs follow a curve in time that cannot "
+                f"be carried forward: {listing(curved)}.",
+                stacklevel=2,
+            )
+            moments = np.linspace(when[rows].min(), when[rows].max(), _POINTS)
+            course, _ = _course(schema, frame, time, task, moments)
+        times = moments if time.clock is None else time.clock.times(moments)
+        x = along_column(schema, pd.DataFrame({time.name: times}), time.name, ax)
+        mean, everywhere = predicted(fit, course), np.ones(_POINTS, bool)
+        draw_predictions(fit, course, mean, x, everywhere, None, level, ax)
+        if len(schema.class_names) <= 2:
+            x = along_column(schema, frame.iloc[row[rows]], time.name, ax)
+            ax.plot(x, truth[rows], ".k", ms=5, zorder=4, label="observed")
+        ax.set_title(literal(task) if len(schema.tasks) > 1 else "", fontsize="medium")
+        if schema.classes is None and getattr(y, "name", None) is not None:
+            ax.set_ylabel(literal(y.name))
+        ax.legend(fontsize="x-small").set_visible(k == 1)
+        legible(ax)
     return figure
