@@ -66,7 +66,7 @@ def test_an_input_on_a_curve_is_asked_for_and_then_used(forecast, mthol_command)
     table = panel(YEARS**2, square=YEARS**2)
     result, messages = forecast(table, "")
     assert result is None
-    assert "cannot be carried forward: square" in messages
+    assert "cannot be carried that far: square" in messages
     planned = table[MONTH == 0].assign(date=pd.Timestamp("2027-01-01"), square=25.0, y=np.nan)
     result, _ = forecast(pd.concat([table, planned]))
     planned.to_csv("planned.csv", index=False)

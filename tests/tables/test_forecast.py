@@ -57,7 +57,7 @@ def test_a_drifting_input_gets_an_honest_interval(walk, noise, spread):
         paths += rng.normal(0, noise, paths.shape)
         trend = Trend.learn(paths[:, :24].ravel(), np.tile(step[:24], 20), np.arange(20).repeat(24))
         assert not trend.curved
-        mean, variance = trend.at(np.arange(20), np.full(20, 47.0))
+        mean, variance, _ = trend.at(np.arange(20), np.full(20, 47.0))
         inside.append(np.abs(paths[:, -1] - mean) < 1.645 * variance**0.5)
     assert 0.8 < np.mean(inside) < 0.98
 
@@ -68,6 +68,13 @@ def test_a_drifting_input_gets_an_honest_interval(walk, noise, spread):
 )
 def test_a_smooth_curve_is_not_taken_for_a_line(curve):
     assert ahead([40], x=curve(2 + TASK / 6 + STEP / 12))[0].curved == ["x"]
+
+
+def test_a_curve_is_followed_a_short_way_within_its_interval():
+    result, X = ahead([26], x=(TASK + STEP) ** 2)
+    assert (result.carried, result.curved) == (["x"], [])
+    spread = np.linalg.norm(result.new.doubt.roots, axis=(1, 2))
+    assert (np.abs(X.x - (np.arange(6) + 26) ** 2) < 1.645 * spread).all()
 
 
 def test_an_age_in_whole_years_goes_on_rising():
@@ -84,6 +91,14 @@ def test_the_calendar_gives_the_inputs_that_it_decides():
     assert result.new.doubt is None
 
 
+def test_a_wide_table_has_each_of_its_tasks_at_each_moment():
+    X = pd.DataFrame({"t": range(8), "age": np.arange(8) / 2, "shift": list("ab") * 4})
+    schema, _ = learn(X, np.random.default_rng(0).normal(size=(8, 3)), None, Numbers())
+    new = at_times(schema, X, schema.numeric("time", "t"), np.array([1.0, 20.0])).new
+    np.testing.assert_allclose(new.X, np.repeat([[1, 0.5, 0, 1], [20, 10, 0.5, 0.5]], 3, 0))
+    assert (new.shape, new.task.tolist()) == ((2, 3), [0, 1, 2] * 2)
+
+
 def test_labels_that_change_with_time_are_new_only_past_the_rows():
     labels = {"region": TASK // 2, "half": STEP // 12, "week": STEP}
     result, _ = ahead([5, 30], groups=["region", "id:half", "week"], **labels)
@@ -97,3 +112,11 @@ def test_one_task_that_moves_leaves_the_others_their_category():
     result, X = ahead([30], ward=ward)
     assert X["ward=b"][1:].tolist() == [1, 0, 1, 0, 1]
     assert (result.new.unseen < 0).any(1).tolist() == [True] + [False] * 5
+
+
+def test_a_later_row_gives_its_labels_only_at_its_own_time_and_where_it_has_them():
+    def with_plans(X):
+        return pd.concat([X, X[STEP == 0].assign(t=30, season=["a", None] * 3)])
+
+    result, _ = ahead([27, 30], with_plans, season=np.array(["a", "b"])[STEP % 2])
+    assert (result.new.unseen < 0).any(1).tolist() == [True, False, True, True] * 3

@@ -40,7 +40,12 @@ def _moments(args: Namespace, time: Input) -> pd.Series:
     if time.clock is not None:
         remedy = "Write it as 2024-01-31, or give --date-order."
         return parse_times(
-            texts, "--at", lambda bad: repr(texts[bad].iloc[0]), remedy, args.date_order
+            texts,
+            "--at",
+            lambda bad: repr(texts[bad].iloc[0]),
+            remedy,
+            args.date_order,
+            time.clock.style,
         )
     if (bad := ~np.isfinite(numbers := pd.to_numeric(texts, errors="coerce"))).any():
         raise ValueError(
@@ -88,7 +93,7 @@ def forecast(args: Namespace) -> None:
     ahead = at_times(schema, X, time, time.values(moments))
     if ahead.curved:
         raise ValueError(
-            f"These inputs follow a curve in time, which cannot be carried forward: "
+            f"These inputs follow a curve in time, which cannot be carried that far: "
             f"{listing(ahead.curved)}. Add a row to the file for each task at each of those "
             "times, with their values; or write such rows for mthol predict."
         )

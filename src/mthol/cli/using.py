@@ -3,7 +3,7 @@
 import html
 import warnings
 from argparse import Namespace
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -18,7 +18,6 @@ from mthol.tables.columns import listing
 from mthol.tables.files.atomic import require_place
 from mthol.tables.files.frames import New, Source, read_new
 from mthol.tables.files.writing import csv_text, write_text
-from mthol.tables.times import Clock
 
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
@@ -48,13 +47,6 @@ def require_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> No
             if path.samefile(other) if both else path.resolve() == other.resolve():
                 raise ValueError(f"Writing {path} would replace {other}. Choose another name.")
         taken.append(path)
-
-
-def known_columns(schema: "Schema") -> dict[Hashable, Labels | Clock | None]:
-    known = {x.name: x.clock if x.levels is None else x.levels for x in schema.inputs}
-    for grouping in schema.groups:
-        known |= zip(grouping.columns, grouping.labels, strict=True)
-    return {k: schema.tasks if k == schema.task_column else known.get(k) for k in schema.columns}
 
 
 def _in_flags(text: str, model: "BaseEstimator", quoted: Callable[[str], str] = str) -> str:
@@ -124,7 +116,7 @@ def open_model(args: Namespace) -> tuple["BaseEstimator", "Schema", New]:
         raise ValueError(f"{args.model} was fitted to a sparse matrix. Predict with it in Python.")
     if args.level is not None and not hasattr(model, "predict_interval"):
         raise ValueError(f"{args.model} is a baseline, which gives no intervals. Drop --level.")
-    given = source(args, args.file), known_columns(schema), args.keep
+    given = source(args, args.file), schema.known_cells, args.keep
     return model, schema, read_new(*given, task=schema.task_column, size=schema.size)
 
 

@@ -9,6 +9,7 @@ from sklearn.utils import Tags
 from mthol import likelihoods
 from mthol.arrays import Floats, Labels
 from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.groupings import group_context
 from mthol.tables import columns
 from mthol.tables.columns import Table
 from mthol.tables.targets import ClassLabels, sorted_positions
@@ -41,7 +42,7 @@ class Classifier(ClassifierMixin, Estimator):
             )
         labels = ClassLabels(ordered=bool(self.ordered))
         given = self._table(X), y, self.task_column, labels, sample_weight
-        schema, rows = learn(*given, groups=self.group_columns)
+        schema, rows = learn(*given, groups=self.group_columns, context=group_context(self))
         classes = cast(Labels, schema.classes)
         if len(classes) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
             raise ValueError(

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from mthol.arrays import Floats, Integers
 from mthol.estimators import settings, validation
 from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.groupings import group_context
 from mthol.estimators.regressor import Regressor
 from mthol.estimators.scoring import final
 from mthol.estimators.splits import Split
@@ -98,7 +99,9 @@ def _by_splits(
     ours = [model for model in models.values() if isinstance(model, Estimator)]
     if ours:
         # Check the whole table once, so that a message has its row numbers and not a fold's.
-        learn(X, _ranks(truth), ours[0].task_column, Numbers(), groups=ours[0].group_columns)
+        first = ours[0]
+        groups, context = first.group_columns, group_context(first)
+        learn(X, _ranks(truth), first.task_column, Numbers(), groups=groups, context=context)
     scored: dict[str, Scored] = {}
     for name, model in models.items():
         with warnings.catch_warnings():

@@ -124,7 +124,7 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
         + _family(fit)
         + _direction(fit),
         fit.misfit,
-        " ".join(filter(None, [*clocks, fit.schema.filled])),
+        " ".join(filter(None, [*clocks, fit.schema.labels_only, fit.schema.filled])),
     ]
     if run.degree_draws is not None:
         parts.append(degree_report(run.degree, run.degree_draws))

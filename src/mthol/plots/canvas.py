@@ -69,6 +69,6 @@ def along_column(schema: Schema, X: Table, along: Hashable, ax: Axes) -> np.ndar
     if column.clock.origin is None:
         ax.set_xlabel(f"{literal(name)}, in days")
         return days
-    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
     ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return pd.DatetimeIndex(column.clock.times(days)).tz_localize(None).to_numpy()

@@ -105,7 +105,7 @@ def curves(
         if curved:
             warnings.warn(
                 f"The curves end with the rows, as these inputs follow a curve in time that cannot "
-                f"be carried forward: {listing(curved)}.",
+                f"be carried that far: {listing(curved)}.",
                 stacklevel=2,
             )
             moments = np.linspace(when[rows].min(), when[rows].max(), _POINTS)

@@ -12,14 +12,14 @@ from mthol.tables.columns import listing
 from mthol.tables.gaps import Doubt, fill
 from mthol.tables.inputs import MISSING, Input
 from mthol.tables.schema import FILLED, New, Schema
-from mthol.tables.trends import Trend, by_calendar
+from mthol.tables.trends import Course, Trend, by_calendar
 
 
 class Forecast(NamedTuple):
     """``new`` has each task at each moment, and ``rows`` the frame's row that each starts from.
 
     The lists say what became of the columns. The ``carried`` ones follow their course in time, and
-    of those the ``curved`` cannot be followed past a task's rows. The ``estimated`` are filled as
+    of those the ``curved`` cannot be followed as far as is asked. The ``estimated`` are filled as
     gaps are. The ``renewed`` are categories and groupings that count as new.
     """
 
@@ -57,6 +57,7 @@ class _History(NamedTuple):
     moments: Floats
     #: How many of the model's tasks have no row in the frame.
     absent: int
+    last_fitted: float
 
     @classmethod
     def of(
@@ -74,14 +75,26 @@ class _History(NamedTuple):
         order, sizes = np.lexsort((undated_first, task)), np.bincount(task)
         so_far = np.column_stack([np.bincount(task, undated_first <= x) for x in moments])
         start = (sizes.cumsum() - sizes)[:, None] + (so_far.astype(int) - 1).clip(0)
+        last = last_fitted(schema, time)
         forecasts = start[wanted].ravel(), np.tile(moments, wanted.sum())
-        return cls(frame.iloc[order], task[order], when[order], *forecasts, absent)
+        return cls(frame.iloc[order], task[order], when[order], *forecasts, absent, last)
 
     @property
-    def beyond(self) -> Mask:
-        """The forecasts that are outside the span of their task's rows."""
-        last = pd.Series(self.when).groupby(self.task).transform("max").to_numpy()
-        return ~((self.when[self.start] <= self.moments) & (self.moments <= last[self.start]))
+    def given(self) -> Mask:
+        """The forecasts that have a row of the frame at their very moment, later than the fit's."""
+        return (self.when[self.start] == self.moments) & (self.moments > self.last_fitted)
+
+    def unrecorded(self, names: list[Hashable]) -> Mask:
+        """The forecasts that are outside the task's record of these columns.
+
+        That is the span of its fitted rows that have them, and any later row that does.
+        """
+        recorded = self.frame[names].notna().all(axis=1).to_numpy()
+        times = pd.Series(self.when).where(recorded & (self.when <= self.last_fitted))
+        first = times.groupby(self.task).transform("min").to_numpy()[self.start]
+        last = times.groupby(self.task).transform("max").to_numpy()[self.start]
+        within = (first <= self.moments) & (self.moments <= last)
+        return ~(within | self.given & recorded[self.start])
 
     def without_blanks(self) -> pd.DataFrame:
         """A blank cell takes the task's earlier value, or else its first."""
@@ -106,30 +119,23 @@ class _History(NamedTuple):
         unlabelled = len(lasting) - len(several)
         everywhere = several.sum() > lasting.sum() / 2
         everywhere |= fitted_levels > levels.nunique() + self.absent + unlabelled
-        return self.beyond & (everywhere | np.isin(self.task[self.start], several.index[several]))
+        changing = everywhere | np.isin(self.task[self.start], several.index[several])
+        return changing & self.unrecorded(names)
 
 
-class _Numbers(NamedTuple):
-    """An input in each forecast. Where ``mean`` is NaN, it is a gap."""
-
-    mean: Floats
-    variance: Floats
-    curved: bool = False
-
-
-def _course(history: _History, column: Input, time: Input) -> _Numbers:
-    values, count = column.values(history.frame[column.name]), len(history.start)
+def _course(history: _History, column: Input, time: Input) -> Course:
+    values = column.values(history.frame[column.name])
     if time.clock is not None and time.clock.origin is not None:
         dated = ~np.isnan(history.when)
         dates, wanted = map(time.clock.times, (history.when[dated], history.moments))
         if (known := by_calendar(values[dated], dates, wanted)) is not None:
-            return _Numbers(known, np.zeros(count))
+            return Course.exactly(known)
     # A flag has no line to follow.
     is_flag = pd.Series(values).nunique() <= 2
     trend = None if is_flag else Trend.learn(values, history.when, history.task)
     if trend is not None:
-        return _Numbers(*trend.at(history.task[history.start], history.moments), trend.curved)
-    return _Numbers(np.full(count, np.nan), np.zeros(count))
+        return trend.at(history.task[history.start], history.moments)
+    return Course.exactly(np.full(len(history.start), np.nan))
 
 
 def _varying(schema: Schema, history: _History, time: Input) -> list[Input]:
@@ -210,8 +216,6 @@ def at_times(
     for column in (x for x in schema.inputs if x.levels is None):
         X[:, cells[column.name].start] = column.values(rows[column.name])
     X[:, cells[time.name].start] = history.moments
-    given = history.when[history.start] == history.moments
-    given &= history.moments > last_fitted(schema, time)
 
     known, variance = np.full(X.shape, np.nan), np.zeros(X.shape)
     carried: list[Hashable] = []
@@ -219,14 +223,13 @@ def at_times(
     for column in _varying(schema, history, time):
         j = cells[column.name].start
         values = column.values(history.frame[column.name])[history.start]
-        X[:, j] = np.where(given, values, np.nan)
+        X[:, j] = np.where(history.given, values, np.nan)
         course = _course(history, column, time)
         followed = np.isnan(X[:, j]) & ~np.isnan(course.mean)
-        lacking = np.isnan(X[:, j]) & (history.beyond | given)
         known[followed, j] = course.mean[followed]
         variance[followed, j] = course.variance[followed]
         carried += [column.name] * bool(followed.any())
-        curved += [column.name] * bool(course.curved and lacking.any())
+        curved += [column.name] * bool(course.lost[followed].any())
     gaps = (np.isnan(X) & np.isnan(known)).any(0)
     estimated = [name for name, place in cells.items() if gaps[place.start]]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from mthol.arrays import Floats, Integers
+from mthol.arrays import Floats, Integers, Mask
 
 # The level of the tests for a trend and for a curve, and the standard normal's point for it.
 _LEVEL = 0.001
@@ -22,6 +22,9 @@ _ROUNDING = 1e-12
 # steps has (cos 30°), where a walk's have none.
 _BENT = 0.1
 _SMOOTH = 0.85
+# A curve is followed only this share of its span from a row. At a share h, the parabola t² is off
+# by h + h², and its walk has the variance (h + 1.2 h²) / 12: a 90% interval holds it up to 0.19.
+_REACH = 0.15
 _CYCLES = ("day_of_week", "hour", "month", "day", "day_of_year")
 
 
@@ -88,11 +91,23 @@ def _walk_variance(residuals: Floats, task: Integers, spans: Floats, noise: floa
     return float(shortfall / per_walk)
 
 
+class Course(NamedTuple):
+    """An input at some moments: NaN where it is unknown, and ``lost`` where it is out of reach."""
+
+    mean: Floats
+    variance: Floats
+    lost: Mask
+
+    @classmethod
+    def exactly(cls, values: Floats) -> Self:
+        return cls(values, np.zeros(len(values)), np.zeros(len(values), bool))
+
+
 class Trend(NamedTuple):
-    """An input's course. ``curved`` says that it is a smooth curve, which no line can continue.
+    """How an input moves. ``curved`` says that it is a smooth curve, which no line follows far.
 
     ``rows`` has the task, time and value of each row that has all three, in that order, and the
-    ``anchor_*`` of the line through it. ``slopes`` and their variances are by task.
+    ``anchor_*`` of the line through it. ``slopes`` has each task's, with its variance and span.
     """
 
     rows: pd.DataFrame
@@ -150,10 +165,11 @@ class Trend(NamedTuple):
         rows["anchor_variance"] = unit**2 * noise * share
         rate = unit / time_unit
         lines = pd.DataFrame({"slope": rate * slopes, "variance": rate**2 * variances}, present)
+        lines["span"] = ranges.time
         return cls(rows, lines, unit**2 * noise, unit**2 * walk / time_unit, curved)
 
-    def at(self, task: Integers, moments: Floats) -> tuple[Floats, Floats]:
-        """The mean and the variance; NaN for a task that never has the input."""
+    def at(self, task: Integers, moments: Floats) -> Course:
+        """It is unknown in a task that never has the input."""
         wanted = pd.DataFrame({"task": task, "moment": moments}).sort_values("moment")
         nearest = pd.merge_asof(
             wanted,
@@ -166,9 +182,11 @@ class Trend(NamedTuple):
         nearest = nearest.set_axis(wanted.index).sort_index().join(self.slopes, on="task")
         ahead = nearest.moment - nearest.anchor_time
         mean = nearest.anchor_value + nearest.slope * ahead
-        variance = self.noise + self.walk * (nearest.moment - nearest.time).abs()
+        distance = (nearest.moment - nearest.time).abs()
+        variance = self.noise + self.walk * distance
         variance += nearest.anchor_variance + nearest.variance * ahead**2
-        return mean.to_numpy(), variance.to_numpy()
+        lost = (distance > _REACH * nearest.span) & self.curved
+        return Course(mean.to_numpy(), variance.to_numpy(), lost.to_numpy())
 
 
 def by_calendar(values: Floats, dates: pd.DatetimeIndex, wanted: pd.DatetimeIndex) -> Floats | None:
