@@ -100,7 +100,7 @@ def test_a_wide_table_has_each_of_its_tasks_at_each_moment():
 
 
 def test_labels_that_change_with_time_are_new_only_past_the_rows():
-    labels = {"region": TASK // 2, "half": STEP // 12, "week": STEP}
+    labels = {"region": TASK // 2, "half": np.array(["early", "late"])[STEP // 12], "week": STEP}
     result, _ = ahead([5, 30], groups=["region", "id:half", "week"], **labels)
     assert result.renewed == ["id:half", "week"]
     assert (result.new.levels[::2] >= 0).all()
