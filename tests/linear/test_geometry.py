@@ -27,7 +27,7 @@ def test_the_potential_is_the_models_density_with_a_numerical_jacobian(x64, task
     problem = Problem(*given, levels=levels, level_counts=counts)
     evidence = fit_evidence(problem)
     prior = default_prior(evidence, evidence.parts[0], "auto")
-    geometry = measure(evidence, evidence.parts[0], centered=True)
+    geometry = measure(evidence, evidence.parts[0], centered=True, low_degree=True)
     args = None, problem.observations(), tasks, [prior], [geometry]
     shapes = _latent_shapes(whitened_model, Arguments.of((None, args[1:])))
     flat, unravel = ravel_pytree({name: jnp.zeros(shape) for name, shape in shapes.items()})

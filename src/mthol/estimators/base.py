@@ -75,9 +75,12 @@ class Estimator(Fitted, BaseEstimator, ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file for `mthol.load`. A failure leaves an earlier file whole.
 
-        The file of a multi-task estimator holds its training rows.
+        With a kernel, the file holds the inputs of the training rows.
         """
-        fit, home = fit_of(self), type(self).__module__
+        self._write(fit_of(self), path)
+
+    def _write(self, fit: Fit, path: str | os.PathLike[str]) -> None:
+        home = type(self).__module__
         if not home.startswith(("mthol.estimators.", "mthol.baselines.")):
             raise TypeError(
                 f"{type(self).__name__} is a subclass, whose code a saved model cannot hold. "

@@ -1,13 +1,14 @@
 """Multi-task generalised linear models under the high-order prior."""
 
+import os
 from collections.abc import Hashable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Integers
 from mthol.estimators import settings
 from mthol.estimators.attributes import FittedLinear
 from mthol.estimators.base import fit_of
@@ -26,6 +27,12 @@ from mthol.tables.schema import Rows, Schema
 _INTERVAL_DRAWS, _MATRIX_DRAWS = 4000, 1000
 
 
+def _sources(schema: Schema) -> Integers:
+    """For each encoded input, the number of the column that it comes from."""
+    widths = [len(column.names) for column in schema.inputs]
+    return np.arange(len(widths)).repeat(widths)
+
+
 @dataclass(eq=False, repr=False)
 class LinearEstimator(BayesianEstimator, FittedLinear):
     _: KW_ONLY
@@ -36,6 +43,10 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
     num_warmup: int = 500
     num_samples: int = 2000
     parameterization: str = "auto"
+
+    def _noise_weights(self, schema: Schema) -> bool | None:
+        """Whether each task's noise sets its weight; None if the fit has to find out."""
+        return True
 
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> LinearFit:
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
@@ -52,6 +63,9 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         with numerics(rows.X.shape[1]):
             alike = mapping is not None or not standardize
             problem, units = Problem.learn(rows, len(schema.tasks), likelihood, shared, alike)
+            problem = replace(problem, noise_weights=self._noise_weights(schema))
+            if mapping is None:
+                problem = problem.with_flat_priors(_sources(schema)[units.inputs.kept])
             sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()), rows)
             names = (
                 None if mapping else list(np.array(schema.input_names)[units.inputs.kept].tolist())
@@ -68,12 +82,31 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
             problem=problem,
             units=units,
             positions=rows.position,
+            task_rows=np.bincount(problem.task),
+            task_weights=problem.per_task(1.0),
             **found._asdict(),
         )
 
     @property
     def _linear(self) -> LinearFit:
         return cast(LinearFit, fit_of(self))
+
+    def save(self, path: str | os.PathLike[str], *, keep_rows: bool = False) -> None:
+        """Write the fit to a file for `mthol.load`. A failure leaves an earlier file whole.
+
+        The file holds sums over each task's rows, and not the rows. With a ``kernel`` it holds
+        their inputs, since predictions need those.
+
+        Parameters
+        ----------
+        path : path of a file
+        keep_rows : bool, default False
+            Keep the training rows too. After loading, only `to_arviz` with ``pointwise``,
+            `mthol.compare` of fitted models and `mthol.plots.shrinkage` need them.
+        """
+        if keep_rows:
+            self._linear.require_rows("keep_rows")
+        self._write(self._linear if keep_rows else self._linear.without_rows(), path)
 
     def coef_interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of central intervals for ``coef_``, each of its shape."""
@@ -86,7 +119,8 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
 
         A category has a row for each level but its first in sorted order, which is the reference.
         The intercept is at 0 in every number and at every reference. More than two unordered
-        classes have these rows for each class against the first.
+        classes have these rows for each class against the first. Of many inputs, whose slopes
+        are shrunk for prediction, the table has the slopes without shrinkage if the rows allow.
 
         Returns
         -------
@@ -143,6 +177,10 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
     inference : {"map", "nuts"}, default "map"
     shared_columns : list of column names or positions, optional
         Inputs whose coefficient is the same in every task.
+    task_weights : {"auto", "equal", "noise"}, default "auto"
+        Each task's own noise always sets its intervals. With "noise" it sets the task's weight too,
+        which suits outputs of different kinds but biases the means of skewed targets. "auto" does
+        that for a wide y, for a few large tasks of very unlike noise, and where it moves no mean.
     group_columns : list of column names or positions, optional
         Further groupings, crossed or nested. Each level has an effect on the intercept, and the
         columns are no inputs. For labels that are reused, such as a class "A" in every school,
@@ -194,6 +232,16 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
     >>> model.coef_.round().tolist()
     [[-1.0], [-1.0]]
     """
+
+    _: KW_ONLY
+    task_weights: str = "auto"
+
+    def _noise_weights(self, schema: Schema) -> bool | None:
+        chosen = settings.choice("task_weights", self.task_weights, ["auto", "equal", "noise"])
+        if chosen != "auto":
+            return chosen == "noise"
+        # The columns of a wide y are outputs of their own, and not samples of one target.
+        return None if schema.outputs is None else True
 
 
 @dataclass(eq=False, repr=False)

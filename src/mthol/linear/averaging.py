@@ -54,14 +54,15 @@ def components(evidence: Evidence, part: Part) -> list[Component]:
     layout, point, found = evidence.layout, part.point, []
     z = antithetic_points(COMPONENTS, layout.size + 1)
     # The tasks' own noise bears only on what is predicted, and takes an orthogonal column.
-    for theta, a in zip(_vectors(evidence, part, z[:, 1:]), z[:, 0], strict=True):
+    ratios = evidence.noise_ratios.at(z[:, 0]) if evidence.noise_ratios else np.ones(len(z))
+    for theta, a, ratio in zip(_vectors(evidence, part, z[:, 1:]), z[:, 0], ratios, strict=True):
         scales, shift = (
             layout.scales(point._replace(theta=theta)),
             (theta - point.theta)[layout.noise],
         )
         noise = np.ones(len(scales.tasks) + 1)
         if layout.noisy:
-            noise = np.exp((theta[layout.noise] + point.noise.at(a)) / 2)
+            noise = ratio * np.exp((theta[layout.noise] + point.noise.at(a)) / 2)
         factor = float(1 + evidence.share * np.expm1(shift.sum())) ** -0.5
         size = layout.task_scales(point.noise.at(a))[-1]
         found.append(Component(scales, factor, noise, size * scales.loadings))

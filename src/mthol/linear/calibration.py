@@ -17,8 +17,10 @@ _LEAST_GAIN = 1.0  # nats
 
 
 def _share_less(layout: Layout, theta: Floats) -> Floats:
-    """Move variance from the shared coefficients to the tasks' own."""
-    theta, shared, own = theta.copy(), layout.shared[layout.problem.varying], layout.own[:-1]
+    """Move variance from the population's shrunk slopes to the tasks' own."""
+    theta, problem = theta.copy(), layout.problem
+    shared = layout.shared[problem.varying[problem.shrunk]]
+    own = layout.own[:-1][problem.shrunk[problem.varying]]
     theta[own] = np.logaddexp(theta[own], theta[shared] + np.log1p(-_STRIDE))
     theta[shared] += np.log(_STRIDE)
     return theta
@@ -34,7 +36,7 @@ def calibrate(evidence: Evidence) -> Evidence:
 
     if (lowest := sharpen(best := evidence)) is None:
         return evidence
-    for _ in range(MOST_MOVES):
+    for _ in range(MOST_MOVES if (problem.shrunk & problem.varying).any() else 0):
         trial = settled_at(best, _share_less(layout, best.parts[0].point.theta))
         found = sharpen(trial)
         if not (found and trial.converged) or found[0] > lowest[0] - _LEAST_GAIN:

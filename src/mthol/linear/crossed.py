@@ -6,9 +6,11 @@ levels are solved exactly. Many are solved by conjugate gradients, without formi
 covariance is that of a few exact posterior draws (Papandreou and Yuille, 2010).
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
 import scipy.linalg
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
 from mthol.arrays import Floats
 from mthol.linear.two_level import Effects, TwoLevel, flat
@@ -20,18 +22,76 @@ _TOLERANCE, ROUGH_TOLERANCE = 1e-9, 1e-3
 _MOST_ITERATIONS = 2000
 
 
-class Crossed:
-    """``rows`` is ``G``. The orthonormal columns of ``frame`` are the two-level model's rows.
+def _prior_signs(rng: np.random.Generator, size: int) -> Floats:
+    return rng.choice([-1.0, 1.0], (size, _PRIOR_DRAWS))
 
-    ``root`` times a standard normal vector is a posterior deviation of ``u``.
+
+class LevelRows(NamedTuple):
+    """``G``; ``F``, whose orthonormal columns are the two-level model's rows; and normal draws.
+
+    Only many levels have any draws. ``stream`` is the state of their generator after them.
     """
 
-    def __init__(self, levels: TwoLevel, rows: csr_array, frame: csr_array) -> None:
-        self.levels, self.rows, self.frame = levels, rows, frame
-        self.inside, self.gram = (frame.T @ rows).tocsr(), (rows.T @ rows).tocsr()
+    indicators: csr_array
+    frame: csr_array
+    noise: Floats
+    stream: dict
+
+    @classmethod
+    def of(cls, indicators: csr_array, frame: csr_array) -> Self:
+        (rows, size), rng = indicators.shape, np.random.default_rng(0)
+        _prior_signs(rng, size)
+        noise = rng.normal(size=(rows, _NOISE_DRAWS * (size > MOST_EXACT)))
+        return cls(indicators, frame, noise, dict(rng.bit_generator.state))
+
+
+class LevelSums(NamedTuple):
+    """All that the posterior needs of `LevelRows`, as sums over the rows.
+
+    ``inside`` is ``FᵀG``, and ``gram`` is ``GᵀG``. ``outside`` is ``Gᵀ`` times any part of the
+    targets that the two-level model is not given. ``level_noise`` and ``inside_noise`` are ``Gᵀ``
+    and ``Fᵀ`` times the draws.
+    """
+
+    inside: csr_array
+    gram: csr_array
+    outside: Floats
+    level_noise: Floats
+    inside_noise: Floats
+    stream: dict
+
+    @classmethod
+    def of(cls, rows: LevelRows) -> Self:
+        indicators, frame, noise, stream = rows
+        return cls(
+            (frame.T @ indicators).tocsr(),
+            (indicators.T @ indicators).tocsr(),
+            np.zeros(indicators.shape[1]),
+            indicators.T @ noise,
+            frame.T @ noise,
+            stream,
+        )
+
+    def scaled(self, factors: Floats) -> Self:
+        """With each column of ``G`` times its factor."""
+        columns = diags_array(factors)
+        return self._replace(
+            inside=(self.inside @ columns).tocsr(),
+            gram=(columns @ self.gram @ columns).tocsr(),
+            outside=factors * self.outside,
+            level_noise=factors[:, None] * self.level_noise,
+        )
+
+
+class Crossed:
+    """``root`` times a standard normal vector is a posterior deviation of ``u``."""
+
+    def __init__(self, levels: TwoLevel, sums: LevelSums) -> None:
+        self.levels, self.sums = levels, sums
+        self.inside, self.gram = sums.inside, sums.gram
         self._local, self._shared = self._fitted()
         self.factor, self.converged = None, True
-        if (size := rows.shape[1]) <= MOST_EXACT:
+        if (size := len(sums.outside)) <= MOST_EXACT:
             self.factor = np.linalg.cholesky(self._times(np.eye(size)))
             self.root = scipy.linalg.solve_triangular(self.factor, np.eye(size), lower=True).T
         else:
@@ -61,16 +121,34 @@ class Crossed:
     def _perturbations(self) -> Floats:
         """Columns whose outer products sum to ``A`` on average."""
         rng, levels = np.random.default_rng(0), self.levels
-        prior = rng.choice([-1.0, 1.0], (self.rows.shape[1], _PRIOR_DRAWS))
-        noise, shared, local = (
-            rng.normal(size=(*shape, _NOISE_DRAWS))
-            for shape in (self.rows.shape[:1], levels.root.shape[:1], levels.local.values.shape)
-        )
-        seen = self.frame.T @ noise
+        prior = _prior_signs(rng, len(self.sums.outside))
+        rng.bit_generator.state = self.sums.stream
+        shared = rng.normal(size=(len(levels.root), _NOISE_DRAWS))
+        local = rng.normal(size=(*levels.local.values.shape, _NOISE_DRAWS))
+        seen = self.sums.inside_noise
         y = levels.design @ shared + levels.left @ (levels.local.values[..., None] * local)
         residual = flat(levels.solve(y + seen.reshape(y.shape)).residual)
-        data = self.rows.T @ noise + self.inside.T @ (residual - seen)
+        self._fitted_noise = seen - residual
+        data = self.sums.level_noise - self.inside.T @ self._fitted_noise
         return np.hstack([prior / _PRIOR_DRAWS**0.5, data / _NOISE_DRAWS**0.5])
+
+    def bounded_leverages(self, leverages: Floats, rows: LevelRows, scales: Floats) -> Floats:
+        """Improve the rows' sampled leverages, so that 1 less each is as accurate as it is itself.
+
+        The levels add ``Q = P G A⁻¹ Gᵀ P`` to the two-level model's hat matrix, and leave
+        ``P - Q``. The draws estimate both diagonals, each to within a fifth of itself, and their
+        sum is known. A row with a level of its own leaves far less than the first one's error.
+        ``scales`` are those of ``G``'s columns.
+        """
+        moved = self.spread(self.root)
+        fitted = flat(moved - self.levels.solve(moved).residual)
+        draws = rows.indicators @ (scales[:, None] * self.root) - rows.frame @ fitted
+        added = (draws**2).sum(1)
+        draws[:, _PRIOR_DRAWS:] -= (
+            rows.noise - rows.frame @ self._fitted_noise
+        ) / _NOISE_DRAWS**0.5
+        left = (draws**2).sum(1)
+        return 1 - (1 - leverages + added) * left / (added + left)
 
     def _inverse(self, b: Floats, tolerance: float) -> Floats:
         """``A⁻¹ b``. SciPy's conjugate gradients would take the columns one at a time."""
@@ -91,9 +169,14 @@ class Crossed:
         self.converged = False
         return x
 
-    def solve(self, y: Floats, c: Floats, tolerance: float = _TOLERANCE) -> tuple[Floats, Effects]:
-        """The mean of ``u`` and the other effects, for the targets ``y + G c``."""
-        pull = self.inside.T @ flat(self.levels.solve(y).residual)
+    def solve(
+        self, y: Floats, c: Floats, tolerance: float = _TOLERANCE, outside: Floats | float = 0.0
+    ) -> tuple[Floats, Effects]:
+        """The mean of ``u`` and the other effects, for the targets ``y + G c``.
+
+        ``outside`` is as in `LevelSums`.
+        """
+        pull = self.inside.T @ flat(self.levels.solve(y).residual) + outside
         missed = self._inverse(c - pull, tolerance)
         return c - missed, self.levels.solve(y + self.spread(missed))
 

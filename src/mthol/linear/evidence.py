@@ -22,6 +22,7 @@ from mthol.linear.hierarchy import LinearLatent, Scales, Solution, Squares
 from mthol.linear.layout import Layout, Point
 from mthol.linear.pooling import Scores
 from mthol.linear.problem import Problem
+from mthol.linear.weighing import NoiseRatios, Weighing, choose_weighing
 from mthol.programs import program
 
 _TOLERANCE, _ROUGH_TOLERANCE, _SITE_TOLERANCE = 0.01, 0.1, 0.01
@@ -43,7 +44,8 @@ class Evidence(NamedTuple):
 
     ``share`` is the part of the rows' variance that the learned noise makes up. ``left_out`` is
     each row's latent value given the others, unless the targets are normal, and ``pseudo`` has the
-    rows' normal pseudo-targets and their precisions.
+    rows' normal pseudo-targets and their precisions. If the tasks were given equal weights,
+    ``noise_ratios`` says how their noise differs all the same.
     """
 
     layout: Layout
@@ -55,6 +57,7 @@ class Evidence(NamedTuple):
     pseudo: tuple[Floats, Floats]
     converged: bool
     steps: int
+    noise_ratios: NoiseRatios | None
     sharpness: float = 1.0
 
 
@@ -70,7 +73,7 @@ class _Exact:
     def condition(self, scales: list[Scales]) -> list[Solution]:
         problem, noise = self.problem, scales[0].noise
         if self.summarized:
-            squares = Squares(problem.statistics.root / noise[:, None, None])
+            squares = Squares(problem.statistics.root / noise[:, None, None], problem.basis)
         else:
             squares = Squares.of(problem, problem.y, problem.weight / problem.sizes(noise) ** 2)
         self.pseudo: tuple[Floats, Floats] = problem.y, np.ones(len(problem.y))
@@ -160,11 +163,13 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
     """Update the posterior, the sites and the scales until none of them moves.
 
     Each slope is correlated with the intercept. With ``among_slopes``, those that a rough fit finds
-    to be well known are then correlated with each other too.
+    to be well known are then correlated with each other too. That rough fit also shows how far
+    the tasks' noise may set their weights.
     """
     layout = Layout(problem)
     rows = _Exact(problem) if problem.likelihood.is_conjugate else _Propagated(problem)
     points = [layout.start()] * max(problem.likelihood.shape, default=1)
+    rough, ratios = True, None
     for step in range(1, _MAX_STEPS + 1):
         found, free = rows.condition([layout.scales(point) for point in points]), rows.free
         noise, share = rows.advance(), _own_share(problem, found[0].scales.noise)
@@ -176,16 +181,24 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
         largest = np.abs(np.concatenate(moves)).max()
         converged = bool(largest < _TOLERANCE) and rows.settled
         progress.advance("fitting the scales")
-        if (converged and not among_slopes) or step == _MAX_STEPS:
+        if (converged and not rough) or step == _MAX_STEPS:
             break
         points = [point for point, _ in moved]
-        if among_slopes and largest < _ROUGH_TOLERANCE:
-            linked = layout.well_known(np.mean([x.resolution for _, x in moved], axis=0))
-            layout, before, among_slopes = Layout(problem, linked), layout, False
-            points = [layout.carried(point, before) for point in points]
+        if not rough or largest >= _ROUGH_TOLERANCE:
+            continue
+        rough = False
+        weighing = choose_weighing(problem, found[0])
+        if weighing is Weighing.NOTHING:
+            ratios = NoiseRatios(points[0].noise, problem.per_task(1.0))
+            points = [Point(point.theta, point.spreads, point.noise.equal()) for point in points]
+        resolution = np.mean([curvature.resolution for _, curvature in moved], axis=0)
+        linked = among_slopes and layout.well_known(resolution)
+        before, layout = layout, Layout(problem, linked, weighing is Weighing.ROWS_AND_DEVIATIONS)
+        points = [layout.carried(point, before) for point in points]
     parts = [Part(*each) for each in zip(found, points, (x for _, x in moved), strict=True)]
     converged &= all(x.converged for x in found)
-    return Evidence(layout, parts, free, noise, share, rows.left_out, rows.pseudo, converged, step)
+    sites = rows.left_out, rows.pseudo
+    return Evidence(layout, parts, free, noise, share, *sites, converged, step, ratios)
 
 
 def settled_at(before: Evidence, theta: Floats) -> Evidence:

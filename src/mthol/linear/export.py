@@ -76,7 +76,7 @@ class Exporter(NamedTuple):
         """One chain of draws."""
         problem, degree = self.problem, self.run.degree
         degrees = np.array(degree) if isinstance(degree, tuple) else None
-        row = problem.take(np.arange(1)).observations()
+        row = problem.placeholder().observations()
         arguments = Arguments.of((degrees, row, problem.num_tasks, self.priors))
         sites = _from_prior(arguments, jax.random.key(rng.integers(2**31)), _PRIOR_DRAWS)
         return self._with_effects({name: np.asarray(x)[None] for name, x in sites.items()})
@@ -151,9 +151,10 @@ class Exporter(NamedTuple):
         out: dict[str, dict[str, np.ndarray]] = {
             "posterior": self._variables(after),
             "prior": self._variables(before),
-            "observed_data": {"y": self.y},
-            "constant_data": {"row_task": self.problem.task},
         }
+        if len(self.y):
+            out["observed_data"] = {"y": self.y}
+            out["constant_data"] = {"row_task": self.problem.task}
         if pointwise:
             out["log_likelihood"] = {"y": self.log_likelihood(after)}
             out["posterior_predictive"] = {"y": self._replicates(after, rng)}

@@ -1,7 +1,8 @@
 """A fitted linear model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linear import export, statistics
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.model import LinearPrior, of_function
-from mthol.linear.posterior import Posterior, new_effects, together
+from mthol.linear.posterior import Posterior, Unshrunk, new_effects, together
 from mthol.linear.problem import Design, Problem, Units
 from mthol.tables.columns import listing
 from mthol.tables.inputs import Input
@@ -27,8 +28,9 @@ _BLOCK_ROWS = 1024
 class LinearFit(BayesianFit):
     """It has a posterior and a prior for each latent function.
 
-    ``positions`` are the training rows' places in the user's table. With a ``map``, the inputs are
-    its components.
+    ``positions`` are the training rows' places in the user's table. They and the ``problem`` have
+    no rows in a model that was saved without them, but ``task_rows`` still counts each task's, and
+    ``task_weights`` sums their weights. With a ``map``, the inputs are its components.
     """
 
     kind = "linear"
@@ -36,8 +38,29 @@ class LinearFit(BayesianFit):
     problem: Problem
     units: Units
     positions: Integers
+    task_rows: Integers
+    task_weights: Floats
     posteriors: list[Posterior]
     priors: list[LinearPrior]
+    #: Whether the tasks' own noise was kept out of their weights.
+    equal_weights: bool = False
+    unshrunk: list[Unshrunk] | None = None
+
+    def without_rows(self) -> Self:
+        none = np.zeros(0, np.intp)
+        return replace(self, problem=self.problem.take(none), positions=none)
+
+    @property
+    def has_rows(self) -> bool:
+        return len(self.positions) > 0
+
+    def require_rows(self, what: str, alternative: str = "") -> None:
+        if not self.has_rows:
+            raise ValueError(
+                f"{what} needs the training rows, and this model was saved without them. Fit it "
+                "again, and keep them with save(path, keep_rows=True) or mthol fit --keep-rows."
+                + alternative
+            )
 
     @property
     def num_draws(self) -> int:
@@ -128,6 +151,9 @@ class LinearFit(BayesianFit):
         return int((self.coefficients(self.effects[:-1]).std(0) * self.input_spreads).argmax())
 
     def _population(self, count: int) -> Floats:
+        if self.problem.num_tasks == 1:
+            # Nothing is known of other tasks, and the question is of this one.
+            return self.effect_draws(count)[:, 0]
         with numerics(self.problem.X.shape[1]):
             return joined([x.population_draws(count, k) for k, x in enumerate(self.posteriors)], -2)
 
@@ -140,10 +166,18 @@ class LinearFit(BayesianFit):
         plain = self.map is not None or self.schema.sparse
         return list(map(Input, self.input_names)) if plain else self.schema.inputs
 
+    def _quoted_effects(self) -> tuple[Floats, Floats]:
+        """The population's standardised effects for a table, and draws of them."""
+        if self.unshrunk is None:
+            row = 0 if self.problem.num_tasks == 1 else -1
+            return self.effects[row], self._population(statistics.DRAWS)
+        draws = [x.draws(statistics.DRAWS, k) for k, x in enumerate(self.unshrunk)]
+        return joined([x.mean for x in self.unshrunk], -2), joined(draws, -2)
+
     def population_effects(self, tails: Floats) -> pd.DataFrame:
         names, matrix = statistics.contrasts(self._inputs, self.units)
-        effects = np.concatenate([self.effects[None, -1], self._population(statistics.DRAWS)])
-        values = effects @ matrix.T
+        centre, draws = self._quoted_effects()
+        values = np.concatenate([centre[None], draws]) @ matrix.T
         values[..., 0] += self.units.origin
         if self.likelihood.shape:
             names = [f"{name} ({k})" for k in self.schema.class_names[1:] for name in names]
@@ -154,6 +188,7 @@ class LinearFit(BayesianFit):
         task = "task" if self.schema.task_column is None else str(self.schema.task_column)
         given = (
             self.problem,
+            self.task_weights,
             self.units,
             self._inputs,
             [task, *(x.name for x in self.schema.groups)],
@@ -175,7 +210,7 @@ class LinearFit(BayesianFit):
         references = [column.names[0] for column in inputs if column.levels is not None]
         against = f"; categories are against {listing(references)}" * bool(references)
         found = {f"Population effects, with 90% intervals{against}": self.population_effects(tails)}
-        if self.posteriors[0].variation(self.problem) is not None:
+        if self.posteriors[0].variation(self.problem.varying, self.task_weights) is not None:
             found["Variance components, with 90% intervals"] = self.variance_components(tails)
         return found
 
@@ -219,15 +254,32 @@ class LinearFit(BayesianFit):
         return export.Exporter(*given, self.posteriors, self.parameters)
 
     def log_likelihood(self) -> tuple[Floats, Floats]:
+        self.require_rows("Comparing models by their log likelihood")
         exporter = self._exporter()
         with numerics(self.problem.X.shape[1]):
             return exporter.y, exporter.log_likelihood(exporter.posterior())
 
     def export(self, pointwise: bool) -> Export:
+        if pointwise:
+            self.require_rows("to_arviz", " Or leave them out, with to_arviz(pointwise=False).")
         with numerics(self.problem.X.shape[1]):
             groups = self._exporter().groups(pointwise)
-        groups["constant_data"]["row_position"] = self.positions
+        if self.has_rows:
+            groups["constant_data"]["row_position"] = self.positions
         return Export(groups, export.dims(self.likelihood), {})
+
+    def _note(self) -> str:
+        """What a reader of the tables must know of the model."""
+        lines = []
+        if self.equal_weights:
+            lines.append("Each task's own noise sets its intervals, but not its weight.")
+        if self.problem.determined is not None and (shrunk := self.problem.shrunk.sum()):
+            tables = "but not" if self.unshrunk else "and"
+            lines.append(
+                f"{shrunk:,} inputs are too many for the data, so their slopes are shrunk towards "
+                f"0 in the predictions and the coefficients, {tables} in the population effects."
+            )
+        return "\n".join(lines)
 
     def describe(self) -> Description:
         kept = self.units.inputs.kept
@@ -242,12 +294,12 @@ class LinearFit(BayesianFit):
         }
         names = [f"intercept ({k})" for k in self.schema.class_names]
         intercepts = self.units.effects(self.effects[:-1])[1].reshape(len(coef) - 1, -1).T
-        tasks: dict[str, object] = {"rows": np.bincount(self.problem.task)}
+        tasks: dict[str, object] = {"rows": self.task_rows}
         tasks |= zip(names if self.likelihood.shape else ["intercept"], intercepts, strict=True)
         if self.likelihood.has_noise:
             tasks["noise"] = self.attributes()["noise_"]
         return Description(
-            "",
+            self._note(),
             "Coefficients",
             pd.DataFrame(inputs, self.coefficient_names),
             pd.DataFrame(tasks),

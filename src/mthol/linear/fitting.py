@@ -23,7 +23,7 @@ from mthol.linear.hierarchy import Solution
 from mthol.linear.mode import ACCEPTED, find_centre
 from mthol.linear.model import LinearPrior, of_function, scale_prior
 from mthol.linear.nuts import SCALARS, as_draws, pinned_down, sample_linear
-from mthol.linear.posterior import Mixture, Posterior, together
+from mthol.linear.posterior import Mixture, Posterior, Unshrunk, together
 from mthol.linear.problem import Problem
 from mthol.memory import require_bytes
 
@@ -40,6 +40,8 @@ class Inferred(NamedTuple):
     run: Run
     trouble: str | None
     misfit: str | None
+    equal_weights: bool
+    unshrunk: list[Unshrunk] | None
 
 
 def _unsquared(evidence: Evidence) -> Evidence:
@@ -64,15 +66,19 @@ def default_prior(evidence: Evidence, part: Part, degree: Degree) -> LinearPrior
     """The prior of MAP and NUTS. The relative scales and the correlations are the evidence's."""
     scales, problem = part.solution.scales, evidence.layout.problem
     spread = dist.HalfNormal(pooling.NOISE_SPREAD / 2, validate_args=False)
+    noise_is_known = problem.noise_unit < 1
+    weighs_by_noise = problem.num_tasks > 1 and not (evidence.noise_ratios or noise_is_known)
     return LinearPrior(
         degree=degree_prior() if degree == "auto" else float(np.mean(degree)),
         scale=scale_prior(),
-        mu_scale=Frechet(evidence.layout.shared_unit(part.point)) if problem.X.size else 1.0,
-        noise_level=_half_cauchy(1.0),
-        noise_spread=spread if problem.num_tasks > 1 else None,
+        mu_scale=Frechet(evidence.layout.shared_unit(part.point)) if problem.shrunk.any() else 1.0,
+        noise_level=problem.noise_unit if noise_is_known else _half_cauchy(1.0),
+        noise_spread=spread if weighs_by_noise else None,
         loadings=scales.loadings[:-1],
         task_loadings=scales.tasks,
         mu_factors=scales.shared[:-1],
+        mu_shrunk=problem.shrunk,
+        mu_basis=None if problem.basis is None else problem.basis[:-1, :-1],
         intercept_loadings=scales.loadings[-1],
         grand_scale=float(scales.shared[-1]),
         level_counts=problem.level_counts,
@@ -85,8 +91,26 @@ def _gaussian(evidence: Evidence, part: Part) -> Mixture:
     fit, noise = part.solution.hierarchy, part.solution.scales.noise
     effects, components = fit.effects, averaging.components(evidence, part)
     noise = np.append(noise, np.sqrt(np.mean(noise**2))) if len(noise) else np.ones(len(effects))
-    averaged = components, part.solution.squares, averaging.spreads(evidence, part)
+    if evidence.noise_ratios:
+        noise *= evidence.noise_ratios.at(np.zeros(1))[0]
+    averaged = components, part.solution.squares.summed(), averaging.spreads(evidence, part)
     return Mixture(effects, fit.shared[fit.width :], noise, *averaged, sharpness=evidence.sharpness)
+
+
+def _unshrunk(evidence: Evidence) -> list[Unshrunk] | None:
+    """For the table of effects, if slopes that could be estimated were shrunk to predict better."""
+    problem = evidence.layout.problem
+    inputs = np.ones_like(problem.shrunk)
+    if problem.determined is None or problem.determined.all():
+        return None
+    if not problem.room.can_estimate(inputs):
+        return None
+    basis, effects = replace(problem, determined=inputs).basis, []
+    for solution in (part.solution for part in evidence.parts):
+        scales = solution.scales._replace(shared=np.append(inputs, solution.scales.shared[-1]))
+        fit = Solution(solution.squares._replace(basis=basis), scales).hierarchy
+        effects.append(Unshrunk(fit.shared[: fit.width], fit.root[: fit.width]))
+    return effects
 
 
 def _at_degree(
@@ -169,6 +193,8 @@ def fit_map(
         Run(degree, gradients=mode.gradients, scores=scores),
         " ".join(troubles) or None,
         _misfit(evidence, names),
+        evidence.noise_ratios is not None,
+        _unshrunk(evidence),
     )
 
 
@@ -193,7 +219,9 @@ def fit_nuts(
     degrees = degree if isinstance(degree, tuple) else None
     chains = sample_linear(evidence, priors, degrees, centered, sampler, rng)
     each = of_function(chains.draws, len(priors))
-    posteriors = [as_draws(*own, rng) for own in zip(each, priors, strict=True)]
+    posteriors = [
+        as_draws(*own, evidence.noise_ratios, rng) for own in zip(each, priors, strict=True)
+    ]
 
     effects = joined([found.all_effects for found in posteriors], -2)
     if problem.likelihood.shape:
@@ -216,4 +244,6 @@ def fit_nuts(
         Run(degree, chains, diagnostics),
         diagnostics.trouble(sampler.target_accept, last_resort),
         _misfit(evidence, names),
+        evidence.noise_ratios is not None,
+        _unshrunk(evidence),
     )

@@ -8,6 +8,10 @@ steer the sampler: the density is still that of `linear_model`, with the Jacobia
 ``W`` has no scales but its own size, so each row (or each column, if those are fewer) gets an
 auxiliary one, with a normalised density given ``W``. That leaves the law of ``W`` as it is.
 
+Below degree 1 the density is infinite at a singular ``W``, and a chain that comes near one needs
+ever shorter steps. Where the degree can go so low, the singular values that are too small for the
+data to see are raised to a power, which makes the density finite there.
+
 In the noncentred form, ``W`` comes from `reparameterize`, and the population's effects follow it.
 """
 
@@ -22,7 +26,6 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
-from scipy.sparse import csr_array
 
 from mthol.arrays import Floats, Integers
 from mthol.distributions import reparameterize
@@ -41,15 +44,16 @@ Rule = Callable[..., tuple[None, Array]]
 class Levels(NamedTuple):
     """The levels' standardised effects: their means and precisions, and how the rest follow them.
 
-    A row's change ``δ`` moves its task's rows of the least squares by ``δ * frame[row]``.
+    A change ``δ`` in ``level[k]`` moves the row ``place[k]`` of the least squares, numbered through
+    all the tasks, by ``δ * inside[k]``.
     """
 
     scales: Floats
     mean: Floats
     precision: Floats
-    of_rows: Integers
-    task: Integers
-    frame: Floats
+    level: Integers
+    place: Integers
+    inside: Floats
     to_shared: Floats
     to_local: Floats
 
@@ -61,7 +65,8 @@ class Geometry(NamedTuple):
     ``from_prior`` is their prior's, and of its variance ``from_rows`` is due to each axis. A task's
     least squares estimates in the basis of ``local`` are ``(line - coupling @ ε) / local.values``.
     ``open_share`` is what the data leave of each entry's variance. The sizes that they leave open
-    move together, and ``mirror`` makes that one coordinate.
+    move together, and ``mirror`` makes that one coordinate. ``unseen`` is the square of the
+    singular value below which they are raised to a power, if they are.
     """
 
     shared: Floats
@@ -79,6 +84,7 @@ class Geometry(NamedTuple):
     given_matrix: tuple[Floats, Floats, Floats, Floats] | None
     noise_precision: Floats | None
     noise_shift: Floats | None
+    unseen: Floats | None
 
 
 def _noise_terms(evidence: Evidence, part: Part) -> tuple[Floats | None, Floats | None]:
@@ -91,18 +97,17 @@ def _noise_terms(evidence: Evidence, part: Part) -> tuple[Floats | None, Floats 
     ) ** 2
 
 
-def _levels(evidence: Evidence, found: Solution, root: Floats) -> Levels | None:
+def _levels(found: Solution, root: Floats) -> Levels | None:
     if (crossed := found.crossed) is None:
         return None
-    rows, levels, (basis, s) = evidence.layout.problem.design, found.levels, found.levels.shared
-    weights = cast(csr_array, found.squares.levels).data.reshape(rows.levels.shape)[:, :1]
+    levels, (basis, s), inside = found.levels, found.levels.shared, crossed.inside.tocoo()
     return Levels(
         np.repeat(found.scales.groups, found.squares.counts),
         found.standard[found.hierarchy.width :],
         crossed.diagonal() - 1,
-        rows.levels,
-        rows.task,
-        weights * crossed.frame.data.reshape(len(weights), -1),
+        inside.col,
+        inside.row,
+        inside.data,
         np.linalg.solve(root, basis.T * (s / (1 + s**2))) @ levels.reader,
         levels.left.mT,
     )
@@ -122,7 +127,7 @@ def _given_matrix(found: Solution, axes: Floats) -> tuple[Floats, Floats, Floats
     return basis, np.maximum(values, 0), coupling, flat(design @ basis).T
 
 
-def measure(evidence: Evidence, part: Part, centered: bool) -> Geometry:
+def measure(evidence: Evidence, part: Part, centered: bool, low_degree: bool) -> Geometry:
     found, levels = part.solution, part.solution.levels
     (basis, s), mean = map(np.asarray, levels.local), found.standard[: found.hierarchy.width]
     root = levels.root @ np.linalg.eigh(levels.root[:-1].T @ levels.root[:-1])[1]
@@ -146,9 +151,10 @@ def measure(evidence: Evidence, part: Part, centered: bool) -> Geometry:
         open_share.clip(0, 1),
         _mirror(open_share.mean(int(len(s) < len(axes))) + 0.01),
         found.local_mean @ axes,
-        _levels(evidence, found, root),
+        _levels(found, root),
         None if centered else _given_matrix(found, axes),
         *_noise_terms(evidence, part),
+        np.asarray(open_share.mean()) if low_degree else None,
     )
 
 
@@ -167,13 +173,15 @@ def _level_effects(own: Levels, prior: LinearPrior, num_tasks: int) -> tuple[Arr
     u = _normal(
         "levels", own.precision + (own.scales / scales) ** 2, (own.precision + 1) * own.mean
     )
-    moved = (own.scales * (u - own.mean))[own.of_rows].sum(1, keepdims=True) * own.frame
-    return u * own.scales, jax.ops.segment_sum(moved, own.task, num_tasks)
+    terms, height = (u - own.mean)[own.level] * own.inside, own.to_local.shape[-1]
+    moved = jax.ops.segment_sum(terms, own.place, num_tasks * height)
+    return u * own.scales, moved.reshape(num_tasks, height)
 
 
 def _ties(g: Geometry, prior: LinearPrior) -> Array:
     """The prior precisions of the population's standardised effects."""
-    return jnp.append(jnp.full(len(g.shared) - 1, prior.mu_scale**-2.0), 1.0)
+    slopes = jnp.where(prior.mu_shrunk, prior.mu_scale**-2.0, 1.0)
+    return jnp.append(jnp.broadcast_to(slopes, len(g.shared) - 1), 1.0)
 
 
 def _shared(g: Geometry, prior: LinearPrior, sizes: Array) -> Array:
@@ -205,6 +213,26 @@ def _matrix(g: Geometry, line: Array, log_sizes: Array) -> Array:
     return V
 
 
+def _uncusped(V: Array, degree: Array, unseen: Floats) -> Array:
+    """Map each singular value ``s`` to ``s (s² / (s² + unseen))^((a - 1) / 2)``, with the Jacobian.
+
+    Large ones stay as they are, and small ones go to the power ``a``. The prior's density near a
+    singular matrix is flat when ``a`` is 1 over the degree, so ``a`` is the larger of that and 1.
+    """
+    short = V if len(V) <= V.shape[1] else V.T
+    squares, vectors = jnp.linalg.eigh(short @ short.T)
+    excess = (1 + degree**-4.0) ** 0.25 - 1
+    log_ratios = -excess * jnp.log1p(unseen / squares)
+    mapped = squares * jnp.exp(log_ratios)
+    i, j = np.triu_indices(len(short), 1)
+    along = jnp.log1p(excess * unseen / (squares + unseen)).sum()
+    outward = (short.shape[1] - len(short) + 1) / 2 * log_ratios.sum()
+    turning = jnp.log((mapped[i] - mapped[j]) / (squares[i] - squares[j])).sum()
+    numpyro.factor("W_uncusped", along + outward + turning)
+    W = vectors * jnp.exp(log_ratios / 2) @ vectors.T @ short
+    return W if len(V) <= V.shape[1] else W.T
+
+
 def _given(
     value: Callable[[dist.Distribution], Array], density: Callable = lambda fn, x: fn.log_prob(x)
 ) -> Rule:
@@ -230,6 +258,8 @@ def _centered(g: Geometry, prior: LinearPrior, moved: Array) -> tuple[LinearPrio
         epsilon -= g.levels.to_shared @ moved.ravel()
         line -= (g.levels.to_local * moved[:, None]).sum(-1)
     W = jnp.dot(g.axes, _matrix(g, line - g.coupling @ epsilon, log_sizes).T)
+    if g.unseen is not None:
+        W = _uncusped(W, degree, g.unseen)
     return prior._replace(degree=degree, scale=scale), jnp.dot(g.root, epsilon) + g.shared, W
 
 

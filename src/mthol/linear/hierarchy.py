@@ -7,11 +7,11 @@ negative task or level is a new one.
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, diags_array
 
 from mthol.approximate.latent import Marginals
 from mthol.arrays import Floats, Integers, batches
-from mthol.linear.crossed import ROUGH_TOLERANCE, Crossed
+from mthol.linear.crossed import ROUGH_TOLERANCE, Crossed, LevelRows, LevelSums
 from mthol.linear.observations import weighted_blocks
 from mthol.linear.problem import Design, Problem
 from mthol.linear.two_level import Shrinker, TwoLevel, flat
@@ -21,7 +21,8 @@ from mthol.trees import AnyArray
 class Scales(NamedTuple):
     """Standard deviations. Task ``i`` deviates by ``tasks[i] * loadings`` times a standard normal.
 
-    ``shared`` is of the population's effects, and ``groups`` of each further grouping's.
+    ``shared`` is of the population's effects in the basis of `Squares`, and ``groups`` of each
+    further grouping's effects.
     """
 
     shared: Floats
@@ -34,36 +35,64 @@ class Scales(NamedTuple):
 class Squares(NamedTuple):
     """A likelihood as least squares with unit noise. ``root`` is as in `GaussianStatistics`.
 
-    With further groupings, ``levels`` has each weighted row's indicators, ``counts`` each
-    grouping's number of levels, and ``frame`` turns ``root`` back into the weighted rows.
+    ``basis`` is that of `Problem`. With further groupings, ``counts`` has each one's number of
+    levels, and ``sums`` what the weighted rows say of them.
     """
 
     root: Floats
+    basis: Floats | None = None
     counts: tuple[int, ...] = ()
-    levels: csr_array | None = None
-    frame: csr_array | None = None
+    sums: LevelSums | None = None
 
     @classmethod
     def of(cls, problem: Problem, y: Floats, weight: Floats) -> Self:
+        return cls.with_rows(problem, y, weight)[0]
+
+    @classmethod
+    def with_rows(
+        cls, problem: Problem, y: Floats, weight: Floats
+    ) -> tuple[Self, LevelRows | None]:
+        """And the rows that its ``sums`` are of."""
         if not problem.level_counts:
-            return cls(problem.summarize(y, weight).root)
+            return cls(problem.summarize(y, weight).root, problem.basis), None
         n, width = problem.X.shape[0], problem.X.shape[1] + 2
         height = min(width, np.bincount(problem.task).max())
         root, frame = np.zeros((problem.num_tasks, height, width)), np.zeros((n, height))
         for tasks, rows, block in weighted_blocks(problem.X, problem.task, y, weight):
             frame[rows, : rows.shape[1]], root[tasks, : rows.shape[1]] = np.linalg.qr(block)
         columns = height * problem.task[:, None] + np.arange(height)
-        levels = problem.design.levels
-        return cls(
-            root,
-            problem.level_counts,
-            _by_row(np.sqrt(weight)[:, None], levels, sum(problem.level_counts)),
+        level_rows = LevelRows.of(
+            _by_row(np.sqrt(weight)[:, None], problem.design.levels, sum(problem.level_counts)),
             _by_row(frame, columns, height * problem.num_tasks),
         )
+        return cls(root, problem.basis, problem.level_counts, LevelSums.of(level_rows)), level_rows
 
     def times(self, factor: float) -> Self:
-        levels = None if self.levels is None else factor * self.levels
-        return self._replace(root=factor * self.root, levels=levels)
+        if self.sums is None:
+            return self._replace(root=factor * self.root)
+        sums = self.sums.scaled(np.full(sum(self.counts), factor))
+        sums = sums._replace(outside=factor * sums.outside)
+        return self._replace(root=factor * self.root, sums=sums)
+
+    def summed(self) -> Self:
+        """The same posterior from no more than sums of products, so that no row can be read off.
+
+        A short task's ``root`` is its rows until it is made triangular. With groupings it is so
+        already, but the row after the inputs' is the direction of the task's residuals.
+        """
+        if self.sums is None:
+            return self._replace(root=np.asarray(np.linalg.qr(self.root, mode="r")))
+        is_residual = np.arange(self.root.shape[1]) == self.root.shape[2] - 1
+        residuals = (self.root[..., -1] * is_residual).ravel()
+        kept = diags_array(np.tile(~is_residual, len(self.root)).astype(float))
+        inside = (kept @ self.sums.inside).tocsr()
+        inside.eliminate_zeros()
+        sums = self.sums._replace(
+            inside=inside,
+            outside=self.sums.outside + self.sums.inside.T @ residuals,
+            inside_noise=kept @ self.sums.inside_noise,
+        )
+        return self._replace(root=self.root * ~is_residual[:, None], sums=sums)
 
 
 def _by_row(values: Floats, columns: Integers, width: int) -> csr_array:
@@ -153,16 +182,16 @@ class Solution:
         self.squares, self.scales = squares, scales
         design, y = squares.root[..., :-1], squares.root[..., -1:]
         self.local_design = design @ scales.loadings * scales.tasks[:, None, None]
-        self.levels = levels = TwoLevel(design * scales.shared, self.local_design)
+        shared_design = design if squares.basis is None else design @ squares.basis
+        self.levels = levels = TwoLevel(shared_design * scales.shared, self.local_design)
         root, leak, self.crossed = levels.root, levels.leak, None
         groups = np.repeat(scales.groups, np.array(squares.counts, int))
-        if squares.levels is None:
+        if squares.sums is None:
             u, found = np.zeros((0, 1)), levels.solve(y)
         else:
-            self.crossed = crossed = Crossed(
-                levels, (squares.levels * groups).tocsr(), squares.frame
-            )
-            u, found = crossed.solve(y, np.zeros((len(groups), 1)))
+            self.crossed = crossed = Crossed(levels, squares.sums.scaled(groups))
+            outside = crossed.sums.outside[:, None]
+            u, found = crossed.solve(y, np.zeros_like(outside), outside=outside)
             moved = levels.solve(crossed.spread(crossed.root))
             root = np.block([[root, -moved.shared], [np.zeros((len(u), len(root))), crossed.root]])
             leak = np.concatenate([leak, moved.local], axis=-1)
@@ -171,7 +200,12 @@ class Solution:
         self.local_mean = (found.local.mT @ levels.local.basis)[:, 0]
         unit = np.append(scales.shared, groups)
         local = scales.loadings, scales.tasks[:, None], self.local_mean, levels.local, leak
-        self.hierarchy = Hierarchy(unit * self.standard, unit[:, None] * root, *local)
+        shared, root = unit * self.standard, unit[:, None] * root
+        if squares.basis is not None:
+            width = len(squares.basis)
+            shared[:width] = squares.basis @ shared[:width]
+            root[:width] = squares.basis @ root[:width]
+        self.hierarchy = Hierarchy(shared, root, *local)
 
     @property
     def converged(self) -> bool:
@@ -204,17 +238,25 @@ class LinearLatent(NamedTuple):
     problem: Problem
     scales: list[Scales]
 
+    def _solved(self, scales: Scales, y: Floats, precision: Floats) -> tuple[Solution, Floats]:
+        """One latent function's posterior, and the variances of its rows."""
+        weight = self.problem.weight * precision
+        squares, level_rows = Squares.with_rows(self.problem, y, weight)
+        solution = Solution(squares, scales)
+        variances, crossed = solution.hierarchy.row_variances(self.problem.design), solution.crossed
+        if level_rows is None or crossed is None or crossed.factor is not None:
+            return solution, variances
+        # A cavity divides by 1 less the leverage, so that must be positive and accurate.
+        sizes = scales.groups.repeat(squares.counts)
+        return solution, crossed.bounded_leverages(weight * variances, level_rows, sizes) / weight
+
     def condition(self, pseudo_targets: AnyArray, precision: AnyArray) -> Marginals:
         """The result keeps a `Solution` for each latent function."""
         problem, shape, rows = self.problem, precision.shape, self.problem.design
         y, weight = (np.asarray(x).reshape(len(x), -1).T for x in (pseudo_targets, precision))
-        parts = tuple(
-            Solution(Squares.of(problem, own, problem.weight * w), scales)
-            for scales, own, w in zip(self.scales, y, weight, strict=True)
-        )
-        fits = [part.hierarchy for part in parts]
-        mean = np.stack([x.means(rows) for x in fits], -1)
-        variance = np.stack([x.row_variances(rows) for x in fits], -1)
+        parts, variances = zip(*map(self._solved, self.scales, y, weight), strict=True)
+        mean = np.stack([part.hierarchy.means(rows) for part in parts], -1)
+        variance = np.stack(variances, -1)
         normalizer = (np.log(weight / 2 / np.pi) @ problem.weight).sum() / 2
         total = sum(part.log_evidence() for part in parts) + normalizer
         return Marginals(mean.reshape(shape), variance.reshape(shape), total, parts)

@@ -1,7 +1,7 @@
 """The scales of the Gaussian hierarchy as one vector, and its prior.
 
-The vector holds the log variances of the shared coefficients, of the tasks' own effects, of the
-further groupings and of the noise; and then the *links* ``K``, which give the own effects the
+The vector holds the log variances of the population's shrunk slopes, of the tasks' own effects, of
+the further groupings and of the noise; and then the *links* ``K``, which give the own effects the
 correlations of ``expm(K)``. Any ``K`` is valid, none is singular, the inputs' order plays no part,
 and for two effects it is Fisher's z (Archakov and Hansen, 2021).
 
@@ -88,10 +88,14 @@ def correlation_root(K: Floats) -> Floats:
 class Layout:
     """Where each scale is in the vector.
 
-    Each slope is linked with the intercept, and the ``linked`` ones with each other.
+    Each slope is linked with the intercept, and the ``linked`` ones with each other. With
+    ``noisy_tasks_deviate``, a task's deviations grow with its noise.
     """
 
-    def __init__(self, problem: Problem, linked: Mask | bool = False) -> None:
+    def __init__(
+        self, problem: Problem, linked: Mask | bool = False, noisy_tasks_deviate: bool = True
+    ) -> None:
+        self.noise_power = NOISE_POWER * noisy_tasks_deviate
         self.problem, self.noisy = problem, problem.likelihood.has_noise
         self.columns, self.gaps = np.append(problem.varying, True), problem.gaps
         p, q = problem.X.shape[1], int(self.columns.sum())
@@ -101,22 +105,24 @@ class Layout:
             if q <= _MOST_LINKED and kept.sum() * rows <= _MOST_LINK_CELLS:
                 break
         self.pairs = np.array([first[kept], second[kept]])
-        ends = np.cumsum([p, q, len(problem.level_counts), self.noisy, kept.sum()])
+        ends = np.cumsum(
+            [problem.shrunk.sum(), q, len(problem.level_counts), self.noisy, kept.sum()]
+        )
         self.size = int(ends[-1])
         blocks = np.split(np.arange(self.size), ends[:-1])
         self.shared, self.own, self.groups, self.noise, self.links = blocks
-        self.unit = 1.0 if self.noisy else 2.5
+        self.unit, self.reach = problem.unit, problem.reach
         # Dividing by the inputs puts a prior on the size of the whole linear predictor.
         self.each = self.unit / max(p, 1) ** 0.5
-        #: How far the intercept, at the inputs' overall mean, is from the tasks' own rows.
-        self.reach = float(np.sqrt(1 + np.expm1(self.gaps).sum()))
 
     def start(self) -> Point:
         """From wide variances, since narrow ones can hide an effect for good."""
         theta = np.zeros(self.size)
-        theta[self.shared] = 2 * np.log(self.each) + self.gaps
-        theta[self.own] = np.append(theta[self.shared], 2 * np.log(self.reach))[self.columns] - 2
-        theta[self.groups], theta[self.noise] = -2.0, -1.0
+        slopes = 2 * np.log(self.each) + self.gaps
+        theta[self.shared] = slopes[self.problem.shrunk]
+        theta[self.own] = np.append(slopes, 2 * np.log(self.reach))[self.columns] - 2
+        theta[self.groups] = -2.0
+        theta[self.noise] = 2 * np.log(self.problem.noise_unit) - 1
         spreads = np.array(SPREAD_SCALES) / [1, 1, len(self.own) ** 0.5]
         return Point(theta, spreads, Offsets.start(self.problem.num_tasks * self.noisy))
 
@@ -157,13 +163,15 @@ class Layout:
     def task_scales(self, noise_offsets: Floats) -> Floats:
         if not self.noisy:
             return np.ones(self.problem.num_tasks)
-        return np.exp(NOISE_POWER * noise_offsets / 2)
+        return np.exp(self.noise_power * noise_offsets / 2)
 
     def scales(self, point: Point) -> Scales:
         sd, loadings = np.exp(point.theta / 2), np.zeros((len(self.columns), len(self.own)))
         loadings[self.columns] = sd[self.own, None] * self.correlation_root(point.theta)
+        slopes = np.ones(len(self.gaps))
+        slopes[self.problem.shrunk] = sd[self.shared]
         return Scales(
-            np.append(sd[self.shared], GRAND_INTERCEPT_SCALE * self.reach),
+            np.append(slopes, GRAND_INTERCEPT_SCALE * self.reach),
             loadings,
             self.task_scales(point.noise.values),
             sd[self.groups],
@@ -177,7 +185,7 @@ class Layout:
         expected halfway between the two, give or take as much.
         """
         members = self.own[:-1] if number else self.shared
-        half = (self.gaps[self.problem.varying] if number else self.gaps) / 2
+        half = self.gaps[self.problem.varying if number else self.problem.shrunk] / 2
         if not len(members):
             return None
         weight, away = 1 / (spreads[number] ** 2 + half**2), theta[members] - half
@@ -194,6 +202,7 @@ class Layout:
         theta, gradient, curvature = point.theta, np.zeros(self.size), np.zeros((self.size,) * 2)
         alone = np.concatenate([self.own[-1:], self.groups, self.noise])
         scale = self.unit * np.where(alone == self.own[-1], self.reach, 1.0)
+        scale[len(alone) - self.noisy :] = self.problem.noise_unit
         gradient[alone], curvature[alone, alone] = half_cauchy(theta[alone], scale)
         for number in (0, 1):
             if (family := self._family(number, theta, point.spreads)) is None:

@@ -105,9 +105,10 @@ def find_centre(found: Solution, prior: LinearPrior, max_steps: int) -> Centre:
     def padded(x: Floats) -> Floats:
         return np.pad(x, [(0, count - m)] + [(0, 0)] * (x.ndim - 1))
 
+    # The model's `mu` is in the basis of the population's prior.
     fit = fit._replace(
-        shared=fit.shared[:width],
-        root=fit.root[:width, :width],
+        shared=found.scales.shared * found.standard[:width],
+        root=found.scales.shared[:, None] * found.levels.root,
         local_scale=padded(fit.local_scale),
         local_mean=padded(fit.local_mean),
         local=Shrinker(padded(fit.local.basis), padded(np.asarray(fit.local.values))),

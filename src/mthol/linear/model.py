@@ -11,7 +11,7 @@ from jax import Array
 from numpyro import handlers
 from scipy.special import digamma
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Mask
 from mthol.distributions import HighOrderMatrixT
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.linalg.precision import full_precision
@@ -54,6 +54,10 @@ class LinearPrior(NamedTuple):
         The standard deviation of the intercepts' mean.
     level_counts, group_scale
         The estimators' further groupings: their numbers of levels, and standard deviations.
+    mu_shrunk : boolean array of shape (p,), optional
+        The entries of ``mu`` that ``mu_scale`` governs; by default, all.
+    mu_basis : array of shape (p, p), optional
+        Maps ``mu`` to the shared coefficients, which correlates them.
     """
 
     degree: Quantity = 2.0
@@ -69,6 +73,13 @@ class LinearPrior(NamedTuple):
     grand_scale: float = GRAND_INTERCEPT_SCALE
     level_counts: tuple[int, ...] = ()
     group_scale: Quantity = 1.0
+    mu_shrunk: Mask | bool = True
+    mu_basis: Floats | None = None
+
+    @full_precision
+    def shared(self, mu: AnyArray) -> AnyArray:
+        """The ``(..., p)`` coefficients that the tasks share."""
+        return mu if self.mu_basis is None else mu @ self.mu_basis.T
 
     def rank(self, num_inputs: int) -> int:
         """The rows of ``W``."""
@@ -112,7 +123,8 @@ def gram_log_prob(
 
 def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, ...]:
     """Sample the ``(p, m)`` coefficients, the intercepts, and any levels' effects."""
-    mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale) * prior.mu_factors
+    mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale)
+    mu_scale = jnp.where(prior.mu_shrunk, mu_scale, 1.0) * prior.mu_factors
     degree = fixed_or_sampled("degree", prior.degree)
     scale = fixed_or_sampled("scale", prior.scale)
     coef = jnp.zeros((p, num_tasks))
@@ -120,7 +132,8 @@ def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, ...]:
         W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, _DF, scale))
         coef += prior.deviations(W)
     if p:
-        coef += numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))[:, None]
+        mu = numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))
+        coef += prior.shared(mu)[:, None]
     numpyro.deterministic("coef", coef)
 
     apart = prior.intercept_loadings is None
@@ -152,7 +165,7 @@ def effects_of(sites: dict[str, Floats], prior: LinearPrior) -> Floats:
     )
     effects[..., :-1, -1], effects[..., -1, -1] = own, grand
     if "mu" in sites:
-        effects[..., :-1] = sites["mu"][..., None, :]
+        effects[..., :-1] = prior.shared(sites["mu"])[..., None, :]
     if "W" in sites:
         effects[..., :-1, :-1] += prior.deviations(sites["W"]).mT
     return effects

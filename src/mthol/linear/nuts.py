@@ -1,6 +1,7 @@
 """The full posterior of the linear model."""
 
 import numpy as np
+import numpyro.distributions as dist
 
 from mthol.arrays import Floats
 from mthol.inference.nuts import Chains, Sampler, run_nuts
@@ -9,6 +10,7 @@ from mthol.linear.geometry import measure, whitened_model
 from mthol.linear.model import LinearPrior, effects_of
 from mthol.linear.posterior import Draws
 from mthol.linear.two_level import square_root
+from mthol.linear.weighing import NoiseRatios
 
 SCALARS = ("degree", "scale", "mu_scale", "intercept_scale", "noise_level", "noise_spread")
 _KEPT = (*SCALARS, "group_scale", "mu", "W", "grand_intercept", "level_effect", "noise")
@@ -50,7 +52,9 @@ def sample_linear(
         start["noise_level"] = parts[0].point.theta[layout.noise].item() / 2
         start["noise_spread"] = np.log(max(parts[0].point.noise.spread / 2, 0.1))
         widths["noise_level"] = doubt[layout.noise].item()
-    geometries = [measure(evidence, part, centered) for part in parts]
+    degree = priors[0].degree
+    low_degree = isinstance(degree, dist.Distribution) or np.min(degrees or degree) < 1
+    geometries = [measure(evidence, part, centered, bool(low_degree)) for part in parts]
     return run_nuts(
         whitened_model,
         (problem.observations(), problem.num_tasks, priors, geometries),
@@ -65,7 +69,12 @@ def sample_linear(
     )
 
 
-def as_draws(chains: dict[str, Floats], prior: LinearPrior, rng: np.random.Generator) -> Draws:
+def as_draws(
+    chains: dict[str, Floats],
+    prior: LinearPrior,
+    noise_ratios: NoiseRatios | None,
+    rng: np.random.Generator,
+) -> Draws:
     """Arrange the chains for prediction."""
     sites = {name: np.concatenate(value) for name, value in chains.items()}
     effects = effects_of(sites, prior)
@@ -75,6 +84,8 @@ def as_draws(chains: dict[str, Floats], prior: LinearPrior, rng: np.random.Gener
     squares = np.mean(sites["W"] ** 2, axis=(1, 2))
     sizes = np.sqrt(squares / squares.mean() * (m + 2) / rng.chisquare(m + 2, count))
     noise, none = sites.get("noise", np.ones((count, m))), np.zeros((count, 0))
+    if noise_ratios:
+        noise = noise * noise_ratios.at(rng.normal(size=count))[:, :-1]
     return Draws(
         effects,
         np.column_stack([noise, noise[np.arange(count), np.arange(count) % m]]),

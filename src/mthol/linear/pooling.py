@@ -58,6 +58,10 @@ class Offsets(NamedTuple):
     def start(cls, count: int) -> Self:
         return cls(np.zeros(count), np.zeros(count), 0.5 * (count > 1))
 
+    def equal(self) -> Self:
+        """The same noise in every task, which no step changes."""
+        return type(self)(0 * self.values, 0 * self.doubt, 0.0)
+
     def at(self, z: float) -> Floats:
         """Each task's offset, and then a new task's, at ``z`` posterior standard deviations.
 
@@ -70,7 +74,7 @@ class Offsets(NamedTuple):
 
     def step(self, scores: Scores, shift: float) -> Self:
         """A damped Newton step, beside one that moves the mean by ``shift``."""
-        if len(self.values) < 2:
+        if not self.spread:
             return self
         # With this curvature, a task on its own takes MacKay's step, log(squares / explained).
         a, b = np.maximum(scores[:2], 1e-100)

@@ -12,11 +12,11 @@ from typing import NamedTuple, cast
 import jax
 import numpy as np
 
-from mthol.arrays import Floats, Integers, joined
+from mthol.arrays import Floats, Integers, Mask, joined
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linear.averaging import Component, Spreads
 from mthol.linear.hierarchy import Hierarchy, Solution, Squares
-from mthol.linear.problem import Design, Problem
+from mthol.linear.problem import Design
 
 _MOST_KEPT_CELLS, _VARIATION_DRAWS = 30_000_000, 1000
 
@@ -63,6 +63,17 @@ class Variation(NamedTuple):
     sample: int | None = None
 
 
+class Unshrunk(NamedTuple):
+    """The population's effects under a flat prior: normal, with the covariance ``root rootᵀ``."""
+
+    mean: Floats
+    root: Floats
+
+    def draws(self, count: int, seed: int) -> Floats:
+        normal = np.random.default_rng(seed).normal(size=(count, self.root.shape[1]))
+        return self.mean + normal @ self.root.T
+
+
 class Draws(NamedTuple):
     """Posterior draws, along the first axis, of the effects, the noise and the further groupings.
 
@@ -101,8 +112,8 @@ class Draws(NamedTuple):
     def population_draws(self, most: int, seed: int = 0) -> Floats:
         return self.all_effects[spaced(self.num_draws, most), -1]
 
-    def variation(self, problem: Problem) -> Variation:
-        chosen, counts = spaced(self.num_draws, _VARIATION_DRAWS), problem.per_task(1.0)
+    def variation(self, varying: Mask, task_weights: Floats) -> Variation:
+        chosen, counts = spaced(self.num_draws, _VARIATION_DRAWS), task_weights
         each = map(self.all_effects.__getitem__, chosen)
         roots = ((x[:-1] - x[-1]).T / len(counts) ** 0.5 for x in each)
         noise = np.sqrt(self.all_noise[chosen, :-1] ** 2 @ counts / counts.sum())
@@ -202,10 +213,10 @@ class Mixture:
             centre = centre + mean / len(self.components)
         return out + (self.effects[-1] - centre)
 
-    def variation(self, problem: Problem) -> Variation | None:
+    def variation(self, varying: Mask, task_weights: Floats) -> Variation | None:
         if (found := self.spreads) is None:
             return None
-        own = np.append(problem.varying, True)
+        own = np.append(varying, True)
         place = own[:, None] & (own.cumsum()[:, None] == np.arange(1, own.sum() + 1))
         return Variation(found.roots(place * 1.0), found.groups, found.noise.ravel())
 

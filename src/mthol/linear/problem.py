@@ -9,15 +9,24 @@ import numpy as np
 from mthol.arrays import Floats, Integers, Mask, batches, padded_rows, rows_by_task
 from mthol.likelihoods import Gaussian, Likelihood
 from mthol.linear.observations import FamilyRows, GaussianStatistics, Observations
+from mthol.linear.population import Room, flat_prior_root
 from mthol.memory import require_bytes
 from mthol.tables.scaling import Scaling, target_scaling
 from mthol.tables.schema import Rows
 from mthol.tables.wild import tamed
 
+# Standard deviations of the targets, and a share of the least known one.
+_FLAT, _NEGLIGIBLE = 300.0, 1e-3
+
 
 def with_intercept(X: Floats) -> Floats:
     """Append a column of ones."""
     return np.column_stack([X, np.ones(len(X))])
+
+
+def _changes_within_tasks(X: Floats, task: Integers, num_tasks: int) -> Mask:
+    ranges = [np.ptp(X[rows], axis=0) for rows in rows_by_task(task, num_tasks)]
+    return np.max(ranges, axis=0) > 1e-12
 
 
 class Design(NamedTuple):
@@ -87,12 +96,19 @@ class Problem:
     #: Each row's level in each further grouping, and how many levels each has.
     levels: Integers | None = None
     level_counts: tuple[int, ...] = ()
+    #: The columns whose slope in the population has a flat prior. None is none of them.
+    determined: Mask | None = None
+    #: Whether each task's noise sets its weight. With None, the fit finds out.
+    noise_weights: bool | None = True
 
     @classmethod
     def learn(
         cls, rows: Rows, num_tasks: int, likelihood: Likelihood, shared: Mask | bool, alike: bool
     ) -> tuple[Self, Units]:
-        """An input that is constant within every task gets a shared coefficient."""
+        """An input that is constant within every task gets a shared coefficient.
+
+        So does every input of a lone task, which is its own population.
+        """
         (n, p), most = rows.X.shape, np.bincount(rows.task).max()
         require_bytes(
             8.0 * p * (3 * n + 20 * num_tasks * min(most, p) + 6 * p),
@@ -101,8 +117,8 @@ class Problem:
         )
         scaling = Scaling.learn(tamed(rows.X), rows.weight, alike)
         X = scaling.apply(rows.X)
-        ranges = [np.ptp(X[group], axis=0) for group in rows_by_task(rows.task, num_tasks)]
-        varying = (np.max(ranges, axis=0) > 1e-12) & ~(scaling.kept & shared)[scaling.kept]
+        shared = (scaling.kept & (shared | (num_tasks == 1)))[scaling.kept]
+        varying = _changes_within_tasks(X, rows.task, num_tasks) & ~shared
         found = cls(X, rows.task, rows.y, rows.weight, None, num_tasks, varying, likelihood)
         if rows.levels is not None:
             counts = tuple(int(k) for k in rows.levels.max(0) + 1)
@@ -115,6 +131,62 @@ class Problem:
         return replace(found, y=(rows.y - mean) / scale, row_noise=known), Units(
             scaling, mean, scale
         )
+
+    @property
+    def room(self) -> Room:
+        within = _changes_within_tasks(self.X, self.task, self.num_tasks)
+        rows = informative = self.weight.sum()
+        if not self.likelihood.has_noise:
+            # Rows of the commonest class, or with a count of 0, add little once the rest are many.
+            _, outcome = np.unique(self.y, return_inverse=True)
+            informative = rows - np.bincount(outcome, self.weight).max()
+        return Room(self.X, within, rows, informative, self.num_tasks)
+
+    def with_flat_priors(self, sources: Integers) -> Self:
+        """On the slopes that the rows determine. ``sources`` is as in `Room.determined`."""
+        return replace(self, determined=self.room.determined(self.varying, sources))
+
+    @property
+    def shrunk(self) -> Mask:
+        """The columns whose slope in the population has a learned variance."""
+        return np.ones(self.X.shape[1], bool) if self.determined is None else ~self.determined
+
+    @property
+    def unit(self) -> float:
+        """A large effect on the latent values."""
+        return 1.0 if self.likelihood.has_noise else 2.5
+
+    @property
+    def reach(self) -> float:
+        """How far the intercept, at the inputs' overall mean, is from the tasks' own rows."""
+        return float(np.sqrt(1 + np.expm1(self.gaps).sum()))
+
+    @cached_property
+    def basis(self) -> Floats | None:
+        """``B`` such that the population's effects are ``B`` times independent normals.
+
+        Those of the determined columns are standard. With none, ``B`` would be the identity.
+        """
+        if not len(flat := np.flatnonzero(~self.shrunk)):
+            return None
+        spread = _FLAT * self.reach if self.likelihood.has_noise else self.unit
+        aliased_spread = self.unit / np.sqrt(self.X.shape[1])
+        basis = np.eye(self.X.shape[1] + 1)
+        basis[np.ix_(flat, flat)] = flat_prior_root(
+            self.X[:, flat], self.weight, spread, aliased_spread
+        )
+        return basis
+
+    @cached_property
+    def noise_unit(self) -> float:
+        """The scale of the noise's prior.
+
+        With one row a task, nothing tells learned noise from the tasks' own effects. Known
+        variances are then all the noise, as in a meta-analysis, and the learned part is negligible.
+        """
+        if self.row_noise is None or len(self.y) > self.num_tasks or not self.row_noise.all():
+            return 1.0
+        return _NEGLIGIBLE * min(1.0, float(np.sqrt(self.row_noise.min())))
 
     @cached_property
     def groups(self) -> list[Integers]:
@@ -154,6 +226,19 @@ class Problem:
         names = "X", "task", "y", "weight", "row_noise", "size", "levels"
         parts = {name: getattr(self, name) for name in names}
         return replace(self, **{k: x[rows] for k, x in parts.items() if x is not None})
+
+    def placeholder(self) -> Self:
+        """One row of zeros in the first task, which gives a model its shapes."""
+        return replace(
+            self,
+            X=np.zeros((1, self.X.shape[1])),
+            task=np.zeros(1, np.intp),
+            y=np.zeros(1),
+            weight=np.ones(1),
+            row_noise=None,
+            size=None,
+            levels=np.zeros((1, len(self.level_counts)), np.intp),
+        )
 
     def sizes(self, noise: Floats) -> Floats:
         """Each row's size, given ``(..., tasks)`` noise if the likelihood has any."""

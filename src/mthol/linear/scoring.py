@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mthol.arrays import Floats
-from mthol.linear import layout as layouts
 from mthol.linear.hierarchy import Solution
 from mthol.linear.layout import Layout, Point
 from mthol.linear.pooling import Scores
@@ -44,14 +43,16 @@ class Score:
         self.tasks = self._of_own(theta)
 
     def _of_shared(self) -> None:
-        """Each shared coefficient and each level is governed by one variance."""
-        layout, found, p = self.layout, self.found, self.width - 1
+        """Each shrunk slope of the population and each level is governed by one variance."""
+        layout, found, p = self.layout, self.found, len(self.layout.shared)
+        shrunk = np.flatnonzero(layout.problem.shrunk)
+        governed = np.append(shrunk, np.arange(self.width, len(found.standard)))
         owner = np.append(layout.shared, layout.groups.repeat(np.array(found.squares.counts, int)))
-        mean, known = np.delete(found.standard, p), np.delete(found.explained, p)
+        mean, known = found.standard[governed], found.explained[governed]
         np.add.at(self.gradient, owner, (mean**2 - known) / 2)
         np.add.at(self.explained, owner, known)
         np.add.at(self.squared, owner, known**2)
-        self.y[..., layout.shared] = found.levels.design[..., :p] * mean[:p]
+        self.y[..., layout.shared] = found.levels.design[..., shrunk] * mean[:p]
         self.c[np.arange(len(self.c)), owner[p:]] = mean[p:]
 
     def _of_own(self, theta: Floats) -> Scores:
@@ -102,7 +103,7 @@ def step(
     move /= max(1, np.abs(move).max() / _LONGEST_STEP)
     offsets, theta = point.noise, point.theta + move
     if noise is not None:
-        power = layouts.NOISE_POWER
+        power = layout.noise_power
         both = np.array(noise) + np.array([[power], [power], [power**2]]) * np.array(score.tasks)
         offsets = offsets.step(Scores(*both), move[layout.noise].item())
     wanted = Point(theta, layout.learned_spreads(theta, point.spreads, covariance), offsets)

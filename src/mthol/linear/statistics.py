@@ -61,10 +61,15 @@ def _between_tasks(
 
 
 def component_draws(
-    posterior: Posterior, problem: Problem, units: Units, inputs: list[Input], groupings: list[str]
+    posterior: Posterior,
+    problem: Problem,
+    task_weights: Floats,
+    units: Units,
+    inputs: list[Input],
+    groupings: list[str],
 ) -> list[tuple[str, Floats]]:
     """``groupings`` names the task column, and then each further one."""
-    if (variation := posterior.variation(problem)) is None:
+    if (variation := posterior.variation(problem.varying, task_weights)) is None:
         raise ValueError("This model was saved without its scales' posterior. Fit it again.")
     (names, matrix), own = contrasts(inputs, units), np.append(problem.varying, True)
     varies = np.asarray(matrix[:, own].any(1) & ~matrix[:, ~own].any(1))
@@ -77,6 +82,9 @@ def component_draws(
     found = [(f"sd({name} | {groupings[0]})", x) for name, x in zip(names, sd.T, strict=True)]
     for (i, j), x in zip(pairs, correlations.T, strict=True):
         found.append((f"cor({names[i]}, {names[j]} | {groupings[0]})", x))
+    if problem.num_tasks == 1:
+        # One task shows nothing of how tasks differ.
+        found = []
     for name, x in zip(groupings[1:], variation.groups.T, strict=True):
         found.append((f"sd(intercept | {name})", units.scale * x))
     return found + [("sd(noise)", units.scale * variation.noise)] * problem.likelihood.has_noise

@@ -45,7 +45,7 @@ def _per(fit: LinearFit, name: Hashable) -> str:
 
 
 def can_fit_alone(fit: LinearFit) -> bool:
-    return type(fit.likelihood) in (Gaussian, Bernoulli)
+    return fit.has_rows and type(fit.likelihood) in (Gaussian, Bernoulli)
 
 
 def coefficients(
@@ -118,6 +118,7 @@ def shrinkage(model: LinearEstimator, input: Hashable = None, ax: Axes | None = 
     tasks it draws the 45 whose coefficient is furthest from the mean.
     """
     j = _position(fit := _linear(model), input)
+    fit.require_rows("plots.shrinkage")
     if not can_fit_alone(fit):
         raise ValueError(
             f"No baseline fits each task alone under {type(fit.likelihood).__name__}. Use "
@@ -128,7 +129,7 @@ def shrinkage(model: LinearEstimator, input: Hashable = None, ax: Axes | None = 
     if len(ours) > relations.MANY_TASKS:
         shown = np.sort(np.argsort(-np.abs(ours - ours.mean()))[:MOST_LABELS])
         title = f"\nthe {len(shown)} of {len(ours):,} tasks furthest from the mean"
-    alone, ours, sizes = _alone(fit, shown, j), ours[shown], np.bincount(fit.problem.task)[shown]
+    alone, ours, sizes = _alone(fit, shown, j), ours[shown], fit.task_rows[shown]
     if lacking := np.isnan(alone).sum():
         title += f"\n{lacking:,} of {len(alone):,} tasks cannot be fitted alone"
     order, ax = np.lexsort((ours, sizes)), axes(ax)

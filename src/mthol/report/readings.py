@@ -25,7 +25,7 @@ class Lines(NamedTuple):
 
     @property
     def num_rows(self) -> int:
-        return len(self.fit.problem.y)
+        return int(self.fit.task_rows.sum())
 
     @property
     def shape(self) -> str:

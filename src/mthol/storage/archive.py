@@ -12,13 +12,13 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mthol.state import State
-from mthol.storage import format_1
+from mthol.storage import format_1, format_2
 from mthol.storage.codec import Decoder, Encoder, MissingClass, Own
 from mthol.tables.files.atomic import replacing
 from mthol.version import __version__
 
 T = TypeVar("T")
-FORMAT = 2
+FORMAT = 3
 _INDEX = "model.json"
 # mthol does not compress, but a file that someone zipped again should still open.
 _MOST_EXPANSION = 1000
@@ -87,9 +87,8 @@ def _read(archive: zipfile.ZipFile, size: int, own: Own) -> Saved:
         index["estimator"],
         *map(decode.named, (index["arguments"], index["state"])),
     )
-    return Saved(
-        name, arguments, *(format_1.upgrade(name, state) if number == 1 else (index["kind"], state))
-    )
+    kind, state = format_1.upgrade(name, state) if number == 1 else (index["kind"], state)
+    return Saved(name, arguments, kind, format_2.upgrade(kind, state) if number <= 2 else state)
 
 
 def read(path: str | os.PathLike[str], own: Own, restore: Callable[[Saved], T]) -> T:

@@ -1,4 +1,4 @@
-"""The names that format 2 stores, which ``fields.json`` records."""
+"""The names that format 3 stores, which ``fields.json`` records."""
 
 import dataclasses
 import inspect
@@ -20,7 +20,7 @@ from mthol.storage.codec import PUBLIC
 from mthol.trees import Node
 
 HERE = Path(__file__).parent
-RECORDED = json.loads((HERE / "format_2/fields.json").read_text())
+RECORDED = json.loads((HERE / "format_3/fields.json").read_text())
 SAMPLES = HERE / "format_1/python3.11"
 
 
@@ -49,7 +49,7 @@ def test_no_field_has_changed_without_a_new_format():
 
 
 def saved(name, folder):
-    """A sample's index, once it is saved in format 2."""
+    """A sample's index, once it is saved in format 3."""
     mthol.load(SAMPLES / f"{name}.mthol", kernels={"Bump": saved_models.Bump}).save(folder / name)
     with zipfile.ZipFile(folder / name) as archive:
         return json.loads(archive.read("model.json"))
@@ -76,7 +76,7 @@ def test_a_file_has_the_recorded_keys_and_names_nothing_private(name, tmp_path):
         "kind",
         "state",
     }
-    assert index["mthol_format"] == 2
+    assert index["mthol_format"] == 3
     known = RECORDED["states"][index["kind"]]
     assert {key for key in known if "." not in key} == set(index["state"])
     assert set(stored_keys(index["state"], known)) <= set(known)
@@ -142,4 +142,4 @@ def test_a_missing_key_without_a_default_is_refused(tmp_path):
 
 
 if __name__ == "__main__":
-    (HERE / "format_2/fields.json").write_text(json.dumps(layout(), indent=1) + "\n")
+    (HERE / "format_3/fields.json").write_text(json.dumps(layout(), indent=1) + "\n")
