@@ -154,7 +154,8 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         Over the hyperparameters. The functions are always integrated out.
     target_scaling : {"auto", "shared", "per_task"}, default "auto"
         Whether the tasks' targets have one scale, or each its own, so that no task's units affect
-        another. "auto" pools the scales as far as they look alike.
+        another. "auto" pools the scales as far as they look alike. Unless it is "per_task", one
+        target in many small tasks has one scale, and one noise as the weight of all its rows.
     standardize : bool, default True
         Centre and scale dense inputs. With False, the kernel sees them in their own units.
     solver : one of `mthol.solvers`, default Auto()

@@ -10,6 +10,7 @@ from mthol.gp.posterior import FittedGP, Sites
 from mthol.gp.prior import hyperparameters
 from mthol.gp.problem import GPProblem
 from mthol.gp.relations import task_covariance
+from mthol.gp.shares import line_slopes
 from mthol.inference.fit import Run
 from mthol.inference.relations import require_matrices
 from mthol.inference.static import Arguments
@@ -98,12 +99,14 @@ def _prior_sites(posterior: FittedGP, run: Run) -> Sites:
     return jax.device_get(jax.lax.map(lambda key: one(arguments, key), keys))
 
 
-def _parameters(problem: GPProblem, posterior: FittedGP, draws: Sites) -> Sites:
+def _parameters(
+    problem: GPProblem, posterior: FittedGP, draws: Sites, slopes: Floats | None = None
+) -> Sites:
     """The means, the noise and the task covariance in the user's units; the rest as they are."""
     scale = problem.units.scale[:-1]
     require_matrices(3 * len(draws["mean"]), len(scale), "to_arviz", "Use summary().")
     each = ({name: x[i] for name, x in draws.items()} for i in range(len(draws["mean"])))
-    B = np.array([task_covariance(posterior, sites) for sites in each])
+    B = np.array([task_covariance(posterior, sites, slopes) for sites in each])
     named = draws | {
         "mean": problem.latent(draws["mean"], np.arange(len(scale))),
         "task_covariance": B * np.outer(scale, scale),
@@ -112,12 +115,14 @@ def _parameters(problem: GPProblem, posterior: FittedGP, draws: Sites) -> Sites:
         named["W"] = np.zeros((len(B), 1, len(scale)))
     if posterior.prior.integrate_means:
         del named["mean"]
-    return named | ({"noise": scale * draws["noise"]} if "noise" in draws else {})
+    if "noise" in draws:
+        named["noise"] = scale * draws["noise"] * named.pop("noise_ratio", 1.0)
+    return named
 
 
 def groups(problem: GPProblem, posterior: FittedGP, run: Run, pointwise: bool) -> dict[str, Sites]:
     rows = problem.rows
-    after = _parameters(problem, posterior, posterior.draws)
+    after = _parameters(problem, posterior, posterior.draws, line_slopes(posterior))
     before = _parameters(problem, posterior, _prior_sites(posterior, run))
     out: dict[str, dict[str, np.ndarray]] = {
         "posterior": {name: _by_chain(run, x) for name, x in after.items()},

@@ -61,6 +61,11 @@ class GPFit(BayesianFit):
     def _averaged(self) -> FittedGP:
         return self.posterior if self.around is None else replace(self.posterior, draws=self.around)
 
+    @cached_property
+    def _slopes(self) -> Floats | None:
+        with self._numerics():
+            return shares.line_slopes(self.posterior)
+
     def holding(self, posterior: FittedGP) -> Self:
         """With the `posterior` that is at hand already."""
         vars(self)["posterior"] = posterior
@@ -154,7 +159,7 @@ class GPFit(BayesianFit):
         if spread and self.run.chains is None:
             raise ValueError("The GP's mode has no spread in its tasks. Fit with inference='nuts'.")
         draws = self._some_draws()
-        roots = (task_root(self.posterior, sites, deviations) for sites in draws)
+        roots = (task_root(self.posterior, sites, deviations, self._slopes) for sites in draws)
         factors = (relations.correlation_factor(root, order, own) for root, own in roots)
         with self._numerics():
             return relations.stack(factors, len(draws))
@@ -163,7 +168,7 @@ class GPFit(BayesianFit):
         draws, scale = self._some_draws(), self.problem.units.scale[:-1]
         relations.require_matrices(4, len(scale), "task_covariance")
         with self._numerics():
-            total = sum(task_covariance(self.posterior, sites) for sites in draws)
+            total = sum(task_covariance(self.posterior, sites, self._slopes) for sites in draws)
         return total / len(draws) * np.outer(scale, scale)
 
     def lengthscales(self) -> pd.DataFrame:
@@ -173,6 +178,9 @@ class GPFit(BayesianFit):
         for name, inputs in lengthscale_inputs(self.prior, p).items() if p else ():
             found[name] = np.full(p, np.inf)
             found[name][inputs] = typical[name] * spread[inputs]
+        if self._slopes is not None:
+            steepness = np.sqrt((self._slopes[:p] ** 2).mean(1))
+            found["line.lengthscale"] = spread / steepness.clip(min=1e-12)
         if self.prior.kernel is None and "curve.lengthscale" in found:
             # Without a related term, the shared curve and line are the leading kernel.
             leading = {"lengthscale": "curve.lengthscale", "lengthscale_2": "line.lengthscale"}
@@ -215,7 +223,9 @@ class GPFit(BayesianFit):
         return Export(groups, export.dims(self.posterior, len(self.input_names)), attrs)
 
     def describe(self) -> Description:
-        roots = (task_root(self.posterior, sites) for sites in self._some_draws())
+        roots = (
+            task_root(self.posterior, sites, slopes=self._slopes) for sites in self._some_draws()
+        )
         with self._numerics():
             variances = np.mean([(root**2).sum(1) + own**2 for root, own in roots], axis=0)
         signal = np.sqrt(variances) * self.problem.units.scale[:-1]

@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from mthol.arrays import Floats, Mask
-from mthol.gp.averaging import around_mode
+from mthol.gp.averaging import POINTS, around_mode
 from mthol.gp.distribution import fix_solver
 from mthol.gp.fit import GPFit
+from mthol.gp.noise import NoiseRatios
 from mthol.gp.nuts import sample_gp
 from mthol.gp.posterior import FittedGP, Sites
 from mthol.gp.prior import GPPrior
@@ -52,8 +53,9 @@ class _Inferred(NamedTuple):
 
 def _spreads_to_learn(problem: GPProblem, prior: GPPrior) -> tuple[str, ...]:
     held = prior.held or {}
+    learns_noise = problem.likelihood.has_noise and "noise" not in held
     wanted = {
-        "noise_spread": problem.likelihood.has_noise and "noise" not in held,
+        "noise_spread": learns_noise and not prior.common_noise,
         "mean_factor": problem.units.pools_means and prior.means,
         "loading_scale": 0 < prior.rank < prior.num_tasks - 1 and not {"W", "scale"} & set(held),
     }
@@ -195,6 +197,21 @@ def _around(mode: _Inferred) -> Sites | None:
     return found and {name: found[name] for name in mode.posterior.draws}
 
 
+def _with_own_noise(fit: GPFit, mode: _Inferred, rng: np.random.Generator) -> GPFit:
+    """Give the draws each task's ratio to the common noise, from the residuals at the mode."""
+    num_tasks = fit.problem.num_tasks
+    ratios = NoiseRatios.learn(mode.problem.rows, _left_out(mode), num_tasks)
+    if fit.run.chains is None:
+        drawn = ratios.typical()
+    else:
+        drawn = ratios.quantiles(rng.random((fit.num_draws, num_tasks)))
+    around = fit.around
+    if around is not None:
+        midpoints = (np.arange(POINTS)[:, None] + 0.5) / POINTS
+        around = around | {"noise_ratio": ratios.quantiles(midpoints)}
+    return replace(fit, draws=fit.draws | {"noise_ratio": drawn}, around=around)
+
+
 def fit_gp(
     schema: Schema,
     problem: GPProblem,
@@ -213,7 +230,7 @@ def fit_gp(
         mode = _fit_mode(problem, prior, first, solver, search, "mode")
         found = _sample(mode, degree, sampler, rng)
     family, posterior = problem.likelihood, found.posterior
-    return GPFit(
+    fit = GPFit(
         schema=schema,
         likelihood=family,
         parameters={name: posterior.draws[name] for name in family.sites},
@@ -229,6 +246,9 @@ def fit_gp(
         solver_name=type(found.solver).__name__,
         approximate=found.solver.is_approximate or not family.is_conjugate,
     ).holding(posterior)
+    if prior.common_noise and "noise" not in (prior.held or {}):
+        return _with_own_noise(fit, mode, rng)
+    return fit
 
 
 def squashed(fit: GPFit, family: Classes) -> GPFit:

@@ -93,4 +93,7 @@ def holding(problem: GPProblem, prior: GPPrior, fixed: object) -> GPPrior:
                 f"fixed[{name!r}] must be {rule}: a number, or an array of shape {shapes[name]}."
             )
         held[name] = _standardized(problem, prior, name, np.full(shapes[name], value, float))
+    if "line.lengthscale" in held:
+        # The user has set the slopes' prior.
+        prior = prior._replace(parts=[part._replace(flat_line=None) for part in prior.parts or ()])
     return prior._replace(held=held or None)

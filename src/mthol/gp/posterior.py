@@ -67,7 +67,8 @@ class Given(NamedTuple):
 class FittedGP:
     """``draws`` has a first axis of draws. Tasks past theirs came after the fit.
 
-    A new task's mean has the centre 0 and the standard deviation ``mean_spread``.
+    A new task's mean has the centre 0 and the standard deviation ``mean_spread``. A draw's
+    ``noise_ratio``, if it has one, scales each task's noise in predictions but not in the weights.
     """
 
     data: GPRows
@@ -97,7 +98,8 @@ class FittedGP:
         """In each draw, each task's standard deviation, and last a new task's."""
         known = self.draws.get("noise", np.ones((len(self), 1)))
         typical = np.exp(np.log(known).mean(-1, keepdims=True))
-        return np.hstack([known, typical.repeat(self.prior.num_tasks + 1 - known.shape[-1], -1)])
+        num_new = self.prior.num_tasks + 1 - known.shape[-1]
+        return np.hstack([known * self.draws.get("noise_ratio", 1.0), typical.repeat(num_new, -1)])
 
     def prior_covariance(self, number: int) -> Covariance:
         terms, noise, _ = _terms(self._prior, self.sites(number), 1)

@@ -22,6 +22,7 @@ from mthol.distributions.protocol import real_vector
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.gp.terms import Own, Related, Shared, Term
 from mthol.kernels import Constant, Kernel, Product
+from mthol.kernels.grouped import Affine
 from mthol.likelihoods import Likelihood
 from mthol.linalg.estimate import LOG_2PI
 from mthol.linalg.precision import full_precision
@@ -54,7 +55,8 @@ class Part(NamedTuple):
     """A term that the tasks share, or that each has as its ``own``.
 
     ``priors`` has the kernel's hyperparameters, and may have a ``scale`` and a ``stretch``. A
-    ``raw`` term is alike in the tasks' own units, and any other in their standardised ones.
+    ``raw`` term is alike in the tasks' own units, and any other in their standardised ones. A
+    ``flat_line`` adds the `Affine` kernel with that root, which is not learned.
     """
 
     name: str
@@ -63,6 +65,7 @@ class Part(NamedTuple):
     priors: dict[str, Positive]
     own: bool = False
     raw: bool = False
+    flat_line: Floats | None = None
 
 
 class GPPrior(NamedTuple):
@@ -74,7 +77,8 @@ class GPPrior(NamedTuple):
     ``triangular`` samples ``W`` up to a rotation. ``propagate`` allows expectation propagation.
     ``loadings`` turn raw terms into each task's units, and last a new task's. The sites in ``held``
     are not learned. ``own_rank`` is that of ``W`` where a part gives the tasks their own terms.
-    Without ``common``, the related term has no part that is the same in every task.
+    Without ``common``, the related term has no part that is the same in every task. With
+    ``common_noise``, one noise weighs the rows of all the tasks.
     """
 
     kernel: Kernel | None
@@ -94,6 +98,7 @@ class GPPrior(NamedTuple):
     own_rank: int | None = None
     means: bool = True
     common: bool = True
+    common_noise: bool = False
 
     @property
     def rank(self) -> int:
@@ -232,6 +237,8 @@ def _triangular(d: int, m: int, degree: Array, scale: AnyArray | None) -> tuple[
 def _noise(prior: GPPrior, sites: Sites) -> Array:
     """A learned spread multiplies standard offsets, or a search would crawl as it nears 0."""
     center = np.full(prior.num_tasks, SCALES["noise"])
+    if prior.common_noise:
+        return _positive("noise", Positive(center[:1]), sites).repeat(prior.num_tasks)
     if "noise_spread" not in sites:
         return _positive("noise", Positive(center, within=prior.noise_spread), sites)
     offsets = numpyro.sample("noise_offsets", dist.Normal().expand(center.shape).to_event(1))
@@ -299,6 +306,8 @@ def _related(prior: GPPrior, sites: Sites, count: int) -> list[Term]:
 
 def _part(prior: GPPrior, part: Part, sites: Sites, count: int) -> Term:
     kernel, size = kernel_from(part.kernel, sites, f"{part.name}."), jnp.ones(count)
+    if part.flat_line is not None:
+        kernel += Affine(part.flat_line)
     if part.raw and prior.loadings is not None:
         size = jnp.asarray(prior.loadings)[jnp.minimum(jnp.arange(count), prior.num_tasks)]
     scale, stretch = (sites.get(f"{part.name}.{name}") for name in ("scale", "stretch"))

@@ -8,6 +8,7 @@ import scipy.sparse
 from mthol.arrays import Floats, Inputs, Integers, rows_by_task
 from mthol.gp.covariance import find_grid
 from mthol.gp.model import GPRows
+from mthol.gp.noise import needs_common_noise
 from mthol.gp.prior import GPPrior
 from mthol.gp.solvers.base import MEMORY_BUDGET
 from mthol.gp.units import TargetUnits
@@ -54,6 +55,8 @@ class GPProblem(NamedTuple):
     likelihood: Likelihood
     origin: Floats | float = 0.0
     propagate: bool = False
+    #: Whether the tasks have one scale, and one noise for their weights.
+    common_noise: bool = False
 
     @classmethod
     def learn(
@@ -65,7 +68,10 @@ class GPProblem(NamedTuple):
             center, spread = found.mean, np.where(found.kept, found.scale, np.inf)
         if likelihood.has_noise:
             units = TargetUnits.learn(_robust(rows, likelihood), num_tasks, scaling)
-            return cls(rows, center, spread, units, likelihood)
+            common_noise = likelihood.is_conjugate and needs_common_noise(rows, units)
+            if common_noise:
+                units = TargetUnits.learn(rows, num_tasks, "shared")
+            return cls(rows, center, spread, units, likelihood, common_noise=common_noise)
         origin = likelihood.origin(*(given := (rows.y, rows.weight, rows.sizes)))
         level, apart = float(np.mean(likelihood.level(*given) - origin)), _LINK_MEAN_SCALE
         if likelihood.size_is == "exposure":
@@ -150,4 +156,8 @@ class GPProblem(NamedTuple):
         )
 
     def prior(self, kernel: Kernel | None) -> GPPrior:
-        return self.centered(GPPrior(kernel, self.num_tasks, propagate=self.propagate))
+        return self.centered(
+            GPPrior(
+                kernel, self.num_tasks, propagate=self.propagate, common_noise=self.common_noise
+            )
+        )

@@ -17,7 +17,9 @@ _ROWS = 256
 
 
 @program("deviations")
-def _root(arguments: Arguments, sites: Sites, deviations: bool) -> tuple[Array, Array]:
+def _root(
+    arguments: Arguments, sites: Sites, slopes: Floats | None, deviations: bool
+) -> tuple[Array, Array]:
     prior, X = arguments.unpack()
     m, terms = prior.num_tasks, named_terms(prior, sites)
     parts = [part for part in prior.parts or () if not part.name.startswith("group")]
@@ -26,6 +28,8 @@ def _root(arguments: Arguments, sites: Sites, deviations: bool) -> tuple[Array, 
         """How much a draw of the term's kernel varies over the rows. One term needs no weight."""
         if not parts:
             return jnp.ones(())
+        if name == "line" and slopes is not None:
+            return (X @ slopes).var(0).mean()
         block = terms[name][0].kernel(X, X)
         return jnp.maximum(jnp.diagonal(block).mean() - block.mean(), 0.0)
 
@@ -44,20 +48,23 @@ def _root(arguments: Arguments, sites: Sites, deviations: bool) -> tuple[Array, 
     return jnp.hstack(columns), own
 
 
-def task_root(posterior: FittedGP, sites: Sites, deviations: bool = False) -> tuple[Floats, float]:
+def task_root(
+    posterior: FittedGP, sites: Sites, deviations: bool = False, slopes: Floats | None = None
+) -> tuple[Floats, float]:
     """``C`` and ``own``, whose ``C Cᵀ + own² I`` is that covariance, with or without the shared.
 
     Each term's ``B`` counts by how much its kernel varies over the rows. Levels and groupings shift
     a task's function without changing its shape, and so do not count. Of very many tasks, each is
-    given the mean of their own variances.
+    given the mean of their own variances. The shared line counts by its fitted ``slopes``, if any.
     """
     X = posterior.data.X[spaced(len(posterior.data.y), _ROWS)]
-    root, own = jax.device_get(_root(Arguments.of((posterior.prior, X)), sites, deviations))
+    arguments = Arguments.of((posterior.prior, X))
+    root, own = jax.device_get(_root(arguments, sites, slopes, deviations))
     if len(own) > MANY_TASKS or np.ptp(own) == 0:
         return root, float(own.mean() ** 0.5)
     return np.hstack([root, np.diag(own**0.5)]), 0.0
 
 
-def task_covariance(posterior: FittedGP, sites: Sites) -> Floats:
-    root, own = task_root(posterior, sites)
+def task_covariance(posterior: FittedGP, sites: Sites, slopes: Floats | None) -> Floats:
+    root, own = task_root(posterior, sites, slopes=slopes)
     return root @ root.T + own**2 * np.eye(len(root))

@@ -48,6 +48,22 @@ def term_means(posterior: FittedGP, X: Inputs, task: Integers) -> dict[str, Floa
     }
 
 
+def line_slopes(posterior: FittedGP) -> Floats | None:
+    """The shared line's fitted ``(columns of X, functions)`` slopes, in its kernel's units.
+
+    They stand in for its size, which a flat prior does not learn. None if it has no such prior.
+    """
+    prior = posterior.prior
+    line = next((part for part in prior.parts or () if part.flat_line is not None), None)
+    if line is None:
+        return None
+    width = posterior.data.X.shape[1]
+    steps = np.vstack([np.zeros(width), np.eye(width)])
+    heights = term_means(posterior, steps, np.full(len(steps), -1))[line.title]
+    loading = 1.0 if prior.loadings is None else prior.loadings[-1]
+    return (heights[1:] - heights[0]).reshape(width, -1) / loading
+
+
 def variance_shares(problem: GPProblem, posterior: FittedGP) -> pd.Series:
     """On the standardised scale, so that no output counts more for its units.
 

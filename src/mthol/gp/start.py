@@ -27,6 +27,12 @@ def _even_matrix(d: int, m: int) -> Floats:
     return m**0.5 * np.linalg.qr(np.random.default_rng(0).normal(size=(m, d)))[0].T
 
 
+def _alike(W: Floats) -> Floats:
+    """An even matrix of the same shape, whose first row has one value for all the tasks."""
+    d, m = W.shape
+    return m**0.5 * np.linalg.qr(np.column_stack([np.ones(m), W[: d - 1].T]))[0].T
+
+
 def _freedom(data: GPRows) -> float:
     """A function's scales are informed by its degrees of freedom, far fewer than its rows."""
     rows = len(data.y) if data.weight is None else data.weight.sum()
@@ -73,8 +79,10 @@ def starting_points(data: GPRows, prior: GPPrior) -> Start:
     if data.likelihood.has_noise and "noise" not in held:
         point["log_noise"] = np.full(m, np.log(SCALES["noise"]))
         widths["log_noise"] = (prior.noise_spread**-2 + counts) ** -0.5
+        if prior.common_noise or "noise_spread" in prior.learned:
+            point["log_noise"] = point["log_noise"][:1]
+            widths["log_noise"] = counts.sum() ** -0.5
     if "noise_spread" in prior.learned:
-        point["log_noise"], widths["log_noise"] = point["log_noise"][:1], counts.sum() ** -0.5
         point["noise_offsets"] = np.zeros(m)
         widths["noise_offsets"] = (1 + SPREADS["noise_spread"] ** 2 * counts) ** -0.5
     for name in prior.learned:
@@ -112,6 +120,9 @@ def leading_starts(start: Start) -> list[Start]:
             present[size]: first[present[size]] for size in small if present[size] in first
         }
         points = [point | kept | {leader: 0 * first[leader]} for point in start.points]
+        if leader == "log_size" and len(W := first["W_unit"]) < W.shape[1]:
+            # A W of low rank starts with some tasks opposed, and the shared curve cannot help here.
+            points = [point | {"W_unit": _alike(W)} for point in points]
         return Start(points, start.widths | dict.fromkeys(kept, _STILL))
 
     return list(map(led, present))

@@ -23,12 +23,15 @@ from mthol.gp.prior import (
     spread_within,
 )
 from mthol.gp.problem import GPProblem
+from mthol.gp.slopes import flat_line
 from mthol.gp.solvers.auto import LEAST_STRUCTURED_ROWS, MOST_DENSE_ROWS
 from mthol.kernels import Kernel
 from mthol.tables.wild import tamed
 
 #: The centres of the terms' sizes, in a task's standard deviations.
 CURVE_SCALE, OWN_SCALE, SLOPE_SCALE = 0.7, 0.1, 0.1
+#: The size of the shared line where it is flat, in the standard deviations of all the targets.
+FLAT_SCALE = 10.0
 #: The centres of the lengths in time, in its standard deviations. The second is nearly a walk.
 SMOOTH_LENGTH, ROUGH_LENGTH = 2.0, 10.0
 #: How far the logarithms stray: of each task's size and length, and of one slope's odds.
@@ -40,6 +43,8 @@ _LARGEST_SMALL_TASK, _MOST_FILTERED_TASKS = 1000, 64
 _FEW_ANCHORS, _MANY_ANCHORS, _AHEAD = 32, 128, 12
 # Raw terms would cost the covariance too many digits if the tasks' means were further apart.
 _WIDEST_RAW = 300.0
+# At this multiple of its usual length, an input takes no part in a linear kernel.
+_IDLE_LENGTH = 1000.0
 
 
 def _narrowing(X: Floats, task: Integers) -> Floats:
@@ -128,6 +133,20 @@ class _Builder:
             self.own("own", "each task's course", self.in_time(kernels.Matern32, length, time), 1),
         ]
 
+    def shared_line(self, length: Floats) -> Part:
+        """Slopes that the rows determine have a nearly flat prior, and the others a learned one."""
+        rows, family = self.problem.rows, self.problem.likelihood
+        root = flat_line(self.X, rows.task, rows.weight)
+        if root is not None:
+            length = np.where(root[1:].any(1), _IDLE_LENGTH * length, length)
+        line = kernels.Constant(np.asarray(self.total**2)) + kernels.Linear(length / self.total)
+        part = self.shared("line", "the shared line", line)
+        if root is None:
+            return part
+        # Under a link, a wider prior would let classes separate, and a rate without events explode.
+        scale = FLAT_SCALE * self.total if family.has_noise else family.latent_scale
+        return part._replace(flat_line=scale * np.pad(root, ((0, len(self.levels)), (0, 0))))
+
     def lines(self, length: Floats) -> Part:
         ones = np.ones(self.p)
         lines = kernels.Lines(np.asarray(self.between), SLOPE_SCALE * self.within / length, ones)
@@ -183,10 +202,9 @@ class _Builder:
         curve: Kernel = kernels.Matern52(length)
         if blocks or (many and self.p > 1):
             curve = self.spanned(curve, _MANY_ANCHORS if small else _FEW_ANCHORS)
-        line = kernels.Constant(np.asarray(self.total**2)) + kernels.Linear(length / self.total)
         parts = [
             self.shared("curve", "the shared curve", curve, CURVE_SCALE * self.within),
-            self.shared("line", "the shared line", line),
+            self.shared_line(length),
             *([self.lines(length)] if m > 1 else []),
         ]
         related: Kernel = kernels.Matern52(near)

@@ -14,7 +14,7 @@ _LONE_MEAN_SCALE = 3.0
 _WIDEST_MEAN_SCALE = 30.0
 
 
-def _describe(rows: Rows, num_tasks: int) -> tuple[Floats, Floats, Floats]:
+def task_moments(rows: Rows, num_tasks: int) -> tuple[Floats, Floats, Floats]:
     """Each task's weight, mean and standard deviation."""
     groups = rows_by_task(rows.task, num_tasks)
     moments = [Scaling.learn(rows.y[group, None], rows.weight[group]) for group in groups]
@@ -43,7 +43,7 @@ class TargetUnits(NamedTuple):
 
     @classmethod
     def learn(cls, rows: Rows, num_tasks: int, mode: str) -> Self:
-        count, mean, std = _describe(rows, num_tasks)
+        count, mean, std = task_moments(rows, num_tasks)
         varied = std > 0
         estimate, error = (x[varied] for x in _log_spreads(count, std))
         between = {"shared": 0.0, "per_task": np.inf}.get(mode, 0.0)
@@ -69,7 +69,7 @@ class TargetUnits(NamedTuple):
 
     def with_tasks(self, rows: Rows, num_tasks: int) -> Self:
         """Add units for the tasks that have none yet."""
-        count, mean, std = (x[len(self.scale) - 1 :] for x in _describe(rows, num_tasks))
+        count, mean, std = (x[len(self.scale) - 1 :] for x in task_moments(rows, num_tasks))
         if np.isinf(self.between):
             scale = np.where(std > 0, std, np.where(mean != 0, np.abs(mean), 1.0))
         else:

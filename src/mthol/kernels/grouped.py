@@ -78,6 +78,15 @@ class Lines(Finite):
         return jnp.column_stack([first, scaled * 2 * jnp.sqrt(odds) / (odds + 1)])
 
 
+class Affine(Finite):
+    """A line whose intercept and slopes are ``_root`` times a standard normal vector."""
+
+    _root: AnyArray
+
+    def _features(self, X: Inputs) -> Array:
+        return self._root[0] + jnp.matmul(jnp.asarray(X), self._root[1:], precision="highest")
+
+
 class Spanned(Finite):
     """What a kernel's values at the ``_anchors`` explain of it: Nyström's approximation."""
 
