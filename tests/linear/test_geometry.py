@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 import simulate
 from jax.flatten_util import ravel_pytree
+from numpyro import handlers
 from numpyro.infer.util import constrain_fn, log_density, potential_energy
 
+from mthol import HighOrderMatrixT
 from mthol.inference.nuts import _latent_shapes
 from mthol.inference.static import Arguments
 from mthol.linear.evidence import fit_evidence
 from mthol.linear.fitting import default_prior
-from mthol.linear.geometry import measure, whitened_model
+from mthol.linear.geometry import measure, uncusped, whitened_model
 from mthol.linear.problem import Problem
 from mthol.models import linear_model
 
@@ -47,3 +49,16 @@ def test_the_potential_is_the_models_density_with_a_numerical_jacobian(x64, task
         jacobian = [(parts(z + h)[0] - parts(z - h)[0]) / 2e-5 for h in 1e-5 * np.eye(len(z))]
         constants.append(parts(z)[1] + np.linalg.slogdet(jacobian)[1])
     assert np.ptp(constants) < 1e-5
+
+
+def test_the_potential_stays_finite_near_a_singular_matrix_below_degree_one(x64):
+    """In ``W`` itself, the density grows by 4.6 nats for each factor of 100 closer."""
+    prior = HighOrderMatrixT(5, 4, 0.5)
+
+    def log_density_at(smallest):
+        V = jnp.eye(5, 4) * jnp.array([3.0, 2.0, 1.0, smallest])
+        with handlers.trace() as sites:
+            W = uncusped(V, jnp.array(0.5), np.array(0.2))
+        return prior.log_prob(W) + sites["W_uncusped"]["fn"].log_factor
+
+    assert abs(log_density_at(1e-4) - log_density_at(1e-2)) < 0.2

@@ -1,5 +1,7 @@
 """The Gaussian hierarchy, against the same model written out as dense matrices."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -9,7 +11,7 @@ from scipy import optimize, stats
 
 from mthol.linear import crossed, pooling
 from mthol.linear.evidence import fit_evidence
-from mthol.linear.hierarchy import Scales, Solution, Squares
+from mthol.linear.hierarchy import LinearLatent, Scales, Solution, Squares
 from mthol.linear.layout import Layout
 from mthol.linear.mode import unresolved_gram
 from mthol.linear.problem import Problem
@@ -140,3 +142,31 @@ def test_the_scales_maximise_the_dense_posterior(known, monkeypatch):
 
     expected = optimize.minimize(loss, np.zeros(5), tol=1e-2).x
     np.testing.assert_allclose(point.theta, expected, atol=0.03)
+
+
+def test_sampled_variances_leave_accurate_cavities_with_a_level_for_each_row(monkeypatch):
+    rng = np.random.default_rng(0)
+    problem = random_problem(rng, 10, 1, (), 290)
+    problem = replace(problem, levels=np.arange(300)[:, None], level_counts=(300,))
+    latent = LinearLatent(problem, [random_scales(rng, problem, 2)])
+    precision = 10 ** rng.uniform(-1, 3, 300)
+    sampled = latent.condition(problem.y, precision).variance
+    monkeypatch.setattr(crossed, "MOST_EXACT", 300)
+    exact = latent.condition(problem.y, precision).variance
+    left = 1 - problem.weight * precision * np.array([sampled, exact])
+    assert np.abs(np.log(left[0] / left[1])).max() < 1
+    assert np.abs(np.log(sampled / exact)).max() < 1
+
+
+@given(sizes, sizes, groupings, st.integers(0, 20), st.integers(0, 99))
+def test_the_sums_that_are_saved_give_the_same_posterior(m, p, counts, n, seed):
+    rng = np.random.default_rng(seed)
+    problem = random_problem(rng, m, p, counts, n)
+    scales, rows = random_scales(rng, problem, 2), problem.design
+    summed = Squares.of(problem, problem.y, problem.weight).summed().times(1.5)
+    fit = Solution(summed, scales).hierarchy
+    D, weight = dense(problem, scales), 1.5**2 * problem.weight
+    covariance = np.linalg.inv(np.eye(D.shape[1]) + D.T * weight @ D)
+    mean = D @ covariance @ D.T @ (weight * problem.y)
+    np.testing.assert_allclose(fit.means(rows), mean, atol=1e-9)
+    np.testing.assert_allclose(fit.row_variances(rows), np.diag(D @ covariance @ D.T))

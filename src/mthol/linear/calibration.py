@@ -27,8 +27,13 @@ def _share_less(layout: Layout, theta: Floats) -> Floats:
 
 
 def calibrate(evidence: Evidence) -> Evidence:
-    """Set the sharpness, then share less for as long as that pays."""
+    """Set the sharpness, then share less for as long as that pays.
+
+    Effects that the rows determine are there to be quoted, so predictions must follow from them.
+    """
     layout, problem = evidence.layout, evidence.layout.problem
+    if not problem.shrunk.any():
+        return evidence
 
     def sharpen(trial: Evidence) -> tuple[float, float] | None:
         left_out = trial.left_out

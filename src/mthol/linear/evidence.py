@@ -26,7 +26,8 @@ from mthol.linear.weighing import NoiseRatios, Weighing, choose_weighing
 from mthol.programs import program
 
 _TOLERANCE, _ROUGH_TOLERANCE, _SITE_TOLERANCE = 0.01, 0.1, 0.01
-_MAX_STEPS = 500
+# Under weights, the noise of a task whose targets are all equal falls for hundreds of steps.
+_MAX_STEPS, _MAX_ROUGH_STEPS = 500, 60
 # The sites go at most this share of the way to their match, since the variances move with them.
 _DAMPING = 0.6
 
@@ -169,7 +170,7 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
     layout = Layout(problem)
     rows = _Exact(problem) if problem.likelihood.is_conjugate else _Propagated(problem)
     points = [layout.start()] * max(problem.likelihood.shape, default=1)
-    rough, ratios = True, None
+    rough, weighing = True, None
     for step in range(1, _MAX_STEPS + 1):
         found, free = rows.condition([layout.scales(point) for point in points]), rows.free
         noise, share = rows.advance(), _own_share(problem, found[0].scales.noise)
@@ -184,12 +185,11 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
         if (converged and not rough) or step == _MAX_STEPS:
             break
         points = [point for point, _ in moved]
-        if not rough or largest >= _ROUGH_TOLERANCE:
+        if not rough or (largest >= _ROUGH_TOLERANCE and step < _MAX_ROUGH_STEPS):
             continue
         rough = False
         weighing = choose_weighing(problem, found[0])
         if weighing is Weighing.NOTHING:
-            ratios = NoiseRatios(points[0].noise, problem.per_task(1.0))
             points = [Point(point.theta, point.spreads, point.noise.equal()) for point in points]
         resolution = np.mean([curvature.resolution for _, curvature in moved], axis=0)
         linked = among_slopes and layout.well_known(resolution)
@@ -197,7 +197,9 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
         points = [layout.carried(point, before) for point in points]
     parts = [Part(*each) for each in zip(found, points, (x for _, x in moved), strict=True)]
     converged &= all(x.converged for x in found)
-    sites = rows.left_out, rows.pseudo
+    sites, ratios = (rows.left_out, rows.pseudo), None
+    if weighing is Weighing.NOTHING and noise is not None:
+        ratios = NoiseRatios.learn(noise, problem.per_task(1.0))
     return Evidence(layout, parts, free, noise, share, *sites, converged, step, ratios)
 
 

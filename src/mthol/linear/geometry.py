@@ -213,7 +213,7 @@ def _matrix(g: Geometry, line: Array, log_sizes: Array) -> Array:
     return V
 
 
-def _uncusped(V: Array, degree: Array, unseen: Floats) -> Array:
+def uncusped(V: Array, degree: Array, unseen: Floats) -> Array:
     """Map each singular value ``s`` to ``s (s² / (s² + unseen))^((a - 1) / 2)``, with the Jacobian.
 
     Large ones stay as they are, and small ones go to the power ``a``. The prior's density near a
@@ -259,7 +259,7 @@ def _centered(g: Geometry, prior: LinearPrior, moved: Array) -> tuple[LinearPrio
         line -= (g.levels.to_local * moved[:, None]).sum(-1)
     W = jnp.dot(g.axes, _matrix(g, line - g.coupling @ epsilon, log_sizes).T)
     if g.unseen is not None:
-        W = _uncusped(W, degree, g.unseen)
+        W = uncusped(W, degree, g.unseen)
     return prior._replace(degree=degree, scale=scale), jnp.dot(g.root, epsilon) + g.shared, W
 
 

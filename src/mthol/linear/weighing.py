@@ -5,19 +5,20 @@ mean down. Equal weights are unbiased whatever the noise, so they are the standa
 """
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from mthol.arrays import Floats
 from mthol.linear.hierarchy import Hierarchy, Solution, Squares
-from mthol.linear.pooling import Offsets
+from mthol.linear.pooling import Offsets, Scores
 from mthol.linear.problem import Problem
 
 # In standard errors. An estimate that is off by so much still has a 90% interval that covers 89%.
 _HARMLESS_MOVE = 0.25
 # A few tasks of so many rows, whose noises differ by this factor, are outputs of different kinds.
 _FEW_TASKS, _MANY_ROWS, _UNLIKE_NOISE = 10, 10, 10.0
+_NOISE_STEPS = 50
 
 
 class Weighing(Enum):
@@ -76,6 +77,16 @@ class NoiseRatios(NamedTuple):
 
     offsets: Offsets
     task_weights: Floats
+
+    @classmethod
+    def learn(cls, scores: Scores, task_weights: Floats) -> Self:
+        """From that fit's ``scores`` of each task's noise, with its residuals held fixed."""
+        offsets = Offsets.start(len(task_weights))
+        for _ in range(_NOISE_STEPS):
+            squares = scores.squares * np.exp(-offsets.values)
+            squares *= scores.explained.sum() / max(squares.sum(), 1e-300)
+            offsets = offsets.step(scores._replace(squares=squares), 0.0)
+        return cls(offsets, task_weights)
 
     def at(self, z: Floats) -> Floats:
         """``(points, m + 1)``: each task's and a new task's, at these standard normal points.
