@@ -84,13 +84,15 @@ def confounded(rng, tasks=60, count=15, family="gaussian"):
     return observed(rng, table, burden + of_tasks(rng, table, 0.6), family)
 
 
-def within(rng, tasks=30, rows=8, count=10, correlation=0.0, spread=0.0, family="gaussian"):
-    """`x` changes within tasks, with a mean slope of 0.5, beside idle covariates that do too."""
+def within(
+    rng, tasks=30, rows=8, count=10, correlation=0.0, slope=0.5, spread=0.0, family="gaussian"
+):
+    """`x` changes within tasks, with this mean slope, beside idle covariates that do too."""
     table = panel(tasks, rows)[["id"]]
     columns = rng.normal(size=(len(table), count + 1)) * (1 - correlation) ** 0.5
     columns += rng.normal(size=(len(table), 1)) * correlation**0.5
     table = table.join(covariates(columns[:, 1:])).assign(x=columns[:, 0])
-    slopes = 0.5 + of_tasks(rng, table, spread)
+    slopes = slope + of_tasks(rng, table, spread)
     return observed(rng, table, slopes * table["x"] + of_tasks(rng, table, 0.7), family)
 
 
@@ -180,5 +182,9 @@ DESIGNS = {
     "negative binomial": of_family("negative_binomial", idle=5),
     "binomial": of_family("binomial", idle=10),
     "two classes": of_family("bernoulli", tasks=60, rows=6, idle=10),
+    "two classes, a strong effect": Design(
+        partial(within, rows=16, slope=2.0, family="bernoulli"), "x", 2.0, SLOPE, "bernoulli",
+        shared=("x", *(f"z{k}" for k in range(10))),
+    ),
     "ordered classes": of_family("ordinal", idle=5),
 }  # fmt: skip

@@ -38,7 +38,7 @@ CHANGES = {
     "no shorter starts": [(start, "SHORTER", 1e9)],
     "no drifts": [without("drift", "trend")],
     "related small tasks": [(structure, "FEW_TASKS", 10**9)],
-    "one noise spread": [(fitting, "_LEAST_TASKS_FOR_A_SPREAD", 10**9)],
+    "one noise in intervals": [(fitting, "_with_own_noise", lambda fit, *_: fit)],
     "no spread within tasks": [(structure, "_narrowing", lambda X, _: np.ones(X.shape[1]))],
 }
 
@@ -93,7 +93,7 @@ def unlike_noise(rng):
 MEANT_FOR = {
     "one start": two_codes,
     "no spread within tasks": own_windows,
-    "one noise spread": unlike_noise,
+    "one noise in intervals": unlike_noise,
 }
 
 

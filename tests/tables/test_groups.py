@@ -81,6 +81,17 @@ def test_an_unnamed_column_of_a_pair_goes_by_its_type(cells, is_input):
     assert is_input or "'year'" in schema.labels_only
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        mthol.MultiTaskClassifier("site", group_columns="year", shared_columns="year"),
+        mthol.MultiTaskGPClassifier("site", group_columns="site:year", time_column="year"),
+    ],
+)
+def test_a_classifier_keeps_a_named_input_too(model):
+    assert names(schema_of(model, X, NOISE > 0))[0] == ["year"]
+
+
 def test_whole_numbers_that_may_be_labels_are_kept_aloud():
     with pytest.warns(UserWarning, match="'year' holds numbers, so it is an input.*astype"):
         assert names(schema_of(linear("site:year"), X))[0] == ["year"]

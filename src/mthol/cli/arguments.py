@@ -150,7 +150,10 @@ def parser() -> argparse.ArgumentParser:
 
     fit = command("fit", "fitting", "fit a model to a table, save it, and print its summary")
     _table(fit)
-    fit.add_argument("--out", type=Path, required=True, metavar="MODEL", help="the file to write")
+    text = "the file to write; a GP's holds the training data, and a --kernel's their inputs"
+    fit.add_argument("--out", type=Path, required=True, metavar="MODEL", help=text)
+    text = "keep the training rows in a linear model's file too, as comparing saved models needs"
+    fit.add_argument("--keep-rows", action="store_true", help=text)
     fit.add_argument("--model", choices=MODELS[:2], default="linear", help="(%(default)s)")
     fit.add_argument("--checkpoint", metavar="FOLDER", help="resume a GP or NUTS fit from here")
     _training(fit)

@@ -123,6 +123,16 @@ def _read_test(args: Namespace, data: Training) -> tuple[pd.DataFrame, pd.Series
     return X, y.set_axis(data.y.columns, axis=1) if data.y.ndim == 2 else y.iloc[:, 0]
 
 
+def _save(model: "BaseEstimator", args: Namespace) -> None:
+    """And say what the file holds of the data."""
+    model.save(args.out, **({"keep_rows": args.keep_rows} if args.model == "linear" else {}))
+    if args.model == "gp" or args.keep_rows:
+        held = " It holds the training data: share it only with those who may see them."
+    else:
+        held = " For its kernel, it holds the inputs of every training row." * bool(args.kernel)
+    say(f"Saved the model in {args.out}.{held}")
+
+
 def fit(args: Namespace) -> None:
     require_outputs([args.out, args.report], [args.file, args.test])
     if not args.report and (given := _given(args, "test", "hold_out")):
@@ -135,8 +145,7 @@ def fit(args: Namespace) -> None:
     test = _read_test(args, data) if args.test else None
     reuse_compiled_code()
     model = _estimator(args.model, args, data).fit(data.X, data.y)
-    model.save(args.out)
-    say(f"Saved the model in {args.out}.")
+    _save(model, args)
     if args.report:
         from mthol.report.evidence import gather
 
@@ -160,7 +169,7 @@ def _rivals(args: Namespace, data: Training) -> dict[str, "BaseEstimator"]:
         if not family.is_conjugate and (normal := [k for k in names if k not in ("linear", "gp")]):
             say(f"These baselines assume normal noise: {', '.join(normal)}.")
         models = {name: _estimator(name, args, data) for name in names}
-        return {name: without_groups(model, [data.labels_only]) for name, model in models.items()}
+        return {name: without_groups(model, data.labels_only) for name, model in models.items()}
     able = ["linear", "gp"] + ["pooled"] * (args.kernel is None)
     names = args.models or ["linear", able[-1]]
     if unable := [name for name in names if name not in able]:

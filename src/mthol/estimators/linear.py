@@ -57,7 +57,7 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         rng = settings.generator(self.random_state)
         if self.kernel is not None and self.shared_columns is not None:
             raise ValueError("A kernel mixes the columns, so none can be shared. Drop one of them.")
-        shared = self.kernel is None and schema.mask("shared_columns", self.shared_columns)
+        shared = self.kernel is None and schema.shared(self.shared_columns)
         standardize = bool(self.standardize)
         mapping, rows = with_components(rows, self.kernel, standardize, self.num_components)
         with numerics(rows.X.shape[1]):
@@ -182,9 +182,10 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
         which suits outputs of different kinds but biases the means of skewed targets. "auto" does
         that for a wide y, for a few large tasks of very unlike noise, and where it moves no mean.
     group_columns : list of column names or positions, optional
-        Further groupings, crossed or nested. Each level has an effect on the intercept, and the
-        columns are no inputs. For labels that are reused, such as a class "A" in every school,
-        name the pair: ``["school:class"]`` or ``[("school", "class")]``.
+        Further groupings, crossed or nested. Each level has an effect on the intercept. For labels
+        that are reused, such as a class "A" in every school, name the pair: ``["school:class"]``
+        or ``[("school", "class")]``. A column is an input too if another argument names it so, or
+        if it is in a pair and holds dates, numbers or a categorical, as in ``"site:year"``.
     kernel : "linear", "rbf" or Kernel, optional
         Fit on the principal components of each row's kernel with the training rows; ``coef_`` is
         then on those. X may be sparse. "rbf" tunes one lengthscale; a `Kernel` is used as it is.
@@ -248,17 +249,19 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
 class MultiTaskClassifier(LinearEstimator, BayesianClassifier):
     """Logistic regression for many related tasks with the same class labels.
 
-    It takes the arguments of `MultiTaskRegressor` but the likelihood and its columns, and has its
-    attributes with ``classes_`` in place of ``noise_``. Probabilities average over the uncertainty
-    in ``coef_``, so they are not its logistic function.
+    It takes the arguments of `MultiTaskRegressor` but the likelihood, its columns and
+    ``task_weights``, and has its attributes with ``classes_`` in place of ``noise_``. Probabilities
+    average over the uncertainty in ``coef_``, so they are not its logistic function.
 
-    Two classes have coefficients on the log odds of ``classes_[1]``, and after MAP their
-    probabilities are calibrated by leave-one-out. More have a softmax, and then ``coef_`` is
-    (tasks, classes, inputs) and ``intercept_`` is (tasks, classes).
+    Two classes have coefficients on the log odds of ``classes_[1]``, or if they are ordered, of the
+    higher. After MAP with more inputs than the rows determine, their probabilities are calibrated
+    by leave-one-out. More classes have a softmax, and then ``coef_`` is (tasks, classes, inputs)
+    and ``intercept_`` is (tasks, classes).
 
     Parameters
     ----------
     ordered : bool, default False
         Fit the proportional odds model, whose coefficients are on the log odds of a higher class.
-        The order is that of an ordered categorical y, or else that of the sorted labels.
+        The order is that of an ordered categorical y, or of numbers; other text is refused.
+        ``classes_`` and the columns of probabilities are sorted all the same, as in scikit-learn.
     """

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, Mask
+from mthol.inference.ceiling import ceilings, known_units
 from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.doubt import Widening
@@ -88,7 +89,7 @@ class Fit(ABC):
         return found
 
     def to_state(self) -> State:
-        """The fields, as nested plain data. These are what format 2 stores."""
+        """The fields, as nested plain data. These are what a saved model holds."""
         return cast(State, to_state(self))
 
     @classmethod
@@ -132,7 +133,14 @@ class Fit(ABC):
         """Each row's mean; and with ``spread``, its variance and the mean variance about it."""
         most = None if self.likelihood.is_conjugate else MIXTURE_DRAWS
         integrated = spread or not self.likelihood.has_noise
-        moments = self._each(new, lambda family, at, _: family.moments(at), most, integrated)
+
+        def rule(family: Likelihood, latent: Latent, rows: Integers) -> Floats:
+            if family.size_is != "exposure":
+                return family.moments(latent)
+            units = known_units(self.schema, new.take(rows))
+            return predictive.moments(family, latent, ceilings(latent, units))
+
+        moments = self._each(new, rule, most, integrated)
         _refuse_overflow(~np.isfinite(moments if spread else moments[:1]))
         return moments
 

@@ -83,9 +83,9 @@ def log_masses(
 
 
 @program()
-def _moments(family: Family, mean: Array, variance: Array, size: Array) -> Array:
+def _moments(family: Family, mean: Array, variance: Array, size: Array, ceiling: Array) -> Array:
     z, weights = np.polynomial.hermite_e.hermegauss(32)
-    f = mean + z[:, None, None] * jnp.sqrt(variance)
+    f = jnp.minimum(mean + z[:, None, None] * jnp.sqrt(variance), ceiling)
 
     def average(x: Array) -> Array:
         return (weights[:, None] / weights.sum() * x.mean(1)).sum(0)
@@ -95,8 +95,10 @@ def _moments(family: Family, mean: Array, variance: Array, size: Array) -> Array
     return jnp.stack([first, average((each - first) ** 2), average(noise)])
 
 
-def moments(family: Family, latent: Latent) -> Floats:
-    return _by_rows(partial(_moments, family), *latent[:3], cost=32)
+def moments(family: Family, latent: Latent, ceiling: Floats | float = np.inf) -> Floats:
+    """A latent value above its row's ``ceiling`` counts as that."""
+    ceiling = np.broadcast_to(ceiling, (1, *latent.mean.shape[1:]))
+    return _by_rows(partial(_moments, family), *latent[:3], ceiling, cost=32)
 
 
 def _take(family: F, chosen: Integers) -> F:

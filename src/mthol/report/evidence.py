@@ -44,10 +44,8 @@ class Evidence(NamedTuple):
     notes: list[str]
 
 
-def without_groups(model: BaseEstimator, groups: Sequence[Sequence[Hashable]]) -> BaseEstimator:
+def without_groups(model: BaseEstimator, hidden: Sequence[Hashable]) -> BaseEstimator:
     """A baseline would take a further grouping for an input, so it does not get to see one."""
-    task = getattr(getattr(model, "estimator", model), "task_column", None)
-    hidden = {name for group in groups for name in group} - {task}
     if isinstance(model, BayesianEstimator) or not hidden:
         return model
     return make_pipeline(FunctionTransformer(lambda X: X.drop(columns=list(hidden))), model)
@@ -69,7 +67,7 @@ def _rivals(model: BayesianEstimator, data: Training) -> dict[str, BaseEstimator
         separate = OneVsRestClassifier(separate)
     return {
         POOLED: with_shared_effects(model, data),
-        SEPARATE: without_groups(separate, data.groups),
+        SEPARATE: without_groups(separate, data.labels_only),
     }
 
 
