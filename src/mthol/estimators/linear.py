@@ -79,7 +79,6 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
             schema=schema,
             likelihood=likelihood,
             map=mapping,
-            problem=problem,
             units=units,
             positions=rows.position,
             task_rows=np.bincount(problem.task),

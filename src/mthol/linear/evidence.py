@@ -5,6 +5,7 @@ noise, its start and its Gaussians from here. Normal targets are fitted exactly,
 the others by expectation propagation.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -160,12 +161,25 @@ def _own_share(problem: Problem, noise: Floats) -> float:
     )
 
 
+def _nearly_separate(problem: Problem, solution: Solution) -> bool:
+    """Whether the classes are so far apart that the weak prior, and not the rows, holds the slopes.
+
+    It then pulls them by over a standard error. Under a standard normal prior and the posterior
+    covariance ``C``, the pull is ``C β``, whose squared length in standard errors is ``βᵀ C β``.
+    """
+    family, flat = problem.likelihood, np.flatnonzero(~problem.shrunk)
+    if family.size_is in ("noise", "exposure"):
+        return False
+    return bool(np.linalg.norm(solution.standard[flat] @ solution.levels.root[flat]) > 1)
+
+
 def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
     """Update the posterior, the sites and the scales until none of them moves.
 
     Each slope is correlated with the intercept. With ``among_slopes``, those that a rough fit finds
     to be well known are then correlated with each other too. That rough fit also shows how far
-    the tasks' noise may set their weights.
+    the tasks' noise may set their weights, and whether the slopes' variance must be learned after
+    all.
     """
     layout = Layout(problem)
     rows = _Exact(problem) if problem.likelihood.is_conjugate else _Propagated(problem)
@@ -188,6 +202,8 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
         if not rough or (largest >= _ROUGH_TOLERANCE and step < _MAX_ROUGH_STEPS):
             continue
         rough = False
+        if any(_nearly_separate(problem, solution) for solution in found):
+            return fit_evidence(replace(problem, determined=None), among_slopes)
         weighing = choose_weighing(problem, found[0])
         if weighing is Weighing.NOTHING:
             points = [Point(point.theta, point.spreads, point.noise.equal()) for point in points]

@@ -273,11 +273,11 @@ class LinearFit(BayesianFit):
         lines = []
         if self.equal_weights:
             lines.append("Each task's own noise sets its intervals, but not its weight.")
-        if self.problem.determined is not None and (shrunk := self.problem.shrunk.sum()):
+        if self.map is None and (shrunk := self.problem.shrunk.sum()):
             tables = "but not" if self.unshrunk else "and"
             lines.append(
-                f"{shrunk:,} inputs are too many for the data, so their slopes are shrunk towards "
-                f"0 in the predictions and the coefficients, {tables} in the population effects."
+                f"The slopes of {shrunk:,} of {len(self.problem.shrunk):,} inputs are shrunk "
+                f"towards 0 in predictions and coefficients, {tables} in the population effects."
             )
         return "\n".join(lines)
 

@@ -34,6 +34,7 @@ _half_cauchy = partial(dist.HalfCauchy, validate_args=False)
 class Inferred(NamedTuple):
     """The fields of a `LinearFit` that inference gives."""
 
+    problem: Problem
     posteriors: list[Posterior]
     priors: list[LinearPrior]
     parameters: dict[str, Floats]
@@ -187,6 +188,7 @@ def fit_map(
             f"{mode.gradient:.1g} standard deviations short of it. {remedy}."
         )
     return Inferred(
+        evidence.layout.problem,
         list(mixtures),
         [default_prior(evidence, part, degree) for part in evidence.parts],
         {k: np.asarray(x)[None] for k, x in problem.likelihood.constrain(evidence.free).items()},
@@ -238,6 +240,7 @@ def fit_nuts(
     other = "noncentered" if centered else "centered"
     last_resort = f"try parameterization={other!r} or a fixed degree of at least 2"
     return Inferred(
+        evidence.layout.problem,
         list(posteriors),
         priors,
         {name: np.concatenate(chains.draws[name]) for name in problem.likelihood.sites},
