@@ -1,6 +1,7 @@
 """The bias and the coverage of `population_effects`, over the simulated studies of `designs.py`.
 
 With `--rscript`, the same tables are fitted in R, which needs lmerTest, glmmTMB and ordinal.
+`--change` switches off one of the two rules that keep the effects unbiased.
 """
 
 import argparse
@@ -8,10 +9,13 @@ import io
 import subprocess
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 from designs import DESIGNS
+
+from mthol.linear.problem import Problem
 
 
 def estimates(design, seeds, **options):
@@ -30,7 +34,11 @@ def peer_estimates(design, seeds, rscript):
 
 
 def judged(table, truth):
-    """The bias and its standard error, in standard deviations of the estimate; the coverage."""
+    """The bias and its standard error, in standard deviations of the estimate; the coverage.
+
+    A fit that gives no interval is counted apart.
+    """
+    failed, table = table.isna().any(axis=1).sum(), table.dropna()
     spread = table["mean"].std()
     covered = (table["lower"] <= truth) & (truth <= table["upper"])
     return {
@@ -39,6 +47,7 @@ def judged(table, truth):
         "error": 1 / np.sqrt(len(table)),
         "spread": spread,
         "coverage": covered.mean(),
+        "failed": failed,
     }
 
 
@@ -48,12 +57,16 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=200)
     parser.add_argument("--rscript", help="the path of Rscript")
     parser.add_argument("--peer-only", action="store_true")
+    parser.add_argument("--change", choices=["shrunk", "weighted"])
     args = parser.parse_args()
+    options = {"task_weights": "noise"} if args.change == "weighted" else {}
+    if args.change == "shrunk":
+        mock.patch.object(Problem, "with_flat_priors", lambda problem, _: problem).start()
     warnings.simplefilter("ignore")
     for name in args.names:
         design, seeds, tables = DESIGNS[name], range(args.seeds), {}
         if not args.peer_only:
-            tables["mthol"] = estimates(design, seeds)
+            tables["mthol"] = estimates(design, seeds, **options)
         if args.rscript:
             tables["peer"] = peer_estimates(design, seeds, args.rscript)
         for who, table in tables.items():
