@@ -53,5 +53,5 @@ for _ in range(2):
     print(f"Tried {x:.3f}, which gives {costly(x):.4f}")
 
 least = costly(np.linspace(0, 1, 10_001)).min()
-print(f"Error of the best run found: {best - least:.4f}")
+print(f"Error of the best run found: {abs(best - least):.4f}")
 print(f"Error of the first four:     {first - least:.4f}")

@@ -87,7 +87,7 @@ def test_a_wide_table_by_the_gp(mthol_command):
 
 def test_nuts_warns_aloud_and_its_models_are_compared(mthol_command, data):
     options = "--inference nuts --degree auto --num-chains 1 --num-warmup 30 --num-samples 40"
-    status, out, err = mthol_command(f"{FIT} {options} --report r --hold-out none")
+    status, out, err = mthol_command(f"{FIT} {options} --keep-rows --report r --hold-out none")
     assert (status, "DID NOT CONVERGE" in out) == (0, True)
     assert "mthol: warning: NUTS may not have converged" in err
     assert "<h2>The degree" in Path("r").read_text()
@@ -184,3 +184,11 @@ def test_a_model_with_groupings_predicts_from_a_file(mthol_command):
     status, out, _ = mthol_command("predict m new.csv")
     assert status == 0
     np.testing.assert_allclose(pd.read_csv(io.StringIO(out)).iloc[:, -2], model.predict(X), 1e-5)
+
+
+def test_saving_says_when_the_file_holds_the_data(mthol_command, data):
+    assert "holds" not in mthol_command(FIT)[2]
+    assert mthol_command("summary m --report r")[0] == 0
+    assert "It holds the training data" in mthol_command(f"{FIT} --keep-rows")[2]
+    assert "It holds the training data" in mthol_command(f"{FIT} --model gp")[2]
+    assert "holds the inputs of every training row" in mthol_command(f"{FIT} --kernel linear")[2]

@@ -102,8 +102,16 @@ def assert_one_distribution(model, name, new=NEW):
         assert ((lower > 0) & (lower < chance) & (chance < upper) & (upper < 1)).all()
         return
     mean, std = model.predict(new, return_std=True)
-    np.testing.assert_allclose(mean, values @ mass, 0.005, 0.005)
-    np.testing.assert_allclose(std**2, ((values[:, None] - mean) ** 2 * mass).sum(0), 0.1)
+    variance = ((values[:, None] - mean) ** 2 * mass).sum(0)
+    bounded = (family.size_is == "exposure") & ~np.isin(new.task, model.tasks_)
+    np.testing.assert_allclose(mean[~bounded], (values @ mass)[~bounded], 0.005, 0.005)
+    np.testing.assert_allclose(std[~bounded] ** 2, variance[~bounded], 0.1)
+    if bounded.any():
+        # A new task's rate counts only up to where the highest of the known ones is expected.
+        rates = model.sample_predictive(new[bounded], 20_000, include_noise=False)
+        highest = np.quantile(rates, 1 - 1 / (len(model.tasks_) + 1))
+        expected = rates.clip(max=max(highest, np.e * np.median(rates))).mean()
+        assert mean[bounded] == pytest.approx(expected, rel=0.03)
     for ends, tail in ((lower, 0.1), (upper, 0.9)):
         for end, own in zip(ends, below.T, strict=True):
             before = end if family.has_noise else end - 1

@@ -10,6 +10,7 @@ from mthol.gp.prior import GPPrior, kernel_values
 from mthol.gp.problem import GPProblem
 from mthol.kernels import Kernel, Periodic, Restricted
 from mthol.kernels.standard import Scaled
+from mthol.tables.schema import noise_is_known
 from mthol.trees import Node
 
 # What stands for no noise, on the standardised scale: a factorisation needs some.
@@ -80,6 +81,8 @@ def holding(problem: GPProblem, prior: GPPrior, fixed: object) -> GPPrior:
     shapes |= {"W": (prior.rank, prior.num_tasks), "scale": ()} if prior.rank else {}
     shapes |= {"noise": (prior.num_tasks,)} if problem.likelihood.has_noise else {}
     held = _periods(prior)
+    if noise_is_known(problem.rows.row_noise, prior.num_tasks):
+        held["noise"] = np.full(prior.num_tasks, _JITTER)
     for name, given in (fixed or {}).items():
         if name not in shapes:
             raise ValueError(f"fixed has {name!r}, but this model has {', '.join(shapes)}.")

@@ -210,8 +210,10 @@ class LinearFit(BayesianFit):
         references = [column.names[0] for column in inputs if column.levels is not None]
         against = f"; categories are against {listing(references)}" * bool(references)
         found = {f"Population effects, with 90% intervals{against}": self.population_effects(tails)}
-        if self.posteriors[0].variation(self.problem.varying, self.task_weights) is not None:
-            found["Variance components, with 90% intervals"] = self.variance_components(tails)
+        if self.posteriors[0].variation(self.problem.varying, self.task_weights) is None:
+            return found
+        if len(components := self.variance_components(tails)):
+            found["Variance components, with 90% intervals"] = components
         return found
 
     def attributes(self) -> dict[str, object]:

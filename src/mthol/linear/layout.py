@@ -116,11 +116,15 @@ class Layout:
         self.each = self.unit / max(p, 1) ** 0.5
 
     def start(self) -> Point:
-        """From wide variances, since narrow ones can hide an effect for good."""
+        """From wide variances, since narrow ones can hide an effect for good.
+
+        The intercepts' is narrower than the slopes' imply at the `reach`. Were they equal, a
+        perfect correlation would cancel them in some tasks, and the search would follow that ridge.
+        """
         theta = np.zeros(self.size)
         slopes = 2 * np.log(self.each) + self.gaps
         theta[self.shared] = slopes[self.problem.shrunk]
-        theta[self.own] = np.append(slopes, 2 * np.log(self.reach))[self.columns] - 2
+        theta[self.own] = np.append(slopes, 1.5 * np.log(self.reach))[self.columns] - 2
         theta[self.groups] = -2.0
         theta[self.noise] = 2 * np.log(self.problem.noise_unit) - 1
         spreads = np.array(SPREAD_SCALES) / [1, 1, len(self.own) ** 0.5]

@@ -13,8 +13,11 @@ from mthol.tables.wild import tamed
 
 # Directions this much weaker than the strongest are aliased, as for R's `lm`.
 _ALIASED = 1e-7
-# Under a flat prior, slopes that take this share of the rows triple a prediction's variance.
-_LARGEST_SHARE = 2 / 3
+# Under a flat prior, slopes that take a share s of the rows multiply a prediction's variance by
+# 1 / (1 - s). An estimate may triple it, and a prediction for a known task raise it by half.
+_SHARE_TO_ESTIMATE, _SHARE_TO_PREDICT = 2 / 3, 1 / 3
+# Shrinking so few effects gains nothing (Stein, 1956).
+_FEW_INPUTS = 2
 # More slopes than the first show their common variance well. They are then left flat only with
 # the second number of rows for each, which costs a prediction 5% of its variance.
 _MANY_INPUTS, _ROWS_PER_INPUT = 50, 20
@@ -40,14 +43,17 @@ class Room(NamedTuple):
 
     def can_estimate(self, columns: Mask) -> bool:
         """Whether these columns' slopes can be estimated without shrinkage."""
-        if self._exceeds(columns & ~self.within, _LARGEST_SHARE * self.tasks):
+        if self._exceeds(columns & ~self.within, _SHARE_TO_ESTIMATE * self.tasks):
             return False
-        return not self._exceeds(columns, _LARGEST_SHARE * self.rows)
+        return not self._exceeds(columns, _SHARE_TO_ESTIMATE * self.rows)
 
     def _determines(self, columns: Mask) -> bool:
         """Whether predictions lose little by that, too."""
-        many = max(_MANY_INPUTS, self.informative / _ROWS_PER_INPUT)
-        return self.can_estimate(columns) and not self._exceeds(columns & self.within, many)
+        most = min(
+            max(_FEW_INPUTS, _SHARE_TO_PREDICT * self.rows),
+            max(_MANY_INPUTS, self.informative / _ROWS_PER_INPUT),
+        )
+        return self.can_estimate(columns) and not self._exceeds(columns & self.within, most)
 
     def determined(self, varying: Mask, sources: Integers) -> Mask:
         """Mark the columns whose slopes need no shrinkage.

@@ -12,7 +12,7 @@ from mthol.linear.observations import FamilyRows, GaussianStatistics, Observatio
 from mthol.linear.population import Room, flat_prior_root
 from mthol.memory import require_bytes
 from mthol.tables.scaling import Scaling, target_scaling
-from mthol.tables.schema import Rows
+from mthol.tables.schema import Rows, noise_is_known
 from mthol.tables.wild import tamed
 
 # Standard deviations of the targets, and a share of the least known one.
@@ -179,12 +179,8 @@ class Problem:
 
     @cached_property
     def noise_unit(self) -> float:
-        """The scale of the noise's prior.
-
-        With one row a task, nothing tells learned noise from the tasks' own effects. Known
-        variances are then all the noise, as in a meta-analysis, and the learned part is negligible.
-        """
-        if self.row_noise is None or len(self.y) > self.num_tasks or not self.row_noise.all():
+        """The scale of the prior on the noise that is learned."""
+        if self.row_noise is None or not noise_is_known(self.row_noise, self.num_tasks):
             return 1.0
         return _NEGLIGIBLE * min(1.0, float(np.sqrt(self.row_noise.min())))
 

@@ -20,6 +20,8 @@ def interval_table(
     names: list[str], values: Floats, tails: Floats, means: Floats | None = None
 ) -> pd.DataFrame:
     """From a row of draws for each name."""
+    if not names:
+        return pd.DataFrame(columns=["mean", "lower", "upper"], dtype=float)
     lower, upper = np.quantile(values, tails, axis=1)
     mean = values.mean(1) if means is None else means
     return pd.DataFrame({"mean": mean, "lower": lower, "upper": upper}, names)

@@ -64,6 +64,14 @@ class Rows(NamedTuple):
         return Rows(X, task, y, weight, known, position, size, levels)
 
 
+def noise_is_known(row_noise: Floats | None, num_tasks: int) -> bool:
+    """Whether the known variances are all the noise, as in a meta-analysis.
+
+    With one row a task, nothing tells further noise from the tasks' own effects.
+    """
+    return row_noise is not None and len(row_noise) == num_tasks and bool(row_noise.all())
+
+
 class New(NamedTuple):
     """One row for each prediction, whose task is negative if new; and the shape of the results."""
 
