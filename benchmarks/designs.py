@@ -122,6 +122,14 @@ def unlike_noise(rng):
     return table.assign(y=table["arm"] + of_tasks(rng, table, 0.5) + noise)
 
 
+def skewed_input(rng):
+    """Two classes, whose log odds rise by 1 with a lognormal input, beside idle ones."""
+    table = panel(30, 16)[["id"]]
+    table = table.join(covariates(rng.normal(size=(len(table), 8))))
+    table["x"] = rng.lognormal(size=len(table))
+    return observed(rng, table, table["x"] - 1.5 + of_tasks(rng, table, 0.7), "bernoulli")
+
+
 def items(rng):
     """Subjects crossed with items, half of which are in the treated arm."""
     table = panel(24, 16).assign(item=np.tile(np.arange(16), 24))
@@ -185,6 +193,9 @@ DESIGNS = {
     "two classes, a strong effect": Design(
         partial(within, rows=16, slope=2.0, family="bernoulli"), "x", 2.0, SLOPE, "bernoulli",
         shared=("x", *(f"z{k}" for k in range(10))),
+    ),
+    "two classes, a skewed input": Design(
+        skewed_input, "x", 1.0, SLOPE, "bernoulli", shared=("x", *(f"z{k}" for k in range(8)))
     ),
     "ordered classes": of_family("ordinal", idle=5),
 }  # fmt: skip

@@ -27,6 +27,7 @@ SEEDS = 30
         "skewed amounts",
         "skewed, treated within tasks",
         "Poisson, 15 confounders",
+        "two classes, a skewed input",
     ],
 )
 def test_an_effect_is_unbiased_and_its_interval_covers(name):

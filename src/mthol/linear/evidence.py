@@ -5,7 +5,6 @@ noise, its start and its Gaussians from here. Normal targets are fitted exactly,
 the others by expectation propagation.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import jax
@@ -23,6 +22,7 @@ from mthol.linear.hierarchy import LinearLatent, Scales, Solution, Squares
 from mthol.linear.layout import Layout, Point
 from mthol.linear.pooling import Scores
 from mthol.linear.problem import Problem
+from mthol.linear.separation import with_looser_prior
 from mthol.linear.weighing import NoiseRatios, Weighing, choose_weighing
 from mthol.programs import program
 
@@ -161,25 +161,12 @@ def _own_share(problem: Problem, noise: Floats) -> float:
     )
 
 
-def _nearly_separate(problem: Problem, solution: Solution) -> bool:
-    """Whether the classes are so far apart that the weak prior, and not the rows, holds the slopes.
-
-    It then pulls them by over a standard error. Under a standard normal prior and the posterior
-    covariance ``C``, the pull is ``C β``, whose squared length in standard errors is ``βᵀ C β``.
-    """
-    family, flat = problem.likelihood, np.flatnonzero(~problem.shrunk)
-    if family.size_is in ("noise", "exposure"):
-        return False
-    return bool(np.linalg.norm(solution.standard[flat] @ solution.levels.root[flat]) > 1)
-
-
 def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
     """Update the posterior, the sites and the scales until none of them moves.
 
     Each slope is correlated with the intercept. With ``among_slopes``, those that a rough fit finds
     to be well known are then correlated with each other too. That rough fit also shows how far
-    the tasks' noise may set their weights, and whether the slopes' variance must be learned after
-    all.
+    the tasks' noise may set their weights.
     """
     layout = Layout(problem)
     rows = _Exact(problem) if problem.likelihood.is_conjugate else _Propagated(problem)
@@ -202,8 +189,6 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
         if not rough or (largest >= _ROUGH_TOLERANCE and step < _MAX_ROUGH_STEPS):
             continue
         rough = False
-        if any(_nearly_separate(problem, solution) for solution in found):
-            return fit_evidence(replace(problem, determined=None), among_slopes)
         weighing = choose_weighing(problem, found[0])
         if weighing is Weighing.NOTHING:
             points = [Point(point.theta, point.spreads, point.noise.equal()) for point in points]
@@ -211,6 +196,8 @@ def fit_evidence(problem: Problem, among_slopes: bool = True) -> Evidence:
         linked = among_slopes and layout.well_known(resolution)
         before, layout = layout, Layout(problem, linked, weighing is Weighing.ROWS_AND_DEVIATIONS)
         points = [layout.carried(point, before) for point in points]
+    if (looser := with_looser_prior(problem, found)) is not None:
+        return fit_evidence(looser, among_slopes)
     parts = [Part(*each) for each in zip(found, points, (x for _, x in moved), strict=True)]
     converged &= all(x.converged for x in found)
     sites, ratios = (rows.left_out, rows.pseudo), None

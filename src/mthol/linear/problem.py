@@ -98,6 +98,8 @@ class Problem:
     level_counts: tuple[int, ...] = ()
     #: The columns whose slope in the population has a flat prior. None is none of them.
     determined: Mask | None = None
+    #: A factor on the spread of that prior, for counts and classes.
+    widening: float = 1.0
     #: Whether each task's noise sets its weight. With None, the fit finds out.
     noise_weights: bool | None = True
 
@@ -169,7 +171,7 @@ class Problem:
         """
         if not len(flat := np.flatnonzero(~self.shrunk)):
             return None
-        spread = _FLAT * self.reach if self.likelihood.has_noise else self.unit
+        spread = _FLAT * self.reach if self.likelihood.has_noise else self.unit * self.widening
         aliased_spread = self.unit / np.sqrt(self.X.shape[1])
         basis = np.eye(self.X.shape[1] + 1)
         basis[np.ix_(flat, flat)] = flat_prior_root(
