@@ -8,8 +8,8 @@ from mthol.arrays import Integers
 from mthol.linear.hierarchy import Solution
 from mthol.linear.problem import Problem
 
-# A wider prior is worth a new fit from this factor on its variance, up to this on its spread.
-_LEAST_EXCESS, _MOST_WIDENING = 1.5, 30.0
+# Slopes that the prior holds back understate their excess, so it widens by a generous step.
+_LEAST_EXCESS, _STEP, _MOST_WIDENING = 1.5, 3.0, 27.0
 
 
 def _excess(solution: Solution, flat: Integers) -> float:
@@ -40,7 +40,7 @@ def with_looser_prior(problem: Problem, solutions: list[Solution]) -> Problem | 
         return None
     excess = max(_excess(solution, flat) for solution in solutions)
     if excess > _LEAST_EXCESS and problem.widening < _MOST_WIDENING:
-        return replace(problem, widening=problem.widening * excess**0.5)
+        return replace(problem, widening=_STEP * problem.widening)
     is_held = any(_pull(solution, flat) > 1 for solution in solutions)
     if is_held and problem.likelihood.size_is != "exposure":
         return replace(problem, determined=None)
