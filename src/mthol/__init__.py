@@ -30,7 +30,7 @@ if TYPE_CHECKING:
         MultiTaskRegressor,
         compare,
     )
-    from mthol.gp.distribution import MultiTaskGP
+    from mthol.gp.distribution.marginal import MultiTaskGP
     from mthol.loading import load
 
 __all__ = [
@@ -61,7 +61,7 @@ _HOMES = {
     "HighOrderMatrixNormal": "distributions",
     "HighOrderMatrixT": "distributions",
     "MultiTaskClassifier": "estimators",
-    "MultiTaskGP": "gp.distribution",
+    "MultiTaskGP": "gp.distribution.marginal",
     "MultiTaskGPClassifier": "estimators",
     "MultiTaskGPRegressor": "estimators",
     "MultiTaskRegressor": "estimators",

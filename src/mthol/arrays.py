@@ -12,6 +12,8 @@ Mask = NDArray[np.bool_]
 #: Task labels, class labels or column names, of any type.
 Labels = NDArray[np.generic]
 Inputs = Floats | scipy.sparse.csr_array
+#: The values of a NumPyro model's sites, by name.
+SiteValues = dict[str, Floats]
 
 
 def rows_by_task(task: Integers, num_tasks: int = 0) -> list[Integers]:
@@ -25,15 +27,24 @@ def batches(task: Integers, most: int = 16_384) -> Iterator[tuple[Integers, Inte
     order = np.argsort(task, kind="stable")
     present, first, counts = np.unique(task[order], return_index=True, return_counts=True)
     for count in np.unique(counts):
-        alike, size = np.flatnonzero(counts == count), max(1, most // count)
-        for some in np.split(alike, range(size, len(alike), size)):
+        for some in chunks(np.flatnonzero(counts == count), max(1, most // count)):
             yield present[some], order[first[some, None] + np.arange(count)]
+
+
+def chunks(positions: Integers, size: int) -> list[Integers]:
+    """The positions, ``size`` at a time. There is always at least one chunk."""
+    return np.split(positions, range(size, len(positions), size))
 
 
 def padded_rows(count: int) -> Integers:
     """``0, ..., count - 1`` and on to one of a few lengths, so that compiled code is reused."""
     step = 2 ** max(5, count.bit_length() - 4)
     return np.arange(-(-count // step) * step)
+
+
+def with_intercept(X: Floats) -> Floats:
+    """Append a 1 along the last axis."""
+    return np.concatenate([X, np.ones((*X.shape[:-1], 1))], axis=-1)
 
 
 def joined(parts: Sequence[Floats], axis: int = -1) -> Floats:

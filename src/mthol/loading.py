@@ -4,15 +4,11 @@ import os
 from collections.abc import Mapping
 
 from mthol import baselines, estimators, storage
-from mthol.baselines.fit import BaselineFit
 from mthol.estimators.base import Estimator
-from mthol.gp.fit import GPFit
 from mthol.inference.numerics import numerics
 from mthol.kernels import Kernel
 from mthol.likelihoods import Likelihood
-from mthol.linear.fit import LinearFit
 
-_FITS = {fit.kind: fit for fit in (LinearFit, GPFit, BaselineFit)}
 _ESTIMATORS = {
     prefix + name: kind
     for prefix, module in (("", estimators), ("baselines.", baselines))
@@ -32,7 +28,7 @@ def _classes(name: str, given: Mapping[str, type] | None, base: type) -> Mapping
 
 def _restore(saved: storage.Saved) -> Estimator:
     model = _ESTIMATORS[saved.estimator](**saved.arguments)
-    return model._hold(_FITS[saved.kind].from_state(saved.state))
+    return model._hold(saved.fit)
 
 
 def load(
@@ -49,9 +45,9 @@ def load(
     kernels, likelihoods : dict of name to class, optional
         Your own `Kernel` or `Likelihood` classes that the model uses, such as ``{"Daily": Daily}``.
     """
-    own = {
+    users_classes = {
         "kernel": _classes("kernels", kernels, Kernel),
         "likelihood": _classes("likelihoods", likelihoods, Likelihood),
     }
     with numerics(0):
-        return storage.read(path, own, _restore)
+        return storage.read(path, users_classes, _restore)

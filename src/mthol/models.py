@@ -2,6 +2,6 @@
 
 import mthol.distributions  # noqa: F401 (loads NumPyro safely, so it must come first)
 from mthol.linear.model import LinearPrior, linear_model
-from mthol.linear.observations import BernoulliRows, GaussianRows, GaussianStatistics
+from mthol.linear.observations import GaussianStatistics
 
-__all__ = ["BernoulliRows", "GaussianRows", "GaussianStatistics", "LinearPrior", "linear_model"]
+__all__ = ["GaussianStatistics", "LinearPrior", "linear_model"]

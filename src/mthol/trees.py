@@ -21,6 +21,11 @@ def static(*, default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
+def saved_as(name: str, *, default: Any = dataclasses.MISSING) -> Any:
+    """A private field of a public object, with the name that it has in a saved model."""
+    return dataclasses.field(default=default, metadata={"saved_as": name})
+
+
 def is_traced(*trees: object) -> bool:
     """Whether any value is unknown until a compiled program runs, or carries a derivative."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
@@ -60,7 +65,7 @@ def require_counts(node: object, **least: int) -> None:
             require_count(name, value, least[name])
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static,))
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(static, saved_as))
 class Node:
     """Declare the fields as annotations. ``__post_init__`` runs only when a caller builds one."""
 

@@ -14,9 +14,9 @@ from scipy import special, stats
 from mthol import kernels, solvers
 from mthol.approximate import propagation
 from mthol.approximate.latent import Targets
-from mthol.gp.covariance import Covariance
-from mthol.gp.latent import Process
-from mthol.gp.terms import Related
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.distribution.latent import LatentProcess
+from mthol.gp.covariance.terms import Related
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.hierarchy import LinearLatent
 from mthol.linear.layout import Layout
@@ -90,7 +90,7 @@ def test_the_gps_evidence_matches_quadrature_and_its_gradient_matches_difference
         term = Related(kernels.Constant(jnp.exp(change[0])), jnp.asarray(B))
         covariance = Covariance((term,), jnp.zeros((12, 1)), jnp.asarray(TASK), jnp.ones(2))
         loc = change[1] * jnp.cos(jnp.arange(12 * max(family.shape, default=1)))
-        process = Process(
+        process = LatentProcess(
             solvers.Cholesky(), covariance, family.centered(loc.reshape(12, *family.shape))
         )
         moved = jax.tree.map(lambda x: x * jnp.exp(change[3]), family)
@@ -99,7 +99,7 @@ def test_the_gps_evidence_matches_quadrature_and_its_gradient_matches_difference
         process = dense if method == "propagation" else process
         found, _ = process.log_evidence(targets, jnp.zeros((2, *process.loc.shape)))
         fixed = jax.lax.stop_gradient((process, targets))
-        return found.value, (found.converged, dense.condition(*Process.as_regression(*fixed)[:2]))
+        return found.value, (found.converged, dense.condition(*LatentProcess.as_regression(*fixed)[:2]))
 
     both = jax.jit(jax.value_and_grad(value, has_aux=True))
     (found, (converged, marginals)), gradient = both(np.zeros(4))

@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 import mthol
 from mthol import MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.base import fit_of
-from mthol.inference.arviz import leave_one_out
+from mthol.fitted.arviz import leave_one_out
 
 pytestmark = [pytest.mark.xdist_group("nuts"), pytest.mark.usefixtures("optimized")]
 X, Y = simulate.small()

@@ -9,7 +9,7 @@ from sklearn.gaussian_process import kernels as reference
 
 from mthol.approximate.laplace import log_evidence
 from mthol.approximate.latent import Targets
-from mthol.gp.latent import Process
+from mthol.gp.distribution.latent import LatentProcess
 from mthol.likelihoods import Bernoulli
 from mthol.solvers import FITC, PCG, Cholesky
 
@@ -26,7 +26,7 @@ def evidence(made, solver, link):
         ones = np.ones(len(made.y))
         labels = Targets(Bernoulli(link), 1.0 * (made.y > 0), ones, ones)
         found, _ = log_evidence(
-            Process(gp.solver, gp.covariance, gp.loc + theta[3]), labels, gp.loc
+            LatentProcess(gp.solver, gp.covariance, gp.loc + theta[3]), labels, gp.loc
         )
         return found.value, found.converged
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 from mthol import MultiTaskGP, kernels
-from mthol.gp.covariance import find_grid
+from mthol.gp.covariance.matrix import find_grid
 from mthol.preconditioners import Identity, PivotedCholesky
 from mthol.solvers import PCG, Auto, Cholesky, Kronecker, SolverWarning
 

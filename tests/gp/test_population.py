@@ -5,7 +5,7 @@ import pytest
 
 from mthol.gp.noise import NoiseRatios, needs_common_noise
 from mthol.gp.slopes import flat_line
-from mthol.gp.units import TargetUnits
+from mthol.gp.model.units import TargetUnits
 from mthol.likelihoods.mixtures import Latent
 from mthol.tables.schema import Rows
 

@@ -5,7 +5,7 @@ from dense_gp import case, relative_error
 from scipy.stats import norm
 
 from mthol import MultiTaskGP, kernels
-from mthol.gp.prediction import Posterior
+from mthol.gp.distribution.conditional import Conditional
 from mthol.gp.solvers.gapped import Gapped
 from mthol.preconditioners import PivotedCholesky
 from mthol.solvers import PCG, Auto, Cholesky, Kronecker
@@ -44,7 +44,7 @@ def test_moments_and_leave_one_out(solver):
 def test_joint_draws_with_uncertain_means(solver):
     effects, gp = np.diag([2.0, 0.5, 1.0]), CASE.gp(solver)
     X, task = 2 * NEW[0][:4], NEW[1][:4]
-    posterior = Posterior.of(gp.solver, gp.covariance, CASE.y, jax.numpy.asarray(effects))
+    posterior = Conditional.of(gp.solver, gp.covariance, CASE.y, jax.numpy.asarray(effects))
     own, cross = (effects**2)[CASE.task], CASE.signal(None, (X, task))
     cross += own[:, task]
     weights = np.linalg.solve(CASE.matrix + own[:, CASE.task], cross)
@@ -60,7 +60,7 @@ def test_joint_draws_with_uncertain_means(solver):
 def test_a_grid_with_gaps_is_predicted_exactly():
     made = case("gaps", 150, noise=0.01)
     covariance, inverse = made.gp().covariance, np.linalg.inv(made.matrix)
-    posterior = Posterior.of(Gapped.of(covariance), covariance, made.y)
+    posterior = Conditional.of(Gapped.of(covariance), covariance, made.y)
     (mean, variance), (center, spread) = posterior.predict(*NEW), made.posterior(*NEW)
     np.testing.assert_allclose(mean, center, atol=1e-8)
     np.testing.assert_allclose(variance, np.diag(spread), 1e-7)

@@ -6,14 +6,14 @@ from scipy.special import expit, logsumexp, ndtr
 
 from mthol.approximate.latent import Targets
 from mthol.approximate.propagation import Sites, log_evidence
-from mthol.gp.latent import Process
+from mthol.gp.distribution.latent import LatentProcess
 from mthol.likelihoods import Bernoulli
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 def process(gp, mean=0.0):
-    return Process(gp.solver, gp.covariance, gp.loc + mean).propagating()
+    return LatentProcess(gp.solver, gp.covariance, gp.loc + mean).propagating()
 
 
 def labels(y, link):

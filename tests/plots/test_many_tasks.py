@@ -16,7 +16,7 @@ from mthol.estimators import summary
 from mthol.estimators.base import fit_of
 from mthol.gp.prior import GPPrior
 from mthol.gp.relations import task_root
-from mthol.inference import relations
+from mthol.fitted import relations
 from mthol.plots.canvas import new_figure
 
 SAVED = Path(__file__).parent.parent / "storage/format_1/python3.11"

@@ -14,7 +14,7 @@ import saved_models
 import mthol
 from mthol.baselines.fit import BaselineFit
 from mthol.estimators.base import fit_of
-from mthol.gp.fit import GPFit
+from mthol.gp.model.fitted.fit import GPFit
 from mthol.linear.fit import LinearFit
 from mthol.storage.codec import PUBLIC
 from mthol.trees import Node

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.approximate.latent import Solvable, Targets
+from mthol.approximate.latent import LatentGaussian, Targets
 from mthol.linalg.cg import Status
 from mthol.linalg.estimate import LOG_2PI, Estimate, with_gradient_of
 
@@ -45,7 +45,7 @@ class _Ascent(NamedTuple):
     steps: Array
 
 
-def find_mode(latent: Solvable, targets: Targets, start: Array) -> Mode:
+def find_mode(latent: LatentGaussian, targets: Targets, start: Array) -> Mode:
     """Newton's method with a line search, from the best multiple of the weights ``start``.
 
     Where ``W`` is not ``H``, it preconditions Polak and Ribière's conjugate gradients instead.
@@ -90,7 +90,7 @@ def find_mode(latent: Solvable, targets: Targets, start: Array) -> Mode:
     return last.mode._replace(status=jnp.maximum(last.mode.status, unfinished))
 
 
-def _pull(latent: Solvable, targets: Targets, f: Array, b: Array) -> tuple[Array, Array]:
+def _pull(latent: LatentGaussian, targets: Targets, f: Array, b: Array) -> tuple[Array, Array]:
     """``(I + H K)⁻¹ b`` and a status: by conjugate gradients, unless ``W`` is ``H``."""
     W = targets.curvature(f)
     solve = latent.solver_at(W)
@@ -120,12 +120,12 @@ def _pairing(slopes: object, values: object) -> Array:
     return jnp.array([jnp.vdot(s, v) for s, v in pairs if s.dtype != jax.dtypes.float0]).sum()
 
 
-def log_evidence(latent: Solvable, targets: Targets, start: Array) -> tuple[Estimate, Mode]:
+def log_evidence(latent: LatentGaussian, targets: Targets, start: Array) -> tuple[Estimate, Mode]:
     """The approximate log evidence, with its whole gradient, and the mode that it is taken at."""
     fixed, known, start = jax.lax.stop_gradient((latent, targets, start))
     mode = find_mode(fixed, known, start)
 
-    def volume(latent: Solvable, targets: Targets, f: Array) -> tuple[Array, Estimate]:
+    def volume(latent: LatentGaussian, targets: Targets, f: Array) -> tuple[Array, Estimate]:
         """``-log det(I + K W) / 2``."""
         found = latent.log_density(jnp.zeros_like(f), W := targets.curvature(f))
         return found.value + (LOG_2PI - jnp.log(W)).sum() / 2, found
@@ -145,7 +145,7 @@ def log_evidence(latent: Solvable, targets: Targets, start: Array) -> tuple[Esti
     return found._replace(value=value, status=status), mode
 
 
-def as_regression(latent: Solvable, targets: Targets) -> tuple[Array, Array, Array]:
+def as_regression(latent: LatentGaussian, targets: Targets) -> tuple[Array, Array, Array]:
     """The pseudo-targets and precisions that give the approximate posterior, and a status."""
     mode = find_mode(latent, targets, jnp.zeros_like(latent.loc))
     W = targets.curvature(mode.f)

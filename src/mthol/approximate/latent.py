@@ -1,7 +1,7 @@
 """What an approximation needs of a model, and of the targets."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax import Array
 
 from mthol.likelihoods import Likelihood
 from mthol.linalg.estimate import Estimate
+from mthol.rows import Rows
 from mthol.trees import AnyArray
 
 
@@ -18,27 +19,26 @@ def of_copies(copies: AnyArray, variance: AnyArray) -> Array:
 
 
 class Marginals(NamedTuple):
-    """Each latent value's posterior mean and variance, and the pseudo-targets' log density."""
+    """Each latent value's posterior mean and variance."""
 
     mean: AnyArray
     variance: AnyArray
-    log_evidence: AnyArray | float
-    #: Whatever else the model keeps of this posterior.
-    kept: tuple = ()
 
 
 class LatentGaussian(Protocol):
-    """A normal prior on the rows' latent values. Arrays are ``(rows, *likelihood.shape)``."""
+    """The prior ``Normal(loc, K)`` of the rows' latent values, as a JAX pytree.
 
-    def condition(self, pseudo_targets: Array, precision: Array) -> Marginals:
-        """The posterior, had each latent value been observed with this precision."""
-
-
-class Solvable(LatentGaussian, Protocol):
-    """One that is a JAX pytree, ``Normal(loc, K)``. Marginal variances may be beyond it."""
+    Arrays are ``(rows, *likelihood.shape)``.
+    """
 
     @property
     def loc(self) -> Array: ...
+
+    def condition(self, pseudo_targets: Array, precision: Array) -> Marginals:
+        """The posterior, had each latent value been observed with this precision.
+
+        Only expectation propagation calls it.
+        """
 
     def signal(self, v: Array) -> Array:
         """``K v``, with its derivatives."""
@@ -58,6 +58,15 @@ class Targets(NamedTuple):
     weight: Array
     size: Array
     origin: AnyArray | float = 0.0
+
+    @classmethod
+    def of(
+        cls, rows: Rows, likelihood: Likelihood, origin: AnyArray | float, noise: AnyArray | None
+    ) -> Self:
+        """``noise`` has each task's standard deviation, if the likelihood has any."""
+        size = rows.size if noise is None else rows.total_noise(noise[rows.task])
+        y, weight = jnp.asarray(rows.y), jnp.asarray(rows.weight)
+        return cls(likelihood, y, weight, jnp.asarray(size), origin)
 
     def spread(self, values: Array) -> Array:
         """One value a row, shaped to broadcast with the latent values."""

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.stats import norm
 
-from mthol.approximate.latent import Marginals, Solvable, Targets, of_copies
+from mthol.approximate.latent import LatentGaussian, Marginals, Targets, of_copies
 from mthol.linalg.cg import Status
 from mthol.linalg.estimate import Estimate, with_gradient_of
 
@@ -90,7 +90,9 @@ class Sweep(NamedTuple):
         return type(self)(sites, move, jnp.sqrt((move**2).mean() / weight.mean()), step)
 
 
-def settle(latent: Solvable, targets: Targets, start: Sites) -> tuple[Sites, Marginals, Array]:
+def settle(
+    latent: LatentGaussian, targets: Targets, start: Sites
+) -> tuple[Sites, Marginals, Array]:
     """Sweep from ``start``, if it is usable, until the sites settle. The last result is a `Status`.
 
     Sites that end far from settled are NaN, as their evidence could be any number, and a search
@@ -105,7 +107,7 @@ def settle(latent: Solvable, targets: Targets, start: Sites) -> tuple[Sites, Mar
 
     usable = jnp.isfinite(jnp.stack(start)).all() & (start.precision > 0).all()
     start = jax.tree.map(lambda a, b: jnp.where(usable, a, b), start, Sites.first(targets))
-    blank = Marginals(start.precision, start.shift, start.shift.sum())
+    blank = Marginals(start.precision, start.shift)
     last, sites, found, _ = jax.lax.while_loop(
         lambda state: (state[0].size > _TOLERANCE) & (state[3] < _MOST_SWEEPS),
         sweep,
@@ -125,7 +127,7 @@ def log_normalizer(targets: Targets, sites: Sites, found: Marginals) -> Array:
     return (targets.weight * targets.log_mass(mean, variance)).sum() + rest.sum()
 
 
-def log_evidence(latent: Solvable, targets: Targets, start: Sites) -> tuple[Estimate, Sites]:
+def log_evidence(latent: LatentGaussian, targets: Targets, start: Sites) -> tuple[Estimate, Sites]:
     """The approximate log evidence. It is stationary in settled sites, so they are held fixed."""
     held, fixed, start = jax.lax.stop_gradient((latent, targets, start))
     sites, marginals, status = settle(held, fixed, start)

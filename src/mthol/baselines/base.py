@@ -8,16 +8,17 @@ import numpy as np
 from sklearn.utils import Tags
 
 from mthol.arrays import Floats
-from mthol.baselines.fit import BaselineFit, task_noise
 from mthol.estimators.attributes import FittedLinear
 from mthol.estimators.base import Estimator
-from mthol.gp.units import TargetUnits
+from mthol.gp.model.units import TargetUnits
 from mthol.inference.numerics import numerics
 from mthol.kernels import Kernel
 from mthol.likelihoods import Likelihood
+from mthol.linear.baseline import BaselineFit, task_noise
 from mthol.linear.kernel_map import with_components
 from mthol.linear.problem import Problem
-from mthol.tables.schema import Rows, Schema
+from mthol.rows import Rows
+from mthol.tables.schema import Schema
 
 _BACKFITS = 10
 
@@ -27,7 +28,7 @@ class Tuned(NamedTuple):
 
     effects: Floats
     errors: Floats
-    shown: dict[str, object]
+    attributes: dict[str, object]
     trouble: str | None = None
     covariance: Floats | None = None
 
@@ -43,7 +44,7 @@ class Baseline(Estimator, FittedLinear):
     def _tune(self, problem: Problem) -> Tuned: ...
 
     def _refuse_known_noise(self, rows: Rows) -> None:
-        if rows.row_noise is not None:
+        if rows.known_variance is not None:
             raise ValueError(f"{type(self).__name__} has no use for row_noise. Pass sample_weight.")
 
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> BaselineFit:
@@ -51,11 +52,11 @@ class Baseline(Estimator, FittedLinear):
         standardize = bool(self.standardize)
         mapping, rows = with_components(rows, self.kernel, standardize, self.num_components)
         alike = mapping is not None or not standardize
-        problem, units = Problem.learn(rows, len(schema.tasks), likelihood, False, alike)
-        if not problem.X.shape[1]:
+        problem, units = Problem.learn(rows, len(schema.tasks), likelihood, alike)
+        if not problem.num_inputs:
             raise ValueError(f"{type(self).__name__} needs an input that is not constant.")
-        with numerics(problem.X.shape[1]):
-            effects, errors, shown, trouble, covariance = self._tune(problem)
+        with numerics(problem.num_inputs):
+            effects, errors, attributes, trouble, covariance = self._tune(problem)
         # A new task, in the last row, gets the tasks' average.
         coef, intercept = units.effects(np.vstack([effects, effects.mean(0)]))
         return BaselineFit(
@@ -63,12 +64,12 @@ class Baseline(Estimator, FittedLinear):
             likelihood=likelihood,
             trouble=trouble,
             noise=units.scale * task_noise(errors),
-            map=mapping,
+            kernel_map=mapping,
             coef=coef,
             intercept=intercept,
-            inputs=units.inputs,
+            input_scaling=units.inputs,
             covariance=covariance,
-            shown=shown,
+            further_attributes=attributes,
         )
 
     def __sklearn_tags__(self) -> Tags:
@@ -87,22 +88,23 @@ class Centered(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Centered":
-        task, y, m = problem.task, problem.y, problem.num_tasks
-        rows = Rows(None, task, y, problem.weight, None, task)
-        units = TargetUnits.learn(rows, m, "auto" if problem.likelihood.has_noise else "shared")
+        task, y, m = problem.rows.task, problem.rows.y, problem.num_tasks
+        units = TargetUnits.learn(
+            problem.rows, m, "auto" if problem.likelihood.has_noise else "shared"
+        )
         scale, count = units.scale[:-1], problem.per_task(np.ones(len(y)))
-        weighted = problem.X.T * problem.weight
-        solve = np.linalg.solve(weighted @ problem.X + 10 * np.eye(len(weighted)), weighted)
+        weighted = problem.rows.X.T * problem.rows.weight
+        solve = np.linalg.solve(weighted @ problem.rows.X + 10 * np.eye(len(weighted)), weighted)
         explained = np.zeros(len(y))
         # A task's level is what a slope common to all the tasks leaves unexplained.
         for _ in range(_BACKFITS):
             left = y - scale[task] * explained
             means = problem.per_task(left) / count
-            within = problem.weight @ ((left - means[task]) / scale[task]) ** 2
+            within = problem.rows.weight @ ((left - means[task]) / scale[task]) ** 2
             error = (within + 1) / max(count.sum() - m + 1, 1) * scale**2 / count
             between = max(np.mean((means - means.mean()) ** 2 - error), 0.0)
             offset = means + error / (between + error) * (means.mean() - means)
-            explained = problem.X @ (solve @ ((y - offset[task]) / scale[task]))
+            explained = problem.rows.X @ (solve @ ((y - offset[task]) / scale[task]))
         return cls((y - offset[task]) / scale[task], offset, scale)
 
     def restore(self, effects: Floats, errors: Floats) -> tuple[Floats, Floats]:

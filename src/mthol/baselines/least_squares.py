@@ -5,10 +5,11 @@ from typing import Generic, NamedTuple, Self
 
 import numpy as np
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, with_intercept
 from mthol.baselines.tuning import sharpness
 from mthol.inference.degree import scoring_folds
-from mthol.linear.problem import Problem, with_intercept
+from mthol.linear.predictor import linear_predictor
+from mthol.linear.problem import Problem
 from mthol.trees import T
 
 # A path is left once this many settings in a row have been worse than its best.
@@ -29,12 +30,15 @@ class Quadratic(NamedTuple):
     @classmethod
     def of(cls, problem: Problem, intercept: bool = True) -> Self:
         """With ``intercept``, the last input is a constant 1."""
-        X = with_intercept(problem.X) if intercept else problem.X
-        parts = [(X[g].T * problem.weight[g], X[g], problem.y[g]) for g in problem.groups]
+        X = with_intercept(problem.rows.X) if intercept else problem.rows.X
+        parts = [
+            (X[g].T * problem.rows.weight[g], X[g], problem.rows.y[g])
+            for g in problem.task_positions
+        ]
         values, vectors = np.linalg.eigh(np.array([a @ b for a, b, _ in parts]))
         basis = np.ascontiguousarray(vectors.mT)
         pull = np.matvec(basis, np.array([a @ y for a, _, y in parts]))
-        sums = (problem.per_task(x) for x in (problem.y**2, np.ones(len(X))))
+        sums = (problem.per_task(x) for x in (problem.rows.y**2, np.ones(len(X))))
         return cls(basis, np.maximum(values, 0.0), pull, *sums)
 
     def averaged(self) -> Self:
@@ -74,7 +78,7 @@ def cross_validate(
     ``fitter(rows)`` gives a function from a setting to ``(m, p + 1)`` effects. It is called along
     each path in order, so it may start from its last answer.
     """
-    fold = scoring_folds(problem.task, np.random.default_rng(0), "the penalty")
+    fold = scoring_folds(problem.rows.task, np.random.default_rng(0), "the penalty")
     tests = [fold == number for number in np.unique(fold[fold >= 0])]
     folds = [(test, problem.take(test), fitter(problem.take(~test))) for test in tests]
 
@@ -83,8 +87,8 @@ def cross_validate(
         for setting in path:
             held_out = np.zeros(len(fold))
             for rows, test, fit in folds:
-                held_out[rows] = test.design.means(fit(setting))
-            losses.append(float(problem.weight @ (held_out - problem.y) ** 2))
+                held_out[rows] = linear_predictor(test.rows, fit(setting))
+            losses.append(float(problem.rows.weight @ (held_out - problem.rows.y) ** 2))
             yield losses[-1], Choice(setting, held_out)
             if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > 1.001 * min(losses):
                 return
@@ -94,12 +98,12 @@ def cross_validate(
 
 def held_out_errors(problem: Problem, held_out: Floats) -> Floats:
     """Each task's mean squared error, with five rows' worth of the overall one."""
-    squares = (held_out - problem.y) ** 2
-    prior = 5 * np.average(squares, weights=problem.weight)
+    squares = (held_out - problem.rows.y) ** 2
+    prior = 5 * np.average(squares, weights=problem.rows.weight)
     return (problem.per_task(squares) + prior) / (problem.per_task(np.ones(len(squares))) + 5)
 
 
 def as_log_odds(problem: Problem, effects: Floats, held_out: Floats) -> Floats:
     """The effects of a regression on labels 0 and 1, rescaled by its held-out predictions."""
-    factor = sharpness((2 * problem.y - 1) * (2 * held_out - 1), problem.weight)
+    factor = sharpness((2 * problem.rows.y - 1) * (2 * held_out - 1), problem.rows.weight)
     return factor * (2 * effects - np.eye(effects.shape[1])[-1])

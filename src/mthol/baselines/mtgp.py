@@ -4,7 +4,7 @@ Each feature's weights over the tasks are ``Normal(0, F Fᵀ + diag(own))``. A t
 integrated out in the eigenvectors of its inputs, which leaves one system in the shared factors.
 """
 
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,13 @@ from sklearn.base import is_classifier
 
 from mthol.arrays import Floats
 from mthol.baselines.base import Baseline, Centered, Tuned
-from mthol.baselines.fit import quadratic_forms
 from mthol.baselines.least_squares import Quadratic, as_log_odds
 from mthol.estimators import settings
 from mthol.estimators.classifier import Classifier
 from mthol.estimators.regressor import Regressor
-from mthol.inference import relations
+from mthol.fitted import relations
+from mthol.linear.baseline import quadratic_forms
+from mthol.linear.predictor import linear_predictor
 from mthol.linear.problem import Problem
 
 _MOST_STEPS, _LOG_BOUNDS = 2000, (-25.0, 12.0)
@@ -123,16 +124,18 @@ class _MTGP(Baseline):
     def _tune(self, problem: Problem) -> Tuned:
         relations.require_matrices(5, problem.num_tasks, type(self).__name__, "Fit fewer.")
         units = Centered.of(problem)
-        loss = Quadratic.of(replace(problem, y=units.targets))
+        loss = Quadratic.of(problem.with_rows(y=units.targets))
         F, own, noise, _, converged = self._best(loss)
         weights = posterior(loss, F, own, noise)
         effects, errors = units.restore(weights.mean, noise)
         covariance = loss.basis.mT @ weights.covariance @ loss.basis / noise[:, None, None]
         if is_classifier(self):
-            leverage = problem.weight.clip(max=1) * quadratic_forms(
-                covariance, problem.X, problem.task
+            leverage = problem.rows.weight.clip(max=1) * quadratic_forms(
+                covariance, problem.rows.X, problem.rows.task
             )
-            left_out = problem.y - (problem.y - problem.design.means(effects)) / (1 - leverage)
+            left_out = problem.rows.y - (
+                problem.rows.y - linear_predictor(problem.rows, effects)
+            ) / (1 - leverage)
             effects = as_log_odds(problem, effects, left_out)
         found = {"rank_": F.shape[1], "task_covariance_": F @ F.T + np.diag(own)}
         trouble = f"The evidence was still rising after {_MOST_STEPS:,} steps. Set a lower rank."

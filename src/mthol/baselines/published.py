@@ -5,7 +5,7 @@ eigenvalue of ``WᵀW`` is raised by ``floor``, and no noise variance is below a
 """
 
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -100,10 +100,12 @@ class _Within:
     """The rows about their tasks' means, and the intercepts that go with any ``W``."""
 
     def __init__(self, problem: Problem) -> None:
-        both = np.column_stack([problem.X, problem.y])
-        self.means = np.array([np.average(both[g], 0, problem.weight[g]) for g in problem.groups])
-        both -= self.means[problem.task]
-        self.loss = Quadratic.of(replace(problem, X=both[:, :-1], y=both[:, -1]), intercept=False)
+        both = np.column_stack([problem.rows.X, problem.rows.y])
+        self.means = np.array(
+            [np.average(both[g], 0, problem.rows.weight[g]) for g in problem.task_positions]
+        )
+        both -= self.means[problem.rows.task]
+        self.loss = Quadratic.of(problem.with_rows(X=both[:, :-1], y=both[:, -1]), intercept=False)
 
     def effects(self, W: Floats) -> Floats:
         return np.column_stack([W, self.means[:, -1] - (self.means[:, :-1] * W).sum(1)])
@@ -119,11 +121,11 @@ class _MTHOL(Baseline):
         degree = settings.count("degree", self.degree)
         form = settings.choice("objective", self.objective, ["printed", "corrected"])
         units = Centered.of(problem)
-        centered = replace(problem, y=units.targets)
+        centered = problem.with_rows(y=units.targets)
         whole, prepared = _Within(centered), {}
 
         def within(rows: Problem) -> _Within:
-            key = rows.task.tobytes() + rows.y.tobytes()
+            key = rows.rows.task.tobytes() + rows.rows.y.tobytes()
             if key not in prepared:
                 prepared[key] = _Within(rows)
             return prepared[key]
@@ -150,7 +152,7 @@ class _MTHOL(Baseline):
         found = descend(whole, floor, _GAIN)
         effects, errors = units.restore(whole.effects(found.W), held_out_errors(centered, held_out))
         if is_classifier(self):
-            held_out = units.offset[problem.task] + units.scale[problem.task] * held_out
+            held_out = units.offset[problem.rows.task] + units.scale[problem.rows.task] * held_out
             effects = as_log_odds(problem, effects, held_out)
         trouble = f"The objective was still falling after {_MOST_ROUNDS:,} rounds."
         attributes = {"floor_": float(floor), "objective_path_": found.objective}

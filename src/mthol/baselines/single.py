@@ -8,17 +8,18 @@ import numpy as np
 
 from mthol.arrays import Floats, rows_by_task
 from mthol.baselines.base import Baseline, Tuned
-from mthol.baselines.fit import BaselineFit, Own, task_noise
 from mthol.baselines.tuning import Hinge, Logistic, Sample, Squares
 from mthol.estimators.classifier import Classifier
 from mthol.estimators.regressor import Regressor
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
+from mthol.linear.baseline import BaselineFit, TaskFunction, task_noise
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.problem import Problem
 from mthol.memory import require_bytes
+from mthol.rows import Rows
 from mthol.tables.scaling import target_scaling
-from mthol.tables.schema import Rows, Schema
+from mthol.tables.schema import Schema
 
 
 @dataclass(eq=False, repr=False)
@@ -40,8 +41,10 @@ class _Separate(Baseline):
         return effects, losses[np.arange(len(losses)), choices]
 
     def _tune(self, problem: Problem) -> Tuned:
-        parts = problem.X, problem.y, problem.weight
-        effects, errors = self._each([self._sample(*(x[g] for x in parts)) for g in problem.groups])
+        parts = problem.rows.X, problem.rows.y, problem.rows.weight
+        effects, errors = self._each(
+            [self._sample(*(x[g] for x in parts)) for g in problem.task_positions]
+        )
         return Tuned(np.array(effects), errors, {})
 
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> BaselineFit:
@@ -52,7 +55,7 @@ class _Separate(Baseline):
         start = KernelMap.start(self.kernel, rows, bool(self.standardize))
         groups = rows_by_task(rows.task, len(schema.tasks))
         maps = [start.on(rows.X[group], self.num_components) for group in groups]
-        mapped = [own.apply(rows.X[group]) for own, group in zip(maps, groups, strict=True)]
+        mapped = [x.apply(rows.X[group]) for x, group in zip(maps, groups, strict=True)]
         # The penalties suit inputs with a total variance of about 30.
         size = np.sqrt(sum((X**2).sum() for X in mapped) / (30 * len(rows.y))) or 1.0
         center, unit = target_scaling(rows.y, rows.weight) if self._sample is Squares else (0, 1)
@@ -62,17 +65,18 @@ class _Separate(Baseline):
         ]
         with numerics(max(map(len, groups))):
             effects, errors = self._each(samples)
-        own = [
-            Own(
-                found._replace(
-                    projection=found.projection @ w[:-1, None], offset=found.offset @ w[:-1, None]
-                ),
-                np.array([unit / size, center + unit * w[-1]]),
+        functions = []
+        for kernel_map, effect in zip(maps, effects, strict=True):
+            slopes, intercept = effect[:-1, None], effect[-1]
+            one_component = kernel_map._replace(
+                projection=kernel_map.projection @ slopes, offset=kernel_map.offset @ slopes
             )
-            for found, w in zip(maps, effects, strict=True)
-        ]
+            line = np.array([unit / size, center + unit * intercept])
+            functions.append(TaskFunction(one_component, line))
         noise = unit * task_noise(errors)
-        return BaselineFit(schema=schema, likelihood=likelihood, noise=noise, own=own)
+        return BaselineFit(
+            schema=schema, likelihood=likelihood, noise=noise, task_functions=functions
+        )
 
 
 @dataclass(eq=False, repr=False)
@@ -82,10 +86,10 @@ class _Pooled(Baseline):
     task_intercepts: bool = False
 
     def _tune(self, problem: Problem) -> Tuned:
-        m, p = problem.num_tasks, problem.X.shape[1]
+        m, p = problem.num_tasks, problem.num_inputs
         if self.task_intercepts:
             require_bytes(
-                8.0 * m * (3 * len(problem.y) + 3 * m),
+                8.0 * m * (3 * len(problem.rows.y) + 3 * m),
                 f"A pooled fit with an intercept for each of {m:,} tasks",
                 "Fit fewer tasks, or use task_intercepts=False.",
             )
@@ -93,9 +97,9 @@ class _Pooled(Baseline):
         # Scaling the tasks' indicators gives their intercepts a penalty of their own.
         for size in (0.3, 1.0, 3.0, 10.0, 30.0) if self.task_intercepts else (0.0,):
             indicators = size * np.eye(m, m if size else 0)
-            X = np.hstack([problem.X, indicators[problem.task]])
-            sample = self._sample(X, problem.y, problem.weight)
-            losses = np.average(sample.losses(), 0, problem.weight)
+            X = np.hstack([problem.rows.X, indicators[problem.rows.task]])
+            sample = self._sample(X, problem.rows.y, problem.rows.weight)
+            losses = np.average(sample.losses(), 0, problem.rows.weight)
             effect = sample.fit(int(losses.argmin()))
             intercepts = indicators @ effect[p:-1] + effect[-1]
             trials.append(

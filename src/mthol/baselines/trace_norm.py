@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -67,7 +66,7 @@ class _TraceNormBaseline(Baseline):
 
     def _tune(self, problem: Problem) -> Tuned:
         units = Centered.of(problem)
-        centered = replace(problem, y=units.targets)
+        centered = problem.with_rows(y=units.targets)
         loss = self._loss(centered)
         rank, strengths = min(loss.pull.shape), loss.values.mean() * np.logspace(1.5, -6, 16)
         paths = [
@@ -79,7 +78,7 @@ class _TraceNormBaseline(Baseline):
         W = solver.solve(penalty, ridge, _TOLERANCE)
         effects, errors = units.restore(W, held_out_errors(centered, held_out))
         if is_classifier(self):
-            held_out = units.offset[problem.task] + units.scale[problem.task] * held_out
+            held_out = units.offset[problem.rows.task] + units.scale[problem.rows.task] * held_out
             effects = as_log_odds(problem, effects, held_out)
         trouble = f"ADMM had not converged after {_MOST_STEPS:,} steps. Use fewer inputs."
         found: dict[str, object] = {"penalty_": float(penalty), "ridge_": float(ridge)}

@@ -22,11 +22,10 @@ from mthol.tables.files.writing import csv_text, write_text
 if TYPE_CHECKING:
     from sklearn.base import BaseEstimator
 
-    from mthol.inference.fit import Fit
+    from mthol.fitted.fit import Fit
     from mthol.likelihoods import Classes
     from mthol.report.evidence import Evidence
-    from mthol.tables.schema import New as Encoded
-    from mthol.tables.schema import Schema
+    from mthol.tables.schema import NewRows, Schema
 
 _RESULTS = ("row", "mean", "std", "class", "lower", "upper")
 
@@ -80,7 +79,7 @@ def _warn_of_new_tasks(labels: pd.Series, known: Labels) -> None:
         )
 
 
-def _predictions(fit: "Fit", new: "Encoded", level: float | None) -> dict[str, np.ndarray]:
+def _predictions(fit: "Fit", new: "NewRows", level: float | None) -> dict[str, np.ndarray]:
     """Classes are in the model's order, which ``classes_`` need not be."""
     from mthol.estimators.settings import tails
 
@@ -127,7 +126,7 @@ def predict(args: Namespace) -> None:
 
 def show_predictions(
     model: "BaseEstimator",
-    new: "Encoded",
+    new: "NewRows",
     X: pd.DataFrame,
     out: pd.DataFrame,
     level: float | None,

@@ -5,7 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -16,11 +16,20 @@ from sklearn.utils.validation import check_is_fitted
 from mthol import storage
 from mthol.arrays import Floats, Labels
 from mthol.estimators.attributes import Fitted
-from mthol.inference.fit import Fit
+from mthol.fitted.fit import Fit
 from mthol.likelihoods import Likelihood
+from mthol.rows import Rows
 from mthol.tables import columns
 from mthol.tables.columns import Table
-from mthol.tables.schema import New, Rows, Schema, as_table, in_order, per_observation
+from mthol.tables.schema import NewRows, Schema, as_table, in_order, per_observation
+
+
+class TrainingTable(NamedTuple):
+    """A checked table, and the likelihood of its targets."""
+
+    schema: Schema
+    rows: Rows
+    likelihood: Likelihood
 
 
 def fit_of(model: "Estimator") -> Fit:
@@ -40,6 +49,10 @@ class Estimator(Fitted, BaseEstimator, ABC):
     task_column: Hashable | None = None
     # A subclass may take this as an argument.
     group_columns = cast(object, None)
+
+    @abstractmethod
+    def _training_table(self, X: Table, y: Table) -> TrainingTable:
+        """Check the arguments of ``fit``."""
 
     @abstractmethod
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> Fit:
@@ -66,7 +79,7 @@ class Estimator(Fitted, BaseEstimator, ABC):
                 warnings.warn(message, kind, stacklevel=3)
         return self
 
-    def _read(self, X: Table, row_noise: Table | float | None = None) -> New:
+    def _read(self, X: Table, row_noise: Table | float | None = None) -> NewRows:
         fit = fit_of(self)
         if row_noise is not None:
             fit.likelihood.require_noise("row_noise")
@@ -87,7 +100,7 @@ class Estimator(Fitted, BaseEstimator, ABC):
                 "Fit one of mthol's own estimators to save it."
             )
         name = "baselines." * home.startswith("mthol.baselines.") + type(self).__name__
-        storage.write(storage.Saved(name, self.get_params(False), fit.kind, fit.to_state()), path)
+        storage.write(storage.Saved(name, self.get_params(False), fit), path)
 
     def _mean_score(
         self,

@@ -3,27 +3,31 @@
 import copy
 import os
 import warnings
+from abc import abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
 
 from mthol.arrays import Floats, Labels
 from mthol.estimators import settings, summary
 from mthol.estimators.attributes import FittedBayesian
-from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.base import Estimator, TrainingTable, fit_of
 from mthol.estimators.classifier import Classifier
 from mthol.estimators.regressor import Regressor
 from mthol.estimators.settings import Seed
-from mthol.inference import arviz, relations
-from mthol.inference.fit import BayesianFit, Fit
+from mthol.fitted import relations
+from mthol.fitted.bayesian import BayesianFit
+from mthol.fitted.fit import Fit
+from mthol.fitted.listing import describe_terms
 from mthol.kernels import Kernel
 from mthol.likelihoods import Likelihood
+from mthol.rows import Rows
+from mthol.rules import Rules
 from mthol.tables.columns import Table
-from mthol.tables.schema import New, Rows, Schema
+from mthol.tables.schema import NewRows, Schema
 from mthol.tables.targets import sorted_positions
 
 
@@ -33,12 +37,15 @@ def bayesian_fit(model: Estimator) -> BayesianFit:
     return fit
 
 
-def with_doubt(fit: Fit, new: New, rows: Rows) -> Rows:
-    """The ``rows`` of the table ``new``, with the variance of its gaps as known noise."""
-    variance = fit.widening(new, spread=False).variance.reshape(new.shape[0], -1)[rows.position]
-    own = new.task.reshape(new.shape[0], -1)[rows.position] == rows.task[:, None]
-    variance = variance[np.arange(len(own)), own.argmax(1)]
-    return rows._replace(row_noise=variance + (0 if rows.row_noise is None else rows.row_noise))
+def with_imputation_variance(fit: Fit, table: NewRows, rows: Rows) -> Rows:
+    """The ``rows`` of that table, with what its imputed inputs leave unknown as known noise."""
+    variances = fit.widening(table, spread=False).variance
+    # A row of a wide table has a prediction for each output, of which one is this row's task.
+    num_table_rows = table.shape[0]
+    by_output = variances.reshape(num_table_rows, -1)[rows.position]
+    tasks = table.rows.task.reshape(num_table_rows, -1)[rows.position]
+    output = (tasks == rows.task[:, None]).argmax(1)
+    return rows.with_more_variance(by_output[np.arange(rows.num_rows), output])
 
 
 @dataclass(eq=False, repr=False)
@@ -53,6 +60,28 @@ class BayesianEstimator(Estimator, FittedBayesian):
     progress: bool = True
     checkpoint: str | os.PathLike[str] | None = None
     random_state: Seed = 0
+    # Not annotated, so that they are no arguments. A clone keeps them.
+    _rules = Rules()
+    _whole_table_preset = cast(Any, None)
+
+    def __sklearn_clone__(self) -> Self:
+        clone = super().__sklearn_clone__()
+        for name in vars(self).keys() & {"_rules", "_whole_table_preset"}:
+            setattr(clone, name, getattr(self, name))
+        return clone
+
+    @abstractmethod
+    def _preset(self, table: TrainingTable) -> object:
+        """The choices of terms that the arguments and this table imply."""
+
+    def _for_folds_of(self, X: Table, y: Table) -> Self:
+        """An unfitted copy, which fits to any part of this table the terms that suit all of it."""
+        # Each fold reads its own rows, and warns of them.
+        with warnings.catch_warnings(action="ignore"):
+            table = self._training_table(X, y)
+        clone = self.__sklearn_clone__()
+        clone._whole_table_preset = self._preset(table)
+        return clone
 
     def _starting_from(self, fit: Fit) -> Self:
         """An estimator like this one, whose search may start where that of ``fit`` ended."""
@@ -108,27 +137,7 @@ class BayesianEstimator(Estimator, FittedBayesian):
         pointwise : bool, default True
             Include the log likelihood and the predictive draws, which grow with the rows.
         """
-        fit = bayesian_fit(self)
-        (groups, dims, attrs), chains, schema = fit.export(pointwise), fit.run.chains, fit.schema
-        attrs = {
-            **attrs,
-            "inference": "map" if chains is None else "nuts",
-            "point_estimate": int(chains is None),
-            "converged": int(fit.trouble is None),
-        }
-        coords: dict[str, ArrayLike] = {
-            "task": schema.tasks,
-            "other_task": schema.tasks,
-            "input": fit.input_names,
-        }
-        if chains is not None:
-            groups["sample_stats"] = chains.statistics
-        if schema.classes is not None:
-            coords["class"] = schema.classes
-            for name in {"observed_data", "posterior_predictive", "prior_predictive"} & set(groups):
-                groups[name]["y"] = groups[name]["y"].astype(int)
-        dims |= {name: ["row"] for name in ("y", "row_task", "row_position")}
-        return arviz.from_groups(groups, coords, dims, attrs)
+        return bayesian_fit(self).export().to_arviz(pointwise)
 
     def summary(self, max_rows: int = 30) -> str:
         """Describe the fit in the user's units, with at most ``max_rows`` rows in each table.
@@ -136,6 +145,15 @@ class BayesianEstimator(Estimator, FittedBayesian):
         Of more than 1,000 tasks it shows the most telling, and says so.
         """
         return summary.of(bayesian_fit(self), type(self).__name__, max_rows)
+
+    def term_summary(self) -> str:
+        """List the model's terms, each with its inputs, grouping, covariance, priors and start.
+
+        The numbers are on the scale of standardised inputs and targets.
+        """
+        fit = bayesian_fit(self)
+        text = describe_terms(fit.listed_terms(), fit.term_input_names, fit.schema.grouping_names)
+        return summary.Summary(text)
 
 
 @dataclass(eq=False, repr=False)
@@ -146,17 +164,19 @@ class BayesianRegressor(Regressor, BayesianEstimator):
     trials_column: Hashable | None = None
 
     def _fit_table(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Fit:
-        """A first fit says how much a filled row's target is in doubt, which then counts as noise.
+        """A first fit says how uncertain a filled row's prediction is, which then counts as noise.
 
         Otherwise those rows would sway the fit as much as whole ones, and inflate everyone's noise.
         """
         with warnings.catch_warnings(action="ignore"):
             new = schema.read(X, "") if schema.filled and family.has_noise else None
-        if new is None or new.doubt is None:
+        if new is None or new.imputed is None:
             return self._fit(schema, rows, family)
         pilot = copy.copy(self).set_params(inference="map", degree=2, checkpoint=None)
         first = pilot._fit(schema, rows, family)
-        return self._starting_from(first)._fit(schema, with_doubt(first, new, rows), family)
+        return self._starting_from(first)._fit(
+            schema, with_imputation_variance(first, new, rows), family
+        )
 
     def predict_interval(
         self,

@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 from mthol import likelihoods
 from mthol.arrays import Floats, Labels
-from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.base import Estimator, TrainingTable, fit_of
 from mthol.estimators.groupings import group_context
 from mthol.tables import columns
 from mthol.tables.columns import Table
@@ -35,6 +35,11 @@ class Classifier(ClassifierMixin, Estimator):
         sample_weight : array of shape (n,) or that of y, optional
             Copies of each row: 2 is the row twice, and 0 leaves it out.
         """
+        return self._adopt(self._fit(*self._training_table(X, y, sample_weight)))
+
+    def _training_table(
+        self, X: Table, y: Table, sample_weight: Table | None = None
+    ) -> TrainingTable:
         if not isinstance(self.ordered, bool | np.bool_):
             raise ValueError(
                 f"ordered must be True or False, not {self.ordered!r}. To give the order, pass y "
@@ -51,7 +56,7 @@ class Classifier(ClassifierMixin, Estimator):
             )
         counts = np.bincount(rows.y.astype(int), rows.weight, len(classes)).tolist()
         family = likelihoods.for_classes(counts, self.ordered, self.link)
-        return self._adopt(self._fit(schema, rows, family))
+        return TrainingTable(schema, rows, family)
 
     @property
     def _classes(self) -> Labels:

@@ -16,8 +16,8 @@ from mthol.estimators.regressor import Regressor
 from mthol.estimators.scoring import final
 from mthol.estimators.splits import Split
 from mthol.estimators.validation import UNCONVERGED, Entries
-from mthol.inference.arviz import leave_one_out
-from mthol.inference.fit import BayesianFit
+from mthol.fitted.arviz import leave_one_out
+from mthol.fitted.bayesian import BayesianFit
 from mthol.likelihoods import for_targets
 from mthol.tables.columns import Table
 from mthol.tables.foreign import eager, to_pandas
@@ -32,21 +32,19 @@ Scored = tuple[Floats, dict[str, float], list[str]]
 def _draws(name: str, fit: Any) -> tuple[Floats, Floats]:
     """The targets and the log likelihood of one of our estimators, or of ArviZ data."""
     held = fit_of(fit) if isinstance(fit, Estimator) else None
-    found = held.log_likelihood() if isinstance(held, BayesianFit) and held.run.chains else None
+    if isinstance(held, BayesianFit) and held.run.chains:
+        export = held.export()
+        return export.rows.y, export.log_likelihood_by_chain()
     if hasattr(fit, "log_likelihood") and hasattr(fit, "observed_data"):
         variables = list(fit["log_likelihood"].data_vars)
         if len(variables) == 1 and fit["log_likelihood"].sizes["draw"] > 1:
             values = np.asarray(fit["log_likelihood"][variables[0]].transpose("chain", "draw", ...))
-            found = (
-                np.ravel(fit["observed_data"][variables[0]]),
-                values.reshape(*values.shape[:2], -1),
-            )
-    if found is None:
-        raise ValueError(
-            f"PSIS-LOO needs posterior draws of one log likelihood, which {name!r} does not have. "
-            "Fit it with inference='nuts', or pass X and y to compare by K-fold."
-        )
-    return found
+            y = np.ravel(fit["observed_data"][variables[0]])
+            return y, values.reshape(*values.shape[:2], -1)
+    raise ValueError(
+        f"PSIS-LOO needs posterior draws of one log likelihood, which {name!r} does not have. "
+        "Fit it with inference='nuts', or pass X and y to compare by K-fold."
+    )
 
 
 def _by_loo(fits: Mapping[str, Any]) -> dict[str, Scored]:

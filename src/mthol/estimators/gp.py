@@ -16,28 +16,30 @@ from sklearn.utils import Tags
 from mthol.arrays import Floats
 from mthol.estimators import settings
 from mthol.estimators.attributes import FittedKernel
-from mthol.estimators.base import fit_of
+from mthol.estimators.base import TrainingTable, fit_of
 from mthol.estimators.bayesian import (
     BayesianClassifier,
     BayesianEstimator,
     BayesianRegressor,
-    with_doubt,
+    with_imputation_variance,
 )
-from mthol.gp.choices import Choice
-from mthol.gp.fit import GPFit
-from mthol.gp.fitting import fit_gp, squashed
-from mthol.gp.function import PosteriorFunction
-from mthol.gp.held import holding
-from mthol.gp.problem import GPProblem
+from mthol.fitted.fit import Fit
+from mthol.gp.model.fitted.fit import GPFit
+from mthol.gp.model.fitted.function import PosteriorFunction
+from mthol.gp.model.held import holding
+from mthol.gp.model.preset import Columns, GPPreset
+from mthol.gp.model.problem import GPProblem
+from mthol.gp.model.search.mode import SearchSettings
+from mthol.gp.model.terms.named_kernels import KernelChoice
+from mthol.gp.model.training import fit_gp, squashed
 from mthol.gp.solvers.base import Solver
-from mthol.gp.structure import Roles, choose_prior
-from mthol.inference.fit import Fit
 from mthol.inference.numerics import numerics
 from mthol.inference.search import Search
 from mthol.likelihoods import Classes, Gaussian, Likelihood
 from mthol.likelihoods.squash import Squash
+from mthol.rows import Rows
 from mthol.tables.columns import Table, listing
-from mthol.tables.schema import Rows, Schema
+from mthol.tables.schema import Schema
 from mthol.tables.targets import ClassLabels
 from mthol.tables.training import extend
 
@@ -45,7 +47,7 @@ from mthol.tables.training import extend
 @dataclass(eq=False, repr=False)
 class GPEstimator(BayesianEstimator, FittedKernel):
     _: KW_ONLY
-    kernel: Choice | Mapping[str, Choice] = None  # type: ignore[assignment]
+    kernel: KernelChoice | Mapping[str, KernelChoice | float | Sequence[float]] = None  # type: ignore[assignment]
     group_columns: Sequence[Hashable | Sequence[Hashable]] | Hashable | None = None
     time_column: Hashable | None = None
     fixed: Mapping[str, ArrayLike] | None = None
@@ -56,39 +58,51 @@ class GPEstimator(BayesianEstimator, FittedKernel):
     num_warmup: int = 300
     num_samples: int = 600
 
-    def _fit_gp(
-        self, schema: Schema, rows: Rows, likelihood: Likelihood, scaling: str, propagate: bool
-    ) -> GPFit:
+    def _columns(self, schema: Schema) -> Columns:
+        groupings = {grouping.name: len(grouping.levels) for grouping in schema.groups}
+        time = schema.position("time_column", self.time_column)
+        return Columns(schema.input_names, time, groupings)
+
+    def _problem(self, table: TrainingTable, target_scaling: str = "shared") -> GPProblem:
+        schema, rows, likelihood = table
+        standardize = bool(self.standardize)
+        return GPProblem.learn(rows, len(schema.tasks), standardize, target_scaling, likelihood)
+
+    def _resolve(self, problem: GPProblem, columns: Columns) -> GPPreset:
+        if self._whole_table_preset is not None:
+            return self._whole_table_preset
+        suits_sums = not isinstance(self.solver, Solver) or self.solver.suits_sums
+        learns_degree = not isinstance(settings.degree(self.degree, self.inference), float)
+        return GPPreset.resolve(
+            problem, columns, self.kernel, suits_sums, learns_degree, self._rules
+        )
+
+    def _preset(self, table: TrainingTable) -> GPPreset:
+        with numerics(table.rows.num_rows):
+            return self._resolve(self._problem(table), self._columns(table.schema))
+
+    def _fit_gp(self, table: TrainingTable, target_scaling: str, may_propagate: bool) -> GPFit:
+        schema, rows, _ = table
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
         degree = settings.degree(self.degree, inference)
-        rng, sampler = settings.generator(self.random_state), settings.sampler(self, 0, rows)
-        optimizer = settings.optimizer(self.optimizer)
-        max_steps = settings.count("max_steps", self.max_steps)
-        last = self._gp.mode if self.warm_start and hasattr(self, "_fitted") else None
-        search = Search(optimizer, max_steps, sampler.progress, sampler.checkpoint, last=last)
-        with numerics(len(rows.y)):
-            given = len(schema.tasks), bool(self.standardize), scaling, likelihood
-            problem = GPProblem.learn(rows, *given)._replace(
-                propagate=propagate and inference == "map"
-            )
-            solver, sampling = (
-                settings.solver(self.solver, rng),
-                sampler if inference == "nuts" else None,
-            )
-            groups = {own.name: len(own.levels) for own in schema.groups}
-            roles = Roles(schema.position("time_column", self.time_column), groups)
-            prior = holding(
-                problem,
-                choose_prior(
-                    problem,
-                    self.kernel,
-                    roles,
-                    solver.suits_sums,
-                    inference == "nuts" or isinstance(degree, tuple),
-                ),
-                self.fixed,
-            )
-            return fit_gp(schema, problem, prior, degree, solver, search, sampling, rng)
+        rng = settings.generator(self.random_state)
+        sampler = settings.sampler(self, 0, rows)
+        search = Search(
+            optimizer=settings.optimizer(self.optimizer),
+            max_steps=settings.count("max_steps", self.max_steps),
+            progress=sampler.progress,
+            checkpoint=sampler.checkpoint,
+            last=self._gp.mode if self.warm_start and hasattr(self, "_fitted") else None,
+        )
+        with numerics(rows.num_rows):
+            problem = self._problem(table, target_scaling)
+            problem = problem._replace(may_propagate=may_propagate and inference == "map")
+            how = SearchSettings(settings.solver(self.solver, rng), search, self._rules)
+            columns = self._columns(schema)
+            terms = self._resolve(problem, columns).terms(problem, columns)
+            terms = holding(problem, terms, self.fixed)
+            nuts = sampler if inference == "nuts" else None
+            return fit_gp(schema, problem, terms, degree, how, nuts, rng)
 
     def _starting_from(self, fit: Fit) -> Self:
         return copy.copy(self).set_params(warm_start=True)._hold(fit)
@@ -144,7 +158,8 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
     kernel : str, Kernel or dict, optional
         The default is a sum of shared, related and own terms. "rbf", "matern12", "matern32",
         "matern52", "linear", a sum such as "matern52+linear", or a `Kernel` gives one related term
-        instead. A dict gives one for each of its keys: "shared", "related", "own" or a grouping.
+        instead. A dict gives one for each of its keys: "shared", "related", "own" or a grouping;
+        and "seasonal" gives a period of ``time_column``, or a list of them.
         A `Kernel`'s hyperparameters are learned too, with its values as their priors' centres.
     fixed : dict, optional
         Hyperparameters that are not learned, such as ``{"noise": 0}`` for a simulator.
@@ -198,7 +213,9 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         modes = ["auto", "shared", "per_task"]
         if (scaling := settings.choice("target_scaling", self.target_scaling, modes)) == "per_task":
             likelihood.require_noise("target_scaling='per_task'")
-        return self._fit_gp(schema, rows, likelihood, scaling, not likelihood.is_conjugate)
+        return self._fit_gp(
+            TrainingTable(schema, rows, likelihood), scaling, not likelihood.is_conjugate
+        )
 
     def predict(
         self,
@@ -263,7 +280,8 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         if filled and fit.likelihood.has_noise:
             with warnings.catch_warnings(action="ignore"):
                 new = self._read(X)
-            rows = rows if new.doubt is None else with_doubt(fit, new, rows)
+            if new.imputed is not None:
+                rows = with_imputation_variance(fit, new, rows)
         return self._hold(fit.with_rows(schema, rows))
 
 
@@ -296,11 +314,13 @@ class MultiTaskGPClassifier(GPEstimator, BayesianClassifier):
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> GPFit:
         ways = ["auto", "laplace", "least_squares"]
         if (way := settings.choice("approximation", self.approximation, ways)) != "least_squares":
-            return self._fit_gp(schema, rows, likelihood, "shared", way == "auto")
+            return self._fit_gp(TrainingTable(schema, rows, likelihood), "shared", way == "auto")
         if self.inference != "map":
             raise ValueError("approximation='least_squares' has no posterior to sample. Use MAP.")
         Squash.require(family := cast(Classes, likelihood))
-        return squashed(self._fit_gp(schema, rows, Gaussian(), "shared", False), family)
+        return squashed(
+            self._fit_gp(TrainingTable(schema, rows, Gaussian()), "shared", False), family
+        )
 
     def condition(self, X: Table, y: Table, sample_weight: Table | None = None) -> Self:
         """Add rows, given as in `fit`, to this model, and keep its hyperparameters."""

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from mthol.estimators.base import Estimator
+from mthol.gp.model.preset import TERM_KEYS
 from mthol.tables.groups import GroupContext
 
 
@@ -19,6 +20,6 @@ def group_context(model: Estimator, learns_noise: bool = False) -> GroupContext:
     kernel, fixed = arguments.get("kernel"), arguments.get("fixed")
     terms = set(kernel) if isinstance(kernel, Mapping) else set()
     held = set(fixed) if isinstance(fixed, Mapping) else set()
-    has_kernel = bool(terms - {"shared", "related", "own"})
+    has_kernel = bool(terms - set(TERM_KEYS))
     is_held = any(str(name).startswith("group_") for name in held)
     return GroupContext(inputs, learns_noise and "noise" not in held, has_kernel or is_held)

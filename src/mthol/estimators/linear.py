@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Hashable, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import cast
 
 import numpy as np
@@ -11,18 +11,21 @@ import pandas as pd
 from mthol.arrays import Floats, Integers
 from mthol.estimators import settings
 from mthol.estimators.attributes import FittedLinear
-from mthol.estimators.base import fit_of
+from mthol.estimators.base import TrainingTable, fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
 from mthol.estimators.settings import Seed
-from mthol.inference import progress, relations
+from mthol.fitted import relations
+from mthol.inference import progress
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
-from mthol.linear import omega
 from mthol.linear.fit import LinearFit
-from mthol.linear.fitting import fit_map, fit_nuts
 from mthol.linear.kernel_map import with_components
-from mthol.linear.problem import Problem
-from mthol.tables.schema import Rows, Schema
+from mthol.linear.nuts import omega
+from mthol.linear.preset import LinearPreset
+from mthol.linear.problem import Problem, Units
+from mthol.linear.training import fit_map, fit_nuts
+from mthol.rows import Rows
+from mthol.tables.schema import Schema
 
 _INTERVAL_DRAWS, _MATRIX_DRAWS = 4000, 1000
 
@@ -48,6 +51,33 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         """Whether each task's noise sets its weight; None if the fit has to find out."""
         return True
 
+    def _resolve(self, schema: Schema, problem: Problem, units: Units) -> LinearPreset:
+        is_kept, noise_weights = units.inputs.kept, self._noise_weights(schema)
+        if self.kernel is not None:
+            is_shared = np.zeros(problem.num_inputs, bool)
+            return LinearPreset.resolve(problem, [], is_shared, None, noise_weights, self._rules)
+        names = [schema.input_names[j] for j in np.flatnonzero(is_kept)]
+        is_shared = schema.shared(self.shared_columns)[is_kept]
+        sources = _sources(schema)[is_kept]
+        preset = LinearPreset.resolve(
+            problem, names, is_shared, sources, noise_weights, self._rules
+        )
+        if self._whole_table_preset is None:
+            return preset
+        return preset.following(self._whole_table_preset, problem.num_tasks)
+
+    def _problem(self, table: TrainingTable) -> tuple[Problem, Units]:
+        schema, rows, likelihood = table
+        alike = self.kernel is not None or not self.standardize
+        return Problem.learn(rows, len(schema.tasks), likelihood, alike, self._rules.tamed_inputs)
+
+    def _preset(self, table: TrainingTable) -> LinearPreset | None:
+        """A kernel's components belong to the rows at hand, and all are treated alike."""
+        if self.kernel is not None:
+            return None
+        with numerics(table.rows.X.shape[1]):
+            return self._resolve(table.schema, *self._problem(table))
+
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> LinearFit:
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
         degree = settings.degree(self.degree, inference)
@@ -57,34 +87,18 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         rng = settings.generator(self.random_state)
         if self.kernel is not None and self.shared_columns is not None:
             raise ValueError("A kernel mixes the columns, so none can be shared. Drop one of them.")
-        shared = self.kernel is None and schema.shared(self.shared_columns)
         standardize = bool(self.standardize)
-        mapping, rows = with_components(rows, self.kernel, standardize, self.num_components)
+        kernel_map, rows = with_components(rows, self.kernel, standardize, self.num_components)
         with numerics(rows.X.shape[1]):
-            alike = mapping is not None or not standardize
-            problem, units = Problem.learn(rows, len(schema.tasks), likelihood, shared, alike)
-            problem = replace(problem, noise_weights=self._noise_weights(schema))
-            if mapping is None:
-                problem = problem.with_flat_priors(_sources(schema)[units.inputs.kept])
-            sampler = settings.sampler(self, problem.num_tasks * int(problem.varying.sum()), rows)
-            names = (
-                None if mapping else list(np.array(schema.input_names)[units.inputs.kept].tolist())
-            )
-            if inference == "map":
-                with progress.shown(bool(self.progress)):
-                    found = fit_map(problem, names, degree, max_steps, rng)
+            problem, units = self._problem(TrainingTable(schema, rows, likelihood))
+            preset = self._resolve(schema, problem, units)
+            sampler = settings.sampler(self, problem.num_tasks * int(preset.varies.sum()), rows)
+            if inference == "nuts":
+                inferred = fit_nuts(problem, preset, degree, form, sampler, rng)
             else:
-                found = fit_nuts(problem, names, degree, form, sampler, rng)
-        return LinearFit(
-            schema=schema,
-            likelihood=likelihood,
-            map=mapping,
-            units=units,
-            positions=rows.position,
-            task_rows=np.bincount(problem.task),
-            task_weights=problem.per_task(1.0),
-            **found._asdict(),
-        )
+                with progress.shown(bool(self.progress)):
+                    inferred = fit_map(problem, preset, degree, max_steps, rng)
+            return inferred.as_fit(schema, units, kernel_map)
 
     @property
     def _linear(self) -> LinearFit:
@@ -104,7 +118,7 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
             `mthol.compare` of fitted models and `mthol.plots.shrinkage` need them.
         """
         if keep_rows:
-            self._linear.require_rows("keep_rows")
+            self._linear.problem.require_rows("keep_rows")
         self._write(self._linear if keep_rows else self._linear.without_rows(), path)
 
     def coef_interval(self, level: float = 0.9) -> tuple[Floats, Floats]:

@@ -9,13 +9,14 @@ from sklearn.metrics import r2_score
 
 from mthol import likelihoods
 from mthol.arrays import Floats
-from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.base import Estimator, TrainingTable, fit_of
 from mthol.estimators.groupings import group_context
-from mthol.inference.fit import Fit
+from mthol.fitted.fit import Fit
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
+from mthol.rows import Rows
 from mthol.tables.columns import Table
-from mthol.tables.schema import Rows, Schema
+from mthol.tables.schema import Schema
 from mthol.tables.targets import Numbers
 from mthol.tables.training import learn
 
@@ -69,10 +70,20 @@ class Regressor(RegressorMixin, Estimator):
         row_noise : array of shape (n,) or that of y, optional
             Known variances, in the squared units of y, added to the noise that is learned.
         """
+        table = self._training_table(X, y, sample_weight, row_noise)
+        return self._adopt(self._fit_table(X, *table))
+
+    def _training_table(
+        self,
+        X: Table,
+        y: Table,
+        sample_weight: Table | None = None,
+        row_noise: Table | float | None = None,
+    ) -> TrainingTable:
         family = likelihoods.for_targets(self.likelihood)
         column, targets = self._size_column(family), self._numbers(family, row_noise)
         size = None if column is None else (str(family.size_is), column)
-        found = learn(
+        schema, rows = learn(
             self._table(X),
             y,
             self.task_column,
@@ -83,7 +94,7 @@ class Regressor(RegressorMixin, Estimator):
             self.group_columns,
             group_context(self, learns_noise=family.has_noise and row_noise is None),
         )
-        return self._adopt(self._fit_table(X, *found, family))
+        return TrainingTable(schema, rows, family)
 
     def _fit_table(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Fit:
         """Fit the rows of X. A subclass may make up for the inputs that were filled."""

@@ -15,7 +15,7 @@ from mthol.gp.solvers.base import Solver
 from mthol.inference.checkpoint import Checkpoint, fingerprint
 from mthol.inference.degree import Degree
 from mthol.inference.nuts import Sampler
-from mthol.tables.schema import Rows
+from mthol.rows import Rows
 from mthol.trees import require_count
 
 # AdaGrad has the step size of Cutajar et al.
@@ -102,7 +102,8 @@ def checkpoint(estimator: BaseEstimator, rows: Rows) -> Checkpoint:
     shaping = {k: v for k, v in estimator.get_params().items() if k not in _FREE_TO_CHANGE}
     if isinstance(chosen := shaping.get("solver"), Solver) and chosen.mesh is not None:
         shaping["solver"] = chosen._replace(mesh=None)
-    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *rows[:5], rows.size, rows.levels))
+    data = rows.X, rows.task, rows.levels, rows.y, rows.weight, rows.size, rows.known_variance
+    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *data))
 
 
 def sampler(estimator: BaseEstimator, dimension: int, rows: Rows) -> Sampler:

@@ -6,9 +6,9 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from mthol.arrays import Floats
-from mthol.inference import relations
+from mthol.fitted import relations
+from mthol.fitted.bayesian import BayesianFit
 from mthol.inference.degree import Degree, degree_prior
-from mthol.inference.fit import BayesianFit
 from mthol.tables.columns import plain
 
 _PAIRS = 3
@@ -111,7 +111,10 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
     if not fit.unrelatable:
         pairs = extreme_pairs(fit.correlation_factors(1.0, False, False), fit.schema.tasks)
     clocks = [f"{x.name!r} is in {x.clock.scale}." for x in fit.schema.inputs if x.clock]
-    run, tasks, (note, title, inputs, by_task, leading) = fit.run, fit.schema.tasks, fit.describe()
+    run, tasks, description = fit.run, fit.schema.tasks, fit.describe()
+    by_task = pd.DataFrame({"rows": fit.task_rows, **description.tasks}, tasks)
+    if fit.likelihood.has_noise:
+        by_task["noise"] = fit.task_noise()
     method = "MAP" if run.chains is None else "NUTS"
     method += (
         f" at degree {run.mean_degree:g}" if run.degree_draws is None else " with a learned degree"
@@ -131,6 +134,7 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
     if run.scores is not None:
         scores = pd.Series(run.scores).to_frame("log density a row, less the best")
         parts.append(table("Degrees, by cross-validation", scores, most))
-    parts += [table(heading, frame, most) for heading, frame in leading.items()]
-    parts += [note, table(title, inputs, most), task_table(by_task.set_axis(tasks), most), pairs]
+    parts += [table(heading, frame, most) for heading, frame in description.tables.items()]
+    parts += [description.note, table(description.inputs_title, description.inputs, most)]
+    parts += [task_table(by_task, most), pairs]
     return Summary("\n\n".join(filter(None, parts)))

@@ -91,10 +91,15 @@ def _take(X: Table, rows: Integers) -> Table:
 def validate(
     model: BaseEstimator, X: Table, y: Table, task: Integers, parts: Sequence[Split]
 ) -> Validated:
-    """A target that several splits hold out gets the mean of its scores."""
+    """A target that several splits hold out gets the mean of its scores.
+
+    Every split fits the terms that the whole table gets, so that it is that model which is judged.
+    """
     truth, _ = as_table(y, "y", len(task))
     seen, first, converged = truth.notna().to_numpy(), None, True
     totals, counts = np.zeros((len(Scores._fields), *seen.shape)), np.zeros(seen.shape)
+    if isinstance(model, BayesianEstimator):
+        model = model._for_folds_of(X, y)
     for train, test in parts:
         fitted = clone(model)
         with warnings.catch_warnings():

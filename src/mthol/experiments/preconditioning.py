@@ -17,10 +17,10 @@ from tqdm import tqdm
 from mthol import preconditioners as P
 from mthol.datasets import load_uci
 from mthol.experiments.store import Store, chosen_names
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.terms import Related
 from mthol.gp.preconditioners.base import Preconditioner
 from mthol.gp.solvers.pcg import PCG
-from mthol.gp.terms import Related
 from mthol.inference.numerics import numerics
 from mthol.kernels import RBF
 from mthol.linalg.cg import cg

@@ -14,7 +14,7 @@ from numpyro.infer import ELBO, SVI, init_to_value
 from numpyro.infer.autoguide import AutoDelta
 from numpyro.infer.util import log_density
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, SiteValues
 from mthol.inference import progress
 from mthol.inference.first_order import FirstOrder
 from mthol.inference.lbfgs import LBFGS, State
@@ -23,7 +23,6 @@ from mthol.linalg.precision import full_precision
 from mthol.programs import program
 from mthol.trees import AnyArray
 
-Sites = dict[str, Floats]
 Offsets = Callable[[Array], dict[str, Array]]
 # Steps in a row without a new low in the loss or in the gradient: rounding has taken over.
 _PATIENCE = 50
@@ -33,7 +32,7 @@ _RECORDED_STEPS = 20_000
 class Mode(NamedTuple):
     """Where the search stopped: the sites' values, the gradient's largest entry and the steps."""
 
-    values: Sites
+    values: SiteValues
     gradient: float
     steps: int
     #: That entry after each of the first steps.
@@ -107,7 +106,7 @@ def as_params(sites: Mapping[str, AnyArray]) -> dict[str, Array]:
 
 
 @program("method")
-def fresh_state(method: Method, start: Sites, offsets: Offsets, widths: Array) -> State:
+def fresh_state(method: Method, start: SiteValues, offsets: Offsets, widths: Array) -> State:
     return method.stepper(offsets, widths).init(as_params(start))
 
 
@@ -115,14 +114,14 @@ def fresh_state(method: Method, start: Sites, offsets: Offsets, widths: Array) -
 @full_precision
 def descend(
     method: Method,
-    start: Sites,
+    start: SiteValues,
     offsets: Offsets,
     widths: Array,
     arguments: Arguments,
     before: Descent,
     tolerance: float,
     until: int,
-) -> tuple[Sites, Descent]:
+) -> tuple[SiteValues, Descent]:
     """Update until the gradient is within ``tolerance``, or the count of steps is ``until``.
 
     The unconstrained sites are ``start + offsets(z)``, for a vector ``z`` as long as ``widths``.
@@ -160,7 +159,7 @@ def descend(
 def find_mode(
     model: Callable[..., None],
     args: tuple[object, ...],
-    start: Sites,
+    start: SiteValues,
     offsets: jax.tree_util.Partial,
     size: int,
     *,

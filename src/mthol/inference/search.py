@@ -4,7 +4,6 @@ The gradient may be stochastic, so the search is judged by gradients alone: it e
 along its last steps is negligible and the gradient is within its standard error of 0.
 """
 
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -16,15 +15,17 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 from tqdm import tqdm
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, SiteValues
 from mthol.inference.checkpoint import Checkpoint
 from mthol.inference.lbfgs import State, adopt
-from mthol.inference.mode import Descent, Method, Sites, descend, fresh_state
+from mthol.inference.mode import Descent, Method, descend, fresh_state
 from mthol.inference.progress import QUIET_SECONDS
 from mthol.inference.static import Arguments
 from mthol.trees import AnyArray
 
 Record = dict[str, np.ndarray]
+#: A guess at each sample site's posterior spread.
+Widths = dict[str, Floats | float]
 _MEMORY = 100
 _WINDOW, _STOCHASTIC_WINDOW, _FIRST_ORDER_WINDOW = 6, 3, 20
 # Nats over a window, and the gradient in guessed posterior standard deviations, that count as 0.
@@ -32,7 +33,7 @@ _GAIN, _GAIN_PER_ROW, _GRADIENT = 0.01, 1e-5, 0.3
 _STALLED_STEPS = 30
 
 
-class Model(NamedTuple):
+class SearchModel(NamedTuple):
     """A NumPyro model, and a function that samples its latent sites alone.
 
     ``arguments(n)`` are theirs: for a ``noisy`` estimate, with its ``n``-th set of random probes.
@@ -56,10 +57,10 @@ class Start(NamedTuple):
     moves of a site that has one of the ``frames`` are multiplied by it, from the right.
     """
 
-    points: list[Sites]
-    widths: dict[str, Floats | float]
+    points: list[SiteValues]
+    widths: Widths
     memory: optax.OptState | None = None
-    frames: Sites | None = None
+    frames: SiteValues | None = None
 
 
 class Search(NamedTuple):
@@ -74,21 +75,25 @@ class Search(NamedTuple):
     progress: bool = False
     checkpoint: Checkpoint = Checkpoint()
     looseness: float = 1.0
-    max_seconds: float = np.inf
-    last: Sites | None = None
-    too_far: Callable[[Sites], bool] | None = None
+    last: SiteValues | None = None
+    too_far: Callable[[SiteValues], bool] | None = None
 
 
-class Path(NamedTuple):
-    """After each evaluation: the best point, its gradient, and the seconds since the start."""
+class Trajectory(NamedTuple):
+    """After each evaluation: the best point, and its gradient."""
 
     positions: Floats
     gradients: Floats
-    seconds: Floats
 
-    def plus(self, state: State, seconds: float) -> "Path":
-        last = state.position, state.gradient, seconds
-        return Path(*(np.concatenate([old, [new]]) for old, new in zip(self, last, strict=True)))
+    @property
+    def steps(self) -> int:
+        return len(self.positions)
+
+    def plus(self, state: State) -> "Trajectory":
+        last = state.position, state.gradient
+        return Trajectory(
+            *(np.concatenate([old, [new]]) for old, new in zip(self, last, strict=True))
+        )
 
     def gain(self, window: int) -> float:
         """The fall in the loss over the last steps, by the trapezoid rule on its gradient."""
@@ -96,29 +101,35 @@ class Path(NamedTuple):
         return float(-np.sum(np.diff(z, axis=0) * (g[1:] + g[:-1])) / 2)
 
 
-class Found(NamedTuple):
-    """Where a search ended, the worst solver status there, and its best point at each step."""
+class SearchResult(NamedTuple):
+    """Where a search ended."""
 
-    latent: dict[str, Floats]
+    #: The values of the sample sites.
+    latent: SiteValues
     converged: bool
+    #: The solver's `Status` there.
     status: int
-    seconds: Floats
     #: The largest entry of the gradient at each step.
     gradients: Floats
-    route: dict[str, Floats]
+    #: The curvature that L-BFGS learned.
     memory: optax.OptState
     loss: float
 
-    def then(self, later: "Found") -> "Found":
+    @classmethod
+    def at(cls, latent: SiteValues) -> "SearchResult":
+        """A point that took no search."""
+        return cls(latent, True, 0, np.zeros(1), None, 0.0)
+
+    @property
+    def steps(self) -> int:
+        return len(self.gradients)
+
+    def then(self, later: "SearchResult") -> "SearchResult":
         """This search and one that went on from its end, as one."""
-        return later._replace(
-            seconds=np.append(self.seconds, self.seconds[-1] + later.seconds),
-            gradients=np.append(self.gradients, later.gradients),
-            route={name: np.concatenate([x, later.route[name]]) for name, x in self.route.items()},
-        )
+        return later._replace(gradients=np.append(self.gradients, later.gradients))
 
 
-def _offsets(origin: Sites, widths: Array, frames: Sites, z: Array) -> dict[str, Array]:
+def _offsets(origin: SiteValues, widths: Array, frames: SiteValues, z: Array) -> dict[str, Array]:
     moves = ravel_pytree(origin)[1](widths * z)
     return moves | {name: moves[name] @ frame for name, frame in frames.items()}
 
@@ -127,21 +138,21 @@ def _rms(x: AnyArray) -> float:
     return float(np.sqrt(np.mean(x**2)))
 
 
-def _steps_left(path: Path, window: int, enough: float) -> float:
+def _steps_left(path: Trajectory, window: int, enough: float) -> float:
     """A guess, from the rate at which the gain has been falling."""
-    done = len(path.seconds)
-    first, last = Path(*(x[: window + 1] for x in path)).gain(window), path.gain(window)
+    done = path.steps
+    first, last = Trajectory(*(x[: window + 1] for x in path)).gain(window), path.gain(window)
     if done <= 2 * window or not enough < last < first:
         return window if last <= enough else max(50 - done, done)
     return (done - window) * np.log(last / enough) / np.log(first / last)
 
 
-class _Progress(NamedTuple):
+class SearchProgress(NamedTuple):
     """What a checkpoint holds. ``record`` is of the last evaluation, and ``status`` of the best."""
 
     state: State
     record: Record
-    path: Path
+    path: Trajectory
     status: np.ndarray | int
     converged: bool
 
@@ -149,7 +160,7 @@ class _Progress(NamedTuple):
 class Objective:
     """The loss over ``z``: the sample sites less the first start, in their guessed spreads."""
 
-    def __init__(self, model: Model, start: Start, search: Search) -> None:
+    def __init__(self, model: SearchModel, start: Start, search: Search) -> None:
         self.model, self.arguments = model, Arguments.of(model.arguments(0))
         self.origin, self.optimizer = start.points[0], search.optimizer
         # The order in which JAX flattens a dict.
@@ -193,17 +204,20 @@ class Objective:
             )
         return state, record
 
-    def advance(self, before: _Progress, longest: float, begin: float) -> _Progress:
-        """One step, in which L-BFGS moves no site by more than ``longest``."""
+    def advance(self, before: SearchProgress) -> SearchProgress:
+        """One step, in which L-BFGS moves no site by more than the model's ``longest_move``."""
         state, lbfgs = before.state, self.optimizer is None
+        longest = self.model.longest_move
         if lbfgs and longest < np.inf:
             reach = np.abs(self.widths * state.direction).max() / longest
             state = state._replace(length=state.length.clip(max=1 / max(reach, 1e-12)))
         # Fixed probes keep L-BFGS's gradients consistent; fresh ones keep the others' unbiased.
-        state, record = self.step(state, before.record, 0 if lbfgs else len(before.path.seconds))
+        state, record = self.step(state, before.record, 0 if lbfgs else before.path.steps)
         moved = (state.position != before.state.position).any()
-        path = before.path.plus(state, time.monotonic() - begin)
-        return _Progress(state, record, path, record["status"] if moved else before.status, False)
+        path = before.path.plus(state)
+        return SearchProgress(
+            state, record, path, record["status"] if moved else before.status, False
+        )
 
 
 class _Stopping:
@@ -220,17 +234,17 @@ class _Stopping:
         window = _STOCHASTIC_WINDOW if stochastic else _WINDOW
         self.window = window if self.lbfgs else _FIRST_ORDER_WINDOW
 
-    def negligible_gain(self, now: _Progress) -> float:
+    def negligible_gain(self, now: SearchProgress) -> float:
         return max(self.least_gain, np.nan_to_num(now.record["standard_error"]) / 2)
 
-    def _within_noise(self, now: _Progress) -> bool:
+    def _within_noise(self, now: SearchProgress) -> bool:
         """Whether the last step's gain, and what L-BFGS expects of the next, are both noise."""
         state, noise = now.state, np.nan_to_num(now.record["standard_error"])
         gains = now.path.gain(1), float(-state.gradient @ state.direction / 2)
         return bool(min(gains) > 0 and max(gains) < noise)
 
-    def has_converged(self, now: _Progress) -> bool:
-        done, window, gradient = len(now.path.seconds), self.window, now.state.gradient
+    def has_converged(self, now: SearchProgress) -> bool:
+        done, window, gradient = now.path.steps, self.window, now.state.gradient
         if self.informed and self._within_noise(now):
             return True
         flat = done > window and abs(now.path.gain(window)) < self.negligible_gain(now)
@@ -248,55 +262,84 @@ class _Stopping:
         return _rms(gradient) < 2 * _rms(other.gradient - gradient)
 
 
-def _begin(objective: Objective, start: Start, load: Callable) -> _Progress:
+def _begin(objective: Objective, start: Start, load: Callable) -> SearchProgress:
     """The checkpoint's progress, or else the first evaluation."""
-    begin, none = time.monotonic(), np.zeros((0, len(objective.widths)))
-    empty = _Progress(
-        objective.fresh, objective.model.record, Path(none, none, np.zeros(0)), 0, False
-    )
-    if saved := load(empty):
+    no_steps = np.zeros((0, len(objective.widths)))
+    path = Trajectory(no_steps, no_steps)
+    blank = SearchProgress(objective.fresh, objective.model.record, path, 0, False)
+    if saved := load(blank):
         return saved
-    state, record = objective.best_start(start, empty.record)
-    path = empty.path.plus(state, time.monotonic() - begin)
-    return _Progress(state, record, path, record["status"], False)
+    state, record = objective.best_start(start, blank.record)
+    return SearchProgress(state, record, path.plus(state), record["status"], False)
 
 
-def search_mode(model: Model, start: Start, search: Search, stage: str = "mode") -> Found:
+class SteppedSearch:
+    """A search in hand. ``now`` is its progress, from the checkpoint's ``stage`` if it has one."""
+
+    def __init__(self, model: SearchModel, start: Start, search: Search, stage: str) -> None:
+        self.objective = Objective(model, start, search)
+        least_gain = search.looseness * max(_GAIN, _GAIN_PER_ROW * model.rows)
+        self._stopping = _Stopping(self.objective, least_gain, start.memory is not None)
+        self.now = _begin(self.objective, start, partial(search.checkpoint.load, stage))
+
+    @property
+    def steps(self) -> int:
+        return self.now.path.steps
+
+    @property
+    def position(self) -> SiteValues:
+        """The best point so far."""
+        return self.objective.named(self.now.state.position)
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether it has converged, or L-BFGS has stopped gaining without doing so."""
+        has_stalled = self._stopping.lbfgs and self._stopping.quiet > _STALLED_STEPS
+        return bool(self.now.converged or has_stalled)
+
+    def advance(self) -> None:
+        moved = self.objective.advance(self.now)
+        self.now = moved._replace(converged=self._stopping.has_converged(moved))
+
+    def steps_left(self) -> int:
+        """A guess."""
+        if self.now.converged:
+            return 0
+        enough = self._stopping.negligible_gain(self.now)
+        return int(_steps_left(self.now.path, self._stopping.window, enough)) + 1
+
+    def result(self) -> SearchResult:
+        """A first-order search on noisy gradients ends at the mean of its last points."""
+        state, _, path, status, converged = self.now
+        position = state.position
+        if converged and self.objective.model.noisy and not self._stopping.lbfgs:
+            position = path.positions[-self._stopping.window :].mean(0)
+        return SearchResult(
+            latent=self.objective.named(position),
+            converged=bool(converged),
+            status=int(status),
+            gradients=np.abs(path.gradients).max(1),
+            memory=state.memory,
+            loss=float(state.loss),
+        )
+
+
+def search_mode(
+    model: SearchModel, start: Start, search: Search, stage: str = "mode"
+) -> SearchResult:
     """Search from the best of the starting points, or resume ``stage`` from the checkpoint."""
     if not start.points[0]:
-        return Found({}, True, 0, np.zeros(1), np.zeros(1), {}, None, 0.0)
-    objective, noisy = Objective(model, start, search), model.noisy
-    least_gain = search.looseness * max(_GAIN, _GAIN_PER_ROW * model.rows)
-    stop = _Stopping(objective, least_gain, start.memory is not None)
-    now = _begin(objective, start, partial(search.checkpoint.load, stage))
-    begin, done = time.monotonic() - now.path.seconds[-1], len(now.path.seconds)
+        return SearchResult.at({})
+    run = SteppedSearch(model, start, search, stage)
     shown = {"delay": QUIET_SECONDS, "disable": not search.progress, "mininterval": 1}
-    with tqdm(desc="MAP", initial=done, total=search.max_steps, **shown) as bar:
-        while not now.converged and done < search.max_steps:
-            if done > 1 and search.too_far and search.too_far(objective.named(now.state.position)):
+    with tqdm(desc="MAP", initial=run.steps, total=search.max_steps, **shown) as bar:
+        while not run.has_ended and run.steps < search.max_steps:
+            if run.steps > 1 and search.too_far and search.too_far(run.position):
                 break
-            now, done = objective.advance(now, model.longest_move, begin), done + 1
-            now = now._replace(converged=stop.has_converged(now))
-            if not now.converged and search.checkpoint.is_due(stage):
-                search.checkpoint.save(stage, now)
-            left = int(_steps_left(now.path, stop.window, stop.negligible_gain(now))) + 1
-            bar.total = done if now.converged else min(search.max_steps, done + left)
+            run.advance()
+            if not run.now.converged and search.checkpoint.is_due(stage):
+                search.checkpoint.save(stage, run.now)
+            bar.total = min(search.max_steps, run.steps + run.steps_left())
             bar.update()
-            stalled = stop.lbfgs and stop.quiet > _STALLED_STEPS
-            if stalled or now.path.seconds[-1] > search.max_seconds:
-                break
-    search.checkpoint.save(stage, now)
-    state, _, path, status, converged = now
-    averaged = converged and noisy and not stop.lbfgs
-    end = objective.named(path.positions[-stop.window :].mean(0) if averaged else state.position)
-    sizes, route = np.abs(path.gradients).max(1), objective.named(path.positions)
-    return Found(
-        end,
-        bool(converged),
-        int(status),
-        path.seconds,
-        sizes,
-        route,
-        state.memory,
-        float(state.loss),
-    )
+    search.checkpoint.save(stage, run.now)
+    return run.result()

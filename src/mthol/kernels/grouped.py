@@ -7,7 +7,7 @@ from jax.typing import ArrayLike
 from mthol.kernels.base import Chain, Kernel
 from mthol.linalg.low_rank import nystrom
 from mthol.linalg.sparse import Inputs
-from mthol.trees import AnyArray, require_count, static
+from mthol.trees import AnyArray, require_count, saved_as, static
 
 # Of the anchors' mean variance. It keeps the features smooth where the anchors are redundant.
 _NUGGET = 1e-7
@@ -81,7 +81,7 @@ class Lines(Finite):
 class Affine(Finite):
     """A line whose intercept and slopes are ``_root`` times a standard normal vector."""
 
-    _root: AnyArray
+    _root: AnyArray = saved_as("root")
 
     def _features(self, X: Inputs) -> Array:
         return self._root[0] + jnp.matmul(jnp.asarray(X), self._root[1:], precision="highest")
@@ -91,7 +91,11 @@ class Spanned(Finite):
     """What a kernel's values at the ``_anchors`` explain of it: Nyström's approximation."""
 
     kernel: Kernel
-    _anchors: AnyArray
+    _anchors: AnyArray = saved_as("anchors")
+
+    @property
+    def num_anchors(self) -> int:
+        return len(self._anchors)
 
     def _features(self, X: Inputs) -> Array:
         block = self.kernel(self._anchors, self._anchors)
@@ -102,7 +106,7 @@ class Spanned(Finite):
 class Drift(Kernel):
     """A function of one input that is 0 up to ``_start``. From there its slope is a random walk."""
 
-    _start: ArrayLike
+    _start: ArrayLike = saved_as("start")
 
     def _since(self, X: Inputs) -> Array:
         return jnp.maximum(jnp.asarray(X) - self._start, 0.0)

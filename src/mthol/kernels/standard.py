@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from mthol.kernels.base import Chain, Kernel, require_positive
 from mthol.linalg.sparse import Inputs, SparseRows, as_rows
+from mthol.trees import saved_as
 
 # With this few inputs, differences are as quick as a matrix product, and lose no digits.
 _FEW_INPUTS = 3
@@ -157,7 +158,7 @@ class Periodic(Kernel):
     lengthscale: ArrayLike = 1.0
     _: KW_ONLY
     #: How many of the period's units one unit of the input is.
-    _unit: ArrayLike = 1.0
+    _unit: ArrayLike = saved_as("unit", default=1.0)
 
     def __post_init__(self) -> None:
         for name in ("period", "lengthscale"):

@@ -20,6 +20,10 @@ class Latent(NamedTuple):
     size: Floats
     sharpness: Floats | float = 1.0
 
+    def take(self, rows: Integers) -> "Latent":
+        sharpness = np.take(self.sharpness, rows) if np.ndim(self.sharpness) else self.sharpness
+        return Latent(self.mean[:, rows], self.variance[:, rows], self.size[:, rows], sharpness)
+
     def quantiles(self, tails: Floats) -> Floats:
         """``(tails, rows)`` quantiles of the mixture."""
         return np.array([mixture_quantile(self.mean, np.sqrt(self.variance), p) for p in tails])

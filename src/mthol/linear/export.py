@@ -1,162 +1,170 @@
-"""A linear fit as ArviZ groups, in the user's units."""
+"""A linear fit's variables for ArviZ."""
 
-from collections.abc import Callable
-from typing import NamedTuple, cast
+from collections.abc import Callable, Sequence
+from functools import cached_property
 
-import jax
 import numpy as np
-from jax import Array
-from numpyro import handlers
 
-from mthol.arrays import Floats, joined
-from mthol.inference.fit import Run
-from mthol.inference.static import Arguments
+from mthol.arrays import Floats, SiteValues, chunks, joined
+from mthol.fitted.export import Export
+from mthol.fitted.fit import Fit
+from mthol.inference.run import Run
 from mthol.likelihoods import Likelihood
-from mthol.linear.model import LinearPrior, effects_of, joint_model, of_function
-from mthol.linear.nuts import SCALARS
-from mthol.linear.posterior import Mixture, Posterior
+from mthol.linear.model import EffectsPrior, joint_model, sites_by_function
+from mthol.linear.observations import FamilyRows
+from mthol.linear.posterior import EffectsPosterior
+from mthol.linear.predictor import linear_predictor
 from mthol.linear.problem import Problem, Units
-from mthol.programs import program
+from mthol.rows import Rows
 
-Sites = dict[str, Floats]
-_PRIOR_DRAWS, _BLOCK_ROWS = 500, 512
+_BLOCK_ROWS = 512
 _MOST_POINTWISE = 300_000_000
 # The prior's tails reach latent values whose exponentials overflow.
 _MOST_PRIOR_LATENT = 30.0
+#: From the likelihood, some rows' targets, and draws of their latent values and sizes, to results.
+Pointwise = Callable[[Likelihood, Floats, Floats, Floats], Floats]
 
 
-def dims(likelihood: Likelihood) -> dict[str, list[str]]:
-    each = ["class"] * len(likelihood.shape)
-    return {
-        "W": ["input", *each, "task"],
-        "coef": ["task", *each, "input"],
-        "mu": [*each, "input"],
-        "intercept": ["task", *each],
-        "noise": ["task"],
-        "level_effect": ["level", *each],
-        "group_scale": ["grouping", *each],
-        **{name: each for name in SCALARS if name != "degree"},
-    }
+class LinearExport(Export):
+    """It works on lists with each latent function's sites, among which are its ``effects``."""
 
+    def __init__(
+        self,
+        fit: Fit,
+        run: Run,
+        problem: Problem,
+        units: Units,
+        functions: Sequence[EffectsPosterior],
+        priors: Sequence[EffectsPrior],
+    ) -> None:
+        rows = problem.rows
+        if problem.likelihood.has_noise:
+            rows = rows._replace(y=units.latent(rows.y))
+        super().__init__(fit, run, rows, problem.num_inputs)
+        self.problem = problem
+        self.units = units
+        self.functions = functions
+        self.priors = priors
 
-@program("count")
-def _from_prior(arguments: Arguments, key: Array, count: int) -> dict[str, Array]:
-    degrees, *args = arguments.unpack()
+    def _with_effects(self, sites: SiteValues) -> list[SiteValues]:
+        pairs = zip(sites_by_function(sites, len(self.priors)), self.priors, strict=True)
+        return [sites | {"effects": prior.effects_at(sites)} for sites, prior in pairs]
 
-    def one(key: Array) -> dict[str, Array]:
-        keys = jax.random.split(key)
-        chosen = {} if degrees is None else {"degree": jax.random.choice(keys[0], degrees)}
-        model = handlers.trace(handlers.seed(joint_model, keys[1]))
-        sites = model.get_trace(chosen.get("degree"), *args)
-        return {k: site["value"] for k, site in sites.items() if site["type"] != "plate"} | chosen
-
-    return jax.lax.map(one, jax.random.split(key, count))
-
-
-class Exporter(NamedTuple):
-    """Its sites are ``(chains, draws, ...)``, in a list with those of each latent function."""
-
-    problem: Problem
-    units: Units
-    priors: list[LinearPrior]
-    run: Run
-    posteriors: list[Posterior]
-    parameters: Sites
-
-    @property
-    def y(self) -> Floats:
-        y = self.problem.y
-        return self.units.latent(y) if self.problem.likelihood.has_noise else y
-
-    def _with_effects(self, sites: Sites) -> list[Sites]:
-        each = zip(of_function(sites, len(self.priors)), self.priors, strict=True)
-        return [own | {"effects": effects_of(own, prior)} for own, prior in each]
-
-    def prior(self, rng: np.random.Generator) -> list[Sites]:
-        """One chain of draws."""
-        problem, degree = self.problem, self.run.degree
-        degrees = np.array(degree) if isinstance(degree, tuple) else None
-        row = problem.placeholder().observations()
-        arguments = Arguments.of((degrees, row, problem.num_tasks, self.priors))
-        sites = _from_prior(arguments, jax.random.key(rng.integers(2**31)), _PRIOR_DRAWS)
-        return self._with_effects({name: np.asarray(x)[None] for name, x in sites.items()})
-
-    def posterior(self) -> list[Sites]:
-        """The chains, or the mode as one chain of one draw."""
+    @cached_property
+    def _posterior_sites(self) -> list[SiteValues]:
         if self.run.chains is not None:
-            return self._with_effects(self.run.chains.draws)
-        common = {name: x[None] for name, x in self.parameters.items()}
+            chains = self.run.chains.draws
+            return self._with_effects({name: np.concatenate(x) for name, x in chains.items()})
+        common = dict(self.fit.parameters)
         if self.problem.likelihood.has_noise:
-            common["noise"] = self.posteriors[0].noise[None, None, :-1]
-        each = (
-            {"effects": x.effects, "level_effect": x.levels}
-            for x in cast(list[Mixture], self.posteriors)
-        )
-        return [common | {name: x[None, None] for name, x in own.items()} for own in each]
+            common["noise"] = self.functions[0].noise[None, :-1]
+        return [
+            common | {"effects": x.effects[None], "level_effect": x.level_effects[None]}
+            for x in self.functions
+        ]
 
-    def _pointwise(
-        self, each: list[Sites], rule: Callable[[Likelihood, Floats, Floats, Floats], Floats]
-    ) -> Floats:
-        """Apply ``rule(likelihood, y, f, size)`` to every draw and training row."""
-        problem, units, shape = self.problem, self.units, each[0]["effects"].shape[:2]
-        if np.prod(shape) * len(problem.y) > _MOST_POINTWISE:
+    @cached_property
+    def _prior_sites(self) -> list[SiteValues]:
+        problem = self.problem
+        # The model observes one row of no weight, so that the likelihood's sites are drawn too.
+        row = Rows.of(
+            X=np.zeros((1, problem.num_inputs)),
+            task=np.zeros(1, np.intp),
+            y=np.zeros(1),
+            levels=np.zeros((1, len(problem.level_counts)), np.intp),
+            weight=np.zeros(1),
+        )
+        data = FamilyRows(row, problem.likelihood, np.asarray(problem.origin))
+        return self._with_effects(
+            self.sample_prior(joint_model, data, problem.num_tasks, list(self.priors))
+        )
+
+    def _scalar_names(self, sites: SiteValues) -> list[str]:
+        """Of the scales that each latent function has one of. They stay standardised."""
+        return [
+            name
+            for name, values in sites.items()
+            if name.endswith(("scale", "_level", "_spread")) and values.ndim == 1
+            if "/" not in name and name not in self.problem.likelihood.sites
+        ]
+
+    def _variables(self, by_function: list[SiteValues]) -> SiteValues:
+        first = by_function[0]
+
+        def of_all(name: str, axis: int = -1) -> Floats:
+            return joined([sites[name] for sites in by_function], axis)
+
+        coef, intercept = self.units.effects(of_all("effects", -2))
+        variables = {
+            "W": (coef[:, :-1] - coef[:, -1:]).swapaxes(1, -1),
+            "coef": coef[:, :-1],
+            "mu": coef[:, -1],
+            "intercept": intercept[:, :-1],
+        }
+        for name in ("noise", "level_effect", "group_scale"):
+            if name in first:
+                variables[name] = self.units.scale * of_all(name)
+        variables |= {name: of_all(name) for name in self._scalar_names(first)}
+        common = "degree", *self.problem.likelihood.sites
+        variables |= {name: first[name] for name in common if name in first}
+        return {name: values for name, values in variables.items() if values.size}
+
+    def posterior(self) -> SiteValues:
+        return self._variables(self._posterior_sites)
+
+    def prior(self) -> SiteValues:
+        return self._variables(self._prior_sites)
+
+    def dims(self) -> dict[str, list[str]]:
+        of_classes = ["class"] * len(self.problem.likelihood.shape)
+        return {
+            "W": ["input", *of_classes, "task"],
+            "coef": ["task", *of_classes, "input"],
+            "mu": [*of_classes, "input"],
+            "intercept": ["task", *of_classes],
+            "noise": ["task"],
+            "level_effect": ["level", *of_classes],
+            "group_scale": ["grouping", *of_classes],
+            **dict.fromkeys(self._scalar_names(self._prior_sites[0]), of_classes),
+        }
+
+    def require_rows(self, what: str, alternative: str = "") -> None:
+        self.problem.require_rows(what, alternative)
+
+    def _pointwise(self, by_function: list[SiteValues], compute: Pointwise) -> Floats:
+        """``(draws, rows)`` results for the training rows."""
+        problem, first, y = self.problem, by_function[0], self.rows.y
+        num_draws = len(first["effects"])
+        if num_draws * len(y) > _MOST_POINTWISE:
             raise MemoryError(
-                f"A value for every draw and each of {len(problem.y):,} rows would take gigabytes. "
+                f"A value for every draw and each of {len(y):,} rows would take gigabytes. "
                 "Use to_arviz(pointwise=False), and compare models by K-fold."
             )
-        wanted = "effects", "level_effect", "noise", *problem.likelihood.sites
-        each = [{k: np.concatenate(own[k]) for k in wanted if k in own} for own in each]
-        chosen, order, y = np.arange(np.prod(shape)), np.argsort(problem.task), self.y
-        family, out = problem.likelihood.over(each[0], chosen), np.empty((len(chosen), len(y)))
-        for rows in np.split(order, range(_BLOCK_ROWS, len(y), _BLOCK_ROWS)):
-            some = problem.take(rows)
-            f = joined([some.design.means(own["effects"], own.get("level_effect")) for own in each])
-            size = np.broadcast_to(
-                units.scale * some.sizes(each[0].get("noise", np.ones(0))), f.shape[:2]
+        family = problem.likelihood.over(first, np.arange(num_draws))
+        results = np.empty((num_draws, len(y)))
+        for positions in chunks(np.argsort(problem.rows.task), _BLOCK_ROWS):
+            block = problem.take(positions)
+            f = joined(
+                [
+                    linear_predictor(block.rows, x["effects"], x.get("level_effect"))
+                    for x in by_function
+                ]
             )
-            out[:, rows] = rule(family, y[rows], units.latent(f), size)
-        return out.reshape(*shape, -1)
+            size = self.units.scale * block.sizes(first.get("noise", np.ones(0)))
+            size = np.broadcast_to(size, f.shape[:2])
+            results[:, positions] = compute(family, y[positions], self.units.latent(f), size)
+        return results
 
-    def log_likelihood(self, each: list[Sites]) -> Floats:
-        """Each row's log likelihood times its weight, for each draw."""
-        return self.problem.weight * self._pointwise(each, lambda family, *x: family.log_probs(*x))
+    def log_likelihood(self) -> Floats:
+        densities = self._pointwise(self._posterior_sites, lambda family, *x: family.log_probs(*x))
+        return self.rows.weight * densities
 
-    def _replicates(self, each: list[Sites], rng: np.random.Generator) -> Floats:
-        def rule(family: Likelihood, _: Floats, f: Floats, size: Floats) -> Floats:
-            reach = np.inf if family.has_noise else _MOST_PRIOR_LATENT
-            return family.draw(f.clip(-reach, reach), size, rng)
+    def _new_targets(self, family: Likelihood, _: Floats, f: Floats, size: Floats) -> Floats:
+        reach = np.inf if family.has_noise else _MOST_PRIOR_LATENT
+        return family.draw(f.clip(-reach, reach), size, self.rng)
 
-        return self._pointwise(each, rule)
+    def posterior_predictive(self) -> Floats:
+        return self._pointwise(self._posterior_sites, self._new_targets)
 
-    def _variables(self, each: list[Sites]) -> Sites:
-        """Those of the posterior or the prior. The scalar scales stay standardised."""
-        coef, intercept = self.units.effects(joined([own["effects"] for own in each], -2))
-        named = {
-            "W": (coef[:, :, :-1] - coef[:, :, -1:]).swapaxes(2, -1),
-            "coef": coef[:, :, :-1],
-            "mu": coef[:, :, -1],
-            "intercept": intercept[:, :, :-1],
-        }
-        if "noise" in (first := each[0]):
-            named["noise"] = self.units.scale * first["noise"]
-        for name in {"level_effect", "group_scale"} & set(first):
-            named[name] = self.units.scale * joined([own[name] for own in each])
-        named |= {k: joined([own[k] for own in each]) for k in SCALARS if k in first}
-        named |= {k: first[k] for k in ("degree", *self.problem.likelihood.sites) if k in first}
-        return {name: value for name, value in named.items() if value.size}
-
-    def groups(self, pointwise: bool) -> dict[str, dict[str, np.ndarray]]:
-        rng = np.random.default_rng(0)
-        after, before = self.posterior(), self.prior(rng)
-        out: dict[str, dict[str, np.ndarray]] = {
-            "posterior": self._variables(after),
-            "prior": self._variables(before),
-        }
-        if len(self.y):
-            out["observed_data"] = {"y": self.y}
-            out["constant_data"] = {"row_task": self.problem.task}
-        if pointwise:
-            out["log_likelihood"] = {"y": self.log_likelihood(after)}
-            out["posterior_predictive"] = {"y": self._replicates(after, rng)}
-            out["prior_predictive"] = {"y": self._replicates(before, rng)}
-        return out
+    def prior_predictive(self) -> Floats:
+        return self._pointwise(self._prior_sites, self._new_targets)

@@ -16,8 +16,8 @@ from mthol.inference.numerics import numerics
 from mthol.kernels import Kernel
 from mthol.linalg.sparse import as_rows
 from mthol.memory import require_memory
+from mthol.rows import Rows
 from mthol.tables.scaling import Scaling
-from mthol.tables.schema import Rows
 from mthol.trees import require_count
 
 # Lengthscales are tried at these multiples of the rows' spread, on at most this many rows a task.
@@ -85,10 +85,10 @@ class KernelMap(NamedTuple):
             raise ValueError(
                 f"kernel must be None, 'linear', 'rbf' or an mthol.kernels.Kernel, not {kernel!r}."
             )
-        found = cls(scaling, kernel, None, np.zeros((0, 0)), np.zeros(0))
+        empty = cls(scaling, kernel, None, np.zeros((0, 0)), np.zeros(0))
         if kernel == "rbf":
-            return found._replace(kernel=_tuned_lengthscale(found._inputs(rows.X), rows))
-        return found
+            return empty._replace(kernel=_tuned_lengthscale(empty._inputs(rows.X), rows))
+        return empty
 
     def _inputs(self, X: Inputs) -> Inputs:
         X = X if self.scaling is None else self.scaling.apply(X)
@@ -100,18 +100,21 @@ class KernelMap(NamedTuple):
         if isinstance(self.kernel, str):
             return np.asarray(safe_sparse_dot(X, Z.T, dense_output=True))
         with numerics(Z.shape[0]):
-            found = np.asarray(self.kernel(as_rows(X), as_rows(Z)), float)
-        if not np.isfinite(found).all():
+            block = np.asarray(self.kernel(as_rows(X), as_rows(Z)), float)
+        if not np.isfinite(block).all():
             raise ValueError("The kernel gave NaN or infinity. Check its formula at these inputs.")
-        return found
+        return block
 
     def on(self, X: Inputs, num_components: int | None) -> Self:
         """With the rows of X as the basis, and at most this many components; None is all."""
-        basis, n = self._inputs(X), X.shape[0]
+        basis = self._inputs(X)
+        n = X.shape[0]
         remedy = "Use a GP estimator, or no kernel."
         require_memory(n, float, "The kernel map", remedy, on_device=False)
         K = self._between(basis, basis)
-        means, least, K = K.mean(0), 1e-14 * n * np.abs(K).max(), _centered(K)
+        means = K.mean(0)
+        rounding_error = 1e-14 * n * np.abs(K).max()
+        K = _centered(K)
         count = n if num_components is None else require_count("num_components", num_components)
         if n > max(1000, 5 * count):
             vectors, values, _ = randomized_svd(
@@ -120,7 +123,7 @@ class KernelMap(NamedTuple):
         else:
             values, vectors = scipy.linalg.eigh(K, driver="evd")
             values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
-        kept = values > least
+        kept = values > rounding_error
         projection = vectors[:, kept] / np.sqrt(values[kept])
         projection -= projection.mean(0)
         return self._replace(basis=basis, projection=projection, offset=means @ projection)
@@ -131,12 +134,11 @@ class KernelMap(NamedTuple):
 
     def apply(self, X: Inputs) -> Floats:
         """The components of each row."""
-        X, size = self._inputs(X), max(1, _BLOCK_CELLS // len(self.projection))
+        X = self._inputs(X)
+        size = max(1, _BLOCK_CELLS // len(self.projection))
         blocks = (X[i : i + size] for i in range(0, X.shape[0], size))
-        return (
-            np.vstack([self._between(b, self.basis) @ self.projection for b in blocks])
-            - self.offset
-        )
+        projected = [self._between(block, self.basis) @ self.projection for block in blocks]
+        return np.vstack(projected) - self.offset
 
 
 def with_components(
@@ -145,5 +147,5 @@ def with_components(
     """The map, and the rows with its components as their inputs; without a kernel, as they are."""
     if kernel is None:
         return None, rows
-    found = KernelMap.start(kernel, rows, standardize).on(rows.X, num_components)
-    return found, rows._replace(X=found.apply(rows.X))
+    mapping = KernelMap.start(kernel, rows, standardize).on(rows.X, num_components)
+    return mapping, rows._replace(X=mapping.apply(rows.X))

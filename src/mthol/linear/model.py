@@ -1,7 +1,7 @@
-"""The multi-task linear model under the high-order prior."""
+"""The multi-task linear model under the high-order prior, as a NumPyro model."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,22 +11,26 @@ from jax import Array
 from numpyro import handlers
 from scipy.special import digamma
 
-from mthol.arrays import Floats, Mask
+from mthol.arrays import Floats, Mask, SiteValues
 from mthol.distributions import HighOrderMatrixT
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.linalg.precision import full_precision
 from mthol.linear.observations import Observations
 from mthol.trees import AnyArray
 
-GRAND_INTERCEPT_SCALE, _DF = 5.0, 3.0
-T = TypeVar("T", float, Array)
-Model = Callable[..., tuple[Array, ...] | None]
+GRAND_INTERCEPT_SCALE = 5.0
+#: The sample sites that are one number each, apart from the intercept.
+SCALAR_SITES = ("degree", "scale", "mu_scale", "noise_level", "noise_spread")
+# The degrees of freedom of the prior on W.
+_DF = 3.0
+DegreeT = TypeVar("DegreeT", float, Array)
+ModelFunction = Callable[..., tuple[Array, ...] | None]
 
 
 class LinearPrior(NamedTuple):
     """The prior of `linear_model`. The defaults suit standardised inputs and targets.
 
-    Each of the first six fields is a fixed value, or a distribution, which makes it a sample site
+    Each of the first five fields is a fixed value, or a distribution, which makes it a sample site
     of the same name. MAP needs the scales fixed: their joint mode with ``W`` is at 0.
 
     Attributes
@@ -35,21 +39,17 @@ class LinearPrior(NamedTuple):
         Those of `HighOrderMatrixT`, for ``W``.
     mu_scale
         The standard deviation of the shared coefficients ``mu``.
-    intercept_scale
-        The standard deviation of the tasks' intercepts about their mean.
     noise_level
-        The noise's standard deviation: one, or one per task. Unused with `BernoulliRows`.
+        The noise's standard deviation: one, or one per task.
     noise_spread
         If given, each task's ``noise`` is ``LogNormal(log noise_level, noise_spread)``.
-    loadings : array of shape (p, d), optional
-        Maps the rows of ``W`` to the inputs. A row of zeros makes an input's coefficient shared.
-    task_loadings : array of shape (m,) or (m, m), optional
-        Multiplies ``W`` on the right; a vector stands for a diagonal matrix.
+    loadings : array of shape (p + 1, d), optional
+        Maps the rows of ``W`` to the inputs and then the intercept; by default, one to each. A row
+        of zeros makes that effect the same in every task.
+    task_loadings : array of shape (m,), optional
+        Multiplies each task's column of ``W``.
     mu_factors : array of shape (p,), optional
         Multiplies ``mu_scale``.
-    intercept_loadings : array of shape (d,), optional
-        Makes the intercepts a further row of ``loadings``, correlated with the slopes.
-        ``intercept_scale`` is then unused.
     grand_scale
         The standard deviation of the intercepts' mean.
     level_counts, group_scale
@@ -63,13 +63,11 @@ class LinearPrior(NamedTuple):
     degree: Quantity = 2.0
     scale: Quantity = 0.3
     mu_scale: Quantity = 1.0
-    intercept_scale: Quantity = 1.0
     noise_level: Quantity = 0.5
     noise_spread: Quantity | None = None
     loadings: Floats | None = None
     task_loadings: Floats | float = 1.0
     mu_factors: Floats | float = 1.0
-    intercept_loadings: Floats | None = None
     grand_scale: float = GRAND_INTERCEPT_SCALE
     level_counts: tuple[int, ...] = ()
     group_scale: Quantity = 1.0
@@ -77,142 +75,133 @@ class LinearPrior(NamedTuple):
     mu_basis: Floats | None = None
 
     @full_precision
-    def shared(self, mu: AnyArray) -> AnyArray:
+    def _shared(self, mu: AnyArray) -> AnyArray:
         """The ``(..., p)`` coefficients that the tasks share."""
         return mu if self.mu_basis is None else mu @ self.mu_basis.T
 
-    def rank(self, num_inputs: int) -> int:
-        """The rows of ``W``."""
-        return num_inputs if self.loadings is None else self.loadings.shape[1]
-
     @full_precision
-    def deviations(self, W: AnyArray) -> AnyArray:
-        """The ``(..., p, m)`` differences between the tasks' coefficients and ``mu``."""
-        W = W if self.loadings is None else self.loadings @ W
-        right = self.task_loadings
-        return W * right if isinstance(right, float) or jnp.ndim(right) != 2 else W @ right
+    def _deviations(self, W: AnyArray) -> AnyArray:
+        """The ``(..., p + 1, m)`` differences between the tasks' effects and the population's."""
+        return (W if self.loadings is None else self.loadings @ W) * self.task_loadings
 
-    def intercept_deviations(self, W: AnyArray) -> AnyArray:
-        assert self.intercept_loadings is not None
-        return self._replace(loadings=self.intercept_loadings[None]).deviations(W)[..., 0, :]
+    def sample_effects(self, num_inputs: int, num_tasks: int) -> tuple[Array, ...]:
+        """Sample the ``(p, m)`` coefficients, the intercepts, and any levels' effects."""
+        mu_scale = fixed_or_sampled("mu_scale", self.mu_scale)
+        mu_scale = jnp.where(self.mu_shrunk, mu_scale, 1.0) * self.mu_factors
+        degree = fixed_or_sampled("degree", self.degree)
+        scale = fixed_or_sampled("scale", self.scale)
+        rank = num_inputs + 1 if self.loadings is None else self.loadings.shape[1]
+        W = numpyro.sample("W", HighOrderMatrixT(rank, num_tasks, degree, _DF, scale))
+        deviations = jnp.asarray(self._deviations(W))
+        coef = deviations[:-1]
+        if num_inputs:
+            mu = numpyro.sample("mu", dist.Normal(jnp.zeros(num_inputs), mu_scale).to_event(1))
+            coef += self._shared(mu)[:, None]
+        numpyro.deterministic("coef", coef)
+        grand_intercept = numpyro.sample("grand_intercept", dist.Normal(0.0, self.grand_scale))
+        intercept = numpyro.deterministic("intercept", grand_intercept + deviations[-1])
+        if not self.level_counts:
+            return coef, intercept
+        group_scale = fixed_or_sampled("group_scale", self.group_scale)
+        of_levels = dist.Normal(0.0, jnp.repeat(group_scale, np.array(self.level_counts)))
+        return coef, intercept, numpyro.sample("level_effect", of_levels.to_event(1))
+
+    def sample_noise(self, num_tasks: int) -> Array:
+        """Sample each task's standard deviation."""
+        noise = jnp.broadcast_to(fixed_or_sampled("noise_level", self.noise_level), (num_tasks,))
+        if self.noise_spread is not None:
+            spread = fixed_or_sampled("noise_spread", self.noise_spread)
+            log_noise = numpyro.sample("log_noise", dist.Normal(jnp.log(noise), spread).to_event(1))
+            noise = jnp.exp(log_noise)
+        return numpyro.deterministic("noise", noise)
+
+    def effects_at(self, sites: SiteValues) -> Floats:
+        """The ``(..., m + 1, p + 1)`` effects at these values of the sample sites."""
+        population = np.asarray(sites["grand_intercept"])[..., None]
+        if "mu" in sites:
+            population = np.concatenate([self._shared(sites["mu"]), population], axis=-1)
+        of_tasks = population[..., None, :] + self._deviations(sites["W"]).mT
+        return np.concatenate([of_tasks, population[..., None, :]], axis=-2)
+
+
+class EffectsPrior(Protocol):
+    """What a fitted model asks of its prior, of which `LinearPrior` is the one that fits use."""
+
+    @property
+    def degree(self) -> Quantity: ...
+    def _replace(self, *, degree: Quantity) -> Self: ...
+    def sample_effects(self, num_inputs: int, num_tasks: int) -> tuple[Array, ...]: ...
+    def sample_noise(self, num_tasks: int) -> Array: ...
+    def effects_at(self, sites: SiteValues) -> Floats: ...
 
 
 def scale_prior() -> dist.Distribution:
-    """On the scale of a ``W`` that the evidence's loadings have whitened."""
+    """On the scale of a ``W`` that the loadings have whitened."""
     return dist.LogNormal(-0.5, 1.5, validate_args=False)
 
 
-def typical_size(d: int, m: int, degree: T) -> T:
-    """The size of an entry of ``W`` at scale 1: its singular values' expected geometric mean."""
-    (k, K), below = sorted((d, m)), np.arange(min(d, m))
-    gaps = digamma((K - below) / 2) - digamma((_DF + below) / 2)
-    return float((_DF + k - 1) / K * np.exp(gaps.mean())) ** (0.5 / degree)
+def typical_size(d: int, m: int, degree: DegreeT) -> DegreeT:
+    """The size of an entry of ``W`` at scale 1: its singular values' expected geometric mean.
+
+    At degree 1, their squares' product is that of ratios of chi-squares (Bartlett's factors).
+    """
+    shorter, longer = sorted((d, m))
+    steps = np.arange(shorter)
+    expected_log_ratios = digamma((longer - steps) / 2) - digamma((_DF + steps) / 2)
+    psi = (_DF + shorter - 1) / longer
+    return float(psi * np.exp(expected_log_ratios.mean())) ** (0.5 / degree)
 
 
 def gram_log_prob(
-    fn: HighOrderMatrixT, W: Array, added: Array | float = 0.0, longer: Array | None = None
+    prior: HighOrderMatrixT, W: Array, added: Array | float = 0.0, longer: Array | None = None
 ) -> Array:
     """The density from the Gram matrix of ``W``'s shorter side, plus ``added``.
 
     It is quicker than an SVD, and accurate enough once the loadings have whitened ``W``. Any
     entries past ``longer`` on the other side are zeros that pad it.
     """
-    short = W if len(W) <= W.shape[1] else W.T
-    return fn._log_prob_at(jnp.log(jnp.abs(jnp.linalg.eigvalsh(short @ short.T + added))), longer)
-
-
-def _effects(p: int, num_tasks: int, prior: LinearPrior) -> tuple[Array, ...]:
-    """Sample the ``(p, m)`` coefficients, the intercepts, and any levels' effects."""
-    mu_scale = fixed_or_sampled("mu_scale", prior.mu_scale)
-    mu_scale = jnp.where(prior.mu_shrunk, mu_scale, 1.0) * prior.mu_factors
-    degree = fixed_or_sampled("degree", prior.degree)
-    scale = fixed_or_sampled("scale", prior.scale)
-    coef = jnp.zeros((p, num_tasks))
-    if d := prior.rank(p):
-        W = numpyro.sample("W", HighOrderMatrixT(d, num_tasks, degree, _DF, scale))
-        coef += prior.deviations(W)
-    if p:
-        mu = numpyro.sample("mu", dist.Normal(jnp.zeros(p), mu_scale).to_event(1))
-        coef += prior.shared(mu)[:, None]
-    numpyro.deterministic("coef", coef)
-
-    apart = prior.intercept_loadings is None
-    between = fixed_or_sampled("intercept_scale", prior.intercept_scale) if apart else None
-    grand = numpyro.sample("grand_intercept", dist.Normal(0.0, prior.grand_scale))
-    if apart:
-        each = dist.Normal(jnp.full(num_tasks, grand), between)
-        intercept = numpyro.sample("intercept", each.to_event(1))
-    else:
-        intercept = numpyro.deterministic("intercept", grand + prior.intercept_deviations(W))
-    if not prior.level_counts:
-        return coef, intercept
-    scales = jnp.repeat(
-        fixed_or_sampled("group_scale", prior.group_scale), np.array(prior.level_counts)
-    )
-    return coef, intercept, numpyro.sample("level_effect", dist.Normal(0.0, scales).to_event(1))
-
-
-def effects_of(sites: dict[str, Floats], prior: LinearPrior) -> Floats:
-    """Effects, ``(..., m + 1, p + 1)``, from draws of the model's sites."""
-    grand = sites["grand_intercept"]
-    own = (
-        sites["intercept"]
-        if "intercept" in sites
-        else grand[..., None] + prior.intercept_deviations(sites["W"])
-    )
-    effects = np.zeros(
-        (*grand.shape, own.shape[-1] + 1, sites["mu"].shape[-1] + 1 if "mu" in sites else 1)
-    )
-    effects[..., :-1, -1], effects[..., -1, -1] = own, grand
-    if "mu" in sites:
-        effects[..., :-1] = prior.shared(sites["mu"])[..., None, :]
-    if "W" in sites:
-        effects[..., :-1, :-1] += prior.deviations(sites["W"]).mT
-    return effects
+    wide = W if len(W) <= W.shape[1] else W.T
+    eigenvalues = jnp.linalg.eigvalsh(wide @ wide.T + added)
+    return prior._log_prob_at(jnp.log(jnp.abs(eigenvalues)), longer)
 
 
 def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None = None) -> None:
-    """Linear or logistic regression for each task, with coefficients ``mu + W[:, task]``.
+    """Linear regression for each task, whose effects are the population's plus ``W[:, task]``.
 
-    The sample sites are ``mu``, ``W``, ``grand_intercept``, ``intercept`` and whatever the prior
-    leaves open. The deterministic site ``coef`` is ``(p, m)``.
+    ``W`` has a row for each input, and then one for the intercept. The sample sites are ``mu``,
+    ``grand_intercept``, ``W`` and whatever the prior leaves open. The deterministic sites ``coef``
+    and ``intercept`` are ``(p, m)`` and ``(m,)``.
 
     Parameters
     ----------
-    data : GaussianRows, GaussianStatistics or BernoulliRows
+    data : GaussianStatistics
     num_tasks : int
     prior : LinearPrior, optional
 
     Examples
     --------
     >>> import jax
-    >>> from mthol.models import GaussianRows
-    >>> rows = GaussianRows(X=jnp.ones((4, 3)), task=jnp.array([0, 0, 1, 1]))
-    >>> draws = numpyro.infer.Predictive(linear_model, num_samples=5)(jax.random.key(0), rows, 2)
-    >>> draws["coef"].shape, draws["y"].shape
-    ((5, 3, 2), (5, 4))
+    >>> from mthol.models import GaussianStatistics
+    >>> data = GaussianStatistics.from_rows(np.eye(4, 3), [0, 0, 1, 1], np.ones(4), 2)
+    >>> draws = numpyro.infer.Predictive(linear_model, num_samples=5)(jax.random.key(0), data, 2)
+    >>> draws["W"].shape, draws["coef"].shape
+    ((5, 4, 2), (5, 3, 2))
     """
     prior = LinearPrior() if prior is None else prior
-    effects = _effects(data.num_inputs, num_tasks, prior)
-    data.observe(*effects, **({"noise": _noise(num_tasks, prior)} if data.has_noise else {}))
+    effects = prior.sample_effects(data.num_inputs, num_tasks)
+    data.observe(*effects, noise=prior.sample_noise(num_tasks) if data.has_noise else None)
 
 
-def _noise(num_tasks: int, prior: LinearPrior) -> Array:
-    noise = jnp.broadcast_to(fixed_or_sampled("noise_level", prior.noise_level), (num_tasks,))
-    if prior.noise_spread is not None:
-        spread = fixed_or_sampled("noise_spread", prior.noise_spread)
-        noise = jnp.exp(
-            numpyro.sample("log_noise", dist.Normal(jnp.log(noise), spread).to_event(1))
-        )
-    return numpyro.deterministic("noise", noise)
+def _effects_model(num_inputs: int, num_tasks: int, prior: EffectsPrior) -> tuple[Array, ...]:
+    return prior.sample_effects(num_inputs, num_tasks)
 
 
 def joint_model(
     degree: Array | None,
     data: Observations,
     num_tasks: int,
-    priors: Sequence[LinearPrior],
-    rewrite: Callable[[Model, int], Model] = lambda model, _: model,
+    priors: Sequence[EffectsPrior],
+    rewrite: Callable[[ModelFunction, int], ModelFunction] = lambda model, _: model,
 ) -> None:
     """`linear_model` with a prior for each latent function; a ``degree`` replaces theirs.
 
@@ -223,13 +212,19 @@ def joint_model(
         prior = priors[0] if degree is None else priors[0]._replace(degree=degree)
         rewrite(linear_model, 0)(data, num_tasks, prior)
         return
-    degree, each = fixed_or_sampled("degree", priors[0].degree) if degree is None else degree, []
-    for number, prior in enumerate(own._replace(degree=degree) for own in priors):
+    if degree is None:
+        degree = fixed_or_sampled("degree", priors[0].degree)
+    by_function = []
+    for number, prior in enumerate(priors):
+        model = rewrite(_effects_model, number)
         with handlers.scope(prefix=str(number)):
-            each.append(rewrite(_effects, number)(data.num_inputs, num_tasks, prior))
-    data.observe(*(jnp.stack(parts, -1) for parts in zip(*each, strict=True)))
+            by_function.append(model(data.num_inputs, num_tasks, prior._replace(degree=degree)))
+    data.observe(*(jnp.stack(parts, -1) for parts in zip(*by_function, strict=True)), noise=None)
 
 
-def of_function(sites: dict[str, Floats], count: int) -> list[dict[str, Floats]]:
+def sites_by_function(sites: SiteValues, num_functions: int) -> list[SiteValues]:
     """The sites of `joint_model`, as those of each of its latent functions."""
-    return [{name.removeprefix(f"{k}/"): x for name, x in sites.items()} for k in range(count)]
+    return [
+        {name.removeprefix(f"{number}/"): values for name, values in sites.items()}
+        for number in range(num_functions)
+    ]

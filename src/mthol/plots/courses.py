@@ -15,9 +15,9 @@ from mthol.plots.fonts import legible
 from mthol.plots.predictive import draw_predictions, observed, predicted
 from mthol.tables.columns import Table, listing, plain
 from mthol.tables.forecast import at_times
-from mthol.tables.gaps import Doubt
+from mthol.tables.gaps import Imputed
 from mthol.tables.inputs import Input
-from mthol.tables.schema import FILLED, New, Schema
+from mthol.tables.schema import FILLED, NewRows, Schema
 
 PANELS, _COLUMNS, _POINTS = 6, 2, 48
 
@@ -34,13 +34,15 @@ def _spread_by_level(labels: np.ndarray, truth: np.ndarray) -> list[Hashable]:
 
 def _course(
     schema: Schema, frame: pd.DataFrame, time: Input, task: Hashable, moments: Floats
-) -> tuple[New, list[Hashable]]:
+) -> tuple[NewRows, list[Hashable]]:
     """One task's rows at the moments, and the inputs that cannot be carried that far."""
     ahead = at_times(schema, frame, time, moments, task)
     rows = np.flatnonzero(schema.task_labels(ahead.rows) == task)
     new = ahead.new.take(rows)
-    if (doubt := ahead.new.doubt) is not None and (kept := np.isin(doubt.rows, rows)).any():
-        new = new._replace(doubt=Doubt(np.searchsorted(rows, doubt.rows[kept]), doubt.roots[kept]))
+    if (imputed := ahead.new.imputed) is not None and (kept := np.isin(imputed.rows, rows)).any():
+        new = new._replace(
+            imputed=Imputed(np.searchsorted(rows, imputed.rows[kept]), imputed.roots[kept])
+        )
     return new, ahead.curved
 
 
@@ -84,7 +86,7 @@ def curves(
         new = schema.read(frame, type(model).__name__)
         truth, row = (
             observed(fit, new, y, 1)[:, 0],
-            np.arange(len(new.task)) * len(frame) // len(new.task),
+            np.arange(len(new.rows.task)) * len(frame) // len(new.rows.task),
         )
         labels, when = schema.task_labels(frame), time.values(frame[time.name])[row]
         if tasks is None:

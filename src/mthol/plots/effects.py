@@ -7,14 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from scipy.special import expit
 
-from mthol.arrays import Floats, Integers
+from mthol.arrays import Floats, Integers, with_intercept
 from mthol.estimators import settings
 from mthol.estimators.base import fit_of
 from mthol.estimators.linear import LinearEstimator
-from mthol.inference import relations
+from mthol.fitted import relations
 from mthol.likelihoods import Bernoulli, Gaussian
 from mthol.linear.fit import LinearFit
-from mthol.linear.problem import with_intercept
 from mthol.plots.canvas import BLUE, GREY, MOST_LABELS, ORANGE, axes, label_ticks, literal
 from mthol.plots.fonts import legible
 from mthol.tables.columns import listing
@@ -45,7 +44,7 @@ def _per(fit: LinearFit, name: Hashable) -> str:
 
 
 def can_fit_alone(fit: LinearFit) -> bool:
-    return fit.has_rows and type(fit.likelihood) in (Gaussian, Bernoulli)
+    return fit.problem.rows.num_rows > 0 and type(fit.likelihood) in (Gaussian, Bernoulli)
 
 
 def coefficients(
@@ -95,19 +94,21 @@ def _logistic(X: Floats, y: Floats, weight: Floats) -> Floats:
 
 def _alone(fit: LinearFit, tasks: Integers, j: int) -> Floats:
     """Each task's coefficient by maximum likelihood, or NaN where its own rows leave that open."""
-    problem, X = fit.problem, with_intercept(fit.problem.X)
+    problem, X = fit.problem, with_intercept(fit.problem.rows.X)
     # The coefficient is this combination of the effects, as far as all the rows can tell.
     wanted = fit.coefficients(np.eye(X.shape[1]))[:, j]
     wanted = np.linalg.pinv(gram := X.T @ X, 1e-10) @ gram @ wanted
     found = np.full(len(tasks), np.nan)
-    for k, rows in enumerate(problem.groups[task] for task in tasks):
-        root = np.sqrt(problem.weight[rows])
+    for k, rows in enumerate(problem.task_positions[task] for task in tasks):
+        root = np.sqrt(problem.rows.weight[rows])
         inverse = np.linalg.pinv(own := X[rows] * root[:, None], 1e-10)
         if np.linalg.norm(inverse @ (own @ wanted) - wanted) <= 1e-6 * np.linalg.norm(wanted):
             if fit.likelihood.has_noise:
-                found[k] = wanted @ inverse @ (root * problem.y[rows])
+                found[k] = wanted @ inverse @ (root * problem.rows.y[rows])
             else:
-                found[k] = wanted @ _logistic(X[rows], problem.y[rows], problem.weight[rows])
+                found[k] = wanted @ _logistic(
+                    X[rows], problem.rows.y[rows], problem.rows.weight[rows]
+                )
     return found
 
 
@@ -118,7 +119,7 @@ def shrinkage(model: LinearEstimator, input: Hashable = None, ax: Axes | None = 
     tasks it draws the 45 whose coefficient is furthest from the mean.
     """
     j = _position(fit := _linear(model), input)
-    fit.require_rows("plots.shrinkage")
+    fit.problem.require_rows("plots.shrinkage")
     if not can_fit_alone(fit):
         raise ValueError(
             f"No baseline fits each task alone under {type(fit.likelihood).__name__}. Use "

@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
-from mthol.gp.distribution import MultiTaskGP
+from mthol.gp.distribution.marginal import MultiTaskGP
 from mthol.inference.degree import degree_prior
 from mthol.interrupts import interruptible
 from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes

@@ -11,7 +11,7 @@ from mthol.arrays import Floats, Mask
 from mthol.estimators import settings
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianRegressor
-from mthol.inference.fit import Fit
+from mthol.fitted.fit import Fit
 from mthol.likelihoods import Classes
 from mthol.plots.canvas import (
     BLUE,
@@ -26,21 +26,21 @@ from mthol.plots.canvas import (
 )
 from mthol.plots.fonts import legible
 from mthol.tables.columns import Table
-from mthol.tables.schema import New
+from mthol.tables.schema import NewRows
 from mthol.tables.targets import ClassLabels, Numbers
 
 _LEVELS = (0.2, 0.4, 0.6, 0.8, 0.9, 0.95)
 _FEW_CLASSES = len(COLORS)
 
 
-def predicted(fit: Fit, new: New) -> Floats:
+def predicted(fit: Fit, new: NewRows) -> Floats:
     """``(predictions, 1)`` means; for classes, the probabilities that the fit's scores are of."""
     if not isinstance(fit.likelihood, Classes):
         return fit.moments(new, spread=False)[0].reshape(-1, 1)
-    return fit.likelihood.chances(fit.scores(new)).reshape(len(new.task), -1)
+    return fit.likelihood.chances(fit.scores(new)).reshape(len(new.rows.task), -1)
 
 
-def observed(fit: Fit, new: New, y: Table, width: int) -> Floats:
+def observed(fit: Fit, new: NewRows, y: Table, width: int) -> Floats:
     """The truth of `predicted`: for classes, 0 or 1. A wide table's gaps are NaN."""
     if (classes := fit.schema.classes) is None:
         return fit.schema.observed(y, new, Numbers())[:, None]
@@ -71,7 +71,7 @@ def _by_class(fit: Fit, chances: Floats, truth: Floats, ax: Axes) -> Axes:
 
 def draw_predictions(
     fit: Fit,
-    new: New,
+    new: NewRows,
     mean: Floats,
     along: np.ndarray | None,
     rows: Mask,
@@ -136,7 +136,7 @@ def predictions(
     new = schema.read(X, type(model).__name__)
     mean = predicted(fit, new)
     x = None
-    numbers, shape, width = new.task, new.shape, mean.shape[1]
+    numbers, shape, width = new.rows.task, new.shape, mean.shape[1]
     rows = np.ones(len(mean), bool)
     if task is not None:
         labels = schema.task_labels(schema.align(X, "The model")[0])

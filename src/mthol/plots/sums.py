@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 
 from mthol.estimators.base import fit_of
 from mthol.estimators.gp import GPEstimator
-from mthol.gp.fit import GPFit
+from mthol.gp.model.fitted.fit import GPFit
 from mthol.plots.canvas import BLUE, COLORS, along_column, axes, label_ticks, literal
 from mthol.plots.fonts import legible
 from mthol.tables.columns import Table
@@ -36,7 +36,7 @@ def terms(
         ax.invert_yaxis()
         return legible(ax)
     new = fit.schema.read(X, type(model).__name__)
-    if along is None or len(np.unique(new.task)) > 1 or fit.likelihood.shape:
+    if along is None or len(np.unique(new.rows.task)) > 1 or fit.likelihood.shape:
         raise ValueError(
             "Curves of the terms need the rows of one task, a column as along=, and one latent "
             "function. Leave out X for the terms' shares."

@@ -11,7 +11,7 @@ from scipy.cluster import hierarchy
 
 from mthol.estimators import settings
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
-from mthol.inference import relations
+from mthol.fitted import relations
 from mthol.plots.canvas import BLUE, MOST_LABELS, RED, axes, label_ticks, literal, wide_letters
 from mthol.plots.fonts import legible
 

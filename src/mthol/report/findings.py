@@ -4,7 +4,7 @@ import numpy as np
 
 from mthol.arrays import Floats
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
-from mthol.inference.fit import BayesianFit
+from mthol.fitted.bayesian import BayesianFit
 from mthol.likelihoods import NAMED
 from mthol.report.readings import MOST_SENTENCES, reading
 from mthol.tables.columns import listing, plain

@@ -14,8 +14,8 @@ from matplotlib.figure import Figure
 
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
-from mthol.gp.fit import GPFit
-from mthol.inference.fit import OVERFLOWS
+from mthol.fitted.fit import OVERFLOWS
+from mthol.gp.model.fitted.fit import GPFit
 from mthol.linear.fit import LinearFit
 from mthol.plots import checks, courses, effects, fitting, fonts, predictive, sums, tasks
 from mthol.plots.canvas import new_figure
@@ -125,7 +125,7 @@ def of_model(model: BayesianEstimator) -> Iterator[Picture]:
                 "The input whose effect differs most by task, beside a fit to each task alone."
             )
             yield Picture("Shrinkage", caption, partial(effects.shrinkage, model))
-    if isinstance(fit, GPFit) and fit.prior.parts:
+    if isinstance(fit, GPFit) and fit.terms.kernel_terms:
         caption = "The model is a sum of these terms. One that the data do not need is near 0."
         yield Picture("Terms", caption, partial(sums.terms, model), (7.5, 3.5))
     if fitting.knows_degree(model):

@@ -6,12 +6,13 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from mthol.arrays import Floats, Integers
-from mthol.gp.fit import GPFit
-from mthol.inference.fit import BayesianFit
+from mthol.fitted.bayesian import BayesianFit
+from mthol.gp.model.fitted.fit import GPFit
 from mthol.linear.fit import LinearFit
+from mthol.rows import Rows
 from mthol.tables.columns import listing
 from mthol.tables.inputs import Input
-from mthol.tables.schema import New
+from mthol.tables.schema import NewRows
 
 MOST_SENTENCES = 6
 _ROWS, _LEAST_ROWS, _MOST_LEVELS = 2000, 10, 8
@@ -33,7 +34,7 @@ class Lines(NamedTuple):
 
     @property
     def mixes_inputs(self) -> bool:
-        return self.fit.map is not None
+        return self.fit.kernel_map is not None
 
     def levels(self) -> Floats:
         """``(tasks, functions)`` latent values at average inputs."""
@@ -43,7 +44,7 @@ class Lines(NamedTuple):
     def most_varied(self) -> tuple[str, Floats] | None:
         """The name of the coefficient in which the tasks differ most, and each task's."""
         fit = self.fit
-        if self.mixes_inputs or not fit.problem.varying.any():
+        if self.mixes_inputs or not len(fit.terms.tasks.inputs):
             return None
         j = fit.most_varied
         return fit.coefficient_names[j], fit.coefficients(fit.effects[:-1])[:, j]
@@ -82,8 +83,8 @@ class Lines(NamedTuple):
 
 def _latent(fit: GPFit, X: Floats, task: Integers) -> Floats:
     """``(rows, functions)`` means, at a new level of any further grouping."""
-    levels = np.full((len(task), len(fit.schema.groups)), -1) if fit.schema.groups else None
-    new = New(X, task, np.ones(len(task)), None, (len(task),), levels)
+    levels = np.full((len(task), len(fit.schema.groups)), -1)
+    new = NewRows(Rows.of(X, task, levels=levels), (len(task),))
     means = [latent.mean.mean(0) for *_, latent in fit.blocks(new, None, False)]
     return np.concatenate(means).reshape(len(task), -1)
 

@@ -20,11 +20,12 @@ from jax.sharding import Mesh
 
 from mthol import kernels, likelihoods, preconditioners, solvers
 from mthol.distributions.frechet import Frechet
+from mthol.gp.model import terms
 from mthol.linalg.sparse import Source, SparseRows
 from mthol.trees import AnyArray, Node
 
 #: The user's classes, by their role and their name.
-Own = Mapping[str, Mapping[str, type]]
+UsersClasses = Mapping[str, Mapping[str, type]]
 _ROLES = {"kernel": kernels.Kernel, "likelihood": likelihoods.Likelihood}
 _DISTRIBUTIONS = {
     x.__name__: x for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, Frechet)
@@ -32,10 +33,10 @@ _DISTRIBUTIONS = {
 
 
 def _exported(module: ModuleType, *more: str) -> dict[str, type]:
-    found = {name: getattr(module, name) for name in (*module.__all__, *more)}
+    exported = {name: getattr(module, name) for name in (*module.__all__, *more)}
     return {
         f"{module.__name__.removeprefix('mthol.')}.{name}": kind
-        for name, kind in found.items()
+        for name, kind in exported.items()
         if isinstance(kind, type) and issubclass(kind, Node) and kind is not kernels.Kernel
     }
 
@@ -43,6 +44,7 @@ def _exported(module: ModuleType, *more: str) -> dict[str, type]:
 #: The objects that a user can pass or read, under their names in the file.
 PUBLIC: dict[str, type] = {
     **_exported(kernels, "Sum", "Product", "Restricted", "Lines", "Spanned", "Drift"),
+    **{f"terms.{name}": kind for name, kind in terms.KERNELS.items()},
     **_exported(solvers),
     **_exported(preconditioners),
     **{
@@ -71,9 +73,9 @@ def _generator(state: dict[str, Any]) -> np.random.Generator:
 
 
 def _random_state(state: dict[str, Any]) -> np.random.RandomState:
-    found = np.random.RandomState(_generator(state).bit_generator)
-    found.set_state(state)
-    return found
+    random_state = np.random.RandomState(_generator(state).bit_generator)
+    random_state.set_state(state)
+    return random_state
 
 
 def _csr(
@@ -122,52 +124,60 @@ class MissingClass(ValueError):
     """The file is sound, but it needs a class that only its author can give."""
 
 
-def fields_of(kind: type) -> list[str]:
-    return [field.name for field in dataclasses.fields(kind)]
+def stored_fields(kind: type) -> dict[str, str]:
+    """The fields of a kernel, a solver or a likelihood, by their keys in the file."""
+    return {x.metadata.get("saved_as", x.name): x.name for x in dataclasses.fields(kind)}
 
 
 class Encoder:
-    """``keep(array)`` stores an array and returns its name."""
+    """``keep(array, place)`` stores an array and returns its name. A *place* is a path of keys."""
 
-    def __init__(self, keep: Callable[[np.ndarray], str]) -> None:
-        self._keep, self._kept = keep, dict[int, tuple[AnyArray, dict[str, object]]]()
-        self._own: dict[tuple[str, str], type] = {}
+    def __init__(self, keep: Callable[[np.ndarray, str], str]) -> None:
+        self._keep = keep
+        # By each array's id. The array is held too, so that its id is not given to another.
+        self._kept: dict[int, tuple[AnyArray, dict[str, object]]] = {}
+        self._users_classes: dict[tuple[str, str], type] = {}
 
-    def _array(self, x: AnyArray) -> dict[str, object]:
+    def _array(self, x: AnyArray, place: str) -> dict[str, object]:
         if id(x) not in self._kept:
             values = np.asarray(x)
             # The layout in memory decides the order of sums, and so a prediction's last digit.
             order = np.argsort([-abs(s) for s in values.strides], kind="stable").astype(int)
-            name = self._keep(values.transpose(order).copy())
+            name = self._keep(values.transpose(order).copy(), place)
             self._kept[id(x)] = x, {"type": "array", "file": name, "axes": order.argsort().tolist()}
         return self._kept[id(x)][1]
 
-    def named(self, values: Mapping[str, object]) -> dict[str, object]:
-        return {name: self(value) for name, value in values.items()}
+    def named(self, values: Mapping[str, object], place: str) -> dict[str, object]:
+        return {name: self(value, f"{place}.{name}") for name, value in values.items()}
 
-    def __call__(self, x: Any) -> object:
+    def _object(self, x: Node, role: str | None, place: str) -> dict[str, object]:
+        """One of mthol's own, or else a user's in this role."""
+        kind = type(x)
+        values = {key: getattr(x, field) for key, field in stored_fields(kind).items()}
+        if kind in _NAMES:
+            return {"type": _NAMES[kind], "fields": self.named(values, place)}
+        if self._users_classes.setdefault((str(role), kind.__name__), kind) is not kind:
+            raise TypeError(f"Two {role} classes are named {kind.__name__}. Rename one.")
+        return {"type": f"own_{role}", "name": kind.__name__, "fields": self.named(values, place)}
+
+    def __call__(self, x: Any, place: str = "") -> object:
         kind = type(x)
         if x is None or kind in (bool, int, str) or (kind is float and np.isfinite(x)):
             return x
         if kind is list:
-            return [self(item) for item in x]
+            return [self(item, place) for item in x]
         if isinstance(x, jax.Array) and jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
             key = [jax.random.key_data(x), str(jax.random.key_impl(x))]
-            return {"type": "key", "parts": self(key)}
+            return {"type": "key", "parts": self(key, place)}
         if isinstance(x, np.ndarray | jax.Array) and x.dtype != object:
-            return self._array(x)
+            return self._array(x, place)
         if kind is dict and all(type(key) is str for key in x):
-            return {"type": "record", "fields": self.named(x)}
+            return {"type": "record", "fields": self.named(x, place)}
         role = next((name for name, base in _ROLES.items() if isinstance(x, base)), None)
         if kind in _NAMES or role:
-            fields = self.named({name: getattr(x, name) for name in fields_of(kind)})
-            if kind in _NAMES:
-                return {"type": _NAMES[kind], "fields": fields}
-            if self._own.setdefault((str(role), kind.__name__), kind) is not kind:
-                raise TypeError(f"Two {role} classes are named {kind.__name__}. Rename one.")
-            return {"type": f"own_{role}", "name": kind.__name__, "fields": fields}
+            return self._object(x, role, place)
         if _DISTRIBUTIONS.get(kind.__name__) is kind:
-            fields = self.named({name: getattr(x, name) for name in x.arg_constraints})
+            fields = self.named({name: getattr(x, name) for name in x.arg_constraints}, place)
             return {"type": "distribution", "name": kind.__name__, "fields": fields}
         if isinstance(x, optax.GradientTransformation):
             return UNSAVED_OPTIMIZER
@@ -175,52 +185,66 @@ class Encoder:
             return None if isinstance(x, Mesh) else os.fspath(x)
         for name, (known, parts, _) in _VALUES.items():
             if isinstance(x, known):
-                return {"type": name, "parts": self(parts(x))}
+                return {"type": name, "parts": self(parts(x), place)}
         raise TypeError(
             f"A {kind.__name__} ({x!r:.60}) cannot be saved. As a label, convert it to text or a "
             "number before the fit."
         )
 
 
+@dataclasses.dataclass(frozen=True)
 class Decoder:
-    """``read(name)`` gives a stored array. Types that start as one of ``records`` become dicts."""
-
-    def __init__(
-        self, read: Callable[[str], np.ndarray], own: Own, records: tuple[str, ...] = ()
-    ) -> None:
-        self._read, self._own, self._records = read, own, ("record", *records)
+    #: From a name to the stored array.
+    read: Callable[[str], np.ndarray]
+    users_classes: UsersClasses
+    #: For an earlier format: how its other types of record start, and its objects' other keys.
+    records: tuple[str, ...] = ()
+    renamed: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def named(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self(value) for name, value in values.items()}
 
-    def _own_object(self, role: str, name: str, fields: dict[str, object]) -> Node:
-        if (kind := self._own[role].get(name)) is None:
+    def _arguments(self, kind: type, values: dict[str, object]) -> dict[str, object]:
+        """The values under the names of the class's fields. An unknown key stays as it is."""
+        fields = stored_fields(kind)
+        return {
+            fields.get(key) or fields.get(self.renamed.get(key, ""), key): value
+            for key, value in values.items()
+        }
+
+    def _users_object(self, role: str, name: str, values: dict[str, object]) -> Node:
+        kind = self.users_classes[role].get(name)
+        if kind is None:
             raise MissingClass(
                 f"This model uses the {role} {name!r}, whose code is not in the file. In Python, "
                 f"pass its class: mthol.load(path, {role}s={{{name!r}: the_class}})."
             )
-        if set(wanted := fields_of(kind)) != set(fields):
+        arguments, wanted = self._arguments(kind, values), stored_fields(kind).values()
+        if set(wanted) != set(arguments):
             raise MissingClass(
-                f"The saved {role} {name!r} has the fields {sorted(fields)}, but the class given "
+                f"The saved {role} {name!r} has the fields {sorted(values)}, but the class given "
                 f"has {sorted(wanted)}. Pass the class that the model was fitted with."
             )
         blank: Node = object.__new__(kind)
-        return blank._replace(**fields)
+        return blank._replace(**arguments)
 
     def __call__(self, x: Any) -> Any:
         if not isinstance(x, dict):
             return [self(item) for item in x] if isinstance(x, list) else x
         kind = x["type"]
         if kind == "array":
-            return self._read(x["file"]).transpose(x["axes"])
+            return self.read(x["file"]).transpose(x["axes"])
         if kind == "key":
             data, method = self(x["parts"])
             return jax.random.wrap_key_data(data, impl=method)
         if kind in _VALUES:
-            return _VALUES[kind][2](*self(x["parts"]))
-        fields = self.named(x["fields"])
-        if kind.startswith(self._records):
-            return fields
+            _, _, rebuild = _VALUES[kind]
+            return rebuild(*self(x["parts"]))
+        values = self.named(x["fields"])
+        if kind.startswith(("record", *self.records)):
+            return values
         if kind.startswith("own_"):
-            return self._own_object(kind.removeprefix("own_"), x["name"], fields)
-        return (_DISTRIBUTIONS[x["name"]] if kind == "distribution" else PUBLIC[kind])(**fields)
+            return self._users_object(kind.removeprefix("own_"), x["name"], values)
+        if kind == "distribution":
+            return _DISTRIBUTIONS[x["name"]](**values)
+        return PUBLIC[kind](**self._arguments(PUBLIC[kind], values))

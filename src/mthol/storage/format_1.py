@@ -3,35 +3,33 @@
 Format 1 stored an estimator's attributes. Its records arrive here as dicts of their fields.
 """
 
-from typing import Any
-
 import numpy as np
 
 from mthol.arrays import Floats
 from mthol.likelihoods import Bernoulli, Gaussian
+from mthol.storage.layout import State
 
-Old = dict[str, Any]
 #: How the names of its records start. Those of kernels, solvers and preconditioners still hold.
 RECORDS = ("table.", "linear.", "gp.", "nuts.")
 _SHOWN_BY_ALL = {"tasks_", "input_names_", "converged_", "n_features_in_", "feature_names_in_"}
 _SHOWN_BY_ALL |= {"classes_", "coef_", "intercept_"}
 
 
-def _without(record: Old, *names: str) -> Old:
+def _without(record: State, *names: str) -> State:
     return {name: value for name, value in record.items() if name not in names}
 
 
-def _run(old: Old) -> Old:
+def _run(old: State) -> State:
     run = {name: old["_run"][name] for name in ("degree", "chains", "diagnostics", "gradients")}
     return run | {"scores": old["degree_scores_"].to_dict() if "degree_scores_" in old else None}
 
 
-def _shrunk(rows: Floats, shrinker: Old) -> Floats:
+def _shrunk(rows: Floats, shrinker: State) -> Floats:
     basis, lost = shrinker["basis"], 1 - (1 + shrinker["values"] ** 2) ** -0.5
     return rows - rows @ basis.T * lost @ basis
 
 
-def _linear_posterior(old: Old) -> Old:
+def _linear_posterior(old: State) -> State:
     if "all_effects" in old:
         none = np.zeros((len(old["all_effects"]), 0))
         return old | {"all_levels": none, "group_scales": none, "new_sizes": np.ones(len(none))}
@@ -63,7 +61,7 @@ def _linear_posterior(old: Old) -> Old:
     return _without(old, "hierarchy") | added | {"fixed": fixed}
 
 
-def _linear(old: Old, family: Bernoulli | Gaussian) -> Old:
+def _linear(old: State, family: Bernoulli | Gaussian) -> State:
     units = old["_units"]
     return {
         "run": _run(old),
@@ -76,7 +74,7 @@ def _linear(old: Old, family: Bernoulli | Gaussian) -> Old:
     }
 
 
-def _gp(old: Old) -> Old:
+def _gp(old: State) -> State:
     problem, posterior, squash = old["_problem"], old["_posterior"], old.get("_squash")
     family = Gaussian() if problem["link"] is None else Bernoulli(problem["link"])
     return {
@@ -90,14 +88,14 @@ def _gp(old: Old) -> Old:
     }
 
 
-def _baseline(old: Old) -> Old:
+def _baseline(old: State) -> State:
     names = "map", "coef", "intercept", "noise", "inputs", "covariance"
-    own = old.get("_own") and [{"map": found, "line": line} for found, line in old["_own"]]
+    own = old.get("_own") and [{"map": mapping, "line": line} for mapping, line in old["_own"]]
     shown = {k: v for k, v in old.items() if k[0] != "_" and k not in _SHOWN_BY_ALL}
     return {k: old.get(f"_{k}") for k in names} | {"own": own, "shown": shown}
 
 
-def upgrade(estimator: str, old: Old) -> tuple[str, Old]:
+def upgrade(estimator: str, old: State) -> tuple[str, State]:
     """The kind of the fit, and its state."""
     family = Bernoulli() if "classes_" in old else Gaussian()
     common = {

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, Mask
-from mthol.tables.columns import listing
-from mthol.tables.gaps import Doubt, fill
+from mthol.tables.gaps import Imputed, fill
 from mthol.tables.inputs import MISSING, Input
-from mthol.tables.schema import FILLED, New, Schema
+from mthol.tables.schema import FILLED, NewRows, Schema
 from mthol.tables.trends import Course, Trend, by_calendar
 
 
@@ -23,7 +22,7 @@ class Forecast(NamedTuple):
     gaps are. The ``renewed`` are categories and groupings that count as new.
     """
 
-    new: New
+    new: NewRows
     rows: pd.DataFrame
     carried: list[Hashable]
     curved: list[Hashable]
@@ -40,7 +39,7 @@ def _cells(schema: Schema) -> dict[Hashable, slice]:
 def last_fitted(schema: Schema, time: Input) -> float:
     """The latest time of the training rows; infinite if the model does not record it."""
     j = _cells(schema)[time.name].start
-    ends = (x.bounds[1, x.columns == j][0] for x in schema.fillers or () if j in x.columns)
+    ends = (x.bounds[1, x.columns == j][0] for x in schema.fillers if j in x.columns)
     return float(next(ends, np.inf))
 
 
@@ -140,7 +139,7 @@ def _course(history: _History, column: Input, time: Input) -> Course:
 
 def _varying(schema: Schema, history: _History, time: Input) -> list[Input]:
     """The other numeric inputs that change within a task, in training or in the frame."""
-    in_training = {j for x in schema.fillers or () for j in np.setdiff1d(x.columns, x.steady)}
+    in_training = {j for x in schema.fillers for j in np.setdiff1d(x.columns, x.steady)}
     cells = _cells(schema)
     return [
         column
@@ -151,34 +150,34 @@ def _varying(schema: Schema, history: _History, time: Input) -> list[Input]:
     ]
 
 
-def _completed(schema: Schema, new: New, known: Floats, variance: Floats) -> New:
+def _completed(schema: Schema, new: NewRows, known: Floats, variance: Floats) -> NewRows:
     """With the gaps filled: from ``known``, where that is not NaN, with its own variance."""
-    X, followed = new.X.copy(), ~np.isnan(known)
-    if schema.fillers is None and (lacking := (np.isnan(X) & ~followed).any(0)).any():
-        raise ValueError(
-            f"{listing(np.array(schema.input_names)[lacking])} would have to be estimated, and "
-            "this model was saved by a version that could not. Fit again, or use predict."
-        )
+    X, followed = new.rows.X.copy(), ~np.isnan(known)
+    schema.require_fillers((np.isnan(X) & ~followed).any(0))
     roots = np.zeros((*X.shape, 0))
-    task = new.task if schema.outputs is None else 0 * new.task
-    if schema.fillers and (doubt := fill(schema.fillers, X, task)):
-        roots = np.zeros((*X.shape, doubt.roots.shape[-1]))
-        roots[doubt.rows] = doubt.roots * ~followed[doubt.rows, :, None]
+    task = new.rows.task if schema.outputs is None else 0 * new.rows.task
+    if schema.fillers and (imputed := fill(schema.fillers, X, task)):
+        roots = np.zeros((*X.shape, imputed.roots.shape[-1]))
+        roots[imputed.rows] = imputed.roots * ~followed[imputed.rows, :, None]
     unsure = np.flatnonzero(variance.any(0))
     unit_vectors = np.arange(X.shape[1])[:, None] == unsure
     roots = np.concatenate([roots, np.sqrt(variance)[..., None] * unit_vectors], -1)
     rows = np.flatnonzero(roots.any((1, 2)))
-    doubt = Doubt(rows, roots[rows]) if len(rows) else None
-    return new._replace(X=np.where(followed, known, X), doubt=doubt)
+    imputed = Imputed(rows, roots[rows]) if len(rows) else None
+    return new.with_rows(X=np.where(followed, known, X))._replace(imputed=imputed)
 
 
-def _with_new_labels(schema: Schema, history: _History, new: New) -> tuple[New, list[Hashable]]:
+def _with_new_labels(
+    schema: Schema, history: _History, new: NewRows
+) -> tuple[NewRows, list[Hashable]]:
     """A category or a grouping that changes with time takes a level that no row has had."""
-    width = len(new.task) // len(history.start)
+    width = len(new.rows.task) // len(history.start)
     # Below the numbers of any labels that are new already, and the same in all tasks at a moment.
     fresh = (-1 - len(history.start) - pd.factorize(history.moments)[0]).repeat(width)
-    X, cells = new.X.copy(), _cells(schema)
-    unseen = np.zeros((len(X), len(cells)), np.intp) if new.unseen is None else new.unseen.copy()
+    X, cells = new.rows.X.copy(), _cells(schema)
+    unseen = (
+        np.zeros((len(X), len(cells)), np.intp) if new.categories is None else new.categories.copy()
+    )
     renewed: list[Hashable] = []
     for k, column in enumerate(schema.inputs):
         if column.levels is not None:
@@ -187,15 +186,13 @@ def _with_new_labels(schema: Schema, history: _History, new: New) -> tuple[New, 
             X[changed, cells[column.name]] = column.shares
             unseen[changed, k] = fresh[changed]
             renewed += [column.name] * bool(changed.any())
-    new = new._replace(X=X, unseen=unseen if (unseen < 0).any() else None)
-    if new.levels is None:
-        return new, renewed
-    levels = new.levels.copy()
+    new = new._replace(categories=unseen if (unseen < 0).any() else None)
+    levels = new.rows.levels.copy()
     for k, grouping in enumerate(schema.groups):
         changed = history.changes(grouping.columns, len(grouping.levels)).repeat(width)
         levels[changed, k] = fresh[changed]
         renewed += [grouping.name] * bool(changed.any())
-    return new._replace(levels=levels), renewed
+    return new.with_rows(X=X, levels=levels), renewed
 
 
 def at_times(
@@ -211,8 +208,8 @@ def at_times(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", FILLED)
         new = schema.read(rows, "The model")
-    cells, width = _cells(schema), len(new.task) // len(rows)
-    X = new.X[::width].copy()
+    cells, width = _cells(schema), len(new.rows.task) // len(rows)
+    X = new.rows.X[::width].copy()
     for column in (x for x in schema.inputs if x.levels is None):
         X[:, cells[column.name].start] = column.values(rows[column.name])
     X[:, cells[time.name].start] = history.moments
@@ -233,6 +230,6 @@ def at_times(
     gaps = (np.isnan(X) & np.isnan(known)).any(0)
     estimated = [name for name, place in cells.items() if gaps[place.start]]
 
-    new, renewed = _with_new_labels(schema, history, new._replace(X=X.repeat(width, 0)))
+    new, renewed = _with_new_labels(schema, history, new.with_rows(X=X.repeat(width, 0)))
     new = _completed(schema, new, known.repeat(width, 0), variance.repeat(width, 0))
     return Forecast(new, rows, carried, curved, estimated, renewed)

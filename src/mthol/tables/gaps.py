@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
-from mthol.arrays import Floats, Integers, Mask
+from mthol.arrays import Floats, Integers, Mask, chunks
 from mthol.tables.blocks import MOST_COLUMNS, correlated_blocks
 
 # The covariances are learned from about this many rows, of which a task gives only so many.
@@ -19,11 +19,9 @@ _SAMPLE_ROWS, _SAMPLE_ROWS_A_TASK, _EM_STEPS = 3000, 300, 12
 _CHUNK, _RIDGE = 4096, 1e-6
 # The chance that an independent column is taken to follow another.
 _FALSE_FOLLOWING = 0.001
-# The squared correlation that shows it, in a saved model that lacks the count of its rows.
-_CLEARLY_FOLLOWING = 0.8
 
 
-class Doubt(NamedTuple):
+class Imputed(NamedTuple):
     """Each of the ``rows`` is off by ``roots @ z``, for a standard normal ``z``."""
 
     rows: Integers
@@ -34,10 +32,6 @@ def _precisions(covariance: Floats, seen: Mask) -> Floats:
     """For each row, the inverse covariance of the cells that it has, and 0 for the others."""
     both, eye = seen[:, :, None] & seen[:, None], np.eye(seen.shape[1])
     return both * np.linalg.inv(np.where(both, covariance + _RIDGE * eye, eye))
-
-
-def _chunks(rows: Integers) -> list[Integers]:
-    return np.split(rows, range(_CHUNK, len(rows), _CHUNK))
 
 
 def _shrunk(covariance: Floats, freedom: float) -> Floats:
@@ -67,7 +61,7 @@ def _task_means(
     plain = _precisions(within, full)
     precision = _precisions(between, full) + np.bincount(task, whole, m)[:, None, None] * plain
     pull = _sums(Z[whole], task[whole], m) @ plain[0]
-    for rows in _chunks(np.flatnonzero(~whole)):
+    for rows in chunks(np.flatnonzero(~whole), _CHUNK):
         each = _precisions(within, seen[rows])
         np.add.at(precision, task[rows], each)
         np.add.at(pull, task[rows], np.einsum("rij,rj->ri", each, np.nan_to_num(Z[rows])))
@@ -117,13 +111,23 @@ def _units(X: Floats) -> tuple[Floats, Floats, Floats]:
     return center, scale, bounds
 
 
+def _are_dependent(covariance: Floats, freedom: float) -> Mask:
+    """The pairs of columns whose correlation is clearly not 0."""
+    variances = covariance.diagonal() + _RIDGE
+    squared = covariance**2 / np.outer(variances, variances)
+    # Between independent columns, 1 - r² has the distribution Beta((freedom - 1) / 2, 1 / 2).
+    chance = betainc(max(freedom - 1, 1) / 2, 0.5, 1 - squared)
+    return chance < _FALSE_FOLLOWING / len(variances)
+
+
 class Filler(NamedTuple):
     """The model of some ``columns`` of the encoded inputs, once standardised.
 
     ``means`` and ``errors`` are the posterior means and standard deviations of the tasks' means,
     and ``correlation`` is that of a typical task's errors. ``bounds`` has each column's range.
-    The last ``helpers`` columns only inform the others, and another filler fills them. ``flags``
-    marks the columns of two values, and ``freedom`` counts the rows behind the covariances.
+    The last ``helpers`` columns only inform the others, and another filler fills them.
+    ``follows[j, k]`` is whether column ``k`` clearly moves with ``j`` within a task, and
+    ``freedom`` counts the rows behind the covariances.
     """
 
     columns: Integers
@@ -135,9 +139,9 @@ class Filler(NamedTuple):
     means: Floats
     errors: Floats
     correlation: Floats
-    helpers: int = 0
-    flags: Mask | None = None
-    freedom: float = np.inf
+    helpers: int
+    follows: Mask
+    freedom: float
 
     @classmethod
     def learn(cls, X: Floats, task: Integers, columns: Integers, helpers: int = 0) -> Self:
@@ -159,9 +163,10 @@ class Filler(NamedTuple):
         for j in np.flatnonzero(steady):
             seen = ~np.isnan(Z[:, j])
             means[task[seen], j], errors[task[seen], j] = Z[seen, j], 0.0
-        flags = ~((bounds[0] < X) & (bounds[1] > X)).any(0)
+        has_two_values = ~((bounds[0] < X) & (bounds[1] > X)).any(0)
+        follows = _are_dependent(within, freedom) & ~has_two_values
         model = within, between, means, errors, correlation
-        return cls(columns, center, scale, bounds, *model, helpers, flags, float(freedom))
+        return cls(columns, center, scale, bounds, *model, helpers, follows, float(freedom))
 
     @property
     def members(self) -> Integers:
@@ -172,16 +177,6 @@ class Filler(NamedTuple):
     def steady(self) -> Integers:
         """The columns that never change within a task."""
         return self.columns[self.within.diagonal() == 0]
-
-    def _follows(self, seen: Mask) -> Mask:
-        """The cells that clearly move, within a task, with one that their row has."""
-        variances = self.within.diagonal() + _RIDGE
-        squared = self.within**2 / np.outer(variances, variances)
-        if self.flags is None:
-            return seen @ (squared > _CLEARLY_FOLLOWING)
-        # Between independent columns, 1 - r² has the distribution Beta((freedom - 1) / 2, 1 / 2).
-        chance = betainc(max(self.freedom - 1, 1) / 2, 0.5, 1 - squared)
-        return (seen @ (chance < _FALSE_FOLLOWING / len(variances))) & ~self.flags
 
     def given(self, X: Floats, task: Integers) -> tuple[Floats, Floats]:
         """The `members` filled, and roots of their covariances, with the largest column last.
@@ -199,7 +194,7 @@ class Filler(NamedTuple):
         free = ~(known[:, None] & (self.within.diagonal() == 0))
         deviation = np.nan_to_num(Z - mean)
         mean = self.center + self.scale * (mean + free * np.einsum("rij,rj->ri", gain, deviation))
-        follows = self._follows(seen)
+        follows = seen @ self.follows
         filled = np.where(seen, X, np.where(follows, mean, mean.clip(*self.bounds)))
         # As in any regression, the slopes' own error adds the row's leverage to its variance.
         distance = np.einsum("ri,rij,rj->r", free * deviation, precisions, free * deviation)
@@ -221,7 +216,7 @@ def learn_fillers(X: Floats, task: Integers, columns: Integers) -> list[Filler]:
     return [Filler.learn(X, task, columns[np.concatenate(x)], len(x.helpers)) for x in blocks]
 
 
-def fill(fillers: list[Filler], X: Floats, task: Integers) -> Doubt | None:
+def fill(fillers: list[Filler], X: Floats, task: Integers) -> Imputed | None:
     """Fill the gaps of X in place. A negative task is a new one."""
     if not len(rows := np.flatnonzero(np.isnan(X).any(1))):
         return None
@@ -231,8 +226,8 @@ def fill(fillers: list[Filler], X: Floats, task: Integers) -> Doubt | None:
     for filler in fillers:
         if most := np.isnan(holed[:, filler.members]).sum(1).max():
             roots.append(np.zeros((len(rows), X.shape[1], most)))
-            for some in _chunks(np.arange(len(rows))):
+            for some in chunks(np.arange(len(rows)), _CHUNK):
                 filled, spread = filler.given(holed[np.ix_(some, filler.columns)], task[rows[some]])
                 X[np.ix_(rows[some], filler.members)] = filled
                 roots[-1][np.ix_(some, filler.members)] = spread[..., : -most - 1 : -1]
-    return Doubt(rows, np.concatenate(roots, -1))
+    return Imputed(rows, np.concatenate(roots, -1))

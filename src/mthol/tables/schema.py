@@ -10,10 +10,11 @@ import pandas as pd
 import scipy.sparse
 
 from mthol.arrays import Floats, Inputs, Integers, Labels, Mask
+from mthol.rows import Rows
 from mthol.tables import columns
 from mthol.tables.columns import Table, as_frame, listing, locate, not_found, plain
 from mthol.tables.foreign import to_pandas
-from mthol.tables.gaps import Doubt, Filler, fill
+from mthol.tables.gaps import Filler, Imputed, fill
 from mthol.tables.groups import Grouping, as_labels
 from mthol.tables.inputs import MISSING, Input
 from mthol.tables.pairs import only_in_pairs
@@ -25,75 +26,25 @@ FILLED = "Missing inputs"
 _UNKNOWN_VALUE = np.finfo(float).min
 
 
-class Rows(NamedTuple):
-    """One observation a row, in the user's units. ``position`` is its row in the user's table."""
+class NewRows(NamedTuple):
+    """A table to predict: a row for each prediction, and what is unsure about its inputs."""
 
-    X: Inputs
-    task: Integers
-    y: Floats
-    weight: Floats
-    row_noise: Floats | None
-    position: Integers
-    #: The exposure or the trials, if a column gives them.
-    size: Floats | None = None
-    #: Its level in each further grouping, if there are any.
-    levels: Integers | None = None
-
-    @property
-    def sizes(self) -> Floats:
-        return np.ones(len(self.y)) if self.size is None else self.size
-
-    def take(self, chosen: Mask | Integers) -> "Rows":
-        return Rows(*(None if part is None else part[chosen] for part in self))  # type: ignore[arg-type]
-
-    def plus(self, more: "Rows") -> "Rows":
-        """These rows and then the others, whose positions count on."""
-        known = None
-        if self.row_noise is not None or more.row_noise is not None:
-            known = np.concatenate(
-                [0 * r.y if r.row_noise is None else r.row_noise for r in (self, more)]
-            )
-        sparse = scipy.sparse.issparse(self.X)
-        X = scipy.sparse.vstack([self.X, more.X], "csr") if sparse else np.vstack([self.X, more.X])
-        task, y, weight = (np.concatenate(pair) for pair in zip(self[1:4], more[1:4], strict=True))
-        position = np.concatenate([self.position, self.position.max() + 1 + more.position])
-        size = None if self.size is None else np.concatenate([self.size, more.sizes])
-        levels = None
-        if self.levels is not None and more.levels is not None:
-            levels = np.vstack([self.levels, more.levels])
-        return Rows(X, task, y, weight, known, position, size, levels)
-
-
-def noise_is_known(row_noise: Floats | None, num_tasks: int) -> bool:
-    """Whether the known variances are all the noise, as in a meta-analysis.
-
-    With one row a task, nothing tells further noise from the tasks' own effects.
-    """
-    return row_noise is not None and len(row_noise) == num_tasks and bool(row_noise.all())
-
-
-class New(NamedTuple):
-    """One row for each prediction, whose task is negative if new; and the shape of the results."""
-
-    X: Inputs
-    task: Integers
-    size: Floats
-    row_noise: Floats | None
+    rows: Rows
+    #: The shape of the results: the table's rows, and a wide table's outputs.
     shape: tuple[int, ...]
-    #: Its level in each further grouping, negative if new.
-    levels: Integers | None = None
-    #: If any row has a new category: for each input, a negative number for each new one.
-    unseen: Integers | None = None
-    #: What is unknown of the inputs that were filled.
-    doubt: Doubt | None = None
+    #: If any row has a new category: each input's code, which is negative for a new one.
+    categories: Integers | None = None
+    #: If any input was missing: what is unknown of the values that fill them.
+    imputed: Imputed | None = None
 
-    def take(self, rows: Integers) -> "New":
-        """These rows in a list, as if their filled inputs were known."""
-        fields = self._asdict()
-        each = {
-            k: x[rows] for k, x in fields.items() if k not in ("shape", "doubt") and x is not None
-        }
-        return self._replace(shape=(len(rows),), doubt=None)._replace(**each)
+    def take(self, positions: Integers) -> "NewRows":
+        """These rows in a list, as if their imputed inputs were known."""
+        categories = None if self.categories is None else self.categories[positions]
+        return NewRows(self.rows.take(positions), (len(positions),), categories)
+
+    def with_rows(self, **fields: Floats | Integers) -> "NewRows":
+        """With other values in these fields of the rows."""
+        return self._replace(rows=self.rows._replace(**fields))  # type: ignore[arg-type]
 
 
 def split_table(
@@ -130,12 +81,18 @@ class Schema:
     classes: Labels | None = None
     size: tuple[str, Hashable] | None = None
     groups: list[Grouping] = field(default_factory=list)
-    fillers: list[Filler] | None = None
+    fillers: list[Filler] = field(default_factory=list)
     filled: str | None = None
 
     @property
     def class_names(self) -> list[str]:
         return [] if self.classes is None else [str(plain(label)) for label in self.classes]
+
+    @property
+    def grouping_names(self) -> list[str]:
+        """The name of the tasks, and then those of the further groupings."""
+        task = "task" if self.task_column is None else str(self.task_column)
+        return [task, *(grouping.name for grouping in self.groups)]
 
     @property
     def input_names(self) -> list[str]:
@@ -216,17 +173,23 @@ class Schema:
         parts += [f"taken as the category {MISSING}: {labels}"] * bool(labels)
         return f"{FILLED} were {'; and '.join(parts)}." if parts else None
 
-    def complete(self, frame: pd.DataFrame, X: Inputs, task: Integers) -> Doubt | None:
+    def complete(self, frame: pd.DataFrame, X: Inputs, task: Integers) -> Imputed | None:
         """Fill X in place, and say so. X has the encoded ``frame``, and a ``task`` for each row."""
         if self.sparse or not (line := self.gaps(frame)):
             return None
-        if self.fillers is None and np.isnan(X).any():
-            raise ValueError(
-                f"X has NaN in {self.input_names[np.isnan(X).any(0).argmax()]!r}, and this model "
-                "was saved by a version that could not fill gaps. Fill it in, or fit again."
-            )
+        self.require_fillers(np.isnan(X).any(0))
         warnings.warn(line, stacklevel=4)
-        return fill(self.fillers or [], X, task if self.outputs is None else 0 * task)
+        return fill(self.fillers, X, task if self.outputs is None else 0 * task)
+
+    def require_fillers(self, has_gaps: Mask) -> None:
+        """Refuse gaps in the encoded inputs that are marked, if no filler models them."""
+        modelled = {column for filler in self.fillers for column in filler.members}
+        lacking = [self.input_names[j] for j in np.flatnonzero(has_gaps) if j not in modelled]
+        if lacking:
+            raise ValueError(
+                f"{listing(lacking)} would have to be estimated, and this model could not fill "
+                "gaps when it was saved. Give the values, or fit again."
+            )
 
     def task_labels(self, frame: pd.DataFrame) -> Labels:
         """The task of each prediction for an aligned table."""
@@ -234,15 +197,15 @@ class Schema:
             return frame[self.task_column].to_numpy()
         return np.tile(self.tasks if self.outputs is None else self.outputs, len(frame))
 
-    def levels(self, frame: pd.DataFrame) -> Integers | None:
+    def levels(self, frame: pd.DataFrame) -> Integers:
         """Each row's level in each grouping. A gap in an input of numbers makes a new level."""
         if not self.groups:
-            return None
+            return np.zeros((len(frame), 0), np.intp)
         labels = as_labels(frame, [grouping.columns for grouping in self.groups], self.inputs)
         labels = labels.fillna({x.name: _UNKNOWN_VALUE for x in self.inputs if x.levels is None})
         return np.column_stack([grouping.encode(labels) for grouping in self.groups])
 
-    def _unseen(self, frame: pd.DataFrame) -> Integers | None:
+    def _category_codes(self, frame: pd.DataFrame) -> Integers | None:
         each = enumerate(self.inputs)
         codes = {j: x.codes(frame[x.name]) for j, x in each if x.levels is not None}
         if not any((x < 0).any() for x in codes.values()):
@@ -270,7 +233,7 @@ class Schema:
                 raise not_found("The training column", name, frame.columns)
         return frame, self.encode(frame)
 
-    def read(self, X: Table, owner: str, row_noise: Table | None = None) -> New:
+    def read(self, X: Table, owner: str, row_noise: Table | None = None) -> NewRows:
         frame, inputs = self.align(X, owner)
         n, size, width = len(frame), row_sizes(frame, self.size), 1
         task = np.zeros(n, np.intp)
@@ -284,19 +247,22 @@ class Schema:
         if row_noise is not None:
             cells = np.ones((n, width), bool)
             row_noise = per_observation(row_noise, "row_noise", cells, self.outputs).ravel()
-        size = np.ones(len(task)) if size is None else size.repeat(width)
-        levels, unseen = (
-            x if x is None else x.repeat(width, 0)
-            for x in (self.levels(frame), self._unseen(frame))
+        levels = self.levels(frame).repeat(width, 0)
+        categories = self._category_codes(frame)
+        imputed = self.complete(frame, inputs, task)
+        size = None if size is None else size.repeat(width)
+        return NewRows(
+            rows=Rows.of(inputs, task, levels=levels, size=size, known_variance=row_noise),
+            shape=(n,) if self.outputs is None else (n, width),
+            categories=None if categories is None else categories.repeat(width, 0),
+            imputed=imputed,
         )
-        shape = (n,) if self.outputs is None else (n, width)
-        doubt = self.complete(frame, inputs, task)
-        return New(inputs, task, size, row_noise, shape, levels, unseen, doubt)
 
-    def observed(self, y: Table, new: New, targets: Targets) -> Floats:
+    def observed(self, y: Table, new: NewRows, targets: Targets) -> Floats:
         """The target of each of the new rows, with NaN in a wide table's gaps."""
         table = in_order(as_table(y, "y", new.shape[0])[0], self.outputs)
-        return targets.encode(table, self.outputs is not None, new.size[:: table.shape[1]]).ravel()
+        sizes = new.rows.size[:: table.shape[1]]
+        return targets.encode(table, self.outputs is not None, sizes).ravel()
 
 
 def row_sizes(frame: pd.DataFrame, size: tuple[str, Hashable] | None) -> Floats | None:

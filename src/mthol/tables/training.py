@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, Labels
+from mthol.rows import Rows
 from mthol.tables import columns
 from mthol.tables.columns import Table, listing, locate, row_name
 from mthol.tables.gaps import learn_fillers
@@ -22,7 +23,6 @@ from mthol.tables.groups import (
 from mthol.tables.inputs import Input
 from mthol.tables.repeats import find_repeats
 from mthol.tables.schema import (
-    Rows,
     Schema,
     as_table,
     in_order,
@@ -55,20 +55,20 @@ def _observed(
         raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
     if row_noise is not None:
         row_noise = per_observation(row_noise, "row_noise", seen, outputs)[cells]
-    return Rows(
-        None,
+    return Rows.of(
+        np.zeros((len(row), 0)),
         column,
         targets[cells],
-        weight[cells],
-        row_noise,
-        row,
-        None if size is None else size[row],
+        weight=weight[cells],
+        size=None if size is None else size[row],
+        known_variance=row_noise,
+        position=row,
     )
 
 
-def _warn_of_repeats(rows: Rows, index: pd.Index) -> None:
-    X = rows.X if rows.size is None else np.column_stack([rows.X, rows.size])
-    X = X if rows.levels is None else np.column_stack([X, rows.levels])
+def _warn_of_repeats(schema: Schema, rows: Rows, index: pd.Index) -> None:
+    X = rows.X if schema.size is None else np.column_stack([rows.X, rows.size])
+    X = np.column_stack([X, rows.levels]) if schema.groups else X
     if (found := find_repeats(X, rows.task, rows.y, rows.weight)) is None:
         return
     # A row of a wide table is a copy only if each of its targets is.
@@ -201,11 +201,11 @@ def learn(
     if not np.array_equal(row, np.arange(len(frame))):
         encoded = encoded[row]
     schema.complete(kept, encoded, task)
-    rows = found_rows._replace(
-        X=encoded, task=task, levels=schema.levels(frame.iloc[row]) if groupings else None
-    )
+    rows = found_rows._replace(X=encoded, task=task)
+    if groupings:
+        rows = rows._replace(levels=schema.levels(frame.iloc[row]))
     _warn_of_wild_cells(kept, inputs)
-    _warn_of_repeats(rows, frame.index)
+    _warn_of_repeats(schema, rows, frame.index)
     return schema, rows
 
 
@@ -233,11 +233,11 @@ def extend(
     if (new := columns.positions(labels, tasks, "The task column") < 0).any():
         tasks = pd.concat([pd.Series(tasks), pd.Series(columns.distinct(labels[new]))]).to_numpy()
     task = columns.positions(labels, tasks, "The task column")
-    kept = frame.iloc[rows.position] if schema.groups else frame
+    kept = frame.iloc[rows.position]
     group_labels = as_labels(kept, [grouping.columns for grouping in schema.groups], schema.inputs)
     groupings = [grouping.extended(group_labels) for grouping in schema.groups]
     schema = replace(schema, tasks=tasks, groups=groupings)
     rows = rows._replace(X=inputs[rows.position], task=task, levels=schema.levels(kept))
-    doubt = schema.complete(frame, rows.X, task)
-    _warn_of_repeats(rows, frame.index)
-    return schema, rows, doubt is not None
+    imputed = schema.complete(frame, rows.X, task)
+    _warn_of_repeats(schema, rows, frame.index)
+    return schema, rows, imputed is not None

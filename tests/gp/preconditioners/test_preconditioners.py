@@ -5,7 +5,7 @@ from dense_gp import case, relative_error
 from scipy.interpolate import RegularGridInterpolator
 
 from mthol import preconditioners as P
-from mthol.gp.operator import Operator, lay_out
+from mthol.gp.covariance.operator import Operator, lay_out
 from mthol.gp.preconditioners.pivoted import Pivoted
 from mthol.gp.preconditioners.vecchia import SparseInverse, find_neighbors
 from mthol.kernels import Matern32

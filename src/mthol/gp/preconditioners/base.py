@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.covariance import Covariance, only_term
-from mthol.gp.operator import Operator, Placement
+from mthol.gp.covariance.matrix import Covariance, only_term
+from mthol.gp.covariance.operator import Operator, Placement
 from mthol.linalg.cg import Operator as Product
 from mthol.linalg.sparse import SparseRows
 from mthol.linalg.woodbury import Diagonal, Woodbury

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.operator import Operator
+from mthol.gp.covariance.operator import Operator
 from mthol.linalg.tiles import flipped
 from mthol.trees import Node, static
 

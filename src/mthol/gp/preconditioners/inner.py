@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.preconditioners.base import Preconditioner, require_kernel
 from mthol.kernels import RBF
 from mthol.linalg.cg import Operator, cg

@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.terms import Points
 from mthol.gp.preconditioners.base import Preconditioner, require_kernel
-from mthol.gp.terms import Rows
 from mthol.kernels import Stationary
 from mthol.linalg.cg import Operator
 from mthol.linalg.low_rank import nugget_cholesky, nystrom, square_root
@@ -22,7 +22,7 @@ def default_rank(rank: int | None, n: int) -> int:
     return min(n, rank or math.ceil(4 * n**0.5))
 
 
-def inducing_factor(covariance: Covariance, index: Array, rows: Rows | None = None) -> Array:
+def inducing_factor(covariance: Covariance, index: Array, rows: Points | None = None) -> Array:
     """``L`` with ``L Lᵀ = Q``, at the observations or at other rows."""
     chosen = covariance.at(index)
     root = nugget_cholesky(covariance.entries(chosen, chosen))

@@ -16,8 +16,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.covariance import only_term
-from mthol.gp.operator import Operator, num_points
+from mthol.gp.covariance.matrix import only_term
+from mthol.gp.covariance.operator import Operator, num_points
 from mthol.gp.preconditioners.base import Built, Preconditioner, Setting
 from mthol.gp.preconditioners.features import Features, by_task
 from mthol.gp.preconditioners.summed import factorize_sum

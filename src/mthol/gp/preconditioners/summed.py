@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.gp.operator import Operator
+from mthol.gp.covariance.operator import Operator
+from mthol.gp.covariance.splitting import blocks_of, sort_terms
+from mthol.gp.covariance.terms import Points, entries, variances
 from mthol.gp.preconditioners.base import Built, Setting
-from mthol.gp.splitting import blocks_of, sort_terms
-from mthol.gp.terms import Rows, entries, variances
 from mthol.linalg import sharding
 from mthol.linalg.blockwise import Blockwise, Split
 from mthol.linalg.low_rank import nugget_cholesky, nystrom, random_pivots
@@ -62,7 +62,7 @@ def factorize_sum(setting: Setting, rank: int | None) -> Built:
     members = packed(fixed.cells.task, size)
     members = jnp.where(live[members] > 0, members, len(live))
 
-    def chosen(operator: Operator, index: Array) -> Rows:
+    def chosen(operator: Operator, index: Array) -> Points:
         X, task = (sharding.take(x, index, axis) for x in operator.rows)
         return X, task
 

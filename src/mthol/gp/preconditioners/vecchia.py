@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.preconditioners.base import Built, OnRows, Preconditioner, Setting
 from mthol.linalg.sparse import SparseRows
 from mthol.trees import as_dtype, static

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 from jax.sharding import Mesh
 
-from mthol.gp.covariance import Covariance
-from mthol.gp.operator import num_points
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.operator import num_points
 from mthol.gp.preconditioners.base import Preconditioner
 from mthol.gp.preconditioners.pivoted import PivotedCholesky
 from mthol.gp.solvers.base import MEMORY_BUDGET, Keyed, Solver
@@ -18,7 +18,7 @@ from mthol.gp.solvers.kronecker import Kronecker
 from mthol.gp.solvers.pcg import PCG, check_resources
 from mthol.gp.solvers.state_space import StateSpace
 from mthol.memory import COPIES
-from mthol.trees import static
+from mthol.trees import saved_as, static
 
 # Up to these sizes an exact answer costs only a few times as much as PCG's.
 # benchmarks/gp_crossover.py measures that.
@@ -50,7 +50,7 @@ class Auto(Keyed):
     _: KW_ONLY
     memory_budget: float = static(default=MEMORY_BUDGET)
     mesh: Mesh | None = static(default=None)
-    _preconditioner: Preconditioner = PivotedCholesky()
+    _preconditioner: Preconditioner = saved_as("preconditioner", default=PivotedCholesky())
 
     def __post_init__(self) -> None:
         check_resources(self.memory_budget, self.mesh)

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.terms import Points
 from mthol.gp.preconditioners.base import Preconditioner
-from mthol.gp.terms import Rows
 from mthol.linalg import tiles
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import Estimate
@@ -109,12 +109,12 @@ class Solver(Node):
         """The covariance without its noise, times ``v``, with its derivatives."""
         return tiles.product(covariance.entries, covariance.rows, covariance.rows, v)
 
-    def cross(self, covariance: Covariance, rows: Rows) -> Array:
+    def cross(self, covariance: Covariance, rows: Points) -> Array:
         """The ``(n, k)`` covariance between the observations and new rows."""
         return covariance.entries(covariance.rows, rows)
 
     def moments(
-        self, system: System, covariance: Covariance, alpha: Array, rows: Rows, spread: bool
+        self, system: System, covariance: Covariance, alpha: Array, rows: Points, spread: bool
     ) -> tuple[Array, Solution | None]:
         """At new rows, given ``alpha = A⁻¹ y``: the means, and with ``spread`` the variances."""
         cross = self.cross(covariance, rows)

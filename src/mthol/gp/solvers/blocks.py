@@ -12,16 +12,16 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from mthol.arrays import Integers, rows_by_task
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.splitting import Kinds, blocks_of, sort_terms
+from mthol.gp.covariance.terms import Points, entries, variances
 from mthol.gp.solvers.base import Solver, System
-from mthol.gp.splitting import Kinds, blocks_of, sort_terms
-from mthol.gp.terms import Rows, entries, variances
 from mthol.linalg.blockwise import Blockwise, Split
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate, with_gradient_of
 from mthol.linalg.sparse import SparseRows
 from mthol.memory import COPIES, require_bytes
-from mthol.trees import Node, is_known
+from mthol.trees import Node, is_known, saved_as
 
 # Each size of block is compiled apart. The next is this much smaller, and none is below the least.
 _SIZE_RATIO, _LEAST_SIZE = 2, 20
@@ -76,7 +76,7 @@ class Blocks(Solver):
 
     is_direct = True
     _: KW_ONLY
-    _members: tuple[Integers, ...] | None = None
+    _members: tuple[Integers, ...] | None = saved_as("members", default=None)
 
     @staticmethod
     def cost(covariance: Covariance) -> tuple[float, float] | None:
@@ -128,7 +128,7 @@ class Blocks(Solver):
         return self._split(covariance, jnp.zeros_like(covariance.noise)).times(v)
 
     def moments(
-        self, system: System, covariance: Covariance, alpha: Array, rows: Rows, spread: bool
+        self, system: System, covariance: Covariance, alpha: Array, rows: Points, spread: bool
     ) -> tuple[Array, Solution | None]:
         """A new row meets the others only through the features and its own task's block."""
         matrix, kinds = cast(_Factorized, system).matrix, _kinds(covariance)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.solvers.base import Solver
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate

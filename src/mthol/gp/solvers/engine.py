@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from mthol.gp.operator import Operator
+from mthol.gp.covariance.operator import Operator
 from mthol.gp.preconditioners.base import Preconditioner, Setting
 from mthol.linalg.cg import Run, Solution, Status, iterate, ratio
 from mthol.linalg.estimate import LOG_2PI, Estimate, with_gradient_of

@@ -13,10 +13,10 @@ from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
 
 from mthol.arrays import Integers
-from mthol.gp.covariance import Covariance, Grid
+from mthol.gp.covariance.matrix import Covariance, Grid
+from mthol.gp.covariance.terms import Points
 from mthol.gp.solvers.base import Solver, System
 from mthol.gp.solvers.kronecker import Spectrum, kernel_on_grid
-from mthol.gp.terms import Rows
 from mthol.linalg.cg import Solution
 from mthol.linalg.tiles import flipped
 
@@ -92,7 +92,7 @@ class Gapped(Solver):
         return _Corrected(whole, at_gaps, jnp.linalg.cholesky(block, symmetrize_input=False))
 
     def moments(
-        self, system: System, covariance: Covariance, alpha: Array, rows: Rows, spread: bool
+        self, system: System, covariance: Covariance, alpha: Array, rows: Points, spread: bool
     ) -> tuple[Array, Solution | None]:
         """A new row's covariances are a product too, and its values at the gaps cancel out."""
         whole = (found := cast(_Corrected, system)).whole

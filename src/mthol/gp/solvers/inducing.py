@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.terms import Points
 from mthol.gp.preconditioners import low_rank
 from mthol.gp.preconditioners.low_rank import default_rank, inducing_factor, left_diagonal
 from mthol.gp.solvers.base import Keyed, Solver
-from mthol.gp.terms import Rows
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate
 from mthol.linalg.low_rank import random_pivots
@@ -99,7 +99,7 @@ class Inducing(Keyed):
         L = inducing_factor(covariance, self._index(len(covariance)))
         return L @ (v.T @ L).T + self._form().left(covariance, L) @ v
 
-    def cross(self, covariance: Covariance, rows: Rows) -> Array:
+    def cross(self, covariance: Covariance, rows: Points) -> Array:
         index = self._index(len(covariance))
         return inducing_factor(covariance, index) @ inducing_factor(covariance, index, rows).T
 

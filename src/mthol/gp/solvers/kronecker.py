@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from mthol.gp.covariance import Covariance, only_term
+from mthol.gp.covariance.matrix import Covariance, only_term
 from mthol.gp.solvers.base import Solver
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate, with_gradient_of

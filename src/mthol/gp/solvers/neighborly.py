@@ -2,7 +2,7 @@
 
 from jax import Array
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.preconditioners.vecchia import misfit
 from mthol.gp.solvers.base import Solver
 from mthol.linalg.estimate import LOG_2PI, Estimate

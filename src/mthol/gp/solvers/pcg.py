@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from mthol.gp.covariance import Covariance
-from mthol.gp.operator import Operator, is_crossed, lay_out
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.operator import Operator, is_crossed, lay_out
 from mthol.gp.preconditioners.base import Preconditioner, Setting
 from mthol.gp.preconditioners.pivoted import PivotedCholesky
 from mthol.gp.preconditioners.vecchia import Vecchia, explained_nearby
@@ -20,7 +20,7 @@ from mthol.linalg import sharding
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import Estimate
 from mthol.linalg.precision import full_precision
-from mthol.trees import Node, PyTree, is_known, require_count, static
+from mthol.trees import Node, PyTree, is_known, require_count, saved_as, static
 
 Work = Callable[[Engine, Operator, Array, Array], tuple[Array | None, PyTree]]
 # The square root of the largest relative error in a predictive variance.
@@ -92,7 +92,7 @@ class PCG(Keyed):
     memory_budget: float = static(default=MEMORY_BUDGET)
     mixed_precision: bool = static(default=True)
     mesh: Mesh | None = static(default=None)
-    _pivots: Array | None = None
+    _pivots: Array | None = saved_as("pivots", default=None)
 
     def __post_init__(self) -> None:
         require_count("num_probes", self.num_probes, 2)

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 
-from mthol.gp.covariance import Covariance
+from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.splitting import blocks_of
 from mthol.gp.solvers.base import Solver
-from mthol.gp.splitting import blocks_of
 from mthol.kernels.base import Chain
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate

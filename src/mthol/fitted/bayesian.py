@@ -1,0 +1,158 @@
+"""A fit under the high-order prior, by either engine."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mthol.arrays import Floats, Integers, chunks
+from mthol.fitted.export import Export
+from mthol.fitted.fit import Fit, LatentBlock, refuse_overflow
+from mthol.fitted.posterior import Posterior
+from mthol.fitted.unseen import UnseenEffects
+from mthol.inference.numerics import numerics
+from mthol.inference.run import Run
+from mthol.likelihoods import predictive
+from mthol.likelihoods.mixtures import Latent
+from mthol.rows import Rows
+from mthol.tables.schema import NewRows
+from mthol.terms import Term
+
+# The rows that the likelihood integrates over at once.
+_BLOCK_ROWS = 4096
+
+
+class Description(NamedTuple):
+    """An engine's own part of a summary."""
+
+    #: Titled tables, which come first.
+    tables: Mapping[str, pd.DataFrame]
+    #: What a reader must know of the model, in lines of text.
+    note: str
+    inputs_title: str
+    #: A row for each input.
+    inputs: pd.DataFrame
+    #: Columns of one value a task.
+    tasks: Mapping[str, Floats]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BayesianFit(Fit):
+    """An engine gives its terms, its `Posterior` and its units. Predictions and draws follow."""
+
+    run: Run
+
+    # What an engine provides.
+
+    @abstractmethod
+    def listed_terms(self) -> list[Term]: ...
+
+    @property
+    def term_input_names(self) -> list[str]:
+        """The names of the inputs that the terms count through."""
+        return self.input_names
+
+    @property
+    @abstractmethod
+    def posterior(self) -> Posterior:
+        """The one that predictions average over."""
+
+    @abstractmethod
+    def standardized(self, rows: Rows) -> Rows:
+        """New rows as the `posterior` takes them."""
+
+    @abstractmethod
+    def in_units(self, latent: Latent, task: Integers) -> Latent:
+        """The posterior's latent values as the likelihood sees them."""
+
+    def unseen_categories(self, new: NewRows) -> list[UnseenEffects]:
+        """What the inputs' new categories add, if the engine allows for them."""
+        return []
+
+    def numerics_size(self) -> float:
+        """The side of the matrices that a prediction works on, for `numerics`."""
+        return np.inf
+
+    @property
+    @abstractmethod
+    def task_rows(self) -> Integers:
+        """How many training rows each task has."""
+
+    @abstractmethod
+    def task_noise(self) -> Floats:
+        """``σ_i`` in the user's units, if the likelihood has noise."""
+
+    @property
+    @abstractmethod
+    def unrelatable(self) -> str | None:
+        """Why the correlations say nothing of which tasks are alike, if they do not."""
+
+    @abstractmethod
+    def correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
+        """``(draws, tasks, k)`` factors; after MAP the mode's alone, unless ``spread`` is asked."""
+
+    @abstractmethod
+    def export(self) -> Export: ...
+
+    @abstractmethod
+    def describe(self) -> Description: ...
+
+    # What follows from those.
+
+    @property
+    def num_draws(self) -> int:
+        return 1 if self.run.chains is None else self.posterior.num_points
+
+    def attributes(self) -> dict[str, object]:
+        medians = {name: np.median(draws, axis=0) for name, draws in self.parameters.items()}
+        typical = {name: x if x.ndim else float(x) for name, x in medians.items()}
+        attributes = super().attributes()
+        attributes["degree_"] = self.run.mean_degree
+        attributes["likelihood_"] = self.likelihood.at(typical)
+        if self.likelihood.has_noise:
+            attributes["noise_"] = self.task_noise()
+        if self.run.scores is not None:
+            attributes["degree_scores_"] = pd.Series(self.run.scores)
+        return attributes
+
+    def _parameter_draws(self, points: Integers) -> Integers:
+        """After MAP, the likelihood's parameters stay at their mode at every point."""
+        return np.zeros_like(points) if self.run.chains is None else points
+
+    def blocks(self, new: NewRows, most: int | None, spread: bool) -> Iterator[LatentBlock]:
+        rows = self.standardized(new.rows)
+        categories = self.unseen_categories(new)
+        for positions in self.posterior.row_blocks(rows.task):
+            block = rows.take(positions)
+            more_unseen = [unseen.take(positions) for unseen in categories]
+            with numerics(self.numerics_size()):
+                points, latent = self.posterior.latent(block, most, spread, more_unseen)
+            latent = self.in_units(latent, block.task)
+            draws = self._parameter_draws(points)
+            for some in chunks(np.arange(len(positions)), _BLOCK_ROWS):
+                yield LatentBlock(positions[some], draws, latent.take(some))
+
+    def _draw_latent(self, new: NewRows, count: int, rng: np.random.Generator) -> LatentBlock:
+        rows = self.standardized(new.rows)
+        with numerics(self.numerics_size()):
+            points, latent = self.posterior.sample(rows, count, rng, self.unseen_categories(new))
+        latent = self.in_units(latent, rows.task)
+        return LatentBlock(np.arange(rows.num_rows), self._parameter_draws(points), latent)
+
+    def sample(
+        self, new: NewRows, count: int, rng: np.random.Generator, of_targets: bool
+    ) -> Floats:
+        """Joint draws of new targets, or else of their means, along a new first axis."""
+        with numerics(), np.errstate(over="ignore", invalid="ignore"):
+            family, latent = self._for_likelihood(new, self._draw_latent(new, count, rng))
+            f = latent.mean
+            if new.imputed is not None:
+                shift, variance = self.widening(new)
+                f = f + shift + np.sqrt(variance) * rng.normal(size=f.shape)
+            means = f if family.has_noise else predictive.means(family, f, latent.size)
+            refuse_overflow(~np.isfinite(means).reshape(count, *new.shape, -1))
+            draws = family.draw(f, latent.size, rng) if of_targets else means
+        return draws.reshape(count, *new.shape)

@@ -1,0 +1,1 @@
+"""The covariance of a multi-task GP's rows: its terms, its matrix and its products."""

@@ -1,0 +1,1 @@
+"""What a fitted GP knows: predictions, relations between tasks, and the export."""

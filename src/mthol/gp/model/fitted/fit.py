@@ -1,0 +1,238 @@
+"""A fitted multi-task Gaussian process."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import jax
+import numpy as np
+import pandas as pd
+
+from mthol.arrays import Floats, Integers, SiteValues
+from mthol.fitted import relations
+from mthol.fitted.bayesian import BayesianFit, Description
+from mthol.gp.model.fitted import shares
+from mthol.gp.model.fitted.export import GPExport
+from mthol.gp.model.fitted.function import PosteriorFunction
+from mthol.gp.model.fitted.posterior import GPPosterior
+from mthol.gp.model.fitted.relations import TaskCovariance, task_covariance
+from mthol.gp.model.problem import GPProblem
+from mthol.gp.model.term_list import GPTerms
+from mthol.gp.solvers.base import Solver
+from mthol.inference.numerics import numerics
+from mthol.kernels import Kernel
+from mthol.likelihoods.mixtures import Latent, spaced
+from mthol.likelihoods.squash import Squash
+from mthol.memory import require_memory
+from mthol.rows import Rows
+from mthol.tables.schema import NewRows, Schema
+from mthol.terms import Term
+
+_MOST_MATRIX_DRAWS = 200
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GPFit(BayesianFit):
+    """It keeps the rows and the hyperparameters, from which the posterior is computed again."""
+
+    problem: GPProblem
+    terms: GPTerms
+    solver: Solver
+    #: The hyperparameters: NUTS's draws, or the mode as one draw.
+    draws: SiteValues
+    #: After MAP, the points about the mode over which predictions average.
+    around: SiteValues | None
+    #: The sample sites where the search for the mode ended, for another to start from.
+    mode: SiteValues | None
+    #: Of the solver that did the work.
+    solver_name: str
+    #: Whether the solver or the likelihood made the density an approximation.
+    is_approximate: bool
+    #: If there is one, ``problem`` is a regression on the labels of two classes.
+    squash: Squash | None = None
+
+    # The posteriors, which are large and are not pickled.
+
+    @cached_property
+    def at_draws(self) -> GPPosterior:
+        with self._numerics():
+            data = self.problem.data(self.solver.memory_budget)
+        new_mean_spread = self.problem.units.new_mean_spread
+        return GPPosterior(data, self.terms, self.solver, self.draws, new_mean_spread)
+
+    @cached_property
+    def posterior(self) -> GPPosterior:
+        return self.at_draws if self.around is None else self.at_draws.at(self.around)
+
+    def reusing(self, at_draws: GPPosterior) -> Self:
+        """With the `at_draws` that is at hand already, and its factorisations."""
+        vars(self)["at_draws"] = at_draws
+        return self
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: x for name, x in vars(self).items() if not isinstance(x, GPPosterior)}
+
+    def numerics_size(self) -> float:
+        return self.problem.rows.num_rows
+
+    def _numerics(self) -> AbstractContextManager[None]:
+        return numerics(self.numerics_size())
+
+    # Prediction.
+
+    def listed_terms(self) -> list[Term]:
+        return self.terms.listed()
+
+    def standardized(self, rows: Rows) -> Rows:
+        return self.problem.with_model_inputs(rows)
+
+    def in_units(self, latent: Latent, task: Integers) -> Latent:
+        latent = self.problem.in_units(latent, task)
+        return latent if self.squash is None else self.squash.apply(latent)
+
+    def covariance(self, new: NewRows) -> Floats:
+        """Between the rows' latent values."""
+        require_memory(new.rows.num_rows, float, "return_cov", "Use return_std, or fewer rows.")
+        with self._numerics():
+            standardized = self.posterior.covariance(self.standardized(new.rows))
+        _, scale = self.problem.units.of(new.rows.task)
+        covariance = standardized * np.outer(scale, scale)
+        if new.imputed is None:
+            return covariance
+        return covariance + np.diag(self.widening(new).variance)
+
+    def function(self, task: int) -> PosteriorFunction:
+        with self._numerics():
+            return PosteriorFunction.of(self.problem, self.posterior, task)
+
+    def with_rows(self, schema: Schema, rows: Rows) -> Self:
+        """Given further rows, at the same hyperparameters."""
+        problem = self.problem.plus(rows, len(schema.tasks))
+        terms = self.terms.extended(problem.units, [len(x.levels) for x in schema.groups])
+        fit = replace(self, schema=schema, problem=problem, terms=terms)
+        # A solver that cannot take the rows must fail now, while the old fit still stands.
+        with fit._numerics():
+            fit.posterior.functions(0)
+        return fit
+
+    # The hyperparameters.
+
+    @property
+    def task_rows(self) -> Integers:
+        return np.bincount(self.problem.rows.task)
+
+    def task_noise(self) -> Floats:
+        return (self.problem.units.scale * self.at_draws.point_noise.mean(0))[:-1]
+
+    @property
+    def _geometric_means(self) -> SiteValues:
+        return {x: np.exp(np.log(self.draws[x]).mean(0)) for x in self.terms.positive_priors()}
+
+    @property
+    def kernel(self) -> Kernel:
+        """The related term's, or else the first term's."""
+        return self.terms.with_kernels[0].kernel_at(self._geometric_means)
+
+    def attributes(self) -> dict[str, object]:
+        return super().attributes() | {"kernel_": self.kernel}
+
+    @cached_property
+    def _flat_slopes(self) -> Floats | None:
+        with self._numerics():
+            return shares.flat_slopes(self.at_draws)
+
+    def lengthscales(self) -> pd.DataFrame:
+        """A term does not change along an input that it leaves out: that length is infinite."""
+        num_inputs = len(self.input_names)
+        if not num_inputs:
+            return pd.DataFrame(index=self.input_names)
+        spreads, values = self.problem.input_spreads, self._geometric_means
+        lengths = {}
+        for name, inputs in self.terms.lengthscale_inputs(num_inputs).items():
+            lengths[name] = np.full(num_inputs, np.inf)
+            lengths[name][inputs] = values[name] * spreads[inputs]
+        if self._flat_slopes is not None:
+            steepness = np.sqrt((self._flat_slopes[:num_inputs] ** 2).mean(1))
+            lengths["line.lengthscale"] = spreads / steepness.clip(min=1e-12)
+        if self.terms.related is None and "curve.lengthscale" in lengths:
+            # Without a related term, the shared curve and line are the leading kernel.
+            leading = {"lengthscale": "curve.lengthscale", "lengthscale_2": "line.lengthscale"}
+            lengths = {name: lengths.pop(site) for name, site in leading.items()} | lengths
+        return pd.DataFrame(lengths, self.input_names)
+
+    # What each term explains.
+
+    def variance_shares(self) -> pd.Series:
+        with self._numerics():
+            return shares.variance_shares(self.problem, self.at_draws)
+
+    def term_means(self, new: NewRows) -> dict[str, Floats]:
+        """Each term's posterior mean at the rows, in the latent values' units."""
+        rows = self.standardized(new.rows)
+        with self._numerics():
+            means = shares.term_means(self.at_draws, rows.X, rows.task)
+        _, scale = self.problem.units.of(rows.task)
+        return {title: (scale * values.T).T for title, values in means.items()}
+
+    # How the tasks relate.
+
+    @property
+    def unrelatable(self) -> str | None:
+        if self.terms.related is not None:
+            return None
+        return "The model has no related term, as when the tasks are too small to support one."
+
+    @property
+    def _matrix_draws(self) -> Integers:
+        return spaced(self.at_draws.num_points, _MOST_MATRIX_DRAWS)
+
+    def _task_covariances(self, deviations: bool = False) -> Iterator[TaskCovariance]:
+        for draw in self._matrix_draws:
+            sites = self.at_draws.sites(draw)
+            yield task_covariance(self.at_draws, sites, self._flat_slopes, deviations)
+
+    def correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
+        if spread and self.run.chains is None:
+            raise ValueError("The GP's mode has no spread in its tasks. Fit with inference='nuts'.")
+        factors = (
+            relations.correlation_factor(covariance.root, order, covariance.independent)
+            for covariance in self._task_covariances(deviations)
+        )
+        with self._numerics():
+            return relations.stack(factors, len(self._matrix_draws))
+
+    def task_covariance(self) -> Floats:
+        scale = self.problem.units.scale[:-1]
+        relations.require_matrices(4, len(scale), "task_covariance")
+        with self._numerics():
+            total = sum(covariance.dense() for covariance in self._task_covariances())
+        return total / len(self._matrix_draws) * np.outer(scale, scale)
+
+    # The export and the summary.
+
+    def export(self) -> GPExport:
+        return GPExport(
+            self, self.run, self.problem, self.at_draws, self.solver_name, self.is_approximate
+        )
+
+    def _note(self) -> str:
+        solver = f"Solver: {self.solver_name}" + ("; approximate" if self.is_approximate else "")
+        if self.terms.kernel_terms:
+            return solver
+        rounded = jax.tree.map(
+            lambda x: "below" if np.size(x) > 1 else float(f"{x.item():.3g}"), self.kernel
+        )
+        return f"Kernel: {rounded}\n{solver}".replace("'below'", "below")
+
+    def describe(self) -> Description:
+        with self._numerics():
+            variances = np.mean([x.variances for x in self._task_covariances()], axis=0)
+        return Description(
+            tables={"Terms": self.variance_shares().to_frame()} if self.terms.kernel_terms else {},
+            note=self._note(),
+            inputs_title="Lengthscales",
+            inputs=self.lengthscales(),
+            tasks={"signal": np.sqrt(variances) * self.problem.units.scale[:-1]},
+        )

@@ -1,0 +1,112 @@
+"""NUTS over the GP's hyperparameters, with the latent functions integrated out."""
+
+import numpy as np
+from jax import Array
+from scipy.stats import ortho_group
+
+from mthol.arrays import Floats, SiteValues
+from mthol.gp.model.data import GPData
+from mthol.gp.model.density import gp_model
+from mthol.gp.model.term_list import GPTerms
+from mthol.gp.solvers.base import Solver
+from mthol.inference.degree import Degree, degree_prior
+from mthol.inference.diagnostics import Diagnostics
+from mthol.inference.nuts import Chains, Sampler, run_nuts
+from mthol.inference.search import Widths
+
+# Up to this many coordinates, the mass matrix is dense in all of them.
+_MOST_DENSE = 30
+# The tasks whose covariances with all the others are diagnosed.
+_MOST_DIAGNOSED_TASKS = 30
+
+
+def at_degree(terms: GPTerms, degree: Array | None) -> GPTerms:
+    """With one of several discrete degrees, if there is a choice among them."""
+    return terms if degree is None else terms.with_related(degree=degree)
+
+
+def with_degree_prior(terms: GPTerms, degree: Degree) -> GPTerms:
+    """With a fixed or a continuous degree. A discrete one is filled in by `at_degree`."""
+    if isinstance(degree, tuple):
+        return terms
+    return terms.with_related(degree=degree_prior() if degree == "auto" else degree)
+
+
+def _model(degree: Array | None, data: GPData, terms: GPTerms, solver: Solver) -> None:
+    gp_model(data, at_degree(terms, degree), solver)
+
+
+def _triangular_start(
+    mode: SiteValues, widths: Widths, held_scale: Floats | None
+) -> tuple[SiteValues, Widths]:
+    """The mode and the guessed posterior spreads, in the sites of the triangular form of ``W``."""
+    unit = mode["W_unit"]
+    scale = held_scale
+    if scale is None:
+        scale = np.exp(mode["log_size"]) / np.sqrt(np.mean(unit**2))
+    R = np.linalg.qr(scale * unit).R
+    R *= np.where(np.diag(R) < 0, -1, 1)[:, None]
+    size = np.sqrt(np.mean(np.diag(R) ** 2))
+    start = {name: x for name, x in mode.items() if name not in ("W_unit", "log_size")}
+    start["W_diagonal"] = np.log(np.maximum(np.diag(R), 0.1 * size))
+    start["W_above"] = R[np.triu_indices(len(R), 1, R.shape[1])] / size
+    start["W_excess"] = np.zeros(())
+    width = widths["W_unit"] / len(unit) ** 0.5
+    return start, widths | {"W_diagonal": width, "W_above": width, "W_excess": 0.3}
+
+
+def _rotate_at_random(W: Floats, rng: np.random.Generator) -> None:
+    """In place, give each of ``(chains, draws, d, m)`` triangular factors a uniform rotation."""
+    for chain in W:
+        rotations = ortho_group(W.shape[2], np.random.default_rng(rng.integers(2**31)))
+        for draw in chain:
+            draw[:] = rotations.rvs() @ draw
+
+
+def sample_gp(
+    data: GPData,
+    terms: GPTerms,
+    solver: Solver,
+    degree: Degree,
+    mode: SiteValues,
+    widths: Widths,
+    sampler: Sampler,
+    rng: np.random.Generator,
+) -> Chains:
+    """Sample from about the ``mode`` of the sample sites, with spreads guessed as ``widths``."""
+    learns_matrix = "W_unit" in mode
+    if learns_matrix:
+        mode, widths = _triangular_start(mode, widths, terms.held.get("scale"))
+    start = mode | {"degree": np.log(2.0)}
+    widths = widths | {"degree": 0.4}
+    has_few_coordinates = sum(map(np.size, start.values())) <= _MOST_DENSE
+    others = "scale", "noise", "W", "degree", "mean", "solver_status"
+    chains = run_nuts(
+        _model,
+        (data, with_degree_prior(terms, degree).with_related(is_triangular=True), solver),
+        sampler,
+        rng,
+        keep=(*terms.positive_priors(), *others, *data.likelihood.sites),
+        start=start,
+        widths=widths,
+        dense=tuple(name for name, x in start.items() if has_few_coordinates or np.size(x) == 1),
+        degrees=degree if isinstance(degree, tuple) and terms.rank else None,
+        scatter={name: np.minimum(3 * np.asarray(x), 1.0) for name, x in widths.items()},
+    )
+    if learns_matrix and terms.rank > 1:
+        _rotate_at_random(chains.draws["W"], rng)
+    return chains
+
+
+def diagnose(chains: Chains, terms: GPTerms, degree: Degree) -> Diagnostics:
+    """``W`` is known up to a rotation, so ``WᵀW`` is judged. A discrete degree is summed out."""
+    hidden = {"W", *terms.held}
+    if isinstance(degree, tuple):
+        hidden.add("degree")
+    if terms.sampled_means is None:
+        hidden.add("mean")
+    quantities = {name: x for name, x in chains.draws.items() if name not in hidden}
+    if terms.rank and "W" not in terms.held:
+        W = chains.draws["W"]
+        quantities["the task covariance"] = W[..., :_MOST_DIAGNOSED_TASKS].mT @ W
+    return Diagnostics.of(quantities, chains.statistics["diverging"])

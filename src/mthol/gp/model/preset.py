@@ -1,0 +1,147 @@
+"""From an estimator's arguments and a table, to the terms of a GP. `docs/gp.md` lists them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import scipy.sparse
+
+from mthol.gp.model.problem import GPProblem
+from mthol.gp.model.term_list import GPTerms
+from mthol.gp.model.terms import NAMED, courses, curves, lines, related
+from mthol.gp.model.terms.context import TermContext
+from mthol.gp.model.terms.flat_prior import determined_slopes
+from mthol.gp.model.terms.groupings import grouping_terms
+from mthol.gp.model.terms.kernel_term import KernelTerm
+from mthol.gp.model.terms.means import means_term
+from mthol.gp.model.terms.named_kernels import KernelChoice
+from mthol.gp.model.terms.noise import noise_term
+from mthol.gp.model.terms.related import RelatedTerm
+from mthol.gp.model.terms.sizes import TableSize
+from mthol.rules import Rules
+
+#: The keys of a ``kernel`` dict that name no grouping.
+TERM_KEYS = ("related", *NAMED)
+_FEW_ANCHORS = 32
+_MANY_ANCHORS = 128
+
+
+class Columns(NamedTuple):
+    """What the columns of the rows at hand are."""
+
+    input_names: list[str]
+    #: The position of the time among the inputs.
+    time: int | None = None
+    #: The number of levels of each further grouping, by its name.
+    groupings: Mapping[str, int] = {}
+
+
+class GPPreset(NamedTuple):
+    """The choices that make a model. Its priors then take their sizes from the rows at hand."""
+
+    #: The user's terms by their keys; None for the default sum.
+    choices: Mapping[str, Any] | None
+    size: TableSize
+    #: Whether the default sum has a related term.
+    is_related: bool
+    #: The inputs whose shared slopes have a flat prior.
+    determined: frozenset[str]
+    rules: Rules
+
+    @classmethod
+    def resolve(
+        cls,
+        problem: GPProblem,
+        columns: Columns,
+        kernel: KernelChoice | Mapping[str, Any],
+        solver_suits_sums: bool = True,
+        learns_degree: bool = False,
+        rules: Rules = Rules(),  # noqa: B008
+    ) -> Self:
+        """The default is one related term where a sum would have no quick solver."""
+        rows, in_time = problem.rows, columns.time is not None
+        size = TableSize.of(rows.task)
+        is_dense = not scipy.sparse.issparse(rows.X)
+        can_be_a_sum = in_time or (solver_suits_sums and is_dense and size.affords_a_sum)
+        if kernel is not None or not can_be_a_sum:
+            choices = kernel if isinstance(kernel, Mapping) else {"related": kernel}
+            return cls(choices, size, "related" in choices, frozenset(), rules)
+        # A degree is that of W's prior, so it can be learned only with a related term.
+        is_related = (
+            learns_degree or size.shows_relations(in_time) or not rules.unrelated_small_tasks
+        )
+        is_determined = determined_slopes(problem.inputs(rows.X), rows.task, rows.weight)
+        names = [name for j, name in enumerate(columns.input_names) if is_determined[j]]
+        return cls(None, size, is_related, frozenset(names), rules)
+
+    def terms(self, problem: GPProblem, columns: Columns) -> GPTerms:
+        is_determined = np.array(
+            [name in self.determined for name in columns.input_names] or [False]
+        )
+        context = TermContext(
+            problem, self.size, columns.time, columns.groupings, is_determined, self.rules
+        )
+        if self.choices is None:
+            related_term, kernel_terms = _default_terms(context, self.is_related)
+        else:
+            related_term, kernel_terms = _users_terms(context, self.choices)
+        kernel_terms += grouping_terms(context, self.choices or {})
+        # Intercepts in one unit for all the tasks can stand for their means.
+        has_intercepts = self.choices is None and problem.num_tasks > 1
+        means = None
+        if not has_intercepts or context.targets.unit is None:
+            means = means_term(problem.units.mean_prior()[1], is_integrated=bool(kernel_terms))
+        noise = noise_term(problem.common_noise) if problem.likelihood.has_noise else None
+        return GPTerms.of(related_term, kernel_terms, means, noise, problem.units)
+
+
+def _users_terms(
+    context: TermContext, choices: Mapping[str, Any]
+) -> tuple[RelatedTerm | None, list[KernelTerm]]:
+    keys = set(choices) - set(context.groupings)
+    if not choices or not keys <= set(TERM_KEYS):
+        raise ValueError(
+            f"kernel has the terms {list(choices)}, but they must be among "
+            f"{', '.join(map(repr, TERM_KEYS))} and the group_columns, which are "
+            f"{list(context.groupings)}."
+        )
+    terms = [term for key in NAMED if key in keys for term in NAMED[key](context, choices[key])]
+    if context.time is not None and "own" not in keys:
+        terms += courses.own_courses(context, context.time)
+    if "related" not in keys:
+        return None, terms
+    return related.users_related_term(context, choices["related"]), terms
+
+
+def _default_terms(
+    context: TermContext, is_related: bool
+) -> tuple[RelatedTerm | None, list[KernelTerm]]:
+    """In a large table, what couples the tasks is spanned by anchors, for a structured solver."""
+    size, time = context.size, context.time
+    has_several_tasks = context.problem.num_tasks > 1
+    is_large = size.is_large(is_related)
+    in_blocks = is_large and size.suits_blocks(is_related, time is not None)
+    anchors = _FEW_ANCHORS if in_blocks else None
+    if in_blocks:
+        curve = curves.shared_curve(context, _MANY_ANCHORS)
+    else:
+        # A curve of the time alone is a state-space model already.
+        needs_anchors = is_large and context.num_inputs > 1
+        curve = curves.shared_curve(context, _FEW_ANCHORS if needs_anchors else None)
+    line_terms = [lines.shared_line(context)]
+    if has_several_tasks:
+        line_terms.append(lines.own_lines(context))
+    related_term = related.default_related_term(context, anchors) if is_related else None
+
+    if time is not None:
+        terms = [curve, *line_terms]
+        if context.rules.drifts:
+            terms.append(courses.shared_drift(context, time, anchors))
+        if has_several_tasks:
+            terms += courses.own_courses(context, time)
+        return related_term, terms
+    own_curves = curves.own_curves(context)
+    if is_related:
+        curve = curves.following_related_lengths(curve, context.num_inputs)
+        own_curves = curves.following_related_lengths(own_curves, context.num_inputs)
+    return related_term, [curve, *line_terms, own_curves]

@@ -1,0 +1,1 @@
+"""The search for the mode of the hyperparameters, and the points about it."""

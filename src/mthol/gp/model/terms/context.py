@@ -1,0 +1,173 @@
+"""What a term is built from: the table's inputs, its size, and the sizes of its targets."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import scipy.sparse
+
+from mthol import kernels
+from mthol.arrays import Floats, Inputs, Integers, Mask
+from mthol.gp.model.problem import GPProblem
+from mthol.gp.model.terms.kernel_sites import kernel_inputs, kernel_priors
+from mthol.gp.model.terms.kernel_term import KernelTerm
+from mthol.gp.model.terms.log_normals import LogNormals, spread_within
+from mthol.gp.model.terms.named_kernels import KernelChoice, starting_kernel, with_units
+from mthol.gp.model.terms.sizes import TableSize
+from mthol.gp.model.units import TargetUnits
+from mthol.kernels import Kernel
+from mthol.rules import Rules
+from mthol.tables.wild import tamed
+from mthol.terms import TASKS
+
+#: The prior centre of the size of a task's own function, in the task's standard deviations.
+OWN_SCALE = 0.1
+# How far the logarithms of each task's size and of its lengths stray from the others'.
+_SIZE_SPREAD = 0.4
+_STRETCH_SPREAD = 0.8
+# One unit for all would cost the covariance too many digits if the tasks' means were further
+# apart than this many standard deviations.
+_WIDEST_MEANS = 300.0
+_ANCHORS_AHEAD = 12
+
+
+class TargetSizes(NamedTuple):
+    """The targets' standard deviations, in the ``unit`` of a shared `KernelTerm`."""
+
+    unit: float | None
+    #: Within a typical task.
+    within: float
+    #: Of the tasks' means.
+    between: float
+
+    @classmethod
+    def of(cls, units: TargetUnits) -> Self:
+        means_are_near = units.mean_spread < _WIDEST_MEANS * units.scale.min()
+        if not (means_are_near and units.pools_scales):
+            return cls(None, 1.0, OWN_SCALE)
+        unit = float(np.mean(units.scale[:-1] ** -2.0) ** -0.5)
+        return cls(unit, float(units.scale[-1] / unit), float(units.mean_spread / unit))
+
+    @property
+    def total(self) -> float:
+        return float(np.hypot(self.within, self.between))
+
+
+@dataclass(frozen=True)
+class TermContext:
+    """A builder writes its kernel on the inputs `X` alone, and passes it to a method here."""
+
+    problem: GPProblem
+    size: TableSize
+    #: The position of the time among the inputs.
+    time: int | None
+    #: The number of levels of each further grouping, by its name.
+    groupings: Mapping[str, int]
+    #: The inputs whose shared slopes the rows determine.
+    is_determined: Mask
+    rules: Rules
+
+    @cached_property
+    def X(self) -> Inputs:
+        """Standardised."""
+        return self.problem.inputs(self.problem.rows.X)
+
+    @property
+    def num_inputs(self) -> int:
+        return self.X.shape[1]
+
+    @cached_property
+    def targets(self) -> TargetSizes:
+        return TargetSizes.of(self.problem.units)
+
+    # Kernels.
+
+    def within_task_factors(self, X: Floats) -> Floats:
+        """What takes a length halfway, in logarithms, to each input's spread within the tasks."""
+        if not self.rules.within_task_spread:
+            return np.ones(X.shape[1])
+        task = self.problem.rows.task
+        table = pd.DataFrame(tamed(X))
+        squares_within = ((table - table.groupby(task).transform("mean")) ** 2).sum()
+        freedom = max(len(task) - self.problem.num_tasks, 1)
+        overall = table.var(ddof=0).clip(lower=1e-300)
+        ratio = np.sqrt(squares_within / freedom / overall).to_numpy()
+        return np.where(ratio > 1e-9, ratio, 1.0).clip(max=1.0) ** 0.5
+
+    def users_kernel(self, choice: KernelChoice) -> Kernel:
+        return with_units(starting_kernel(choice, self.X), self.problem.input_spreads, self.time)
+
+    def in_time(self, kind: type[kernels.Stationary], length: float) -> Kernel:
+        """A kernel of the time alone, with a length in the time's standard deviations."""
+        assert self.time is not None
+        return kind(np.asarray(length * (self.X[:, self.time].std() or 1.0))).on([self.time])
+
+    def spanned(self, kernel: Kernel, num_anchors: int, of_time_alone: bool = False) -> Kernel:
+        """Its approximation of low rank, through some of the rows."""
+        X = self.X * (np.arange(self.num_inputs) == self.time) if of_time_alone else self.X
+        return kernels.Spanned(kernel, _anchors(X, num_anchors, self.time))
+
+    def placed(self, kernel: Kernel) -> Kernel:
+        """On the model's X, which has the groupings' levels after the inputs."""
+        return kernel.on(range(self.num_inputs)) if self.groupings else kernel
+
+    def inputs_of(self, kernel: Kernel) -> Integers:
+        inputs = kernel_inputs(kernel, self.num_inputs + len(self.groupings))
+        return inputs[inputs < self.problem.rows.X.shape[1]]
+
+    # Terms.
+
+    def shared_term(self, name: str, title: str, kernel: Kernel, scale: float | None) -> KernelTerm:
+        """One function for all the tasks. ``scale`` is the prior centre of a factor on it."""
+        return self.term_of_columns(name, title, self.placed(kernel), scale)
+
+    def term_of_columns(
+        self, name: str, title: str, kernel: Kernel, scale: float | None
+    ) -> KernelTerm:
+        """`shared_term`, for a kernel that is on the model's X already."""
+        term = KernelTerm(
+            name=name,
+            title=title,
+            inputs=self.inputs_of(kernel),
+            grouping=None,
+            priors=kernel_priors(kernel),
+            kernel=kernel,
+            unit=self.targets.unit,
+        )
+        return term if scale is None else term.with_prior("scale", LogNormals(np.asarray(scale)))
+
+    def own_term(self, name: str, title: str, kernel: Kernel, num_lengths: int = 0) -> KernelTerm:
+        """A function for each task. Where the rows allow, each has its size and its lengths."""
+        term = self.shared_term(name, title, kernel, OWN_SCALE)._replace(grouping=TASKS, unit=None)
+        if not self.size.shows_task_shapes:
+            return term
+        num_tasks = self.problem.num_tasks
+        sizes = LogNormals(np.full(num_tasks, OWN_SCALE), within=_SIZE_SPREAD)
+        term = term.with_prior("scale", sizes)
+        if not num_lengths or scipy.sparse.issparse(self.X):
+            return term
+        if self.groupings or not self.size.shows_task_lengths(num_lengths):
+            num_lengths = 1
+        within = spread_within(num_lengths) if num_lengths > 1 else 0.0
+        stretch = LogNormals(np.ones((num_tasks, num_lengths)), _STRETCH_SPREAD, within)
+        return term.with_prior("stretch", stretch)
+
+
+def _anchors(X: Floats, count: int, time: int | None) -> Floats:
+    """All the distinct rows; or of many, a random choice in which the common ones are likelier.
+
+    A few more lie ahead in time, up to as far again as the data reach, so that forecasts fan out.
+    """
+    distinct, copies = np.unique(X, axis=0, return_counts=True)
+    # The Gumbel trick, for a weighted sample without replacement.
+    priority = np.log(copies) + np.random.default_rng(0).gumbel(size=len(copies))
+    chosen = distinct[np.argsort(-priority)[:count]]
+    if time is None:
+        return chosen
+    ahead = np.resize(chosen, (_ANCHORS_AHEAD, X.shape[1]))
+    horizons = np.ptp(X[:, time]) * np.geomspace(1 / 64, 1, _ANCHORS_AHEAD)
+    ahead[:, time] = X[:, time].max() + horizons
+    return np.vstack([chosen, ahead])

@@ -1,0 +1,71 @@
+"""Each task's noise."""
+
+from dataclasses import KW_ONLY
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from mthol.arrays import Floats
+from mthol.gp.model.terms.log_normals import LogNormals
+from mthol.terms import TASKS, Term
+from mthol.trees import static
+
+#: A learned noise is never below this, in standard deviations of the targets.
+LEAST_NOISE = 1e-3
+#: The prior of the standard deviation of the tasks' log noise, where that is learned.
+NOISE_SPREAD = LogNormals(np.asarray(0.3), 0.7)
+_LEVEL = 0.3
+_USUAL_SPREAD = 0.4
+
+
+class NoiseTerm(Term):
+    """``σ_i``, which is a common "level" times a log-normal factor for each task."""
+
+    _: KW_ONLY
+    priors: dict[str, LogNormals]
+    #: The standard deviation of those factors' logarithms.
+    spread: float
+    #: Whether the level alone weighs the rows, and the factors only set their intervals.
+    is_common: bool = static()
+    #: Whether the search for the mode learns a ``noise_spread`` in place of ``spread``.
+    learns_spread: bool = static(default=False)
+
+    def describe_covariance(self) -> str:
+        if self.is_common:
+            return "one variance as the rows' weight, and one for each task in its intervals"
+        return "one variance for each task"
+
+    def starting_values(self) -> dict[str, Floats]:
+        return {"level": self.priors["level"].center}
+
+    def sample(self, num_tasks: int) -> dict[str, Array]:
+        """The site "noise", and its spread if that is learned."""
+        level = self.priors["level"]
+        one = level._replace(center=level.center[None])
+        sites = {}
+        if self.is_common:
+            noise = one.sample("noise", {}).repeat(num_tasks)
+        elif self.learns_spread:
+            # The spread multiplies standard offsets, or a search would crawl as it nears 0.
+            sites["noise_spread"] = NOISE_SPREAD.sample("noise_spread", {})
+            offsets = numpyro.sample("noise_offsets", dist.Normal().expand([num_tasks]).to_event(1))
+            noise = one.sample("noise", {}) * jnp.exp(sites["noise_spread"] * offsets)
+        else:
+            each = one._replace(center=one.center.repeat(num_tasks), within=self.spread)
+            noise = each.sample("noise", {})
+        return sites | {"noise": jnp.hypot(noise, LEAST_NOISE)}
+
+
+def noise_term(is_common: bool) -> NoiseTerm:
+    return NoiseTerm(
+        name="noise",
+        title="each task's noise",
+        inputs=np.zeros(0, np.intp),
+        grouping=TASKS,
+        priors={"level": LogNormals(np.asarray(_LEVEL))},
+        spread=_USUAL_SPREAD,
+        is_common=is_common,
+    )

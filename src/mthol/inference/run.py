@@ -1,0 +1,37 @@
+"""The record of how a fit was made."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mthol.arrays import Floats
+from mthol.inference.degree import Degree
+from mthol.inference.diagnostics import Diagnostics
+from mthol.inference.nuts import Chains
+
+
+class Run(NamedTuple):
+    #: ``t``: the degree that was fixed or chosen, or else what NUTS was asked to learn.
+    degree: Degree
+    #: After NUTS, the draws and how far they can be trusted.
+    chains: Chains | None = None
+    diagnostics: Diagnostics | None = None
+    #: After MAP, the largest entry of the gradient at each step.
+    gradients: Floats | None = None
+    #: If cross-validation chose the degree: each one's held-out log density a row, less the best.
+    scores: dict[float, float] | None = None
+
+    @property
+    def num_chains(self) -> int:
+        """A mode counts as one chain of one draw."""
+        return 1 if self.chains is None else len(self.chains.statistics["lp"])
+
+    @property
+    def degree_draws(self) -> Floats | None:
+        return None if self.chains is None else self.chains.draws.get("degree")
+
+    @property
+    def mean_degree(self) -> float:
+        if self.degree_draws is not None:
+            return float(self.degree_draws.mean())
+        return 2.0 if self.degree == "auto" else float(np.mean(self.degree))

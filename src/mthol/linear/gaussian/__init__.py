@@ -1,0 +1,1 @@
+"""The exact posterior of the plain Gaussian hierarchy, at given scales."""

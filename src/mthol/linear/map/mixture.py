@@ -1,0 +1,154 @@
+"""The posterior after MAP: the Gaussian hierarchy's at several scales, moved to MAP's effects."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import jax
+import numpy as np
+
+from mthol.arrays import Floats, Integers
+from mthol.fitted.effect_tables import Variation
+from mthol.linear.gaussian.hierarchy import Hierarchy
+from mthol.linear.gaussian.least_squares import LeastSquares
+from mthol.linear.gaussian.solve import Solved
+from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws, laplace_points, scale_draws
+from mthol.linear.posterior import EffectsPosterior
+from mthol.linear.predictor import linear_predictor
+from mthol.linear.scales.evidence import FunctionMode, ScalesMode
+from mthol.linear.terms import LinearTerms
+from mthol.rows import Rows
+
+# The points' Gaussians are kept between calls if they have no more numbers than this.
+_MOST_KEPT_CELLS = 30_000_000
+_LEAST_BLOCK_ROWS = 65_536
+
+
+@dataclass(eq=False)
+class GaussianMixture(EffectsPosterior):
+    """One Gaussian at each of the ``laplace_points``, shifted to the mean ``effects``."""
+
+    effects: Floats
+    level_effects: Floats
+    noise: Floats
+    laplace_points: list[LaplacePoint]
+
+    def __post_init__(self) -> None:
+        points = self.laplace_points
+        self.point_noise = np.array([point.noise for point in points])
+        self.group_spreads = np.array([point.scales.groups for point in points])
+        self.new_task_roots = np.array([point.new_task_root for point in points])
+        self.new_task_sizes = np.ones(len(points))
+
+    def solve(self) -> Iterator[Hierarchy]:
+        """The Gaussian at each point, before the shift."""
+        raise NotImplementedError
+
+    @cached_property
+    def _kept(self) -> list[Hierarchy] | None:
+        gaussians = self.solve()
+        first = next(gaussians)
+        cells = self.num_points * sum(array.size for array in jax.tree.leaves(first))
+        return [first, *gaussians] if cells <= _MOST_KEPT_CELLS else None
+
+    def _gaussians(self) -> Iterable[tuple[int, Hierarchy]]:
+        return enumerate(self._kept or self.solve())
+
+    @property
+    def pooled_noise(self) -> Floats:
+        return np.sqrt((self.point_noise**2).mean(0))
+
+    @property
+    def block_rows(self) -> int:
+        # A block may solve for all the tasks again, so it grows with them.
+        return max(_LEAST_BLOCK_ROWS, 5 * len(self.effects))
+
+    def points(self, most: int | None, spread: bool) -> Integers:
+        """All of them, since they are few. The mean alone needs none but the first."""
+        return np.arange(self.num_points if spread else 1)
+
+    def mean(self, rows: Rows) -> Floats:
+        """Of each row's latent value."""
+        return linear_predictor(rows, self.effects, self.level_effects)
+
+    def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
+        if not spread:
+            return self.mean(rows)[None], np.zeros((1, rows.num_rows))
+        means, variances = np.empty((2, self.num_points, rows.num_rows))
+        for number, gaussian in self._gaussians():
+            means[number] = gaussian.means(rows)
+            variances[number] = gaussian.row_variances(rows)
+        return self.mean(rows) + (means - means.mean(0))[points], variances[points]
+
+    def draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats:
+        f = np.empty((len(points), rows.num_rows))
+        mixture_mean = np.zeros(rows.num_rows)
+        for number, gaussian in self._gaussians():
+            at_point = np.flatnonzero(points == number)
+            mean = gaussian.means(rows)
+            f[at_point] = mean + linear_predictor(rows, *gaussian.draws(len(at_point), rng))
+            mixture_mean += mean / self.num_points
+        # The log odds that a normal predicts are nearly in proportion to its mean.
+        sharpness = np.where(rows.task < 0, 1.0, self.sharpness)
+        return f + (sharpness * self.mean(rows) - mixture_mean)
+
+    def effect_draws(self, most: int, seed: int) -> Floats:
+        rng = np.random.default_rng(seed)
+        draws = np.empty((most, *self.effects.shape))
+        mixture_mean = np.zeros(self.effects.shape)
+        for number, gaussian in self._gaussians():
+            at_point = draws[number :: self.num_points]
+            at_point[:] = gaussian.effects + gaussian.draws(len(at_point), rng)[0]
+            mixture_mean += gaussian.effects / self.num_points
+        draws += self.effects - mixture_mean
+        return draws
+
+    def population_draws(self, most: int, seed: int) -> Floats:
+        rng = np.random.default_rng(seed)
+        draws = np.empty((most, self.effects.shape[1]))
+        mixture_mean = np.zeros(self.effects.shape[1])
+        for number, gaussian in self._gaussians():
+            at_point = draws[number :: self.num_points]
+            normal = rng.normal(size=(len(at_point), gaussian.root.shape[1]))
+            at_point[:] = gaussian.population + normal @ gaussian.population_root.T
+            mixture_mean += gaussian.population / self.num_points
+        return draws + (self.effects[-1] - mixture_mean)
+
+
+@dataclass(eq=False)
+class LeastSquaresMixture(GaussianMixture):
+    """It holds sums over the rows, from which each Gaussian is solved again."""
+
+    squares: LeastSquares
+    scale_draws: ScaleDraws
+    sharpness: float = 1.0
+
+    @classmethod
+    def of(cls, mode: ScalesMode, function: FunctionMode) -> Self:
+        """About the hierarchy's own mean."""
+        hierarchy = function.solved.hierarchy
+        noise = function.solved.scales.noise
+        if len(noise):
+            noise = np.append(noise, np.sqrt(np.mean(noise**2)))
+        else:
+            noise = np.ones(mode.problem.num_tasks + 1)
+        if mode.noise_ratios is not None:
+            noise *= mode.noise_ratios.at(np.zeros(1))[0]
+        return cls(
+            effects=hierarchy.effects,
+            level_effects=hierarchy.level_effects,
+            noise=noise,
+            laplace_points=laplace_points(mode, function),
+            squares=function.solved.squares.summed(),
+            scale_draws=scale_draws(mode, function),
+            sharpness=mode.sharpness,
+        )
+
+    def solve(self) -> Iterator[Hierarchy]:
+        for point in self.laplace_points:
+            yield Solved(self.squares.times(point.row_factor), point.scales).hierarchy
+
+    def variation(self, terms: LinearTerms, task_weights: Floats) -> Variation:
+        draws = self.scale_draws
+        return Variation(draws.task_roots(terms.effect_varies), draws.groups, draws.noise.ravel())

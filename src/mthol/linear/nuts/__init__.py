@@ -1,0 +1,1 @@
+"""NUTS over the effects, the scales and the degree."""

@@ -1,0 +1,217 @@
+"""From an estimator's arguments and a table, to the terms of a linear model.
+
+`docs/method.md` derives each constant here.
+"""
+
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import numpyro.distributions as dist
+
+from mthol.arrays import Floats, Integers, Mask
+from mthol.distributions.frechet import Frechet
+from mthol.linear.flat_prior import Room, flat_prior_root
+from mthol.linear.model import GRAND_INTERCEPT_SCALE, scale_prior
+from mthol.linear.problem import Problem
+from mthol.linear.terms import (
+    LevelEffects,
+    LinearTerms,
+    LogRange,
+    Population,
+    ShrunkSlopes,
+    TaskEffects,
+    TaskNoise,
+)
+from mthol.rules import Rules
+from mthol.terms import TASKS
+
+#: The scale of the half-normal prior on the spread of the tasks' log noise variances.
+NOISE_SPREAD = 0.7
+# A large effect on the scale of a link. With noise it is the targets' standard deviation, 1.
+_LINK_UNIT = 2.5
+# The spread of a flat prior, in standard deviations of the targets.
+_FLAT_SPREAD = 300.0
+# How little the tasks' slopes may move the linear predictor in all, in units.
+_LEAST_SLOPES = 0.03
+# Learned noise that is negligible, as a share of the least known standard deviation.
+_NEGLIGIBLE_NOISE = 1e-3
+_NO_INPUTS = np.zeros(0, np.intp)
+# A check of the arguments would compile several programs.
+_half_cauchy = partial(dist.HalfCauchy, validate_args=False)
+
+
+class _Sizes(NamedTuple):
+    """What the priors are scaled by."""
+
+    #: A large effect on the latent values.
+    unit: float
+    #: A slope at which all the inputs together have an effect of one unit.
+    slope: float
+    #: As in `ShrunkSlopes`, for every input.
+    log_variance_ratios: Floats
+
+    @property
+    def reach(self) -> float:
+        """How far the intercept, at the inputs' overall mean, is from the tasks' own rows."""
+        return float(np.sqrt(1 + np.expm1(self.log_variance_ratios).sum()))
+
+    @property
+    def slopes(self) -> Floats:
+        """`slope`, for each input's spread within the tasks."""
+        return self.slope * np.exp(self.log_variance_ratios / 2)
+
+
+class LinearPreset(NamedTuple):
+    """The choices that make a model. Its priors then take their sizes from the rows at hand."""
+
+    #: The inputs that are not constant, to which the two masks refer.
+    input_names: list[str]
+    #: Whether the slope differs between the tasks.
+    varies: Mask
+    #: Whether the population's slope has a flat prior.
+    is_flat: Mask
+    #: As in `TaskNoise`.
+    noise_sets_weights: bool | None = True
+    #: Whether slopes are shrunk even in the table of effects, as a kernel's components are.
+    always_shrinks: bool = False
+    #: A factor on the spread of the flat prior, for counts and classes.
+    flat_prior_factor: float = 1.0
+    rules: Rules = Rules()
+
+    @classmethod
+    def resolve(
+        cls,
+        problem: Problem,
+        input_names: list[str],
+        is_shared: Mask,
+        sources: Integers | None,
+        noise_sets_weights: bool | None,
+        rules: Rules,
+    ) -> Self:
+        """A slope varies unless it ``is_shared``, or its input is constant within every task.
+
+        ``sources`` is as in `Room.determined`, or None for a kernel's components.
+        """
+        # A lone task is its own population.
+        varies = problem.changes_within_tasks & ~is_shared & (problem.num_tasks > 1)
+        preset = cls(input_names, varies, np.zeros_like(varies), noise_sets_weights, rules=rules)
+        if sources is None or not rules.flat_slopes:
+            return preset.shrinking_all()
+        return preset._replace(is_flat=Room.of(problem).determined(varies, sources))
+
+    def shrinking_all(self) -> Self:
+        return self._replace(is_flat=np.zeros_like(self.is_flat), always_shrinks=True)
+
+    def following(self, whole: "LinearPreset", num_tasks: int) -> Self:
+        """That of a fold, with the choices that were made on the ``whole`` table.
+
+        A fold can lack some of the inputs, such as a rare category.
+        """
+        places = {name: j for j, name in enumerate(whole.input_names)}
+        varies, is_flat = self.varies.copy(), self.is_flat.copy()
+        for j, name in enumerate(self.input_names):
+            if name in places:
+                varies[j] = whole.varies[places[name]] and num_tasks > 1
+                is_flat[j] = whole.is_flat[places[name]]
+        return self._replace(varies=varies, is_flat=is_flat)
+
+    def terms(self, problem: Problem) -> LinearTerms:
+        unit = 1.0 if problem.likelihood.has_noise else _LINK_UNIT
+        ratios = problem.log_variance_ratios() * self.varies * self.rules.within_task_spread
+        sizes = _Sizes(unit, unit / max(problem.num_inputs, 1) ** 0.5, ratios)
+        numbered = enumerate(problem.level_counts, 1)
+        return LinearTerms(
+            population=self._population(problem, sizes),
+            shrunk=self._shrunk_slopes(sizes),
+            tasks=self._task_effects(sizes),
+            groupings=[_level_effects(number, count, unit) for number, count in numbered],
+            noise=self._noise(problem) if problem.likelihood.has_noise else None,
+        )
+
+    def _population(self, problem: Problem, sizes: _Sizes) -> Population:
+        inputs = np.flatnonzero(self.is_flat)
+        if problem.likelihood.has_noise:
+            spread = _FLAT_SPREAD * sizes.reach
+        else:
+            spread = sizes.unit * self.flat_prior_factor
+        root = np.zeros((0, 0))
+        if len(inputs):
+            rows = problem.rows
+            root = flat_prior_root(rows.X[:, inputs], rows.weight, spread, sizes.slope)
+        return Population(
+            name="population",
+            title="the effects that all tasks share",
+            inputs=inputs,
+            grouping=None,
+            priors={},
+            start={},
+            intercept_spread=GRAND_INTERCEPT_SCALE * sizes.reach,
+            slopes_root=root,
+        )
+
+    def _shrunk_slopes(self, sizes: _Sizes) -> ShrunkSlopes:
+        inputs = np.flatnonzero(~self.is_flat)
+        return ShrunkSlopes(
+            name="shrunk",
+            title="the shared slopes that are shrunk towards 0",
+            inputs=inputs,
+            grouping=None,
+            priors={"typical": Frechet(sizes.slope)},
+            # A narrow start could hide an effect for good.
+            start={"slopes": sizes.slopes[inputs]},
+            log_variance_ratios=sizes.log_variance_ratios[inputs],
+        )
+
+    def _task_effects(self, sizes: _Sizes) -> TaskEffects:
+        inputs = np.flatnonzero(self.varies)
+        least = _LEAST_SLOPES if self.rules.narrow_slope_prior else 1.0
+        priors = {"intercept": _half_cauchy(sizes.unit * sizes.reach), "scale": scale_prior()}
+        if len(inputs):
+            priors["slopes"] = LogRange(least * sizes.slope, sizes.slope)
+        return TaskEffects(
+            name="tasks",
+            title="each task's deviation",
+            inputs=inputs,
+            grouping=TASKS,
+            priors=priors,
+            # The intercepts start narrower than the slopes imply at the reach. Were they equal, a
+            # perfect correlation would cancel them in some tasks, and the search would follow that.
+            start={
+                "intercept": np.asarray(sizes.reach**0.75 / np.e),
+                "slopes": sizes.slopes[inputs] / np.e,
+            },
+            log_variance_ratios=sizes.log_variance_ratios[inputs],
+        )
+
+    def _noise(self, problem: Problem) -> TaskNoise:
+        known_variance = problem.rows.known_variance
+        is_negligible = problem.rows.noise_is_known(problem.num_tasks)
+        scale = 1.0
+        if is_negligible and known_variance is not None:
+            scale = _NEGLIGIBLE_NOISE * min(1.0, float(np.sqrt(known_variance.min())))
+        return TaskNoise(
+            name="noise",
+            title="each task's noise",
+            inputs=_NO_INPUTS,
+            grouping=TASKS,
+            priors={
+                "level": _half_cauchy(scale),
+                "spread": dist.HalfNormal(NOISE_SPREAD / 2, validate_args=False),
+            },
+            start={"level": np.asarray(scale / np.e**0.5)},
+            sets_weights=self.noise_sets_weights,
+            is_negligible=is_negligible,
+        )
+
+
+def _level_effects(grouping: int, num_levels: int, unit: float) -> LevelEffects:
+    return LevelEffects(
+        name=f"group_{grouping}",
+        title="each level's effect",
+        inputs=_NO_INPUTS,
+        grouping=grouping,
+        priors={"spread": _half_cauchy(unit)},
+        start={"spread": np.asarray(1 / np.e)},
+        num_levels=num_levels,
+    )

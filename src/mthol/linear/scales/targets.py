@@ -1,0 +1,184 @@
+"""The rows as normal observations: exactly so, or by expectation propagation.
+
+Either kind gives the posterior at the scales of the moment, and what the rows say of the noise.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+
+from mthol.approximate import parameters
+from mthol.approximate.latent import Marginals, Targets
+from mthol.approximate.propagation import Sites, Sweep
+from mthol.arrays import Floats, SiteValues, joined, padded_rows
+from mthol.likelihoods.mixtures import Latent
+from mthol.linear.gaussian.least_squares import LeastSquares
+from mthol.linear.gaussian.solve import Scales, Solved, solve_with_variances
+from mthol.linear.problem import Problem
+from mthol.linear.scales.pooling import VarianceScores
+from mthol.programs import program
+
+_SITE_TOLERANCE = 0.01
+# The sites go at most this share of the way to their match, since the variances move with them.
+_DAMPING = 0.6
+
+
+class PseudoTargets(NamedTuple):
+    """A normal observation of each row's latent values, for one copy of the row."""
+
+    y: Floats
+    precision: Floats
+
+    def by_function(self) -> list["PseudoTargets"]:
+        y = self.y.reshape(len(self.y), -1)
+        precision = self.precision.reshape(y.shape)
+        return [PseudoTargets(*columns) for columns in zip(y.T, precision.T, strict=True)]
+
+
+class NormalTargets:
+    """Targets that need no approximation. It answers the same questions as `PropagatedTargets`."""
+
+    has_settled = True
+    left_out = None
+
+    def __init__(self, problem: Problem, basis: Floats | None) -> None:
+        self.problem = problem
+        self.basis = basis
+        self.free: SiteValues = {}
+        self.pseudo = PseudoTargets(problem.rows.y, np.ones(problem.rows.num_rows))
+
+    def condition(self, scales: list[Scales]) -> list[Solved]:
+        problem, noise = self.problem, scales[0].noise
+        if problem.has_sufficient_statistics:
+            squares = LeastSquares(problem.statistics.root / noise[:, None, None], self.basis)
+        else:
+            precision = problem.rows.weight / problem.sizes(noise) ** 2
+            squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision)
+        self._solved = Solved(squares, scales[0])
+        return [self._solved]
+
+    def advance(self) -> VarianceScores:
+        """The scores of each task's noise: its squared residuals, and their degrees of freedom."""
+        problem, solved = self.problem, self._solved
+        hierarchy = solved.hierarchy
+        if problem.has_sufficient_statistics:
+            count = problem.statistics.count
+            design = solved.squares.root[..., :-1]
+            leverage = hierarchy.variance(np.arange(problem.num_tasks), design).sum(1)
+            freedom = np.maximum(count - leverage, 0.0)
+            return VarianceScores((solved.residual**2).sum(-1), freedom, freedom**2 / count / 2)
+        rows = problem.rows
+        learned = solved.scales.noise[rows.task] ** 2
+        total = problem.sizes(solved.scales.noise) ** 2
+        freedom = learned / total * np.maximum(1 - hierarchy.row_variances(rows) / total, 0.0)
+        squares = learned * ((rows.y - hierarchy.means(rows)) / total) ** 2
+        return VarianceScores(*map(problem.per_task, (squares, freedom, freedom**2 / 2)))
+
+
+class _Update(NamedTuple):
+    """What one sweep of expectation propagation gives."""
+
+    sweep: Sweep
+    #: Each row's latent value given the others, under the sites before the sweep.
+    cavities: Marginals
+    #: The likelihood's next unconstrained parameters.
+    free: dict[str, Array]
+    #: The derivative of each row's log density in its log noise, if it has any.
+    noise_gradients: Array | None
+
+
+@program()
+def _first_sites(targets: Targets, free: dict[str, Array]) -> Sites:
+    return Sites.first(targets._replace(likelihood=targets.likelihood.at_free(free)))
+
+
+@program()
+def _update(
+    targets: Targets, free: dict[str, Array], sweep: Sweep, marginals: Marginals
+) -> _Update:
+    fixed = targets._replace(likelihood=targets.likelihood.at_free(free))
+    mean, variance = sweep.sites.cavities(fixed, marginals)
+    gradients = (
+        parameters.size_scores(fixed, mean, variance) if fixed.likelihood.has_noise else None
+    )
+    moved = sweep.advance(fixed, marginals, _DAMPING)
+    improved = parameters.improved(targets, free, mean, variance)
+    return _Update(moved, Marginals(mean, variance), improved, gradients)
+
+
+class PropagatedTargets:
+    """Any other targets, from the sites ``start`` if there are any.
+
+    ``free`` has the likelihood's unconstrained parameters. After `condition`, ``pseudo`` has the
+    sites, and ``left_out`` each row's latent value given the others.
+    """
+
+    def __init__(
+        self, problem: Problem, basis: Floats | None, start: PseudoTargets | None = None
+    ) -> None:
+        self.problem = problem
+        self.basis = basis
+        self.free = problem.likelihood.start()
+        # The compiled programs see the rows padded with some of no weight.
+        self._count = problem.rows.num_rows
+        self._padded = padded_rows(self._count) % self._count
+        self._padded_rows = problem.rows.without_inputs().padded(0.0)
+        self._sweep: Sweep | None = None
+        if start is not None:
+            precision = start.precision[self._padded]
+            shift = precision * start.y[self._padded]
+            self._sweep = Sweep.start(Sites(*jax.device_put((precision, shift))), _DAMPING)
+
+    def _targets(self, sizes: Floats) -> Targets:
+        rows = self._padded_rows
+        y, weight, size = jax.device_put((rows.y, rows.weight, sizes[self._padded]))
+        return Targets(self.problem.likelihood, y, weight, size, self.problem.origin)
+
+    def _solve(self, scales: list[Scales]) -> tuple[list[Solved], Marginals]:
+        """Each latent function's posterior given ``pseudo``, and the padded rows' marginals."""
+        solutions, variances = [], []
+        for function_scales, pseudo in zip(scales, self.pseudo.by_function(), strict=True):
+            solved, variance = solve_with_variances(
+                self.problem, self.basis, function_scales, *pseudo
+            )
+            solutions.append(solved)
+            variances.append(variance)
+        means = [solved.hierarchy.means(self.problem.rows) for solved in solutions]
+        return solutions, Marginals(joined(means)[self._padded], joined(variances)[self._padded])
+
+    def condition(self, scales: list[Scales]) -> list[Solved]:
+        """The posterior of each latent function, under the present sites."""
+        self._noise = scales[0].noise
+        sizes = self.problem.sizes(self._noise)
+        targets = self._targets(sizes)
+        if self._sweep is None:
+            self._sweep = Sweep.start(_first_sites(targets, self.free), _DAMPING)
+        sweep = jax.device_get(self._sweep)
+        self.has_settled = not sweep.size > _SITE_TOLERANCE
+        sites = Sites(*(values[: self._count] for values in sweep.sites))
+        self.pseudo = PseudoTargets(np.asarray(sites.pseudo_targets), np.asarray(sites.precision))
+        solutions, marginals = self._solve(scales)
+        self._next = jax.device_get(_update(targets, self.free, sweep, marginals))
+        mean, variance = (values[None, : self._count] for values in self._next.cavities)
+        self.left_out = Latent(self.problem.origin + mean, variance, sizes[None])
+        return solutions
+
+    def advance(self) -> VarianceScores | None:
+        """Take the next sites and parameters, and give the scores of each task's noise."""
+        self._sweep = self._next.sweep
+        self.free = self._next.free
+        if self._next.noise_gradients is None:
+            return None
+        problem = self.problem
+        learned = self._noise[problem.rows.task] ** 2
+        total = self.left_out.size[0] ** 2
+        freedom = learned / (total + self.left_out.variance[0])
+        # As for normal targets, the gradient in the log noise is the squares less their freedom.
+        squares = freedom + self._next.noise_gradients[: self._count] * learned / total
+        return VarianceScores(
+            squares=np.maximum(problem.per_task(squares), 0),
+            explained=problem.per_task(freedom),
+            information=problem.per_task(freedom**2 / 2),
+        )

@@ -1,0 +1,106 @@
+"""How far each task's own noise may set its weight.
+
+Where the targets are skewed, the quiet tasks are the low ones, and weighing them more drags every
+mean down. Equal weights are unbiased whatever the noise, so they are the standard to meet.
+"""
+
+from enum import Enum, auto
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mthol.arrays import Floats
+from mthol.linear.gaussian.hierarchy import Hierarchy
+from mthol.linear.gaussian.least_squares import LeastSquares
+from mthol.linear.gaussian.solve import Solved
+from mthol.linear.problem import Problem
+from mthol.linear.scales.pooling import NoiseOffsets, VarianceScores
+from mthol.linear.terms import TaskNoise
+
+# In standard errors. An estimate that is off by so much still has a 90% interval that covers 89%.
+_HARMLESS_MOVE = 0.25
+# A few tasks of so many rows, whose noises differ by this factor, are outputs of different kinds.
+_FEW_TASKS = 10
+_MANY_ROWS = 10
+_UNLIKE_NOISE = 10.0
+_NOISE_STEPS = 50
+
+
+class Weighing(Enum):
+    """What a task's noise sets, beside its intervals."""
+
+    ROWS_AND_DEVIATIONS = auto()
+    ROWS = auto()
+    NOTHING = auto()
+
+
+def _moves_a_mean(problem: Problem, weighted: Hierarchy, equal: Hierarchy) -> bool:
+    """Whether the population's mean, or the size of its slopes, is off that of equal weights.
+
+    Noise that grows with the level lowers the first, and scales down the second.
+    """
+    rows = problem.rows
+    effects = weighted.population
+    contrasts = np.zeros((2, equal.width))
+    contrasts[0, -1] = 1.0
+    contrasts[1, :-1] = (rows.weight * (rows.X @ effects[:-1])) @ rows.X
+    moves = contrasts @ (effects - equal.population)
+    errors = np.linalg.norm(contrasts @ equal.population_root, axis=1)
+    return bool((np.abs(moves) > _HARMLESS_MOVE * errors).any())
+
+
+def _are_of_different_kinds(problem: Problem, noise: Floats) -> bool:
+    tasks = problem.num_tasks
+    few_and_large = tasks <= _FEW_TASKS and problem.rows.weight.sum() >= _MANY_ROWS * tasks
+    return bool(few_and_large and noise.max() > _UNLIKE_NOISE * noise.min())
+
+
+def choose_weighing(problem: Problem, term: TaskNoise | None, weighted: Solved) -> Weighing:
+    """The most use of the noise that moves no mean, given the fit that makes full use of it."""
+    if term is None or problem.num_tasks == 1 or term.sets_weights:
+        return Weighing.ROWS_AND_DEVIATIONS
+    if term.sets_weights is not None:
+        return Weighing.NOTHING
+    noise = weighted.scales.noise
+    if _are_of_different_kinds(problem, noise):
+        return Weighing.ROWS_AND_DEVIATIONS
+    if not problem.likelihood.is_conjugate:
+        # A robust family's centre is no mean, and it weighs each row by its residual.
+        return Weighing.ROWS
+    pooled = np.sqrt(np.average(noise**2, weights=problem.per_task(1.0)))
+    precision = problem.rows.weight / problem.sizes(np.full_like(noise, pooled)) ** 2
+    alike = weighted.scales._replace(tasks=np.ones_like(noise))
+    equal_squares = LeastSquares.of(problem, weighted.squares.basis, problem.rows.y, precision)
+    equal = Solved(equal_squares, alike).hierarchy
+    if not _moves_a_mean(problem, weighted.hierarchy, equal):
+        return Weighing.ROWS_AND_DEVIATIONS
+    if not _moves_a_mean(problem, Solved(weighted.squares, alike).hierarchy, equal):
+        return Weighing.ROWS
+    return Weighing.NOTHING
+
+
+class NoiseRatios(NamedTuple):
+    """Each task's noise over the common one of a fit with equal weights."""
+
+    offsets: NoiseOffsets
+    task_weights: Floats
+
+    @classmethod
+    def learn(cls, scores: VarianceScores, task_weights: Floats) -> Self:
+        """From that fit's ``scores`` of each task's noise, with its residuals held fixed."""
+        offsets = NoiseOffsets.start(len(task_weights))
+        for _ in range(_NOISE_STEPS):
+            squares = scores.squares * np.exp(-offsets.values)
+            squares *= scores.explained.sum() / max(squares.sum(), 1e-300)
+            offsets = offsets.step(scores._replace(squares=squares), 0.0)
+        return cls(offsets, task_weights)
+
+    def at(self, z: Floats) -> Floats:
+        """``(points, m + 1)``: each task's and a new task's, at these standard normal points.
+
+        The mean square is 1 over the training rows, and for the new task.
+        """
+        squares = np.exp([self.offsets.at(point) for point in z])
+        squares[:, :-1] /= np.average(squares[:, :-1].mean(0), weights=self.task_weights)
+        squares[:, -1] /= squares[:, -1].mean()
+        return np.sqrt(squares)

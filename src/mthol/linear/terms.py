@@ -1,0 +1,151 @@
+"""The kinds of term in a linear model, and the list of them that is one model.
+
+    f = xᵀ mu + xᵀ L w_i r_i + one effect for each further grouping,     y ~ likelihood(f, σ_i)
+
+`docs/method.md` gives the reason for each prior.
+"""
+
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mthol.arrays import Floats, Mask
+from mthol.terms import Term
+from mthol.trees import static
+
+
+class LogRange(NamedTuple):
+    """A prior that is about log-uniform in this range: half a half-Cauchy's weight at each end."""
+
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"LogUniform({self.low:.3g}, {self.high:.3g}) with half-Cauchy ends"
+
+
+class LinearTerm(Term):
+    _: KW_ONLY
+    #: NumPyro distributions, or a `LogRange`.
+    priors: dict[str, Any]
+    #: The standard deviations that the search starts from.
+    start: dict[str, Floats]
+
+    def starting_values(self) -> dict[str, Floats]:
+        return self.start
+
+
+class Population(LinearTerm):
+    """The intercept, and the entries of ``mu`` that the rows determine. Nothing is learned."""
+
+    _: KW_ONLY
+    #: The prior standard deviation of the intercept.
+    intercept_spread: float
+    #: A square root of the slopes' prior covariance, from `flat_prior_root`.
+    slopes_root: Floats
+
+    def describe_covariance(self) -> str:
+        intercept = f"an intercept of standard deviation {self.intercept_spread:.3g}"
+        return f"{intercept}; nearly flat slopes, by a g-prior" if len(self.inputs) else intercept
+
+
+class ShrunkSlopes(LinearTerm):
+    """The other entries of ``mu``. Each is normal, with a learned standard deviation ``s_j``.
+
+    The prior "typical" is of their geometric mean.
+    """
+
+    _: KW_ONLY
+    #: Of each input's overall variance over that within tasks; 0 if its slope does not vary.
+    log_variance_ratios: Floats
+
+    def describe_covariance(self) -> str:
+        return "diagonal, with partly pooled variances"
+
+
+class TaskEffects(LinearTerm):
+    """Each task's deviation ``L w_i r_i`` in the intercept and in the slopes of ``inputs``.
+
+    The priors "intercept" and "slopes" are of their standard deviations, and "scale" is of ``W``.
+    """
+
+    _: KW_ONLY
+    #: As in `ShrunkSlopes`.
+    log_variance_ratios: Floats
+
+    def describe_covariance(self) -> str:
+        return "an intercept and slopes, correlated, under HighOrderMatrixT"
+
+
+class LevelEffects(LinearTerm):
+    """An intercept for each level of a further grouping. The prior "spread" is of ``τ_g``."""
+
+    _: KW_ONLY
+    num_levels: int = static()
+
+    def describe_covariance(self) -> str:
+        return f"an independent intercept for each of {self.num_levels:,} levels"
+
+
+class TaskNoise(LinearTerm):
+    """``σ_i``. The prior "level" is of its geometric mean, and "spread" of that of its logs."""
+
+    _: KW_ONLY
+    #: Whether a task's noise sets its weight. With None, the fit finds out.
+    sets_weights: bool | None = static()
+    #: Whether the rows' known variances are all the noise, so that this is held near 0.
+    is_negligible: bool = static()
+
+    def describe_covariance(self) -> str:
+        return "negligible beside row_noise" if self.is_negligible else "one variance for each task"
+
+
+@dataclass(frozen=True, eq=False)
+class LinearTerms:
+    """One model. Each input is in either ``population`` or ``shrunk``."""
+
+    population: Population
+    shrunk: ShrunkSlopes
+    tasks: TaskEffects
+    groupings: list[LevelEffects]
+    #: None for a likelihood without noise.
+    noise: TaskNoise | None
+
+    def listed(self) -> list[Term]:
+        """Those that add anything."""
+        shrunk = [self.shrunk] if len(self.shrunk.inputs) else []
+        noise = [] if self.noise is None else [self.noise]
+        return [self.population, *shrunk, self.tasks, *self.groupings, *noise]
+
+    @property
+    def num_inputs(self) -> int:
+        return len(self.population.inputs) + len(self.shrunk.inputs)
+
+    @property
+    def is_shrunk(self) -> Mask:
+        """For each input, whether its slope in the population has a learned variance."""
+        return np.isin(np.arange(self.num_inputs), self.shrunk.inputs)
+
+    @property
+    def effect_varies(self) -> Mask:
+        """For each input and then the intercept, whether its effect differs between the tasks."""
+        return np.append(np.isin(np.arange(self.num_inputs), self.tasks.inputs), True)
+
+    @property
+    def level_counts(self) -> tuple[int, ...]:
+        return tuple(grouping.num_levels for grouping in self.groupings)
+
+    @cached_property
+    def basis(self) -> Floats | None:
+        """``B`` such that the population's effects are ``B`` times independent normals.
+
+        Those of the flat slopes are standard. With no such slope, ``B`` would be the identity.
+        """
+        flat = self.population.inputs
+        if not len(flat):
+            return None
+        basis = np.eye(self.num_inputs + 1)
+        basis[np.ix_(flat, flat)] = self.population.slopes_root
+        return basis

@@ -1,0 +1,57 @@
+"""The statistical rules that a benchmark can switch off, to measure what each one earns."""
+
+from typing import NamedTuple
+
+
+class Rules(NamedTuple):
+    """Every fit that a user makes has them all on. `docs/method.md` and `docs/gp.md` give each."""
+
+    # In both models.
+
+    #: Predictions average over the scales. Off, they are at the mode.
+    averaging: bool = True
+    #: Each task has its own noise. Off, the linear model has one, and so have a GP's intervals
+    #: where one noise sets its weights.
+    own_noise: bool = True
+    #: An input's natural unit lies between its overall spread and its spread within tasks.
+    within_task_spread: bool = True
+
+    # In the linear model.
+
+    #: Slopes that the rows determine have a flat prior. Off, all are shrunk.
+    flat_slopes: bool = True
+    #: MAP moves the effects under the high-order prior. Off, they are the Gaussian hierarchy's.
+    high_order_prior: bool = True
+    #: A task's effects are correlated.
+    correlations: bool = True
+    #: Slopes are correlated with each other, and not with the intercept alone.
+    slope_correlations: bool = True
+    #: Only well-known slopes are. Off, all are.
+    selected_correlations: bool = True
+    #: Each input has its own variance. Off, they have one.
+    input_variances: bool = True
+    #: A task's deviations grow with its noise.
+    deviations_follow_noise: bool = True
+    #: The tasks' slopes may differ far less than their levels do.
+    narrow_slope_prior: bool = True
+    #: The shrunk slopes' variance cannot collapse to 0.
+    shrinkage_floor: bool = True
+    #: Wild cells take no part in an input's scaling.
+    tamed_inputs: bool = True
+    #: Two classes are calibrated by leave-one-out, where slopes are shrunk.
+    calibration: bool = True
+
+    # In the GP.
+
+    #: Points of the Laplace approximation are drawn in where the posterior is skewed.
+    drawn_in_points: bool = True
+    #: A small fit is repeated with each curved term in the lead.
+    restarts: bool = True
+    #: The coordinates of ``W`` follow the tasks' covariance.
+    moving_frame: bool = True
+    #: Shorter lengthscales are tried as starts.
+    shorter_starts: bool = True
+    #: With a time, the tasks drift, together and alone.
+    drifts: bool = True
+    #: Many small tasks get no related term.
+    unrelated_small_tasks: bool = True

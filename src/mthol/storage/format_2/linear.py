@@ -1,0 +1,140 @@
+"""A linear model or a baseline of format 2, which had no terms, and always held its rows."""
+
+import numpy as np
+
+from mthol.linear.gaussian.crossed import LevelRows, LevelSums
+from mthol.linear.gaussian.least_squares import LeastSquares
+from mthol.linear.problem import numbered_through
+from mthol.storage.format_2.rows import upgraded_rows
+from mthol.storage.format_3.linear import LEAST_SQUARES
+from mthol.storage.layout import State
+
+_NO_INPUTS = np.zeros(0, np.intp)
+
+
+def _term(name: str, title: str, inputs: np.ndarray, grouping: int | None, **more: object) -> State:
+    """The file does not say what its search's priors and start were."""
+    common = {"name": name, "title": title, "inputs": inputs, "grouping": grouping}
+    return common | {"priors": {}, "start": {}} | more
+
+
+def _terms(problem: State, prior: State) -> State:
+    """All of the population's slopes were shrunk."""
+    every_input = np.arange(len(problem["varying"]))
+    varying = np.flatnonzero(problem["varying"])
+    noise = _term("noise", "each task's noise", _NO_INPUTS, 0, sets_weights=True, negligible=False)
+    return {
+        "population": _term(
+            *("population", "the effects that all tasks share", _NO_INPUTS, None),
+            intercept_spread=prior.get("grand_scale", 5.0),
+            slopes_root=np.zeros((0, 0)),
+        ),
+        "shrunk": _term(
+            *("shrunk", "the shared slopes that are shrunk towards 0", every_input, None),
+            log_variance_ratios=np.zeros(len(every_input)),
+        ),
+        "tasks": _term(
+            "tasks", "each task's deviation", varying, 0, log_variance_ratios=np.zeros(len(varying))
+        ),
+        "groupings": [
+            _term(f"group_{number}", "each level's effect", _NO_INPUTS, number, num_levels=count)
+            for number, count in enumerate(problem.get("level_counts", ()), 1)
+        ],
+        "noise": noise if problem["likelihood"].has_noise else None,
+    }
+
+
+def _prior(old: State) -> State:
+    prior = dict(old)
+    intercept_loadings = prior.pop("intercept_loadings", None)
+    if intercept_loadings is None:
+        unused = "grand_scale", "level_counts", "group_scale"
+        return {"kind": "separate_intercepts"} | {k: x for k, x in prior.items() if k not in unused}
+    del prior["intercept_scale"]
+    return prior | {"kind": "joint", "loadings": np.vstack([old["loadings"], intercept_loadings])}
+
+
+def _draws(old: State) -> State:
+    draws = {
+        "kind": "draws",
+        "effects": old["all_effects"],
+        "level_effects": old["all_levels"],
+        "noise": old["all_noise"],
+        "group_spreads": old["group_scales"],
+        "new_task_roots": old["new_root"][None],
+        "new_task_sizes": old["new_sizes"],
+    }
+    if not old["unseen_root"].size:
+        return draws
+    unseen = {key: old[key] for key in ("unseen_root", "unseen_scale")}
+    return draws | unseen | {"kind": "draws_with_unseen_directions"}
+
+
+def _summed_squares(old: State) -> State | None:
+    """From the weighted rows to their sums."""
+    sums = None
+    if old["levels"] is not None:
+        sums = LevelSums.of(LevelRows.of(old["levels"], old["frame"]))
+    return LEAST_SQUARES.write(LeastSquares(old["root"], None, old["counts"], sums).summed())
+
+
+def _mixture(old: State) -> State:
+    points = [
+        {
+            "scales": component["scales"],
+            "row_factor": component["factor"],
+            "noise": component["noise"],
+            "new_task_root": component["new_root"],
+        }
+        for component in old["components"]
+    ]
+    mixture = {
+        "effects": old["effects"],
+        "level_effects": old["levels"],
+        "noise": old["noise"],
+        "laplace_points": points,
+        "sharpness": old["sharpness"],
+    }
+    if old["fixed"] is not None:
+        gaussian = {"gaussian": old["fixed"], "contraction": old["contraction"]}
+        return mixture | gaussian | {"kind": "one_gaussian"}
+    scale_draws = dict(old["spreads"])
+    scale_draws["tasks"] = scale_draws.pop("own")
+    squares = _summed_squares(old["squares"])
+    return mixture | {"kind": "mixture", "squares": squares, "scale_draws": scale_draws}
+
+
+def upgrade(old: State) -> State:
+    problem = old["problem"]
+    level_counts = problem.get("level_counts", ())
+    rows = upgraded_rows(problem, old["positions"])
+    rows["levels"] = numbered_through(rows["levels"], level_counts)
+    return {
+        "terms": _terms(problem, old["priors"][0]),
+        "kernel_map": old["map"],
+        "units": old["units"],
+        "data": {
+            "rows": rows,
+            "num_tasks": problem["num_tasks"],
+            "likelihood": problem["likelihood"],
+            "origin": problem.get("origin", 0.0),
+            "level_counts": level_counts,
+        },
+        "task_counts": np.bincount(rows["task"]),
+        "task_weights": np.bincount(rows["task"], rows["weight"]),
+        "posteriors": [_draws(x) if "all_effects" in x else _mixture(x) for x in old["posteriors"]],
+        "priors": list(map(_prior, old["priors"])),
+        "equal_weights": False,
+        "unshrunk": None,
+    }
+
+
+def upgrade_baseline(old: State) -> State:
+    functions = old["own"] and [{"kernel_map": x["map"], "line": x["line"]} for x in old["own"]]
+    return {
+        **{key: old[key] for key in ("noise", "coef", "intercept", "covariance")},
+        "kernel_map": old["map"],
+        "input_scaling": old["inputs"],
+        "task_functions": functions,
+        "attributes": old["shown"],
+    }

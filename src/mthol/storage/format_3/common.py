@@ -1,0 +1,86 @@
+"""The records that every kind of fit has: the table's layout, its rows, and the run."""
+
+from mthol.inference.diagnostics import Diagnostics
+from mthol.inference.nuts import Chains
+from mthol.inference.run import Run
+from mthol.rows import Rows
+from mthol.storage.layout import ListOf, Stored, fields
+from mthol.tables.gaps import Filler
+from mthol.tables.groups import Grouping
+from mthol.tables.inputs import Input
+from mthol.tables.schema import Schema
+from mthol.tables.times import Clock, DateStyle
+
+_DATE_STYLE = Stored(DateStyle, order="order", first_year="first_year")
+_CLOCK = Stored(Clock, origin="origin", style=("style", _DATE_STYLE))
+_INPUT = Stored(Input, name="name", levels="levels", shares="shares", clock=("clock", _CLOCK))
+_GROUPING = Stored(Grouping, columns="columns", labels="labels", levels="levels")
+_FILLER = Stored(
+    Filler,
+    columns="columns",
+    center="center",
+    scale="scale",
+    bounds="bounds",
+    within="within",
+    between="between",
+    means="means",
+    errors="errors",
+    correlation="correlation",
+    helpers="helpers",
+    follows="follows",
+    freedom="freedom",
+)
+_SCHEMA = Stored(
+    Schema,
+    columns="columns",
+    task_column="task_column",
+    inputs=("inputs", ListOf(_INPUT)),
+    tasks="tasks",
+    outputs="outputs",
+    sparse="sparse",
+    classes="classes",
+    size="size",
+    groups=("groups", ListOf(_GROUPING)),
+    fillers=("fillers", ListOf(_FILLER)),
+    filled="filled",
+)
+ROWS = Stored(
+    Rows,
+    X="X",
+    task="task",
+    levels="levels",
+    y="y",
+    weight="weight",
+    size="size",
+    known_variance="known_variance",
+    position="position",
+)
+_CHAINS = Stored(Chains, draws="draws", statistics="statistics")
+_DIAGNOSTICS = Stored(
+    Diagnostics,
+    chains="chains",
+    draws="draws",
+    divergences="divergences",
+    r_hat="r_hat",
+    r_hat_at="r_hat_at",
+    ess="ess",
+    ess_at="ess_at",
+)
+_RUN = Stored(
+    Run,
+    degree="degree",
+    chains=("chains", _CHAINS),
+    diagnostics=("diagnostics", _DIAGNOSTICS),
+    gradients="gradients",
+    scores="scores",
+)
+
+OF_EVERY_FIT = fields(
+    schema=("schema", _SCHEMA),
+    likelihood="likelihood",
+    parameters="parameters",
+    trouble="trouble",
+    misfit="misfit",
+)
+OF_A_BAYESIAN_FIT = fields(**OF_EVERY_FIT, run=("run", _RUN))
+OF_EVERY_TERM = fields(name="name", title="title", inputs="inputs", grouping="grouping")

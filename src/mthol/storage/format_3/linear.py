@@ -1,0 +1,203 @@
+"""How a linear model is stored: its terms, and each latent function's prior and posterior."""
+
+from mthol.linear.baseline import BaselineFit, TaskFunction
+from mthol.linear.fit import LinearFit
+from mthol.linear.gaussian.crossed import LevelSums
+from mthol.linear.gaussian.hierarchy import Hierarchy
+from mthol.linear.gaussian.least_squares import LeastSquares
+from mthol.linear.gaussian.solve import Scales
+from mthol.linear.gaussian.two_level import Shrinker
+from mthol.linear.kernel_map import KernelMap
+from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws
+from mthol.linear.map.mixture import LeastSquaresMixture
+from mthol.linear.model import LinearPrior
+from mthol.linear.nuts.draws import EffectDraws
+from mthol.linear.problem import Problem, Units
+from mthol.linear.terms import (
+    LevelEffects,
+    LinearTerms,
+    LogRange,
+    Population,
+    ShrunkSlopes,
+    TaskEffects,
+    TaskNoise,
+)
+from mthol.linear.unshrunk import Unshrunk
+from mthol.storage.first_release import DrawsWithUnseenDirections, OneGaussian, SeparateIntercepts
+from mthol.storage.format_3.common import (
+    OF_A_BAYESIAN_FIT,
+    OF_EVERY_FIT,
+    OF_EVERY_TERM,
+    ROWS,
+)
+from mthol.storage.layout import DictOf, ListOf, OneOf, Stored, fields
+from mthol.tables.scaling import Scaling
+
+# The terms.
+
+_TERM_PRIORS = DictOf(OneOf(log_range=Stored(LogRange, low="low", high="high")))
+_OF_A_TERM = fields(**OF_EVERY_TERM, priors=("priors", _TERM_PRIORS), start="start")
+_POPULATION = Stored(
+    Population, **_OF_A_TERM, intercept_spread="intercept_spread", slopes_root="slopes_root"
+)
+_SHRUNK = Stored(ShrunkSlopes, **_OF_A_TERM, log_variance_ratios="log_variance_ratios")
+_TASKS = Stored(TaskEffects, **_OF_A_TERM, log_variance_ratios="log_variance_ratios")
+_GROUPING = Stored(LevelEffects, **_OF_A_TERM, num_levels="num_levels")
+_NOISE = Stored(TaskNoise, **_OF_A_TERM, sets_weights="sets_weights", negligible="is_negligible")
+_TERMS = Stored(
+    LinearTerms,
+    population=("population", _POPULATION),
+    shrunk=("shrunk", _SHRUNK),
+    tasks=("tasks", _TASKS),
+    groupings=("groupings", ListOf(_GROUPING)),
+    noise=("noise", _NOISE),
+)
+
+# The prior of a latent function, once the scales' search has set its loadings.
+
+_OF_ANY_PRIOR = fields(
+    degree="degree",
+    scale="scale",
+    mu_scale="mu_scale",
+    noise_level="noise_level",
+    noise_spread="noise_spread",
+    loadings="loadings",
+    task_loadings="task_loadings",
+    mu_factors="mu_factors",
+)
+_PRIOR = OneOf(
+    joint=Stored(
+        LinearPrior,
+        **_OF_ANY_PRIOR,
+        grand_scale="grand_scale",
+        level_counts="level_counts",
+        group_scale="group_scale",
+        mu_shrunk="mu_shrunk",
+        mu_basis="mu_basis",
+    ),
+    separate_intercepts=Stored(
+        SeparateIntercepts, **_OF_ANY_PRIOR, intercept_scale="intercept_scale"
+    ),
+)
+
+# Its posterior.
+
+_SCALES = Stored(
+    Scales, shared="shared", loadings="loadings", tasks="tasks", groups="groups", noise="noise"
+)
+_LAPLACE_POINT = Stored(
+    LaplacePoint,
+    scales=("scales", _SCALES),
+    row_factor="row_factor",
+    noise="noise",
+    new_task_root="new_task_root",
+)
+_LEVEL_SUMS = Stored(
+    LevelSums,
+    inside="inside",
+    gram="gram",
+    outside="outside",
+    level_noise="level_noise",
+    inside_noise="inside_noise",
+    stream="stream",
+)
+LEAST_SQUARES = Stored(
+    LeastSquares,
+    root="root",
+    basis="basis",
+    level_counts="level_counts",
+    level_sums=("level_sums", _LEVEL_SUMS),
+)
+_SCALE_DRAWS = Stored(
+    ScaleDraws, tasks="tasks", links="links", pairs="pairs", groups="groups", noise="noise"
+)
+_GAUSSIAN = Stored(
+    Hierarchy,
+    shared="shared",
+    root="root",
+    loadings="loadings",
+    local_scale="local_scale",
+    local_mean="local_mean",
+    local=("local", Stored(Shrinker, basis="basis", values="values")),
+    leak="leak",
+)
+_OF_A_MIXTURE = fields(
+    effects="effects",
+    level_effects="level_effects",
+    noise="noise",
+    laplace_points=("laplace_points", ListOf(_LAPLACE_POINT)),
+    sharpness="sharpness",
+)
+_OF_DRAWS = fields(
+    effects="point_effects",
+    level_effects="point_level_effects",
+    noise="point_noise",
+    group_spreads="group_spreads",
+    new_task_roots="new_task_roots",
+    new_task_sizes="new_task_sizes",
+)
+_POSTERIOR = OneOf(
+    mixture=Stored(
+        LeastSquaresMixture,
+        **_OF_A_MIXTURE,
+        squares=("squares", LEAST_SQUARES),
+        scale_draws=("scale_draws", _SCALE_DRAWS),
+    ),
+    draws=Stored(EffectDraws, **_OF_DRAWS),
+    one_gaussian=Stored(
+        OneGaussian, **_OF_A_MIXTURE, gaussian=("gaussian", _GAUSSIAN), contraction="contraction"
+    ),
+    draws_with_unseen_directions=Stored(
+        DrawsWithUnseenDirections,
+        **_OF_DRAWS,
+        unseen_root="unseen_root",
+        unseen_scale="unseen_scale",
+    ),
+)
+
+# The fits.
+
+_SCALING = Stored(Scaling, mean="mean", std="std", scale="scale")
+_KERNEL_MAP = Stored(
+    KernelMap,
+    scaling=("scaling", _SCALING),
+    kernel="kernel",
+    basis="basis",
+    projection="projection",
+    offset="offset",
+)
+_PROBLEM = Stored(
+    Problem,
+    rows=("rows", ROWS),
+    num_tasks="num_tasks",
+    likelihood="likelihood",
+    origin="origin",
+    level_counts="level_counts",
+)
+FIT = Stored(
+    LinearFit,
+    **OF_A_BAYESIAN_FIT,
+    terms=("terms", _TERMS),
+    kernel_map=("kernel_map", _KERNEL_MAP),
+    units=("units", Stored(Units, inputs=("inputs", _SCALING), origin="origin", scale="scale")),
+    data=("problem", _PROBLEM),
+    task_counts="task_counts",
+    task_weights="task_weights",
+    posteriors=("functions", ListOf(_POSTERIOR)),
+    priors=("priors", ListOf(_PRIOR)),
+    equal_weights="equal_weights",
+    unshrunk=("unshrunk", ListOf(Stored(Unshrunk, mean="mean", root="root"))),
+)
+_TASK_FUNCTION = Stored(TaskFunction, kernel_map=("kernel_map", _KERNEL_MAP), line="line")
+BASELINE_FIT = Stored(
+    BaselineFit,
+    **OF_EVERY_FIT,
+    noise="noise",
+    kernel_map=("kernel_map", _KERNEL_MAP),
+    coef="coef",
+    intercept="intercept",
+    input_scaling=("input_scaling", _SCALING),
+    covariance="covariance",
+    task_functions=("task_functions", ListOf(_TASK_FUNCTION)),
+    attributes="further_attributes",
+)
