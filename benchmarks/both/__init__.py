@@ -1,0 +1,1 @@
+"""Benchmarks that judge both models: on grouped data, and by family."""

@@ -1,0 +1,1 @@
+"""Data and problems that several benchmarks, and some tests, use."""

@@ -1,0 +1,1 @@
+"""The accuracy of the GP and of its solvers."""

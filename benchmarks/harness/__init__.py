@@ -1,0 +1,1 @@
+"""What every benchmark shares: settings, tables, child processes, records and the page."""

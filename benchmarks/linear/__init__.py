@@ -1,0 +1,1 @@
+"""The accuracy of the linear model."""
