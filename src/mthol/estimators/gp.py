@@ -27,7 +27,7 @@ from mthol.fitted.fit import Fit
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.fitted.function import PosteriorFunction
 from mthol.gp.model.held import holding
-from mthol.gp.model.preset import Columns, GPPreset
+from mthol.gp.model.preset import ColumnRoles, GPPreset
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.search.mode import SearchSettings
 from mthol.gp.model.terms.named_kernels import KernelChoice
@@ -58,17 +58,17 @@ class GPEstimator(BayesianEstimator, FittedKernel):
     num_warmup: int = 300
     num_samples: int = 600
 
-    def _columns(self, schema: Schema) -> Columns:
+    def _columns(self, schema: Schema) -> ColumnRoles:
         groupings = {grouping.name: len(grouping.levels) for grouping in schema.groups}
         time = schema.position("time_column", self.time_column)
-        return Columns(schema.input_names, time, groupings)
+        return ColumnRoles(schema.input_names, time, groupings)
 
     def _problem(self, table: TrainingTable, target_scaling: str = "shared") -> GPProblem:
         schema, rows, likelihood = table
         standardize = bool(self.standardize)
         return GPProblem.learn(rows, len(schema.tasks), standardize, target_scaling, likelihood)
 
-    def _resolve(self, problem: GPProblem, columns: Columns) -> GPPreset:
+    def _resolve(self, problem: GPProblem, columns: ColumnRoles) -> GPPreset:
         if self._whole_table_preset is not None:
             return self._whole_table_preset
         suits_sums = not isinstance(self.solver, Solver) or self.solver.suits_sums

@@ -19,7 +19,7 @@ from mthol.estimators import settings
 from mthol.experiments.store import Store, chosen_names
 from mthol.gp.distribution.marginal import fix_solver
 from mthol.gp.model.fitted.posterior import GPPosterior
-from mthol.gp.model.preset import Columns, GPPreset
+from mthol.gp.model.preset import ColumnRoles, GPPreset
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.search.objective import hyperparameters_at, search_model
 from mthol.gp.model.search.start import central_start, nominal_covariance
@@ -92,7 +92,7 @@ def curve(table: Dataset, method: str, n: int, seconds: float, seed: int) -> lis
     train, test = _split(table, n, seed)
     family = Bernoulli() if table.y.nunique() == 2 else Gaussian()
     problem = GPProblem.learn(train, 1, True, "shared", family)
-    columns = Columns([str(name) for name in table.X.columns])
+    columns = ColumnRoles([str(name) for name in table.X.columns])
     is_iterative = method in ("CG", "PCG")
     with numerics(n):
         data = problem.data()

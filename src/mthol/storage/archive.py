@@ -16,7 +16,7 @@ from mthol.fitted.fit import Fit
 from mthol.storage import format_1, format_2
 from mthol.storage.codec import Decoder, Encoder, MissingClass, UsersClasses
 from mthol.storage.format_3 import FITS
-from mthol.storage.layout import State
+from mthol.storage.layout import FileState
 from mthol.tables.files.atomic import replacing
 from mthol.trees import T
 from mthol.version import __version__
@@ -34,7 +34,7 @@ _DAMAGE = (
 class Saved(NamedTuple):
     #: The name of its class.
     estimator: str
-    arguments: State
+    arguments: FileState
     fit: Fit
 
 

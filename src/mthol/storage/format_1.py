@@ -7,7 +7,7 @@ import numpy as np
 
 from mthol.arrays import Floats
 from mthol.likelihoods import Bernoulli, Gaussian
-from mthol.storage.layout import State
+from mthol.storage.layout import FileState
 
 #: How the names of its records start. Those of kernels, solvers and preconditioners still hold.
 RECORDS = ("table.", "linear.", "gp.", "nuts.")
@@ -15,21 +15,21 @@ _SHOWN_BY_ALL = {"tasks_", "input_names_", "converged_", "n_features_in_", "feat
 _SHOWN_BY_ALL |= {"classes_", "coef_", "intercept_"}
 
 
-def _without(record: State, *names: str) -> State:
+def _without(record: FileState, *names: str) -> FileState:
     return {name: value for name, value in record.items() if name not in names}
 
 
-def _run(old: State) -> State:
+def _run(old: FileState) -> FileState:
     run = {name: old["_run"][name] for name in ("degree", "chains", "diagnostics", "gradients")}
     return run | {"scores": old["degree_scores_"].to_dict() if "degree_scores_" in old else None}
 
 
-def _shrunk(rows: Floats, shrinker: State) -> Floats:
+def _shrunk(rows: Floats, shrinker: FileState) -> Floats:
     basis, lost = shrinker["basis"], 1 - (1 + shrinker["values"] ** 2) ** -0.5
     return rows - rows @ basis.T * lost @ basis
 
 
-def _linear_posterior(old: State) -> State:
+def _linear_posterior(old: FileState) -> FileState:
     if "all_effects" in old:
         none = np.zeros((len(old["all_effects"]), 0))
         return old | {"all_levels": none, "group_scales": none, "new_sizes": np.ones(len(none))}
@@ -61,7 +61,7 @@ def _linear_posterior(old: State) -> State:
     return _without(old, "hierarchy") | added | {"fixed": fixed}
 
 
-def _linear(old: State, family: Bernoulli | Gaussian) -> State:
+def _linear(old: FileState, family: Bernoulli | Gaussian) -> FileState:
     units = old["_units"]
     return {
         "run": _run(old),
@@ -74,7 +74,7 @@ def _linear(old: State, family: Bernoulli | Gaussian) -> State:
     }
 
 
-def _gp(old: State) -> State:
+def _gp(old: FileState) -> FileState:
     problem, posterior, squash = old["_problem"], old["_posterior"], old.get("_squash")
     family = Gaussian() if problem["link"] is None else Bernoulli(problem["link"])
     return {
@@ -88,14 +88,14 @@ def _gp(old: State) -> State:
     }
 
 
-def _baseline(old: State) -> State:
+def _baseline(old: FileState) -> FileState:
     names = "map", "coef", "intercept", "noise", "inputs", "covariance"
     own = old.get("_own") and [{"map": mapping, "line": line} for mapping, line in old["_own"]]
     shown = {k: v for k, v in old.items() if k[0] != "_" and k not in _SHOWN_BY_ALL}
     return {k: old.get(f"_{k}") for k in names} | {"own": own, "shown": shown}
 
 
-def upgrade(estimator: str, old: State) -> tuple[str, State]:
+def upgrade(estimator: str, old: FileState) -> tuple[str, FileState]:
     """The kind of the fit, and its state."""
     family = Bernoulli() if "classes_" in old else Gaussian()
     common = {

@@ -6,10 +6,10 @@ A *state* is nested dicts and lists, whose leaves `mthol.storage.codec` can writ
 from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
-State = dict[str, Any]
+FileState = dict[str, Any]
 
 
-class Layout(Protocol):
+class FileLayout(Protocol):
     def write(self, value: Any) -> Any:
         """The value's state."""
 
@@ -31,7 +31,7 @@ class _AsItIs:
         return iter(())
 
 
-def fields(**by_key: str | tuple[str, Layout]) -> dict[str, str | tuple[str, Layout]]:
+def fields(**by_key: str | tuple[str, FileLayout]) -> dict[str, str | tuple[str, FileLayout]]:
     """Arguments of `Stored` that several records have in common."""
     return by_key
 
@@ -43,21 +43,23 @@ class Stored:
     gives the field its default, and an unknown key is an error.
     """
 
-    def __init__(self, kind: Callable[..., object], /, **by_key: str | tuple[str, Layout]) -> None:
+    def __init__(
+        self, kind: Callable[..., object], /, **by_key: str | tuple[str, FileLayout]
+    ) -> None:
         self.kind = kind
-        self.fields: dict[str, tuple[str, Layout]] = {
+        self.fields: dict[str, tuple[str, FileLayout]] = {
             key: (field, _AsItIs()) if isinstance(field, str) else field
             for key, field in by_key.items()
         }
 
-    def write(self, value: Any) -> State | None:
+    def write(self, value: Any) -> FileState | None:
         if value is None:
             return None
         return {
             key: layout.write(getattr(value, field)) for key, (field, layout) in self.fields.items()
         }
 
-    def read(self, state: State | None) -> Any:
+    def read(self, state: FileState | None) -> Any:
         if state is None:
             return None
         arguments = {}
@@ -75,7 +77,7 @@ class Stored:
 class ListOf:
     """A list of values with one layout, or None."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: FileLayout) -> None:
         self.layout = layout
 
     def write(self, value: Any) -> list[Any] | None:
@@ -91,13 +93,13 @@ class ListOf:
 class DictOf:
     """Values with one layout, under names that depend on the model."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: FileLayout) -> None:
         self.layout = layout
 
-    def write(self, value: Any) -> State:
+    def write(self, value: Any) -> FileState:
         return {name: self.layout.write(item) for name, item in value.items()}
 
-    def read(self, state: State) -> Any:
+    def read(self, state: FileState) -> Any:
         return {name: self.layout.read(item) for name, item in state.items()}
 
     def paths(self) -> Iterator[str]:

@@ -26,7 +26,7 @@ _FEW_ANCHORS = 32
 _MANY_ANCHORS = 128
 
 
-class Columns(NamedTuple):
+class ColumnRoles(NamedTuple):
     """What the columns of the rows at hand are."""
 
     input_names: list[str]
@@ -52,7 +52,7 @@ class GPPreset(NamedTuple):
     def resolve(
         cls,
         problem: GPProblem,
-        columns: Columns,
+        columns: ColumnRoles,
         kernel: KernelChoice | Mapping[str, Any],
         solver_suits_sums: bool = True,
         learns_degree: bool = False,
@@ -74,7 +74,7 @@ class GPPreset(NamedTuple):
         names = [name for j, name in enumerate(columns.input_names) if is_determined[j]]
         return cls(None, size, is_related, frozenset(names), rules)
 
-    def terms(self, problem: GPProblem, columns: Columns) -> GPTerms:
+    def terms(self, problem: GPProblem, columns: ColumnRoles) -> GPTerms:
         is_determined = np.array(
             [name in self.determined for name in columns.input_names] or [False]
         )

@@ -6,7 +6,7 @@ A key that format 2 gave a default may be missing, as it is in a state that came
 import numpy as np
 
 from mthol.storage.format_2 import gp, linear
-from mthol.storage.layout import State
+from mthol.storage.layout import FileState
 
 #: The fields of kernels and solvers that it stored under their private names.
 RENAMED = {
@@ -21,14 +21,14 @@ _OWN_PARTS = {"linear": linear.upgrade, "gp": gp.upgrade, "baseline": linear.upg
 _UNCHANGED = "likelihood", "parameters", "trouble", "misfit", "run"
 
 
-def _filler(old: State) -> State:
+def _filler(old: FileState) -> FileState:
     """It did not count its rows, so a column follows another only if they are nearly twins."""
     variances = old["within"].diagonal() + 1e-6
     follows = old["within"] ** 2 / np.outer(variances, variances) > 0.8
     return old | {"helpers": 0, "follows": follows, "freedom": np.inf}
 
 
-def upgrade(kind: str, old: State) -> State:
+def upgrade(kind: str, old: FileState) -> FileState:
     schema = old["schema"] | {"fillers": list(map(_filler, old["schema"].get("fillers", [])))}
     unchanged = {key: old[key] for key in _UNCHANGED if key in old}
     return unchanged | {"schema": schema} | _OWN_PARTS[kind](old)

@@ -5,22 +5,22 @@ import numpy as np
 from mthol.gp.model.terms.kernel_sites import kernel_inputs, kernel_values
 from mthol.kernels import Kernel
 from mthol.storage.format_2.rows import upgraded_rows
-from mthol.storage.layout import State
+from mthol.storage.layout import FileState
 
 _NO_INPUTS = np.zeros(0, np.intp)
 
 
-def _log_normals(center: object, within: float = 0.0) -> State:
+def _log_normals(center: object, within: float = 0.0) -> FileState:
     return {"center": np.asarray(center), "between": 1.5, "within": within, "follows": None}
 
 
-def _inputs(kernel: Kernel, rows: State) -> np.ndarray:
+def _inputs(kernel: Kernel, rows: FileState) -> np.ndarray:
     num_inputs = rows["X"].shape[1]
     inputs = kernel_inputs(kernel, max(num_inputs, 1) + rows["levels"].shape[1])
     return inputs[inputs < num_inputs]
 
 
-def _related(prior: State, draws: State, rows: State) -> State | None:
+def _related(prior: FileState, draws: FileState, rows: FileState) -> FileState | None:
     """The draws show which hyperparameters it had."""
     kernel = prior["kernel"]
     if kernel is None:
@@ -46,7 +46,7 @@ def _related(prior: State, draws: State, rows: State) -> State | None:
     }
 
 
-def _kernel_term(part: State, unit: float | None, rows: State) -> State:
+def _kernel_term(part: FileState, unit: float | None, rows: FileState) -> FileState:
     name = part["name"]
     grouping = 0 if part["own"] else None
     if name.startswith("group_"):
@@ -61,7 +61,7 @@ def _kernel_term(part: State, unit: float | None, rows: State) -> State:
     }
 
 
-def _terms(old: State, rows: State) -> State:
+def _terms(old: FileState, rows: FileState) -> FileState:
     prior, scales = old["prior"], old["problem"]["units"]["scale"]
     each_task = np.ones(prior["num_tasks"])
     loadings = prior.get("loadings")
@@ -92,7 +92,7 @@ def _terms(old: State, rows: State) -> State:
     }
 
 
-def upgrade(old: State) -> State:
+def upgrade(old: FileState) -> FileState:
     problem = old["problem"]
     rows = upgraded_rows(problem["rows"], problem["rows"]["position"])
     units = dict(problem["units"])

@@ -7,18 +7,20 @@ from mthol.linear.gaussian.least_squares import LeastSquares
 from mthol.linear.problem import numbered_through
 from mthol.storage.format_2.rows import upgraded_rows
 from mthol.storage.format_3.linear import LEAST_SQUARES
-from mthol.storage.layout import State
+from mthol.storage.layout import FileState
 
 _NO_INPUTS = np.zeros(0, np.intp)
 
 
-def _term(name: str, title: str, inputs: np.ndarray, grouping: int | None, **more: object) -> State:
+def _term(
+    name: str, title: str, inputs: np.ndarray, grouping: int | None, **more: object
+) -> FileState:
     """The file does not say what its search's priors and start were."""
     common = {"name": name, "title": title, "inputs": inputs, "grouping": grouping}
     return common | {"priors": {}, "start": {}} | more
 
 
-def _terms(problem: State, prior: State) -> State:
+def _terms(problem: FileState, prior: FileState) -> FileState:
     """All of the population's slopes were shrunk."""
     every_input = np.arange(len(problem["varying"]))
     varying = np.flatnonzero(problem["varying"])
@@ -44,7 +46,7 @@ def _terms(problem: State, prior: State) -> State:
     }
 
 
-def _prior(old: State) -> State:
+def _prior(old: FileState) -> FileState:
     prior = dict(old)
     intercept_loadings = prior.pop("intercept_loadings", None)
     if intercept_loadings is None:
@@ -54,7 +56,7 @@ def _prior(old: State) -> State:
     return prior | {"kind": "joint", "loadings": np.vstack([old["loadings"], intercept_loadings])}
 
 
-def _draws(old: State) -> State:
+def _draws(old: FileState) -> FileState:
     draws = {
         "kind": "draws",
         "effects": old["all_effects"],
@@ -70,7 +72,7 @@ def _draws(old: State) -> State:
     return draws | unseen | {"kind": "draws_with_unseen_directions"}
 
 
-def _summed_squares(old: State) -> State | None:
+def _summed_squares(old: FileState) -> FileState | None:
     """From the weighted rows to their sums."""
     sums = None
     if old["levels"] is not None:
@@ -78,7 +80,7 @@ def _summed_squares(old: State) -> State | None:
     return LEAST_SQUARES.write(LeastSquares(old["root"], None, old["counts"], sums).summed())
 
 
-def _mixture(old: State) -> State:
+def _mixture(old: FileState) -> FileState:
     points = [
         {
             "scales": component["scales"],
@@ -104,7 +106,7 @@ def _mixture(old: State) -> State:
     return mixture | {"kind": "mixture", "squares": squares, "scale_draws": scale_draws}
 
 
-def upgrade(old: State) -> State:
+def upgrade(old: FileState) -> FileState:
     problem = old["problem"]
     level_counts = problem.get("level_counts", ())
     rows = upgraded_rows(problem, old["positions"])
@@ -129,7 +131,7 @@ def upgrade(old: State) -> State:
     }
 
 
-def upgrade_baseline(old: State) -> State:
+def upgrade_baseline(old: FileState) -> FileState:
     functions = old["own"] and [{"kernel_map": x["map"], "line": x["line"]} for x in old["own"]]
     return {
         **{key: old[key] for key in ("noise", "coef", "intercept", "covariance")},

@@ -3,10 +3,10 @@
 import numpy as np
 
 from mthol.arrays import Integers
-from mthol.storage.layout import State
+from mthol.storage.layout import FileState
 
 
-def upgraded_rows(old: State, position: Integers) -> State:
+def upgraded_rows(old: FileState, position: Integers) -> FileState:
     count = len(old["task"])
     levels, size = old.get("levels"), old.get("size")
     return {
