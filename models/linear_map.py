@@ -18,14 +18,17 @@ task = np.repeat(np.arange(TASKS), ROWS)
 
 # With sufficient statistics, a step costs the same however many rows there are.
 data = GaussianStatistics.from_rows(X.reshape(-1, INPUTS), task, y.ravel(), TASKS)
-prior = LinearPrior(degree=2.0, scale=0.2, intercept_scale=0.1, noise_level=0.5)
+prior = LinearPrior(degree=2.0, scale=0.2, noise_level=0.5)
 
 ridge = np.linalg.solve(X.mT @ X + 0.25 * np.eye(INPUTS), X.mT @ y)[..., 0]
-start = {"mu": ridge.mean(0), "W": (ridge - ridge.mean(0)).T, "intercept": np.zeros(TASKS)}
-guide = AutoDelta(linear_model, init_loc_fn=init_to_value(values=start | {"grand_intercept": 0.0}))
+# W has a last row for the intercepts. Above degree 1 it must start at full rank.
+W = np.vstack([(ridge - ridge.mean(0)).T, 0.1 * rng.normal(size=TASKS)])
+start = {"mu": ridge.mean(0), "W": W, "grand_intercept": 0.0}
+guide = AutoDelta(linear_model, init_loc_fn=init_to_value(values=start))
 svi = SVI(linear_model, guide, optax.adam(optax.cosine_decay_schedule(0.02, 1000)), Trace_ELBO())
 result = svi.run(jax.random.key(0), 1000, data, TASKS, prior, progress_bar=False)
 
 mode = guide.median(result.params)
-print(f"Error of the mode:        {np.sqrt(np.mean((mode['mu'] + mode['W'].T - truth) ** 2)):.3f}")
+coef = mode["mu"] + mode["W"][:-1].T
+print(f"Error of the mode:        {np.sqrt(np.mean((coef - truth) ** 2)):.3f}")
 print(f"Error of separate ridges: {np.sqrt(np.mean((ridge - truth) ** 2)):.3f}")

@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 from numpyro.infer import MCMC, NUTS, DiscreteHMCGibbs
 
 import mthol
-from mthol.models import GaussianRows, LinearPrior, linear_model
+from mthol.models import GaussianStatistics, LinearPrior, linear_model
 
 numpyro.enable_x64()
 INPUTS, TASKS, ROWS = 3, 12, 5
@@ -19,14 +19,14 @@ draws = int(sys.argv[1]) if len(sys.argv) > 1 else 1000
 def model(data):
     degree = 1.0 + numpyro.sample("choice", dist.Categorical(np.full(3, 1 / 3)))
     half_normal = dist.HalfNormal(1.0)
-    prior = LinearPrior(degree, scale=half_normal, intercept_scale=0.3, noise_level=half_normal)
+    prior = LinearPrior(degree, scale=half_normal, noise_level=half_normal)
     linear_model(data, TASKS, prior)
 
 
 rng = np.random.default_rng(0)
 coef = 1.0 + 0.5 * rng.normal(size=(TASKS, INPUTS))
 X, task = rng.normal(size=(TASKS * ROWS, INPUTS)), np.repeat(np.arange(TASKS), ROWS)
-data = GaussianRows(X, task, y=rng.normal((X * coef[task]).sum(-1), 0.8))
+data = GaussianStatistics.from_rows(X, task, rng.normal((X * coef[task]).sum(-1), 0.8), TASKS)
 
 kernel = DiscreteHMCGibbs(NUTS(mthol.reparameterize(model), target_accept_prob=0.9))
 mcmc = MCMC(kernel, num_warmup=draws, num_samples=draws)

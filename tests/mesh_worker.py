@@ -23,22 +23,25 @@ def values(mesh):
     return np.concatenate([[estimate.value], *map(np.ravel, gradient), *predicted]).tolist()
 
 
-def summed(mesh):
-    """A sum on rows that do not divide evenly: the value, its standard error and the gradient."""
+@jax.jit
+def _summed(solver, theta):
     from dense_gp import case
 
-    from mthol import MultiTaskGP, kernels, solvers
+    from mthol import MultiTaskGP, kernels
 
     def value(theta):
         terms = [kernels.RBF(theta[0]), kernels.Matern32(theta[1]), kernels.Linear(theta[2])]
-        solver = None if mesh is None else solvers.PCG(0, mesh=mesh)
         gp = MultiTaskGP(terms, *made[:2], [made.B, np.ones(3), 1.0], theta[3], solver=solver)
-        found = gp.estimate(made.y)
-        return found.value, found.standard_error
+        return gp.estimate(made.y).value
 
     made = case(n=61)
-    found = jax.jit(jax.value_and_grad(value, has_aux=True))(np.array([1.0, 0.7, 2.0, 0.2]))
-    return [*map(float, found[0]), *found[1].tolist()]
+    return jax.value_and_grad(value)(theta)
+
+
+def summed(solver):
+    """A sum on rows that do not divide evenly: the value and the gradient."""
+    value, gradient = _summed(solver, np.array([1.0, 0.7, 2.0, 0.2]))
+    return [float(value), *gradient.tolist()]
 
 
 def own_rows(mesh):
@@ -159,7 +162,9 @@ if __name__ == "__main__":
     mesh = jax.make_mesh((2,), ("rows",), axis_types=(AxisType.Auto,))
     if job == "devices":
         result = {"values": values(jax.make_mesh((2,), ("any",))), "memory": memory(mesh)}
-        result["summed"] = summed(mesh)
+        from mthol.solvers import PCG
+
+        result["summed"] = summed(PCG(0, mesh=mesh))
     elif job == "recipe":
         lower_on_every_mesh()
         result = recipe()

@@ -12,7 +12,7 @@ import simulate
 import mthol
 from mthol import programs
 from mthol.estimators.base import fit_of
-from mthol.gp.model import GPRows
+from mthol.gp.model.data import GPData
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_padded_rows_change_no_prediction(kind, monkeypatch):
     X, y = simulate.small()
     X, y = X[:45], y[:45] if kind is mthol.MultiTaskGPRegressor else y[:45] > 1
     padded = kind("task", kernel="rbf").fit(X, y).log_predictive_density(X, y)
-    monkeypatch.setattr(GPRows, "padded_for", lambda self, _: self)
+    monkeypatch.setattr(GPData, "padded_for", lambda self, _: self)
     np.testing.assert_allclose(
         kind("task", kernel="rbf").fit(X, y).log_predictive_density(X, y), padded, atol=2e-3
     )
@@ -66,7 +66,7 @@ def test_a_warm_start_reaches_the_same_mode_sooner():
         .fit(X, y)
     )
     assert len(fit_of(warm).run.gradients) < len(fit_of(cold).run.gradients) / 1.5
-    np.testing.assert_allclose(warm.predict(X), cold.predict(X), atol=0.1)
+    np.testing.assert_allclose(warm.predict(X), cold.predict(X), atol=0.03)
 
 
 def test_the_shapes_longest_unused_are_freed_and_the_users_programs_are_kept(monkeypatch):

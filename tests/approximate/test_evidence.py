@@ -12,15 +12,16 @@ from families import CASES
 from scipy import special, stats
 
 from mthol import kernels, solvers
-from mthol.approximate import propagation
 from mthol.approximate.latent import Targets
+from mthol.arrays import joined
 from mthol.gp.covariance.matrix import Covariance
-from mthol.gp.distribution.latent import LatentProcess
 from mthol.gp.covariance.terms import Related
+from mthol.gp.distribution.latent import LatentProcess
 from mthol.likelihoods.mixtures import Latent
-from mthol.linear.hierarchy import LinearLatent
-from mthol.linear.layout import Layout
+from mthol.linear.gaussian.solve import Scales
 from mthol.linear.problem import Problem
+from mthol.linear.scales.targets import PropagatedTargets
+from mthol.rows import Rows
 
 pytestmark = pytest.mark.usefixtures("x64")
 TASK = np.repeat([0, 1], 6)
@@ -41,39 +42,27 @@ def exact(case, y, B):
     return np.log(joint.mean()), joint @ each / joint.sum()
 
 
-def assert_near(case, y, B, value, marginals, nats, softmax_nats):
-    """The softmax's classes are approximated as independent, which makes its evidence too low."""
-    expected, chances = exact(case, y, B)
-    if case.family.shape:
-        assert -softmax_nats < float(value) - expected < 0
-    else:
-        assert float(value) == pytest.approx(expected, abs=nats)
-    latent = Latent(*(np.asarray(x)[None] for x in marginals[:2]), np.full((1, len(y)), case.size))
+def assert_predicts_as_quadrature(case, y, B, mean, variance):
+    _, chances = exact(case, y, B)
+    latent = Latent(np.asarray(mean)[None], np.asarray(variance)[None], np.full((1, 12), case.size))
     np.testing.assert_allclose(case.family.log_density(y, latent), np.log(chances), atol=0.05)
-
-
-def linear_model(family, y):
-    """The linear model with no inputs, and the covariance of its two intercepts."""
-    problem = Problem(np.zeros((12, 0)), TASK, y, np.ones(12), None, 2, np.zeros(0, bool), family)
-    scales = (layout := Layout(problem)).scales(
-        layout.start()._replace(theta=-np.ones(layout.size))
-    )
-    B = scales.shared**2 + np.diag(scales.loadings[0].repeat(2) ** 2)
-    return LinearLatent(problem, [scales] * max(family.shape, default=1)), B
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_linear_models_sites_match_quadrature(name):
     family, _, size = case = CASES[name]
-    latent, B = linear_model(family, y := observed(case))
-    targets = Targets(family, y, np.ones(12), np.full(12, size))
-    sweep = propagation.Sweep.start(jax.jit(propagation.Sites.first)(targets), 0.6)
+    y = observed(case)
+    rows = Rows.of(np.zeros((12, 0)), TASK, y, size=np.full(12, size))
+    noise = np.full(2 * family.has_noise, size)
+    scales = Scales(np.array([5.0]), np.array([[0.6]]), np.ones(2), np.zeros(0), noise)
+    problem = Problem(rows, 2, family)
+    targets = PropagatedTargets(problem, None)
     for _ in range(40):
-        sites = jax.device_get(sweep.sites)
-        found = latent.condition(sites.pseudo_targets, sites.precision)._replace(kept=())
-        sweep = jax.jit(propagation.Sweep.advance)(jax.device_get(sweep), targets, found, 0.6)
-    value = found.log_evidence + jax.jit(propagation.log_normalizer)(targets, sites, found)
-    assert_near(case, y, B, value, found, 0.03, 1.6)
+        solutions = targets.condition([scales] * problem.num_functions)
+        targets.advance()
+    mean = joined([solved.hierarchy.means(rows) for solved in solutions])
+    variance = joined([solved.hierarchy.row_variances(rows) for solved in solutions])
+    assert_predicts_as_quadrature(case, y, 25 + 0.36 * np.eye(2), mean, variance)
 
 
 @pytest.mark.parametrize(
@@ -99,11 +88,20 @@ def test_the_gps_evidence_matches_quadrature_and_its_gradient_matches_difference
         process = dense if method == "propagation" else process
         found, _ = process.log_evidence(targets, jnp.zeros((2, *process.loc.shape)))
         fixed = jax.lax.stop_gradient((process, targets))
-        return found.value, (found.converged, dense.condition(*LatentProcess.as_regression(*fixed)[:2]))
+        return found.value, (
+            found.converged,
+            dense.condition(*LatentProcess.as_regression(*fixed)[:2]),
+        )
 
     both = jax.jit(jax.value_and_grad(value, has_aux=True))
     (found, (converged, marginals)), gradient = both(np.zeros(4))
     assert converged
-    assert_near(case, y, B, found, marginals, 0.06 if method == "laplace" else 0.02, 0.4)
+    assert_predicts_as_quadrature(case, y, B, *marginals)
+    error = float(found) - exact(case, y, B)[0]
+    if family.shape:
+        # The softmax's classes are approximated as independent, which makes its evidence too low.
+        assert -0.4 < error < 0
+    else:
+        assert abs(error) < (0.06 if method == "laplace" else 0.02)
     rises = [both(h)[0][0] - both(-h)[0][0] for h in 0.02 * np.eye(4)]
     np.testing.assert_allclose(gradient, np.array(rises) / 0.04, rtol=0.02, atol=0.02)

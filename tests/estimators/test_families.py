@@ -185,7 +185,7 @@ def test_compare_scores_held_out_rows_by_the_familys_own_density(name, model):
 @pairs((name, "gp") for name in NAMES)
 def test_the_gps_left_out_densities_are_below_the_fitted_ones_and_near_the_truth(name, model):
     (X, y, f), found = sample(name), fitted(name, model, 120)
-    left_out = fit_of(found).log_likelihood()[1].mean()
+    left_out = fit_of(found).export().log_likelihood_by_chain().mean()
     assert true_log_density(name, X, y, f).mean() - 0.1 < left_out
     assert left_out < found.log_predictive_density(X, y).mean()
 
@@ -197,7 +197,7 @@ def test_map_agrees_with_nuts(name, model):
     mode, full = (outputs(fit, X, y) for fit in fits)
     assert np.sqrt(np.mean((mode[0] - full[0]) ** 2)) < 0.15 * full[0].std()
     # MAP takes the cut points as known, and the softmax's classes as independent.
-    slack = 0.4 if is_classifier(fits[0]) else 0.2
+    slack = 0.3 if is_classifier(fits[0]) else 0.2
     assert np.mean(mode[2] - mode[1]) == pytest.approx(np.mean(full[2] - full[1]), rel=slack)
     assert mode[-1].mean() == pytest.approx(full[-1].mean(), abs=0.03)
 

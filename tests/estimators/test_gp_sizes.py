@@ -7,9 +7,10 @@ import pytest
 from scipy.special import expit
 
 from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, preconditioners, solvers
+from mthol.estimators.ablation import without
 from mthol.estimators.base import fit_of
-from mthol.gp import prior as gp
-from mthol.gp import search as gp_stages
+from mthol.gp.model.search import stages as gp_stages
+from mthol.gp.model.terms import related
 from mthol.gp.solvers import pcg
 from mthol.inference import search
 
@@ -23,7 +24,7 @@ def two_groups(num_tasks, rows_each, seed):
 
 
 def test_many_tasks_take_a_low_rank_and_still_find_their_groups(monkeypatch):
-    monkeypatch.setattr(gp, "MOST_FULL_RANK", 10)
+    monkeypatch.setattr(related, "MOST_FULL_RANK", 10)
     model = MultiTaskGPRegressor(0, kernel="rbf").fit(*two_groups(20, 20, 0)[:2])
     assert fit_of(model).draws["W"].shape == (1, 4, 20)
     same = np.equal.outer(np.arange(20) % 2, np.arange(20) % 2)
@@ -43,7 +44,7 @@ def test_a_fit_to_a_share_of_the_rows_saves_steps_on_them_all(monkeypatch):
         search.descend,
     )
     monkeypatch.setattr(
-        search, "descend", lambda *args: calls.append(len(args[4].unpack()[0].y)) or step(*args)
+        search, "descend", lambda *args: calls.append(args[4].unpack()[0].num_rows) or step(*args)
     )
     direct, steps = model.fit(X, y).predict(X), len(calls)
     for name in ("_LEAST_ROWS", "_LEAST_POINTS"):
@@ -88,7 +89,7 @@ def test_short_lengthscales_switch_to_neighbours_and_reach_the_exact_fit(monkeyp
     np.testing.assert_allclose(model.predict(x[:9], True), exact.predict(x[:9], True), atol=0.01)
 
     # A larger table ends at Vecchia's mode, and takes its variances from each row's neighbours.
-    monkeypatch.setattr(gp_stages, "MOST_ROWS_TO_FINISH", 500)
+    monkeypatch.setattr(gp_stages, "_MOST_ROWS_TO_FINISH", 500)
     monkeypatch.setattr(pcg, "_LEAST_ROWS_FOR_NEARBY", 500)
     found = model.fit(x, y).predict(x[:20], True)
     np.testing.assert_allclose(found, exact.predict(x[:20], True), atol=0.01)
@@ -110,13 +111,13 @@ def test_least_squares_gives_probabilities_near_the_true_ones():
         model.set_params(inference="nuts").fit(X, y)
 
 
-def test_outputs_that_are_exact_mixtures_of_a_few_converge(monkeypatch):
+def test_outputs_that_are_exact_mixtures_of_a_few_converge():
     rng = np.random.default_rng(0)
     x, mixing = rng.uniform(-2, 2, (60, 1)), rng.normal(size=(2, 6))
     Y = np.hstack([np.sin(2 * x), x**2]) @ mixing + 0.01 * rng.normal(size=(60, 6))
     model = MultiTaskGPRegressor(kernel="rbf", solver=solvers.Cholesky()).fit(x[:20], Y[:20])
     steps = len(fit_of(model).run.gradients)
     assert model.score(x[20:], Y[20:]) > 0.99
-    monkeypatch.setattr(gp_stages, "MOST_DISTORTION", np.inf)
+    model = without(model, "moving_frame")
     with warnings.catch_warnings(action="ignore"):
         assert steps < 0.8 * len(fit_of(model.fit(x[:20], Y[:20])).run.gradients)

@@ -13,7 +13,7 @@ from sklearn.gaussian_process import kernels as reference
 
 import mthol
 from mthol import MultiTaskGPRegressor, kernels, plots, solvers
-from mthol.gp import structure
+from mthol.gp.model.terms import sizes
 from mthol.gp.solvers import auto
 
 pytestmark = pytest.mark.xdist_group("terms")
@@ -180,7 +180,7 @@ def test_the_terms_add_up_and_are_plotted():
 
 
 def test_many_small_tasks_are_solved_in_blocks_to_the_same_answer(monkeypatch):
-    for module in (structure, auto):
+    for module in (sizes, auto):
         monkeypatch.setattr(module, "LEAST_STRUCTURED_ROWS", 100)
     X, y, _, seen = growth()
     model = MultiTaskGPRegressor("animal", time_column="week", group_columns="pen")
@@ -234,7 +234,7 @@ def test_a_users_own_sum_by_nuts():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kernel": {"mine": "rbf"}}, "among 'shared', 'related', 'own'"),
+        ({"kernel": {"mine": "rbf"}}, "among 'related', 'shared', 'own'"),
         ({"time_column": "task"}, "holds numbers"),
         ({"time_column": "day"}, "'day'"),
         ({"fixed": {"length": 1.0}}, "this model has lengthscale"),

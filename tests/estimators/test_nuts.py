@@ -158,7 +158,7 @@ def test_psis_loo_agrees_with_real_refits(model):
         draw = refit.to_arviz(pointwise=False)["posterior"].sel(task=X.task[row])
         mean = draw["coef"].values @ X.iloc[row, :3].to_numpy(float) + draw["intercept"].values
         exact.append(np.log(stats.norm(mean, draw["noise"]).pdf(Y[row]).mean()))
-    approximate = leave_one_out(fit_of(model).log_likelihood()[1]).pointwise[rows]
+    approximate = leave_one_out(fit_of(model).export().log_likelihood_by_chain()).pointwise[rows]
     assert np.abs(approximate - exact).mean() < 0.05
     assert approximate.sum() == pytest.approx(sum(exact), abs=0.5)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import mesh_worker
 import numpy as np
 import pytest
-from dense_gp import Case, case, relative_error
+from dense_gp import Case, case
 
-from mthol import MultiTaskGPRegressor
-from mthol.gp import fitting
+from mthol import MultiTaskGPRegressor, solvers
+from mthol.estimators.ablation import without
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.xdist_group("mesh")]
 
@@ -43,18 +43,18 @@ def test_two_devices_give_the_same_answer_in_half_the_memory_each(tmp_path):
     found = json.loads(out)
     np.testing.assert_allclose(found["values"], mesh_worker.values(None), rtol=1e-6, atol=1e-7)
     assert found["memory"] < 0.6 * mesh_worker.memory(None)
-    (value, error, *gradient), exact = found["summed"], mesh_worker.summed(None)
-    assert abs(value - exact[0]) < 4 * error < 4
-    assert relative_error(np.array(gradient), np.array(exact[2:])) < 0.05
+    # One device gives the estimate's own spread over its probes, which is all of its error.
+    estimates = [mesh_worker.summed(solvers.PCG(seed)) for seed in range(1, 21)]
+    errors = np.subtract(found["summed"], mesh_worker.summed(solvers.Cholesky()))
+    np.testing.assert_array_less(np.abs(errors), 4 * np.std(estimates, axis=0, ddof=1))
 
 
-def test_the_recipe_in_the_docs_runs_on_explicit_axes_and_under_set_mesh(tmp_path, monkeypatch):
+def test_the_recipe_in_the_docs_runs_on_explicit_axes_and_under_set_mesh(tmp_path):
     [(code, out, err)] = run("recipe", tmp_path, 1)
     assert code == 0, err
     X, y, plain, under_set_mesh, log_density = map(np.array, json.loads(out))
     # Under PCG, predictions are those of the mode.
-    monkeypatch.setattr(fitting, "_around", lambda _: None)
-    exact = MultiTaskGPRegressor(2, kernel="rbf").fit(X, y).predict(X)
+    exact = without(MultiTaskGPRegressor(2, kernel="rbf"), "averaging").fit(X, y).predict(X)
     np.testing.assert_allclose(plain, exact, atol=0.01)
     np.testing.assert_allclose(under_set_mesh, plain, atol=1e-4)
     dense = Case(X[:, :2], X[:, 2].astype(int), 1.0, np.eye(2), np.full(2, 0.1), y)

@@ -2,26 +2,28 @@ import jax
 import numpy as np
 import pytest
 from dense_gp import case
+from internals import related_terms
 from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import log_density
 from scipy.stats import multivariate_normal
 
 from mthol import HighOrderMatrixT, kernels, solvers
-from mthol.gp.model import GPRows, gp_model
-from mthol.gp.prior import GPPrior, hyperparameters, terms_at
+from mthol.gp.model.data import GPData
+from mthol.gp.model.density import gp_model
 from mthol.inference.degree import degree_prior
 from mthol.likelihoods import Gaussian
+from mthol.rows import Rows
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 
 @pytest.mark.long
 def test_the_triangular_form_has_the_prior_of_the_whole_matrix():
-    prior = GPPrior(kernels.RBF(), 2, degree_prior(), integrate_means=True, triangular=True)
+    terms = related_terms(kernels.RBF(), 2).with_related(degree=degree_prior(), is_triangular=True)
     mcmc = MCMC(
-        NUTS(hyperparameters, dense_mass=True), num_warmup=500, num_samples=4000, progress_bar=False
+        NUTS(terms.sample, dense_mass=True), num_warmup=500, num_samples=4000, progress_bar=False
     )
-    mcmc.run(jax.random.key(0), prior, Gaussian())
+    mcmc.run(jax.random.key(0), Gaussian())
     draws = mcmc.get_samples()
     degree = np.random.default_rng(0).lognormal(np.log(2), 0.5, 20_000)
     direct = HighOrderMatrixT(3, 2, degree).sample(jax.random.key(1))
@@ -40,12 +42,9 @@ def test_the_triangular_form_has_the_prior_of_the_whole_matrix():
 
 def test_the_likelihood_counts_weights_as_copies_and_integrates_the_means():
     made, copies = case(n=12), np.arange(12) % 3 + 1
-    prior = GPPrior(
-        kernels.RBF(np.ones(2)),
-        3,
-        mean=np.ones(3),
-        mean_scale=np.full(3, 2.0),
-        integrate_means=True,
+    terms = related_terms(kernels.RBF(np.ones(2)), 3, 2)
+    terms = terms._replace(
+        prior_mean=np.ones(3), means=terms.means._replace(spread=np.full(3, 2.0))
     )
     latent = {
         "log_lengthscale": np.log(made.lengthscale),
@@ -54,8 +53,10 @@ def test_the_likelihood_counts_weights_as_copies_and_integrates_the_means():
         "log_size": 0.0,
         "log_noise": np.log(made.noise) / 2,
     }
-    data = GPRows(made.X, made.task, made.y, 1.0 * copies)
-    trace = log_density(gp_model, (data, prior, solvers.Cholesky()), {}, latent)[1]
+    data = GPData(
+        Rows.of(made.X, made.task, made.y, weight=1.0 * copies), Gaussian(), 0.0, True, False
+    )
+    trace = log_density(gp_model, (data, terms, solvers.Cholesky()), {}, latent)[1]
     W, rows = (
         latent["W_unit"] / np.sqrt(np.mean(latent["W_unit"] ** 2)),
         np.arange(12).repeat(copies),
@@ -76,5 +77,9 @@ def test_a_new_task_shares_only_the_common_part():
         "own_scale": 3.0,
         "mean": np.zeros(2),
     }
-    [term] = terms_at(GPPrior(kernels.RBF(), 2), sites | {"lengthscale": 1.0}, 1)
+    [term] = (
+        related_terms(kernels.RBF(), 2)
+        ._replace(means=None)
+        .covariances(sites | {"lengthscale": 1.0}, 1)
+    )
     assert term.B.tolist() == [[14, 3, 4], [3, 14, 4], [4, 4, 14]]

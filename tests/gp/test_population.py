@@ -3,15 +3,20 @@
 import numpy as np
 import pytest
 
-from mthol.gp.noise import NoiseRatios, needs_common_noise
-from mthol.gp.slopes import flat_line
+from mthol.gp.model.common_noise import NoiseRatioMasses, needs_common_noise
+from mthol.gp.model.terms.flat_prior import determined_slopes, flat_line
 from mthol.gp.model.units import TargetUnits
 from mthol.likelihoods.mixtures import Latent
-from mthol.tables.schema import Rows
+from mthol.rows import Rows
+
+
+def flat_root(X, task, weight=None):
+    weight = np.ones(len(X)) if weight is None else weight
+    return flat_line(X, weight, determined_slopes(X, task, weight))
 
 
 def line_covariance(X, task, weight=None):
-    root = flat_line(X, task, np.ones(len(X)) if weight is None else weight)
+    root = flat_root(X, task, weight)
     features = root[0] + X @ root[1:]
     return features @ features.T
 
@@ -40,12 +45,12 @@ def test_the_flat_prior_is_the_inverse_of_the_leverage_weighted_gram_matrix_in_a
 def test_inputs_that_are_too_many_keep_their_shrinkage(rows, within, between, flat):
     rng, task = np.random.default_rng(0), np.arange(40).repeat(rows)
     varying, constant = rng.normal(size=(len(task), within)), rng.normal(size=(40, between))[task]
-    root = flat_line(np.c_[varying, constant, np.zeros(len(task))], task, np.ones(len(task)))
+    root = flat_root(np.c_[varying, constant, np.zeros(len(task))], task)
     assert (0 if root is None else (np.abs(root[1:]).max(1) > 1e-9).sum()) == flat
 
 
 def rows_of(task, y):
-    return Rows(np.zeros((len(y), 0)), task, y, np.ones(len(y)), None, np.arange(len(y)))
+    return Rows.of(np.zeros((len(y), 0)), task, y)
 
 
 @pytest.mark.parametrize(
@@ -83,7 +88,7 @@ def test_the_noise_ratios_posterior_covers_the_true_ones():
     # Under a flat prior on its task's level, a row is predicted by the mean of the other four.
     others = (np.bincount(task, y)[task] - y) / 4
     ones = np.ones((1, len(y)))
-    ratios = NoiseRatios.learn(rows_of(task, y), Latent(others[None], ones / 4, ones), 3000)
+    ratios = NoiseRatioMasses.learn(rows_of(task, y), Latent(others[None], ones / 4, ones), 3000)
     lower, upper = ratios.quantiles(np.array([[0.05], [0.95]]))
     assert np.mean((lower < truth) & (truth < upper)) == pytest.approx(0.9, abs=0.02)
     assert np.mean(ratios.typical() ** 2) == pytest.approx(np.mean(truth**2), rel=0.05)

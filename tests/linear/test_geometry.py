@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import simulate
+from internals import shrinking_preset
 from jax.flatten_util import ravel_pytree
 from numpyro import handlers
 from numpyro.infer.util import constrain_fn, log_density, potential_energy
@@ -12,11 +13,13 @@ from numpyro.infer.util import constrain_fn, log_density, potential_energy
 from mthol import HighOrderMatrixT
 from mthol.inference.nuts import _latent_shapes
 from mthol.inference.static import Arguments
-from mthol.linear.evidence import fit_evidence
-from mthol.linear.fitting import default_prior
-from mthol.linear.geometry import measure, uncusped, whitened_model
+from mthol.linear.nuts.coordinates import uncusped, whitened_model
+from mthol.linear.nuts.geometry import measure
 from mthol.linear.problem import Problem
+from mthol.linear.scales.evidence import fit_scales
+from mthol.linear.training import high_order_prior
 from mthol.models import linear_model
+from mthol.rows import Rows
 
 NAMES = "degree scale mu_scale noise_level noise_spread group_scale mu W grand_intercept log_noise"
 
@@ -25,11 +28,10 @@ NAMES = "degree scale mu_scale noise_level noise_spread group_scale mu W grand_i
 def test_the_potential_is_the_models_density_with_a_numerical_jacobian(x64, tasks, rows, counts):
     X, y = simulate.table(simulate.related(tasks), rows)
     task, levels = X.pop("task").to_numpy(), np.arange(len(y))[:, None] % 3 if counts else None
-    given = X.to_numpy(), task, y, np.ones(len(y)), None, tasks, np.ones(3, bool)
-    problem = Problem(*given, levels=levels, level_counts=counts)
-    evidence = fit_evidence(problem)
-    prior = default_prior(evidence, evidence.parts[0], "auto")
-    geometry = measure(evidence, evidence.parts[0], centered=True, low_degree=True)
+    problem = Problem(Rows.of(X.to_numpy(), task, y, levels=levels), tasks, level_counts=counts)
+    mode = fit_scales(problem, shrinking_preset([True] * 3))
+    prior = high_order_prior(mode, mode.functions[0], "auto")
+    geometry = measure(mode, mode.functions[0], centered=True, low_degree=True)
     args = None, problem.observations(), tasks, [prior], [geometry]
     shapes = _latent_shapes(whitened_model, Arguments.of((None, args[1:])))
     flat, unravel = ravel_pytree({name: jnp.zeros(shape) for name, shape in shapes.items()})
@@ -41,7 +43,7 @@ def test_the_potential_is_the_models_density_with_a_numerical_jacobian(x64, task
         gap = potential_energy(whitened_model, args, {}, unravel(z))
         gap += log_density(linear_model, (*args[1:3], prior), {}, sites)[0]
         # The auxiliary sizes are normal about something, so this is the rest of the joint density.
-        off = geometry.mirror @ found["sizes_free"] - found["W_seen"]
+        off = geometry.reflection @ found["sizes_free"] - found["W_seen"]
         return jnp.append(ravel_pytree(sites)[0], off), gap - max(tasks, 4) * off @ off
 
     constants = []

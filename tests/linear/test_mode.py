@@ -3,17 +3,19 @@ import numpy as np
 import pytest
 import scipy.linalg
 import simulate
+from internals import shrinking_preset
 from numpyro.infer.util import log_density
 from scipy import optimize
 
 from mthol import HighOrderMatrixT
 from mthol.likelihoods import Bernoulli, Gaussian
-from mthol.linear.evidence import fit_evidence
-from mthol.linear.fitting import default_prior
-from mthol.linear.mode import ACCEPTED, centre_model, find_centre, unresolved_gram
+from mthol.linear.map.centre import ACCEPTED_GRADIENT, centre_model, find_centre, unresolved_gram
 from mthol.linear.model import gram_log_prob
 from mthol.linear.problem import Problem
+from mthol.linear.scales.evidence import fit_scales
+from mthol.linear.training import high_order_prior
 from mthol.models import GaussianStatistics
+from mthol.rows import Rows
 
 pytestmark = pytest.mark.usefixtures("x64")
 
@@ -23,17 +25,18 @@ def test_scipy_cannot_improve_on_the_mode(binary):
     X, y = simulate.small()
     task, y = X.pop("task").to_numpy(), 1.0 * (y > 0) if binary else y
     family = Bernoulli() if binary else Gaussian()
-    problem = Problem(X.to_numpy(), task, y, np.ones(80), None, 4, np.ones(3, bool), family)
-    evidence = fit_evidence(problem)
-    found, prior = evidence.parts[0].solution, default_prior(evidence, evidence.parts[0], 2.0)
-    mode = find_centre(found, prior, 5000).mode
+    problem = Problem(Rows.of(X.to_numpy(), task, y), 4, family)
+    scales = fit_scales(problem, shrinking_preset([True] * 3))
+    [function] = scales.functions
+    found, prior = function.solved, high_order_prior(scales, function, 2.0)
+    _, mode = find_centre(found, prior, 5000)
     flat, unravel = jax.flatten_util.ravel_pytree(mode.values)
     prior = prior._replace(mu_scale=1.0, noise_level=1.0, noise_spread=None)
     data = GaussianStatistics(found.squares.root, np.zeros(4))
     args = data, prior, unresolved_gram(found.hierarchy)
     loss = jax.value_and_grad(lambda v: -log_density(centre_model, args, {}, unravel(v))[0])
     again = optimize.minimize(jax.jit(loss), flat + 0.005, jac=True, tol=1e-9)
-    assert mode.gradient < ACCEPTED
+    assert mode.gradient < ACCEPTED_GRADIENT
     np.testing.assert_allclose(again.x, flat, atol=1e-4)
 
 

@@ -8,15 +8,15 @@ import numpy as np
 import psutil
 import pytest
 import simulate
+from internals import related_terms
 from scipy.linalg import fractional_matrix_power
 
 import mthol
 from mthol import memory, plots
 from mthol.estimators import summary
 from mthol.estimators.base import fit_of
-from mthol.gp.prior import GPPrior
-from mthol.gp.relations import task_root
 from mthol.fitted import relations
+from mthol.gp.model.fitted.relations import task_covariance
 from mthol.plots.canvas import new_figure
 
 SAVED = Path(__file__).parent.parent / "storage/format_1/python3.11"
@@ -97,10 +97,10 @@ def test_a_gp_s_thin_factor_gives_the_correlations_of_its_dense_covariance(order
     B[:6, :6] += W.T @ W / 2
     B[6:, 6:] += np.mean(W**2) * np.eye(2)
     power = fractional_matrix_power(B, order).real
-    rows = SimpleNamespace(X=np.zeros((1, 1)), y=[0.0])
+    data = SimpleNamespace(rows=SimpleNamespace(X=np.zeros((1, 1))), num_rows=1)
     with jax.enable_x64(True):
-        fitted = SimpleNamespace(data=rows, prior=GPPrior(mthol.kernels.RBF(), 8))
-        root, own = task_root(fitted, sites, deviations)
+        fitted = SimpleNamespace(data=data, terms=related_terms(mthol.kernels.RBF(), 8))
+        root, own = task_covariance(fitted, sites, None, deviations)
     found = relations.mean_correlation(relations.correlation_factor(root, order, own)[None])
     expected = power / np.sqrt(np.outer(np.diag(power), np.diag(power)))
     np.testing.assert_allclose(found, expected, atol=1e-10)

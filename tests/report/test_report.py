@@ -43,7 +43,7 @@ def test_a_large_table_is_checked_on_a_part_that_the_report_names(monkeypatch):
     found = evidence.gather(mthol.MultiTaskRegressor("task").fit(X, y), data, "rows")
     assert found.notes == ["To be quick, the check used a random 60 of the rows."]
     assert [len(scores.loss) for scores in found.check.scores.values()] == [60] * 3
-    assert len(found.check.X) + found.check.model._fitted.problem.y.size == 60
+    assert len(found.check.X) + found.check.model._fitted.problem.rows.num_rows == 60
 
 
 def test_a_gp_names_the_input_that_it_follows():

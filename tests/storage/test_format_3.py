@@ -1,46 +1,30 @@
 """The names that format 3 stores, which ``fields.json`` records."""
 
-import dataclasses
-import inspect
 import json
 import re
+import shutil
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
-from typing import get_args, get_origin, get_type_hints
 
 import pytest
 import saved_models
 
 import mthol
-from mthol.baselines.fit import BaselineFit
 from mthol.estimators.base import fit_of
-from mthol.gp.model.fitted.fit import GPFit
-from mthol.linear.fit import LinearFit
-from mthol.storage.codec import PUBLIC
-from mthol.trees import Node
+from mthol.storage.codec import PUBLIC, stored_fields
+from mthol.storage.format_3 import FITS
 
 HERE = Path(__file__).parent
 RECORDED = json.loads((HERE / "format_3/fields.json").read_text())
 SAMPLES = HERE / "format_1/python3.11"
 
 
-def keys(kind, prefix=""):
-    """The dotted path of each field in a record, and in the records that it may hold."""
-    if get_origin(kind):
-        return {key for option in get_args(kind) for key in keys(option, prefix)}
-    if not (dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")) or issubclass(kind, Node):
-        return set()
-    hints, names = get_type_hints(kind), inspect.signature(kind).parameters
-    return {key for k in names for key in (prefix + k, *keys(hints[k], f"{prefix}{k}."))}
-
-
 def layout():
     return {
-        "states": {fit.kind: sorted(keys(fit)) for fit in (BaselineFit, GPFit, LinearFit)},
-        "objects": {
-            name: [field.name for field in dataclasses.fields(kind)]
-            for name, kind in sorted(PUBLIC.items())
-        },
+        "states": {kind: sorted(set(fit.paths())) for kind, fit in FITS.items()},
+        "objects": {name: list(stored_fields(kind)) for name, kind in sorted(PUBLIC.items())},
     }
 
 
@@ -58,7 +42,7 @@ def saved(name, folder):
 def stored_keys(fields, known, prefix=""):
     """It does not enter mappings such as ``draws``, whose keys depend on the model."""
     for name, value in fields.items():
-        yield (key := prefix + name)
+        yield (key := prefix + ("*" if f"{prefix}*" in known else name))
         if any(other.startswith(f"{key}.") for other in known):
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, dict) and item["type"] == "record":
@@ -83,8 +67,7 @@ def test_a_file_has_the_recorded_keys_and_names_nothing_private(name, tmp_path):
 
     text = json.dumps(index)
     assert "mthol." not in text
-    # Two fields of public solvers, which format 1 had too.
-    assert set(re.findall(r'"(_\w*)"', text)) <= {"_pivots", "_preconditioner"}
+    assert not re.findall(r'"(_\w*)"', text)
     for kind in re.findall(r'"type": "([^"]*)"', text):
         assert kind in RECORDED["objects"] or re.fullmatch("[a-z_]+", kind)
     public = {"Bump", "LogNormal", "HalfNormal"}
@@ -95,8 +78,41 @@ def test_a_file_has_the_recorded_keys_and_names_nothing_private(name, tmp_path):
 
 def test_each_object_is_stored_under_the_name_that_users_import():
     for name, kind in PUBLIC.items():
-        module = getattr(mthol, name.partition(".")[0])
-        assert getattr(module, kind.__name__) is kind
+        module = name.partition(".")[0]
+        assert module == "terms" or getattr(getattr(mthol, module), kind.__name__) is kind
+
+
+RESAVE = """
+import sys, mthol
+assert mthol.__file__.startswith(sys.argv[1])
+for old, new in zip(sys.argv[2::2], sys.argv[3::2]):
+    mthol.load(old).save(new)
+"""
+
+
+def members(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def test_renaming_fields_of_private_records_changes_no_file(tmp_path):
+    """A copy of the package has other names for them, everywhere but in the file's keys."""
+    package = shutil.copytree(Path(mthol.__file__).parent, tmp_path / "mthol")
+    fields = r"\b(point_effects|is_factored|may_propagate|_anchors|_preconditioner)\b(?!\": )"
+    renamed = set()
+    for source in package.rglob("*.py"):
+        text = source.read_text("utf-8")
+        renamed.update(re.findall(fields, text))
+        source.write_text(re.sub(fields, r"\1_renamed", text), "utf-8")
+    assert len(renamed) == 5
+    names = ["linear-panel-nuts", "gp-time"]
+    paths = []
+    for name in names:
+        mthol.load(HERE / f"format_2/python3.11/{name}.mthol").save(tmp_path / name)
+        paths += [tmp_path / name, tmp_path / f"{name}-again"]
+    subprocess.run([sys.executable, "-c", RESAVE, tmp_path, *paths], cwd=tmp_path, check=True)
+    for name in names:
+        assert members(tmp_path / f"{name}-again") == members(tmp_path / name)
 
 
 def load_with(index, path):
@@ -119,7 +135,7 @@ def test_a_missing_optional_key_takes_its_default(tmp_path):
     index, path = saved("linear", tmp_path), tmp_path / "linear"
     assert fit_of(whole := load_with(index, path)).run.scores
     del index["state"]["parameters"], index["state"]["misfit"]
-    del record(index, ["run"])["scores"], record(index, ["problem"])["origin"]
+    del record(index, ["run"])["scores"], record(index, ["data"])["origin"]
     fit = fit_of(model := load_with(index, path))
     assert (fit.parameters, fit.misfit, fit.run.scores, fit.problem.origin) == ({}, None, None, 0)
     assert saved_models.outputs("linear", model) == saved_models.outputs("linear", whole)

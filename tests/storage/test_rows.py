@@ -46,7 +46,7 @@ def test_a_short_task_s_rows_are_not_stored_as_they_are(tmp_path):
     table = pd.DataFrame({"id": np.arange(60) // 3, "x": X.x[:60], "z": X.x[60:120].to_numpy()})
     model = mthol.MultiTaskRegressor("id").fit(table, Y[:60])
     model.save(tmp_path / "m")
-    [posterior] = fit_of(mthol.load(tmp_path / "m")).posteriors
+    [posterior] = fit_of(mthol.load(tmp_path / "m")).functions
     assert not np.tril(posterior.squares.root, -1).any()
 
 

@@ -69,7 +69,7 @@ def test_a_loaded_model_exports_and_takes_in_rows():
 
 def round_trip(value):
     arrays = []
-    encode = Encoder(lambda x: str(arrays.append(x) or len(arrays) - 1))
+    encode = Encoder(lambda x, _: str(arrays.append(x) or len(arrays) - 1))
     return Decoder(lambda name: arrays[int(name)], {})(json.loads(json.dumps(encode(value))))
 
 

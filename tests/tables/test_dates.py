@@ -8,7 +8,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from mthol.state import from_state, to_state
+from mthol.storage.format_3.common import INPUT
 from mthol.tables.files.frames import Roles, Source, read_training
 from mthol.tables.inputs import Input
 
@@ -158,7 +158,7 @@ def test_short_years_lie_beside_those_in_full(read):
 @pytest.mark.parametrize("form", ["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y %H:%M", "%m-%d-%y"])
 def test_the_order_of_the_training_dates_is_remembered(form):
     column = Input.learn(pd.Series(DAYS).dt.strftime(form))
-    column = from_state(Input, to_state(column))
+    column = INPUT.read(INPUT.write(column))
     unclear = datetime.datetime(2024, 1, 11)
     assert column.values(pd.Series([unclear.strftime(form)])).tolist() == [11]
     assert column.values(pd.Series(["2024-01-11"])).tolist() == [11]

@@ -20,6 +20,10 @@ class FileLayout(Protocol):
         """The dotted path of every key that a state may have."""
 
 
+#: The name of a record's field, with its layout if it holds further records.
+StoredField = str | tuple[str, FileLayout]
+
+
 class _AsItIs:
     def write(self, value: Any) -> Any:
         return value
@@ -31,7 +35,7 @@ class _AsItIs:
         return iter(())
 
 
-def fields(**by_key: str | tuple[str, FileLayout]) -> dict[str, str | tuple[str, FileLayout]]:
+def fields(**by_key: StoredField) -> dict[str, StoredField]:
     """Arguments of `Stored` that several records have in common."""
     return by_key
 
@@ -43,9 +47,7 @@ class Stored:
     gives the field its default, and an unknown key is an error.
     """
 
-    def __init__(
-        self, kind: Callable[..., object], /, **by_key: str | tuple[str, FileLayout]
-    ) -> None:
+    def __init__(self, kind: Callable[..., object], /, **by_key: StoredField) -> None:
         self.kind = kind
         self.fields: dict[str, tuple[str, FileLayout]] = {
             key: (field, _AsItIs()) if isinstance(field, str) else field

@@ -13,7 +13,7 @@ from mthol.tables.times import Clock, DateStyle
 
 _DATE_STYLE = Stored(DateStyle, order="order", first_year="first_year")
 _CLOCK = Stored(Clock, origin="origin", style=("style", _DATE_STYLE))
-_INPUT = Stored(Input, name="name", levels="levels", shares="shares", clock=("clock", _CLOCK))
+INPUT = Stored(Input, name="name", levels="levels", shares="shares", clock=("clock", _CLOCK))
 _GROUPING = Stored(Grouping, columns="columns", labels="labels", levels="levels")
 _FILLER = Stored(
     Filler,
@@ -34,7 +34,7 @@ _SCHEMA = Stored(
     Schema,
     columns="columns",
     task_column="task_column",
-    inputs=("inputs", ListOf(_INPUT)),
+    inputs=("inputs", ListOf(INPUT)),
     tasks="tasks",
     outputs="outputs",
     sparse="sparse",
