@@ -42,46 +42,52 @@ def fixed_prior(loadings, tasks):
         mu_scale=dist.LogNormal(-0.5, 0.5),
         noise_level=dist.LogNormal(-0.7, 0.3),
         noise_spread=dist.HalfNormal(0.3),
-        loadings=loadings[:-1],
-        intercept_loadings=loadings[-1],
+        loadings=loadings,
         task_loadings=np.ones(tasks),
         mu_factors=np.ones(len(loadings) - 1),
     )
 
 
-def draw_from_prior(prior, X, task, sets):
+def draw_from_prior(prior, X, task, sets, rng):
     """Each parameter, and the targets "y", with a first axis of ``sets``."""
     import jax
     from numpyro.infer import Predictive
 
-    from mthol.models import GaussianRows, linear_model
+    from mthol.models import GaussianStatistics, linear_model
 
-    simulate = Predictive(linear_model, num_samples=sets)
     tasks = len(prior.task_loadings)
-    return jax.device_get(simulate(jax.random.key(0), GaussianRows(X, task), tasks, prior))
+    # Only their shape matters to draws from the prior.
+    statistics = GaussianStatistics.from_rows(X, task, np.zeros(len(task)), tasks)
+    simulate = Predictive(linear_model, num_samples=sets)
+    draws = jax.device_get(simulate(jax.random.key(0), statistics, tasks, prior))
+    mean = np.einsum("np,spn->sn", X, draws["coef"][..., task]) + draws["intercept"][:, task]
+    return draws | {"y": rng.normal(mean, draws["noise"][:, task])}
 
 
 def sample_under_prior(prior, X, task, y, centred, rng, **sampler_options):
     """The draws by name, and the number that diverged, of the estimators' NUTS under ``prior``."""
     from mthol.inference.nuts import Sampler
-    from mthol.linear.evidence import fit_evidence
-    from mthol.linear.hierarchy import Solution
-    from mthol.linear.nuts import sample_linear
+    from mthol.linear.gaussian.solve import Solved
+    from mthol.linear.nuts.sampling import sample_linear
+    from mthol.linear.preset import LinearPreset
     from mthol.linear.problem import Problem
+    from mthol.linear.scales.evidence import fit_scales
+    from mthol.rows import Rows
 
-    tasks = len(prior.task_loadings)
-    problem = Problem(X, task, y, np.ones(len(y)), None, tasks, np.ones(X.shape[1], bool))
-    evidence = fit_evidence(problem)
+    every_input = np.ones(X.shape[1], bool)
+    problem = Problem(Rows.of(X, task, y), len(prior.task_loadings))
+    preset = LinearPreset(input_names=[], varies=every_input, is_flat=~every_input)
+    mode = fit_scales(problem, preset)
     # The coordinates come from the data, but their loadings must be the prior's.
-    [part] = evidence.parts
-    scales = part.solution.scales._replace(
+    [function] = mode.functions
+    scales = function.solved.scales._replace(
         shared=np.append(prior.mu_factors, prior.grand_scale),
-        loadings=np.vstack([prior.loadings, prior.intercept_loadings]),
-        tasks=np.ones(tasks),
+        loadings=prior.loadings,
+        tasks=prior.task_loadings,
     )
-    part = part._replace(solution=Solution(part.solution.squares, scales))
-    evidence = evidence._replace(parts=[part])
-    chains = sample_linear(evidence, [prior], None, centred, Sampler(**sampler_options), rng)
+    function = function._replace(solved=Solved(function.solved.squares, scales))
+    mode = mode._replace(functions=[function])
+    chains = sample_linear(mode, [prior], None, centred, Sampler(**sampler_options), rng)
     return chains.draws, int(chains.statistics["diverging"].sum())
 
 
@@ -98,6 +104,7 @@ def compiled_linear_gradient(X, task, y, coef):
         return log_density(linear_model, (statistics, tasks), {}, sites)[0]
 
     gradient = jax.jit(jax.grad(density))
-    sites = {"mu": coef[0], "W": coef.T, "intercept": coef[:, 0], "grand_intercept": 0.0}
+    intercepts = coef[:, 0]
+    sites = {"mu": coef[0], "W": np.vstack([coef.T, intercepts]), "grand_intercept": 0.0}
     arguments = jax.device_put((sites, GaussianStatistics.from_rows(X, task, y, tasks)))
     return lambda: jax.block_until_ready(gradient(*arguments))

@@ -120,7 +120,7 @@ def ranks_of_truth(sets, chain_options):
     X = rng.normal(size=(len(task), 2))
     # The slopes and the intercept are correlated.
     prior = internals.fixed_prior(np.linalg.cholesky(0.5 + 0.5 * np.eye(3)), tasks=5)
-    truth = internals.draw_from_prior(prior, X, task, sets)
+    truth = internals.draw_from_prior(prior, X, task, sets, rng)
     rows = []
     for i, y in enumerate(truth["y"]):
         centred = i % 2 == 1
