@@ -191,7 +191,7 @@ def test_every_float_comes_back_exactly(numbers, mark):
     cells = pd.DataFrame(
         {"x": [repr(x).replace(".", mark) for x in [0.5, *numbers]]}, dtype=table.TEXT
     )
-    assert Values(table.Table(cells, ";"), None).numbers("x").tolist()[1:] == numbers
+    assert Values(table.FileTable(cells, ";"), None).numbers("x").tolist()[1:] == numbers
 
 
 @given(st.text('ab1.,;"\n\r\t %-', max_size=40))

@@ -7,21 +7,30 @@ from mthol.tables.columns import listing
 from mthol.tables.files.frames import Training
 from mthol.tables.pairs import only_in_pairs
 
-_MOST_GRADES, _SMALL_COUNT, _SKEWED = 7, 10, 2.0
+# A target with no more whole values than this may be a scale of grades.
+_MOST_GRADES = 7
+# Counts up to this size are poorly served by normal noise.
+_SMALL_COUNT = 10
+# The skewness above which a target counts as skewed.
+_SKEWED = 2.0
 
 
 def on_target(data: Training) -> str | None:
     """For a target that is about to be fitted as real numbers with normal noise."""
-    if data.classes or (y := pd.Series(np.ravel(data.y)).dropna()).min() < 0 or y.nunique() < 3:
+    if data.classes:
         return None
+    y = pd.Series(np.ravel(data.y)).dropna()
+    if y.min() < 0 or y.nunique() < 3:
+        return None
+    if data.task:
+        task = data.X[data.task].to_numpy()
+    else:
+        num_outputs = data.y.size // len(data.y)
+        task = np.tile(np.arange(num_outputs), len(data.y))
     # Tasks on different scales make all the targets look skewed, though no task's are.
-    task = (
-        data.X[data.task].to_numpy()
-        if data.task
-        else np.resize(range(data.y.size // len(data.y)), data.y.size)
-    )
     skewed = y.skew() > _SKEWED and not y.groupby(task[y.index]).skew().median() < 0.2
-    whole, end = (y % 1 == 0).all(), "--target-type real ends this warning."
+    whole = (y % 1 == 0).all()
+    end = "--target-type real ends this warning."
     if whole and y.nunique() <= _MOST_GRADES and y.max() <= _SMALL_COUNT:
         return (
             f"The target has only {y.nunique()} whole values, but is fitted as real numbers. For "

@@ -7,7 +7,8 @@ from typing import Any, NoReturn
 
 from mthol.version import __version__
 
-MODELS = ("linear", "gp", "separate", "pooled", "mtfl", "mtrl", "mtgp", "mthol-published")
+OUR_MODELS = ("linear", "gp")
+MODELS = (*OUR_MODELS, "separate", "pooled", "mtfl", "mtrl", "mtgp", "mthol-published")
 PAPER = ("sarcos", "sentiment", "school", "letters")
 EXPERIMENTS = (*PAPER, "preconditioning", "training", "degrees")
 HOLD_OUTS = ("rows", "tasks", "later")
@@ -60,21 +61,21 @@ def _level(text: str) -> float:
     return float(text)
 
 
-def _columns(group: argparse._ActionsContainer, flag: str, text: str) -> None:
+def _add_columns(group: argparse._ActionsContainer, flag: str, text: str) -> None:
     group.add_argument(flag, nargs="+", action="extend", default=[], metavar="COLUMN", help=text)
 
 
-def _table(command: argparse.ArgumentParser) -> None:
+def _add_table(command: argparse.ArgumentParser) -> None:
     text = "CSV, TSV, xlsx or Parquet; - is standard input"
     command.add_argument("file", type=Path, metavar="FILE", help=text)
 
 
-def _report(command: argparse._ActionsContainer) -> None:
+def _add_report(command: argparse._ActionsContainer) -> None:
     text = "write a page of findings and pictures"
     command.add_argument("--report", type=Path, metavar="FILE.html", help=text)
 
 
-def _reading(command: argparse.ArgumentParser) -> None:
+def _add_reading(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("reading the file").add_argument
     add(
         "--decimal",
@@ -90,15 +91,15 @@ def _reading(command: argparse.ArgumentParser) -> None:
     add("--sheet", help="the sheet of a workbook")
 
 
-def _training(command: argparse.ArgumentParser) -> None:
+def _add_training(command: argparse.ArgumentParser) -> None:
     roles = command.add_argument_group("columns")
     roles.add_argument("--task", metavar="COLUMN", help="says which task each row is of")
-    _columns(roles, "--target", "what to predict; several, without --task, are one task each")
-    _columns(roles, "--inputs", "what to predict from (every other column)")
-    _columns(roles, "--drop", "columns to leave out")
-    _columns(roles, "--categories", "inputs that are categories, whatever they look like")
-    _columns(roles, "--groups", "further groupings, such as rater, or school:class if nested")
-    _columns(roles, "--shared", "inputs with one effect in every task, for the linear model")
+    _add_columns(roles, "--target", "what to predict; several, without --task, are one task each")
+    _add_columns(roles, "--inputs", "what to predict from (every other column)")
+    _add_columns(roles, "--drop", "columns to leave out")
+    _add_columns(roles, "--categories", "inputs that are categories, whatever they look like")
+    _add_columns(roles, "--groups", "further groupings, such as rater, or school:class if nested")
+    _add_columns(roles, "--shared", "inputs with one effect in every task, for the linear model")
     roles.add_argument("--time", metavar="COLUMN", help="the input of dates, or of another time")
     roles.add_argument(
         "--target-type",
@@ -129,7 +130,7 @@ def _training(command: argparse.ArgumentParser) -> None:
     add("--num-samples", type=_whole(8), metavar="N", help="for NUTS, in each chain")
     add("--target-accept", type=_level, metavar="SHARE", help="for NUTS")
     add("--seed", type=_whole(0), default=0, metavar="N", help="(%(default)s)")
-    _reading(command)
+    _add_reading(command)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -138,26 +139,27 @@ def parser() -> argparse.ArgumentParser:
     commands = top.add_subparsers(required=True, metavar="COMMAND", dest="command")
 
     def command(name: str, module: str, text: str) -> argparse.ArgumentParser:
-        found = commands.add_parser(
+        subparser = commands.add_parser(
             name,
             help=text,
             description=f"{text[0].upper()}{text[1:]}.",
             epilog=f"for example:{_EXAMPLES[name]}",
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
-        found.set_defaults(module=module)
-        return found
+        subparser.set_defaults(module=module)
+        return subparser
 
     fit = command("fit", "fitting", "fit a model to a table, save it, and print its summary")
-    _table(fit)
+    _add_table(fit)
     text = "the file to write; a GP's holds the training data, and a --kernel's their inputs"
     fit.add_argument("--out", type=Path, required=True, metavar="MODEL", help=text)
     text = "keep the training rows in a linear model's file too, as comparing saved models needs"
     fit.add_argument("--keep-rows", action="store_true", help=text)
-    fit.add_argument("--model", choices=MODELS[:2], default="linear", help="(%(default)s)")
+    fit.add_argument("--model", choices=OUR_MODELS, default="linear", help="(%(default)s)")
     fit.add_argument("--checkpoint", metavar="FOLDER", help="resume a GP or NUTS fit from here")
-    _training(fit)
-    _report(report := fit.add_argument_group("the report"))
+    _add_training(fit)
+    report = fit.add_argument_group("the report")
+    _add_report(report)
     judged = report.add_mutually_exclusive_group()
     judged.add_argument("--test", type=Path, metavar="FILE", help="other rows, to judge it on")
     text = "what three further fits hold out, to judge it (later with --time, and otherwise rows)"
@@ -165,10 +167,10 @@ def parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "using", "print each row's prediction, as CSV")
     predict.add_argument("model", type=Path, metavar="MODEL")
-    _table(predict)
+    _add_table(predict)
     predict.add_argument("--level", type=_level, help="add an interval, such as 0.9")
-    _columns(predict, "--keep", "columns of the file to copy, such as an identifier")
-    _reading(predict)
+    _add_columns(predict, "--keep", "columns of the file to copy, such as an identifier")
+    _add_reading(predict)
 
     forecast = command("forecast", "forecasting", "print each task's forecast for given times")
     forecast.add_argument("model", type=Path, metavar="MODEL")
@@ -178,8 +180,8 @@ def parser() -> argparse.ArgumentParser:
     add("--at", nargs="+", required=True, metavar="TIME", help="dates, or numbers, as in the file")
     add("--time", metavar="COLUMN", help="(that of a GP's fit, or else the only one with dates)")
     add("--level", type=_level, default=0.9, help="of the interval (%(default)s)")
-    _columns(forecast, "--keep", "columns to copy from each task's latest row")
-    _reading(forecast)
+    _add_columns(forecast, "--keep", "columns to copy from each task's latest row")
+    _add_reading(forecast)
 
     compare = command("compare", "fitting", "rank models by their predictions of held-out rows")
     compare.add_argument(
@@ -199,12 +201,12 @@ def parser() -> argparse.ArgumentParser:
     compare.add_argument("--folds", type=_whole(2), default=5, metavar="N", help="(%(default)s)")
     text = "rows of each task, whole tasks, or later times (later with --time, and otherwise rows)"
     compare.add_argument("--hold-out", choices=HOLD_OUTS, help=text)
-    _training(compare)
+    _add_training(compare)
 
     summary = command("summary", "using", "describe a saved model")
     summary.add_argument("model", type=Path, metavar="MODEL")
     summary.add_argument("--rows", type=_whole(2), default=30, metavar="N", help="in a table (30)")
-    _report(summary)
+    _add_report(summary)
 
     demo = command("demo", "showing", "fit embedded data, beside separate and pooled models")
     demo.add_argument(
@@ -212,12 +214,12 @@ def parser() -> argparse.ArgumentParser:
     )
     demo.add_argument("--splits", type=_whole(1), default=3, metavar="N", help="(%(default)s)")
 
-    again = command("reproduce", "showing", "run, or resume, an experiment of the two papers")
-    again.add_argument("name", choices=EXPERIMENTS, metavar="NAME", help=", ".join(EXPERIMENTS))
-    again.add_argument("--out", type=Path, metavar="FOLDER", help="(mthol-results/NAME)")
-    again.add_argument("--quick", action="store_true", help="a small size, to see that it runs")
-    again.add_argument("--splits", type=_whole(1), metavar="N", help="splits or repeats")
-    again.add_argument(
+    reproduce = command("reproduce", "showing", "run, or resume, an experiment of the two papers")
+    reproduce.add_argument("name", choices=EXPERIMENTS, metavar="NAME", help=", ".join(EXPERIMENTS))
+    reproduce.add_argument("--out", type=Path, metavar="FOLDER", help="(mthol-results/NAME)")
+    reproduce.add_argument("--quick", action="store_true", help="a small size, to see that it runs")
+    reproduce.add_argument("--splits", type=_whole(1), metavar="N", help="splits or repeats")
+    reproduce.add_argument(
         "--only", nargs="+", default=[], metavar="TEXT", help="the methods with this in their names"
     )
     return top

@@ -12,6 +12,7 @@ import shutil
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 MOST_BYTES = 500_000_000
 _TROUBLE = re.compile(r"Error (reading|writing) persistent compilation cache entry for '(.*?)': ")
@@ -25,21 +26,31 @@ def _remove(path: Path) -> None:
             path.unlink()
 
 
+class _CacheEntry(NamedTuple):
+    """A compiled program's file. Sorted, these are in the order in which they are removed."""
+
+    #: Whether it is of the installed version of jaxlib.
+    is_current: bool
+    last_used: float
+    size: int
+    path: Path
+
+
 def trim(current: Path, most_bytes: int) -> None:
     """Cut this folder and those of other versions to one total, longest unused entries first."""
     entries = []
     for path in current.parent.glob("compiled-*/*"):
         # Another command may be trimming too.
         with suppress(OSError):
-            found = path.stat()
-            used = max(found.st_atime, found.st_mtime)
-            entries.append((path.parent == current, used, found.st_size, path))
-    excess = sum(size for *_, size, _ in entries) - most_bytes
-    for *_, size, path in sorted(entries):
+            status = path.stat()
+            last_used = max(status.st_atime, status.st_mtime)
+            entries.append(_CacheEntry(path.parent == current, last_used, status.st_size, path))
+    excess = sum(entry.size for entry in entries) - most_bytes
+    for entry in sorted(entries):
         if excess <= 0:
             break
-        _remove(path)
-        excess -= size
+        _remove(entry.path)
+        excess -= entry.size
     for folder in set(current.parent.glob("compiled-*")) - {current}:
         with suppress(OSError):
             folder.rmdir()
@@ -70,7 +81,8 @@ def heal(warning: str) -> bool:
     import jax
 
     folder = Path(jax.config.values["jax_compilation_cache_dir"])
-    for entry in filter(_is_damaged, folder.glob(f"{glob.escape(trouble[2])}-*-cache")):
+    _, program = trouble.groups()
+    for entry in filter(_is_damaged, folder.glob(f"{glob.escape(program)}-*-cache")):
         _remove(entry)
     return True
 

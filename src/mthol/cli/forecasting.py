@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from mthol.cli.console import say
+from mthol.cli.console import counted, say
 from mthol.cli.using import open_model, show_predictions
 from mthol.tables.columns import listing
 from mthol.tables.files.dates import parse_times
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 
 def _time(args: Namespace, model: "BaseEstimator", schema: Schema) -> Input:
     if args.time:
-        return schema.numeric(
-            "--time", {key(x): x for x in schema.columns}.get(key(args.time), args.time)
-        )
+        spelled = {key(name): name for name in schema.columns}
+        return schema.numeric("--time", spelled.get(key(args.time), args.time))
     if (known := getattr(model, "time_column", None)) is not None:
         return schema.numeric("--time", known)
-    if len(dates := [column for column in schema.inputs if column.clock]) == 1:
+    dates = [column for column in schema.inputs if column.clock]
+    if len(dates) == 1:
         return dates[0]
     numeric = listing([column.name for column in schema.inputs if column.levels is None])
     raise ValueError(
@@ -46,8 +46,9 @@ def _moments(args: Namespace, time: Input) -> pd.Series:
             remedy,
             args.date_order,
             time.clock.style,
-        )
-    if (bad := ~np.isfinite(numbers := pd.to_numeric(texts, errors="coerce"))).any():
+        ).times
+    numbers = pd.to_numeric(texts, errors="coerce")
+    if (bad := ~np.isfinite(numbers)).any():
         raise ValueError(
             f"{time.name!r} holds numbers, so --at needs them too, not {texts[bad].iloc[0]!r}."
         )
@@ -62,7 +63,7 @@ def _warn_of_later_rows(args: Namespace, schema: Schema, X: pd.DataFrame, time: 
         if time.clock is not None:
             shown = time.clock.times(np.array([last])).astype(str)[0]
         warnings.warn(
-            f"{args.file} has {count:,} row{'s' * (count > 1)} later than any that the model was "
+            f"{args.file} has {counted(count, 'row')} later than any that the model was "
             f"fitted to ({time.name!r} up to {shown}). Their inputs are used, but not their "
             "targets: fit again to take those in.",
             stacklevel=1,

@@ -21,12 +21,12 @@ def demo(args: Namespace) -> None:
 
 
 def reproduce(args: Namespace) -> None:
-    folder = args.out or Path("mthol-results", args.name + "-quick" * args.quick)
+    folder = args.out or Path("mthol-results", f"{args.name}-quick" if args.quick else args.name)
     folder.mkdir(parents=True, exist_ok=True)
     reuse_compiled_code()
-    run = import_module(
-        f"mthol.experiments.{'paper' if args.name in PAPER else args.name}"
-    ).reproduce
-    run = partial(run, args.name) if args.name in PAPER else run
+    if args.name in PAPER:
+        run = partial(import_module("mthol.experiments.paper").reproduce, args.name)
+    else:
+        run = import_module(f"mthol.experiments.{args.name}").reproduce
     show(run(folder, args.quick, args.splits, args.only))
     say(f"The tables and pictures are in {folder}.")

@@ -27,13 +27,20 @@ if TYPE_CHECKING:
     from mthol.report.evidence import Evidence
     from mthol.tables.schema import NewRows, Schema
 
+# The names that the output may use. A column of the file that has one of them is renamed.
 _RESULTS = ("row", "mean", "std", "class", "lower", "upper")
 
 
 def source(args: Namespace, path: Path) -> Source:
     decimal = {"point": ".", "comma": ","}.get(args.decimal)
-    totals = getattr(args, "keep_totals", False)
-    return Source(path, decimal, args.encoding, args.sheet, totals, args.date_order)
+    return Source(
+        path,
+        decimal=decimal,
+        encoding=args.encoding,
+        sheet=args.sheet,
+        keep_totals=getattr(args, "keep_totals", False),
+        date_order=args.date_order,
+    )
 
 
 def require_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
@@ -68,15 +75,20 @@ def write_report(args: Namespace, model: "BaseEstimator", evidence: "Evidence | 
     say(f"Wrote the report in {args.report}.")
 
 
+def _loose_spelling(label: object) -> str:
+    """Without the letter case, leading zeros or ".0" that a spreadsheet may have changed."""
+    return str(label).casefold().lstrip("0").removesuffix(".0")
+
+
 def _warn_of_new_tasks(labels: pd.Series, known: Labels) -> None:
-    if len(new := pd.unique(labels[~labels.isin(list(known))])):
-        alike = {str(label).casefold().lstrip("0").removesuffix(".0"): label for label in known}
-        twin = alike.get(str(new[0]).casefold().lstrip("0").removesuffix(".0"))
-        warnings.warn(
-            f"These tasks are new, and are predicted from the population: {listing(new)}."
-            + f" Labels count as typed, so {new[0]!r} is not {twin!r}." * (twin is not None),
-            stacklevel=1,
-        )
+    new = pd.unique(labels[~labels.isin(list(known))])
+    if not len(new):
+        return
+    message = f"These tasks are new, and are predicted from the population: {listing(new)}."
+    twin = {_loose_spelling(label): label for label in known}.get(_loose_spelling(new[0]))
+    if twin is not None:
+        message += f" Labels count as typed, so {new[0]!r} is not {twin!r}."
+    warnings.warn(message, stacklevel=1)
 
 
 def _predictions(fit: "Fit", new: "NewRows", level: float | None) -> dict[str, np.ndarray]:
@@ -115,8 +127,14 @@ def open_model(args: Namespace) -> tuple["BaseEstimator", "Schema", New]:
         raise ValueError(f"{args.model} was fitted to a sparse matrix. Predict with it in Python.")
     if args.level is not None and not hasattr(model, "predict_interval"):
         raise ValueError(f"{args.model} is a baseline, which gives no intervals. Drop --level.")
-    given = source(args, args.file), schema.known_cells, args.keep
-    return model, schema, read_new(*given, task=schema.task_column, size=schema.size)
+    new = read_new(
+        source(args, args.file),
+        schema.known_cells,
+        args.keep,
+        task=schema.task_column,
+        size=schema.size,
+    )
+    return model, schema, new
 
 
 def predict(args: Namespace) -> None:
@@ -128,29 +146,30 @@ def show_predictions(
     model: "BaseEstimator",
     new: "NewRows",
     X: pd.DataFrame,
-    out: pd.DataFrame,
+    table: pd.DataFrame,
     level: float | None,
     of_file: bool = True,
 ) -> None:
-    """After the columns of ``out``, the task, and if the rows are ``of_file``, any dates."""
+    """After the columns of ``table``, the task, and if the rows are ``of_file``, any dates."""
     from mthol.estimators.base import fit_of
 
     fit = fit_of(model)
     schema = fit.schema
     if (task := schema.task_column) is not None:
         _warn_of_new_tasks(X[task], schema.tasks)
-        out[task] = X[task]
-    for column in (x for x in schema.inputs if x.clock and of_file):
-        out[column.name] = X[column.name].astype(str).mask(X[column.name].isna())
-    found = _predictions(fit, new, level)
-    out = out.rename(columns={name: f"{name}_in_file" for name in (*_RESULTS, *found)})
+        table[task] = X[task]
+    for column in schema.inputs:
+        if column.clock and of_file:
+            table[column.name] = X[column.name].astype(str).mask(X[column.name].isna())
+    predictions = _predictions(fit, new, level)
+    table = table.rename(columns={name: f"{name}_in_file" for name in (*_RESULTS, *predictions)})
     if schema.outputs is not None:
-        out = out.rename(columns={"task": "task_in_file"}).loc[
-            out.index.repeat(len(schema.outputs))
-        ]
-        out = out.assign(row=out.index) if of_file else out
-        out = out.assign(task=np.tile(schema.outputs, len(X)))
-    show(csv_text(out.assign(**found)))
+        table = table.rename(columns={"task": "task_in_file"})
+        table = table.loc[table.index.repeat(len(schema.outputs))]
+        if of_file:
+            table = table.assign(row=table.index)
+        table = table.assign(task=np.tile(schema.outputs, len(X)))
+    show(csv_text(table.assign(**predictions)))
 
 
 def summary(args: Namespace) -> None:

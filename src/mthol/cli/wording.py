@@ -2,6 +2,7 @@
 
 import re
 
+# The arguments that a message may show with a value, as in max_steps=500.
 _VALUED = "likelihood|inference|degree|kernel|max_steps|num_(?:chains|warmup|samples)|target_accept"
 _VALUED += "|hold_out"
 # The first alternative passes over quoted text, which is the user's own.
@@ -22,14 +23,14 @@ _PHRASES = {
 }
 
 
-def _flag(found: re.Match[str]) -> str:
-    if found["solver"]:
-        return f"--solver {found['solver'].lower()}"
-    if not (name := found["name"] or found["bare"]):
-        return found[0]
+def _flag(match: re.Match[str]) -> str:
+    if match["solver"]:
+        return f"--solver {match['solver'].lower()}"
+    if not (name := match["name"] or match["bare"]):
+        return match[0]
     name = re.sub("_columns?$|=True$", "", name.replace("group_", "groups_"))
     flag = "--" + name.replace("_", "-")
-    return f"{flag} {found['text'] or found['number']}" if found["name"] else flag
+    return f"{flag} {match['text'] or match['number']}" if match["name"] else flag
 
 
 def with_flags(message: str) -> str:

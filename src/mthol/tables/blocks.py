@@ -1,5 +1,6 @@
 """Split many inputs into blocks of correlated ones, whatever the order of the columns."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +56,8 @@ def _helpers(likeness: Floats, members: Integers) -> Integers:
 
 
 def _split(columns: Integers, most: int) -> list[Integers]:
-    return np.array_split(columns, -(-len(columns) // most))
+    """Into the fewest equal parts that have at most this many columns."""
+    return np.array_split(columns, math.ceil(len(columns) / most))
 
 
 def correlated_blocks(Z: Floats, task: Integers) -> list[Block]:

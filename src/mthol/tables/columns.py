@@ -37,13 +37,14 @@ def row_name(index: pd.Index, row: int) -> str:
     label = plain(index[row])
     if index.name == FILE_ROW:
         return f"row {label}"
-    return f"row {row}" + f" (index {label!r})" * (str(label) != str(row))
+    return f"row {row}" if str(label) == str(row) else f"row {row} (index {label!r})"
 
 
 def place(column: pd.Series, bad: ArrayLike) -> str:
     """Name the first bad row, and say how many others there are."""
     rows = np.flatnonzero(bad)
-    return row_name(column.index, rows[0]) + f" and {len(rows) - 1} more" * (len(rows) > 1)
+    first = row_name(column.index, rows[0])
+    return f"{first} and {len(rows) - 1} more" if len(rows) > 1 else first
 
 
 def not_found(what: str, name: Hashable, names: Sequence[Hashable]) -> ValueError:
@@ -75,8 +76,8 @@ def as_frame(X: Table) -> pd.DataFrame:
             "X is sparse, and without a kernel this model needs dense input. Pass X.toarray(), or "
             "set kernel='linear'."
         )
-    if (found := to_pandas(X)) is not None:
-        X = found
+    if (converted := to_pandas(X)) is not None:
+        X = converted
     if not isinstance(X, pd.DataFrame):
         if hasattr(X, "columns") and hasattr(X, "to_numpy"):
             X = pd.DataFrame({name: X[name].to_numpy() for name in X.columns})
@@ -106,7 +107,8 @@ def as_sparse(X: Table) -> scipy.sparse.csr_array:
             f"X must be a real table with rows and columns, but is {X.dtype} {X.shape}."
         )
     X = scipy.sparse.csr_array(X, dtype=float)
-    if len(bad := np.flatnonzero(~np.isfinite(X.data))):
+    bad = np.flatnonzero(~np.isfinite(X.data))
+    if len(bad):
         raise ValueError(
             f"Column {X.indices[bad[0]]} of X has NaN or infinity in row "
             f"{np.searchsorted(X.indptr, bad[0], 'right') - 1}. Replace it, or leave the row out."
@@ -136,10 +138,11 @@ def numbers(column: pd.Series, where: str, *, allow_missing: bool = False) -> Fl
             )
         column = parsed
     values = column.to_numpy(float, na_value=np.nan)
-    if (bad := np.isinf(values) if allow_missing else ~np.isfinite(values)).any():
-        found = "NaN (a missing value)" if np.isnan(values[bad][0]) else "infinity"
+    bad = np.isinf(values) if allow_missing else ~np.isfinite(values)
+    if bad.any():
+        what = "NaN (a missing value)" if np.isnan(values[bad][0]) else "infinity"
         raise ValueError(
-            f"{where} has {found} in {place(column, bad)}. Replace it, or leave those rows out."
+            f"{where} has {what} in {place(column, bad)}. Replace it, or leave those rows out."
         )
     return values
 
@@ -177,15 +180,24 @@ def _comparable(label: Hashable) -> Hashable:
 
 def positions(column: pd.Series, known: Labels, where: str) -> NDArray[np.intp]:
     """Each label's position in ``known``, or a negative number of its own if it is new."""
-    codes, found = pd.factorize(column)
-    found = list(map(_comparable, found))
+    codes, present = pd.factorize(column)
+    present = list(map(_comparable, present))
     lookup = {_comparable(label): i for i, label in enumerate(pd.Series(known))}
     spelled = {_spelling(label): plain(label) for label in known}
-    for label in found:
+    for label in present:
         twin = None if label in lookup else spelled.get(_spelling(label))
         if twin is not None and isinstance(twin, str) != isinstance(label, str):
             raise ValueError(
                 f"{where} has {plain(label)!r} where the training data had {twin!r}. "
                 "Give the column the same type in both."
             )
-    return np.array([lookup.get(label, -1 - j) for j, label in enumerate(found)], np.intp)[codes]
+    position_of_code = [lookup.get(label, -1 - code) for code, label in enumerate(present)]
+    return np.array(position_of_code, np.intp)[codes]
+
+
+def with_new_labels(known: Labels, column: pd.Series, where: str) -> Labels:
+    """The ``known`` labels, and after them the column's other ones in order."""
+    is_new = positions(column, known, where) < 0
+    if not is_new.any():
+        return known
+    return pd.concat([pd.Series(known), pd.Series(distinct(column[is_new]))]).to_numpy()

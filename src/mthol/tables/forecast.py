@@ -15,47 +15,52 @@ from mthol.tables.trends import Course, Trend, by_calendar
 
 
 class Forecast(NamedTuple):
-    """``new`` has each task at each moment, and ``rows`` the frame's row that each starts from.
+    """The rows to predict, and what became of each column on the way."""
 
-    The lists say what became of the columns. The ``carried`` ones follow their course in time, and
-    of those the ``curved`` cannot be followed as far as is asked. The ``estimated`` are filled as
-    gaps are. The ``renewed`` are categories and groupings that count as new.
-    """
-
+    #: Each task at each moment.
     new: NewRows
+    #: The frame's row that each starts from.
     rows: pd.DataFrame
+    #: The inputs that follow their course in time.
     carried: list[Hashable]
+    #: Those of the carried inputs that cannot be followed as far as is asked.
     curved: list[Hashable]
+    #: The inputs that are filled as gaps are.
     estimated: list[Hashable]
+    #: The categories and groupings that count as new.
     renewed: list[Hashable]
 
 
 def _cells(schema: Schema) -> dict[Hashable, slice]:
     """Where each input is among the encoded ones."""
     edges = np.cumsum([0, *(len(column.names) for column in schema.inputs)])
-    return {column.name: slice(*edges[k : k + 2]) for k, column in enumerate(schema.inputs)}
+    return {column.name: slice(edges[k], edges[k + 1]) for k, column in enumerate(schema.inputs)}
 
 
 def last_fitted(schema: Schema, time: Input) -> float:
     """The latest time of the training rows; infinite if the model does not record it."""
     j = _cells(schema)[time.name].start
-    ends = (x.bounds[1, x.columns == j][0] for x in schema.fillers if j in x.columns)
-    return float(next(ends, np.inf))
+    for filler in schema.fillers:
+        if j in filler.columns:
+            _, highest = filler.bounds
+            return float(highest[filler.columns == j][0])
+    return np.inf
 
 
 class _History(NamedTuple):
-    """The frame's rows by task and time, and the forecasts that are wanted of them.
-
-    For each forecast, ``start`` is its task's latest row by its moment, or else the first.
-    """
+    """The frame's rows, sorted by task and time, and the forecasts that are wanted of them."""
 
     frame: pd.DataFrame
     task: Integers
+    #: Each row's time, or NaN if it has none.
     when: Floats
+    #: For each forecast, its task's latest row by its moment, or else the task's first.
     start: Integers
+    #: The time of each forecast.
     moments: Floats
     #: How many of the model's tasks have no row in the frame.
     absent: int
+    #: The latest time of the training rows.
     last_fitted: float
 
     @classmethod
@@ -71,15 +76,25 @@ class _History(NamedTuple):
             absent = int(np.sum(~pd.Index(schema.tasks).isin(labels)))
         when = time.values(frame[time.name])
         undated_first = np.where(np.isnan(when), -np.inf, when)
-        order, sizes = np.lexsort((undated_first, task)), np.bincount(task)
-        so_far = np.column_stack([np.bincount(task, undated_first <= x) for x in moments])
-        start = (sizes.cumsum() - sizes)[:, None] + (so_far.astype(int) - 1).clip(0)
-        last = last_fitted(schema, time)
-        forecasts = start[wanted].ravel(), np.tile(moments, wanted.sum())
-        return cls(frame.iloc[order], task[order], when[order], *forecasts, absent, last)
+        order = np.lexsort((undated_first, task))
+        sizes = np.bincount(task)
+        first_row = sizes.cumsum() - sizes
+        rows_so_far = np.column_stack(
+            [np.bincount(task, undated_first <= moment) for moment in moments]
+        )
+        start = first_row[:, None] + (rows_so_far.astype(int) - 1).clip(0)
+        return cls(
+            frame=frame.iloc[order],
+            task=task[order],
+            when=when[order],
+            start=start[wanted].ravel(),
+            moments=np.tile(moments, wanted.sum()),
+            absent=absent,
+            last_fitted=last_fitted(schema, time),
+        )
 
     @property
-    def given(self) -> Mask:
+    def has_row(self) -> Mask:
         """The forecasts that have a row of the frame at their very moment, later than the fit's."""
         return (self.when[self.start] == self.moments) & (self.moments > self.last_fitted)
 
@@ -93,7 +108,7 @@ class _History(NamedTuple):
         first = times.groupby(self.task).transform("min").to_numpy()[self.start]
         last = times.groupby(self.task).transform("max").to_numpy()[self.start]
         within = (first <= self.moments) & (self.moments <= last)
-        return ~(within | self.given & recorded[self.start])
+        return ~(within | (self.has_row & recorded[self.start]))
 
     def without_blanks(self) -> pd.DataFrame:
         """A blank cell takes the task's earlier value, or else its first."""
@@ -113,20 +128,24 @@ class _History(NamedTuple):
         """
         labels = self.frame[names].set_axis(self.task).dropna()
         levels = pd.Series(pd.MultiIndex.from_frame(labels).factorize()[0], labels.index)
-        several = levels.groupby(level=0).nunique() > 1
-        lasting = pd.Series(self.when).groupby(self.task).nunique() > 1
-        unlabelled = len(lasting) - len(several)
-        everywhere = several.sum() > lasting.sum() / 2
-        everywhere |= fitted_levels > levels.nunique() + self.absent + unlabelled
-        changing = everywhere | np.isin(self.task[self.start], several.index[several])
+        has_several_levels = levels.groupby(level=0).nunique() > 1
+        has_several_times = pd.Series(self.when).groupby(self.task).nunique() > 1
+        num_unlabelled = len(has_several_times) - len(has_several_levels)
+        most_tasks_change = has_several_levels.sum() > has_several_times.sum() / 2
+        has_spare_levels = fitted_levels > levels.nunique() + self.absent + num_unlabelled
+        changing_tasks = has_several_levels.index[has_several_levels]
+        task_changes = np.isin(self.task[self.start], changing_tasks)
+        changing = most_tasks_change | has_spare_levels | task_changes
         return changing & self.unrecorded(names)
 
 
 def _course(history: _History, column: Input, time: Input) -> Course:
+    """An input at the forecasts' moments: by the calendar, by its trend, or else unknown."""
     values = column.values(history.frame[column.name])
     if time.clock is not None and time.clock.origin is not None:
         dated = ~np.isnan(history.when)
-        dates, wanted = map(time.clock.times, (history.when[dated], history.moments))
+        dates = time.clock.times(history.when[dated])
+        wanted = time.clock.times(history.moments)
         if (known := by_calendar(values[dated], dates, wanted)) is not None:
             return Course.exactly(known)
     # A flag has no line to follow.
@@ -139,7 +158,9 @@ def _course(history: _History, column: Input, time: Input) -> Course:
 
 def _varying(schema: Schema, history: _History, time: Input) -> list[Input]:
     """The other numeric inputs that change within a task, in training or in the frame."""
-    in_training = {j for x in schema.fillers for j in np.setdiff1d(x.columns, x.steady)}
+    in_training = {
+        j for filler in schema.fillers for j in np.setdiff1d(filler.columns, filler.steady)
+    }
     cells = _cells(schema)
     return [
         column
@@ -152,10 +173,11 @@ def _varying(schema: Schema, history: _History, time: Input) -> list[Input]:
 
 def _completed(schema: Schema, new: NewRows, known: Floats, variance: Floats) -> NewRows:
     """With the gaps filled: from ``known``, where that is not NaN, with its own variance."""
-    X, followed = new.rows.X.copy(), ~np.isnan(known)
+    X = new.rows.X.copy()
+    followed = ~np.isnan(known)
     schema.require_fillers((np.isnan(X) & ~followed).any(0))
     roots = np.zeros((*X.shape, 0))
-    task = new.rows.task if schema.outputs is None else 0 * new.rows.task
+    task = new.rows.task if schema.outputs is None else np.zeros_like(new.rows.task)
     if schema.fillers and (imputed := fill(schema.fillers, X, task)):
         roots = np.zeros((*X.shape, imputed.roots.shape[-1]))
         roots[imputed.rows] = imputed.roots * ~followed[imputed.rows, :, None]
@@ -171,27 +193,30 @@ def _with_new_labels(
     schema: Schema, history: _History, new: NewRows
 ) -> tuple[NewRows, list[Hashable]]:
     """A category or a grouping that changes with time takes a level that no row has had."""
-    width = len(new.rows.task) // len(history.start)
+    num_outputs = len(new.rows.task) // len(history.start)
     # Below the numbers of any labels that are new already, and the same in all tasks at a moment.
-    fresh = (-1 - len(history.start) - pd.factorize(history.moments)[0]).repeat(width)
-    X, cells = new.rows.X.copy(), _cells(schema)
-    unseen = (
+    fresh = (-1 - len(history.start) - pd.factorize(history.moments)[0]).repeat(num_outputs)
+    X = new.rows.X.copy()
+    cells = _cells(schema)
+    categories = (
         np.zeros((len(X), len(cells)), np.intp) if new.categories is None else new.categories.copy()
     )
     renewed: list[Hashable] = []
     for k, column in enumerate(schema.inputs):
         if column.levels is not None:
-            count = len(set(column.levels.tolist()) - {MISSING})
-            changed = history.changes([column.name], count).repeat(width)
+            num_levels = len(set(column.levels.tolist()) - {MISSING})
+            changed = history.changes([column.name], num_levels).repeat(num_outputs)
             X[changed, cells[column.name]] = column.shares
-            unseen[changed, k] = fresh[changed]
-            renewed += [column.name] * bool(changed.any())
-    new = new._replace(categories=unseen if (unseen < 0).any() else None)
+            categories[changed, k] = fresh[changed]
+            if changed.any():
+                renewed.append(column.name)
+    new = new._replace(categories=categories if (categories < 0).any() else None)
     levels = new.rows.levels.copy()
     for k, grouping in enumerate(schema.groups):
-        changed = history.changes(grouping.columns, len(grouping.levels)).repeat(width)
+        changed = history.changes(grouping.columns, len(grouping.levels)).repeat(num_outputs)
         levels[changed, k] = fresh[changed]
-        renewed += [grouping.name] * bool(changed.any())
+        if changed.any():
+            renewed.append(grouping.name)
     return new.with_rows(X=X, levels=levels), renewed
 
 
@@ -208,28 +233,34 @@ def at_times(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", FILLED)
         new = schema.read(rows, "The model")
-    cells, width = _cells(schema), len(new.rows.task) // len(rows)
-    X = new.rows.X[::width].copy()
-    for column in (x for x in schema.inputs if x.levels is None):
-        X[:, cells[column.name].start] = column.values(rows[column.name])
+    cells = _cells(schema)
+    # A wide table has a prediction for each output of each row.
+    num_outputs = len(new.rows.task) // len(rows)
+    X = new.rows.X[::num_outputs].copy()
+    for column in schema.inputs:
+        if column.levels is None:
+            X[:, cells[column.name].start] = column.values(rows[column.name])
     X[:, cells[time.name].start] = history.moments
 
-    known, variance = np.full(X.shape, np.nan), np.zeros(X.shape)
+    known = np.full(X.shape, np.nan)
+    variance = np.zeros(X.shape)
     carried: list[Hashable] = []
     curved: list[Hashable] = []
     for column in _varying(schema, history, time):
         j = cells[column.name].start
         values = column.values(history.frame[column.name])[history.start]
-        X[:, j] = np.where(history.given, values, np.nan)
+        X[:, j] = np.where(history.has_row, values, np.nan)
         course = _course(history, column, time)
         followed = np.isnan(X[:, j]) & ~np.isnan(course.mean)
         known[followed, j] = course.mean[followed]
         variance[followed, j] = course.variance[followed]
-        carried += [column.name] * bool(followed.any())
-        curved += [column.name] * bool(course.lost[followed].any())
-    gaps = (np.isnan(X) & np.isnan(known)).any(0)
-    estimated = [name for name, place in cells.items() if gaps[place.start]]
+        if followed.any():
+            carried.append(column.name)
+        if course.lost[followed].any():
+            curved.append(column.name)
+    has_gaps = (np.isnan(X) & np.isnan(known)).any(0)
+    estimated = [name for name, place in cells.items() if has_gaps[place.start]]
 
-    new, renewed = _with_new_labels(schema, history, new.with_rows(X=X.repeat(width, 0)))
-    new = _completed(schema, new, known.repeat(width, 0), variance.repeat(width, 0))
+    new, renewed = _with_new_labels(schema, history, new.with_rows(X=X.repeat(num_outputs, 0)))
+    new = _completed(schema, new, known.repeat(num_outputs, 0), variance.repeat(num_outputs, 0))
     return Forecast(new, rows, carried, curved, estimated, renewed)

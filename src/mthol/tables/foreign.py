@@ -6,15 +6,16 @@ import pyarrow as pa
 
 
 def _from_arrow(values: pa.Array | pa.ChunkedArray) -> pd.Series:
-    if pa.types.is_dictionary(kind := values.type):
-        # pandas takes neither unsigned codes nor a missing value among the categories.
-        values = pa.chunked_array([values]) if isinstance(values, pa.Array) else values
-        coded = values.unify_dictionaries().combine_chunks()
-        known = pd.Categorical(found := _from_arrow(coded.dictionary), found.dropna().unique())
-        codes = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-        taken = known.take(codes, allow_fill=True)
-        return pd.Series(taken.as_ordered() if kind.ordered else taken)
-    return values.to_pandas(date_as_object=False)
+    if not pa.types.is_dictionary(values.type):
+        return values.to_pandas(date_as_object=False)
+    # pandas takes neither unsigned codes nor a missing value among the categories.
+    chunked = pa.chunked_array([values]) if isinstance(values, pa.Array) else values
+    coded = chunked.unify_dictionaries().combine_chunks()
+    dictionary = _from_arrow(coded.dictionary)
+    categories = pd.Categorical(dictionary, dictionary.dropna().unique())
+    codes = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
+    labels = categories.take(codes, allow_fill=True)
+    return pd.Series(labels.as_ordered() if values.type.ordered else labels)
 
 
 def _from_series(series: nw.Series) -> pd.Series:
@@ -38,10 +39,10 @@ def eager(data: object) -> nw.DataFrame | nw.Series | None:
         data = pa.table(data)
     elif isinstance(data, pa.Array):
         data = pa.chunked_array([data])
-    found = nw.from_native(data, allow_series=True, pass_through=True)
-    if isinstance(found, nw.LazyFrame):
-        return found.collect()
-    return found if isinstance(found, nw.DataFrame | nw.Series) else None
+    wrapped = nw.from_native(data, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        return wrapped.collect()
+    return wrapped if isinstance(wrapped, nw.DataFrame | nw.Series) else None
 
 
 def to_pandas(data: object) -> pd.DataFrame | pd.Series | None:
@@ -56,8 +57,8 @@ def to_pandas(data: object) -> pd.DataFrame | pd.Series | None:
         for j in coded:
             frame.isetitem(j, _from_arrow(pa.array(data.iloc[:, j])).array)
         return frame
-    found = eager(data)
-    if isinstance(found, nw.DataFrame):
+    wrapped = eager(data)
+    if isinstance(wrapped, nw.DataFrame):
         # Column by column, since Arrow would otherwise hide in the index what once was one.
-        return pd.DataFrame({name: _from_series(found[name]) for name in found.columns})
-    return None if found is None else _from_series(found).rename(found.name or None)
+        return pd.DataFrame({name: _from_series(wrapped[name]) for name in wrapped.columns})
+    return None if wrapped is None else _from_series(wrapped).rename(wrapped.name or None)

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from mthol.arrays import Floats, Integers, Labels
-from mthol.tables.columns import Table, distinct, labels, locate, positions
+from mthol.tables.columns import Table, distinct, labels, locate, positions, with_new_labels
 from mthol.tables.files.dates import spell_times
 from mthol.tables.files.notes import FileNotes
 from mthol.tables.inputs import Input
@@ -36,12 +36,13 @@ def _where(name: Hashable) -> str:
 class Grouping:
     """Rows are in one level if they agree in all of its ``columns``.
 
-    ``labels`` has each column's, and ``levels`` the positions among them that each level has.
     Its methods take a frame from `as_labels`.
     """
 
     columns: list[Hashable]
+    #: The distinct labels of each column.
     labels: list[Labels]
+    #: ``(levels, columns)``: the positions among those labels that each level has.
     levels: Integers
 
     @property
@@ -55,55 +56,56 @@ class Grouping:
         return cls(columns, known, np.unique(codes, axis=0))
 
     def _codes(self, frame: pd.DataFrame) -> Integers:
-        each = zip(self.columns, self.labels, strict=True)
+        """Each row's position among the labels of each column; negative for a new label."""
         return np.column_stack(
             [
                 positions(labels(frame[name], _where(name)), known, _where(name))
-                for name, known in each
+                for name, known in zip(self.columns, self.labels, strict=True)
             ]
         )
 
     def extended(self, frame: pd.DataFrame) -> Self:
         """With these rows' new labels and levels after the known ones."""
-        more = []
-        for name, known in zip(self.columns, self.labels, strict=True):
-            found = labels(frame[name], _where(name))
-            new = distinct(found[positions(found, known, _where(name)) < 0])
-            more.append(
-                pd.concat([pd.Series(known), pd.Series(new)]).to_numpy() if len(new) else known
-            )
-        wider = replace(self, labels=more)
+        all_labels = [
+            with_new_labels(known, labels(frame[name], _where(name)), _where(name))
+            for name, known in zip(self.columns, self.labels, strict=True)
+        ]
+        wider = replace(self, labels=all_labels)
         added = np.unique(wider._codes(frame)[wider.encode(frame) < 0], axis=0)
         return replace(wider, levels=np.vstack([self.levels, added]))
 
     def encode(self, frame: pd.DataFrame) -> Integers:
         """Each row's level, or a negative number of its own if that is new."""
         codes = pd.MultiIndex.from_arrays(self._codes(frame).T)
-        found = pd.MultiIndex.from_arrays(self.levels.T).get_indexer(codes)
-        if (new := found < 0).any():
-            found[new] = -1 - codes[new].factorize()[0]
-        return found
+        level = pd.MultiIndex.from_arrays(self.levels.T).get_indexer(codes)
+        if (new := level < 0).any():
+            level[new] = -1 - codes[new].factorize()[0]
+        return level
 
 
 def group_members(
     chosen: Table, names: Sequence[Hashable], task_column: Hashable | None
 ) -> list[list[Hashable]]:
     """The columns of each grouping that ``group_columns`` names."""
+    if chosen is None:
+        return []
     several = isinstance(chosen, list | tuple | np.ndarray | pd.Index)
-    found: list[list[Hashable]] = []
-    for entry in [] if chosen is None else chosen if several else [chosen]:
+    groups: list[list[Hashable]] = []
+    for entry in chosen if several else [chosen]:
         if isinstance(entry, list) or (isinstance(entry, tuple) and entry not in names):
             parts = list(entry)
+        elif isinstance(entry, str) and entry not in names:
+            parts = entry.split(":")
         else:
-            parts = entry.split(":") if isinstance(entry, str) and entry not in names else [entry]
+            parts = [entry]
         members = list(dict.fromkeys(locate("group_columns", part, list(names)) for part in parts))
-        if members in ([], [task_column]) or set(members) in map(set, found):
+        if members in ([], [task_column]) or set(members) in map(set, groups):
             raise ValueError(
                 f"group_columns has {entry!r}, which is empty, or repeats the task column or "
                 "another grouping. Remove it."
             )
-        found.append(members)
-    return found
+        groups.append(members)
+    return groups
 
 
 def _unnamed_inputs(

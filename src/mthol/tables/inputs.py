@@ -11,7 +11,7 @@ from pandas.api import types
 
 from mthol.arrays import Floats, Integers, Labels
 from mthol.tables.columns import distinct, listing, numbers, place, plain, positions
-from mthol.tables.files.dates import Parsed, parse_with_order, spell_times
+from mthol.tables.files.dates import Parsed, parse_times, spell_times
 from mthol.tables.files.notes import FileNotes
 from mthol.tables.files.quantities import are_shared_labels, is_scale
 from mthol.tables.times import Clock, DateStyle, as_times, holds_times
@@ -36,7 +36,7 @@ def read_times(column: pd.Series, style: DateStyle | None = None) -> Parsed:
         return f"{plain(column[bad.to_numpy()].iloc[0])!r} in {place(column, bad)}"
 
     remedy = "Convert it with pd.to_datetime, and give that dayfirst=True or a format."
-    return parse_with_order(column, _where(plain(column.name)), at, remedy, style=style)
+    return parse_times(column, _where(plain(column.name)), at, remedy, style=style)
 
 
 def _is_categorical(column: pd.Series, where: str) -> bool:
@@ -67,12 +67,14 @@ class Input:
 
     name: Hashable
     levels: Labels | None = None
+    #: The share of the training rows that each level has.
     shares: Floats | None = None
     clock: Clock | None = None
 
     @classmethod
     def learn(cls, column: pd.Series) -> Self:
-        where = _where(name := plain(column.name))
+        name = plain(column.name)
+        where = _where(name)
         if column.isna().all():
             raise ValueError(f"{where} is NaN (missing) in every row. Leave the column out.")
         if types.is_numeric_dtype(column):
@@ -100,7 +102,8 @@ class Input:
                 f"{where} has {len(levels):,} categories in {len(column):,} rows, too many to "
                 "encode. If it is an identifier, leave it out."
             )
-        return cls(name, levels, np.bincount(cls(name, levels).codes(column)) / len(column))
+        codes = cls(name, levels).codes(column)
+        return cls(name, levels, shares=np.bincount(codes) / len(column))
 
     @property
     def names(self) -> list[str]:
@@ -127,9 +130,8 @@ class Input:
         """An ``(n, len(names))`` block. A new category counts as the training average."""
         if self.levels is None:
             return self.values(column)[:, None]
-        block = ((codes := self.codes(column))[:, None] == np.arange(len(self.levels))).astype(
-            float
-        )
+        codes = self.codes(column)
+        block = (codes[:, None] == np.arange(len(self.levels))).astype(float)
         if (new := codes < 0).any():
             block[new] = self.shares
             shown = distinct(column[new].astype(object).where(column[new].notna(), MISSING))

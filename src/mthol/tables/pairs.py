@@ -12,6 +12,7 @@ from mthol.tables.times import holds_times
 
 #: The columns of each grouping.
 Members = Sequence[Sequence[Hashable]]
+# The level of the test in `has_common_effect`.
 _SIGNIFICANCE = 0.001
 
 

@@ -5,18 +5,14 @@ so the evidence is only in how often the targets within a cell are equal. Three 
 each at a level of about one in a million, and in time linear in the table.
 """
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.sparse
 from numpy.typing import NDArray
 from scipy.special import gammainc
 
-from mthol.arrays import Floats
-
-Codes = NDArray[np.intp]
-Inputs: TypeAlias = Floats | scipy.sparse.csr_array
+from mthol.arrays import Floats, Inputs, Integers, Mask
 
 _LEVEL = 1e-6
 # A share s of copies narrows intervals by about s / 2, so fewer than this do no harm.
@@ -24,34 +20,38 @@ _LEAST_SHARE = 0.05
 # A reading ties up to this many times as often as it lands one step higher, when its noise is
 # a fifth of a step or more.
 _TIES_PER_NEIGHBOUR = 3
+# The inputs are hashed this many numbers at a time, to bound the memory.
 _BLOCK = 1 << 20
 
 
 class Repeats(NamedTuple):
-    """Which observations equal an earlier one, and for each observation the first like it."""
-
-    copies: NDArray[np.bool_]
-    original: Codes
+    #: The observations that equal an earlier one.
+    copies: Mask
+    #: For each observation, the first that equals it.
+    original: Integers
 
 
 class _Distinct(NamedTuple):
-    """The distinct rows: each one's cell, the rank of its target, and its number of rows."""
+    """The distinct rows."""
 
-    cell: Codes
-    value: Codes
-    times: Codes
+    cell: Integers
+    #: The rank of the target among its distinct values.
+    value: Integers
+    #: How many rows of the table are this one.
+    multiplicity: Integers
 
     @property
-    def sizes(self) -> Codes:
+    def sizes(self) -> Integers:
         """The number of rows in each cell."""
-        return np.bincount(self.cell, self.times).astype(np.intp)
+        return np.bincount(self.cell, self.multiplicity).astype(np.intp)
 
 
 def _scrambled(values: Floats) -> NDArray[np.uint64]:
+    """A hash of each number. Adding 0.0 makes -0.0 the same as 0.0."""
     return pd.util.hash_array(values.ravel() + 0.0).reshape(values.shape)
 
 
-def _cells(X: Inputs, task: Codes) -> Codes:
+def _cells(X: Inputs, task: Integers) -> Integers:
     """Number the distinct pairs of task and inputs, by a 64-bit hash of each."""
     n, p = X.shape
     factors = _scrambled(np.arange(1.0, p + 1)) | 1
@@ -62,7 +62,8 @@ def _cells(X: Inputs, task: Codes) -> Codes:
         sums = np.zeros(len(X.data) + 1, np.uint64)
         np.cumsum(_scrambled(X.data) * factors[X.indices], out=sums[1:])
         hashes = np.diff(sums[X.indptr])
-    return pd.factorize(pd.factorize(hashes)[0] * (task.max() + 1) + task)[0]
+    input_codes, _ = pd.factorize(hashes)
+    return pd.factorize(input_codes * (task.max() + 1) + task)[0]
 
 
 def _more_ties_than_near_ties(rows: _Distinct) -> bool:
@@ -71,18 +72,20 @@ def _more_ties_than_near_ties(rows: _Distinct) -> bool:
     The tied rows are tested against a Poisson count. Its mean comes from the rows whose cell holds
     the next value too, and from the chance of a tie by the target's overall frequencies.
     """
-    tied, values = rows.times > 1, rows.value.max() + 1
+    tied = rows.multiplicity > 1
+    num_values = rows.value.max() + 1
     # A floor and a ceiling, such as 0 and 100%, tie in many cells with no near ties.
-    ties = np.bincount(rows.value[tied], minlength=values)
+    ties = np.bincount(rows.value[tied], minlength=num_values)
     atoms = [value for value in np.argsort(ties)[-2:] if ties[value] > 1]
     judged = ~np.isin(rows.value, atoms)
-    codes = pd.Index(rows.cell * (values + 1) + rows.value)
+    codes = pd.Index(rows.cell * (num_values + 1) + rows.value)
     near = (codes + 1).isin(codes) | (codes - 1).isin(codes)
     share = (np.bincount(rows.value)[rows.value] - 1) / len(codes)
     chance = 1 - (1 - share) ** (rows.sizes[rows.cell] - 1)
     expected = _TIES_PER_NEIGHBOUR * max(near[judged].sum() / 2, chance[judged].sum()) + 0.5
-    found = (tied & judged).sum()
-    return bool(found and gammainc(found, expected) < _LEVEL)
+    observed = (tied & judged).sum()
+    # For a Poisson count of mean μ, P(count ≥ k) is the regularised incomplete gamma P(k, μ).
+    return bool(observed and gammainc(observed, expected) < _LEVEL)
 
 
 def _no_row_stands_alone(rows: _Distinct, measured: bool) -> bool:
@@ -93,21 +96,22 @@ def _no_row_stands_alone(rows: _Distinct, measured: bool) -> bool:
     value in a cell at least halves the chance that all the counts have a common factor.
     """
     sizes = rows.sizes
-    counts = rows.times[sizes[rows.cell] > 1]
+    counts = rows.multiplicity[sizes[rows.cell] > 1]
     further = len(counts) - (sizes > 1).sum()
     # Discrete inputs meet by chance, and may then settle the target. Measured ones do not meet.
     if np.gcd.reduce(counts) == 1 and (further or not measured):
         return False
-    m, cells = np.unique(sizes[sizes > 1], return_counts=True)
-    f, values = np.unique(np.bincount(rows.value, rows.times) / sizes.sum(), return_counts=True)
-    lone = (cells * m) @ (1 - f) ** (m[:, None] - 1) @ (values * f)
+    frequencies = np.bincount(rows.value, rows.multiplicity) / sizes.sum()
+    m, num_cells = np.unique(sizes[sizes > 1], return_counts=True)
+    f, num_values = np.unique(frequencies, return_counts=True)
+    lone = (num_cells * m) @ (1 - f) ** (m[:, None] - 1) @ (num_values * f)
     return bool(max(lone, further * np.log(2)) > -np.log(_LEVEL))
 
 
-def _a_task_is_multiplied(rows: _Distinct, task: Codes) -> bool:
+def _a_task_is_multiplied(rows: _Distinct, task: Integers) -> bool:
     """The same bound on a common factor, in each task alone, with Bonferroni's correction."""
     factor = np.zeros(task.max() + 1, np.intp)
-    np.gcd.at(factor, task, rows.times)
+    np.gcd.at(factor, task, rows.multiplicity)
     further = np.bincount(task, pd.Index(rows.cell).duplicated())
     return bool((further[factor > 1] * np.log(2) > np.log(len(factor) / _LEVEL)).any())
 
@@ -122,20 +126,22 @@ def _seldom_meet(X: Inputs) -> bool:
     return bool(pairs < _LEVEL or any(len(share) > n / 2 for share in shares))
 
 
-def find_repeats(X: Inputs, task: Codes, y: Floats, weight: Floats) -> Repeats | None:
+def find_repeats(X: Inputs, task: Integers, y: Floats, weight: Floats) -> Repeats | None:
     """The repeated observations, if there are far more of them than chance explains."""
-    cell, value = _cells(X, task), pd.factorize(y, sort=True)[0]
-    row = pd.factorize(cell * (value.max() + 1) + value)[0]
+    cell = _cells(X, task)
+    value, _ = pd.factorize(y, sort=True)
+    row, _ = pd.factorize(cell * (value.max() + 1) + value)
     first = np.flatnonzero(~pd.Index(row).duplicated())
     # Weights below 1 may already make up for the copies.
     if len(first) > (1 - _LEAST_SHARE) * min(len(y), weight.sum()):
         return None
     rows = _Distinct(cell[first], value[first], np.bincount(row))
-    measured = _seldom_meet(X[first[:: 1 + len(first) // 1000]])
+    sample = first[:: 1 + len(first) // 1000]
+    measured = _seldom_meet(X[sample])
     if (
         _more_ties_than_near_ties(rows)
         or _no_row_stands_alone(rows, measured)
         or _a_task_is_multiplied(rows, task[first])
     ):
-        return Repeats(first[row] != np.arange(len(y)), first[row])
+        return Repeats(copies=first[row] != np.arange(len(y)), original=first[row])
     return None

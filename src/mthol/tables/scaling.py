@@ -3,12 +3,12 @@
 from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Mask
 
 
 def _moments(values: Floats, weight: Floats) -> tuple[float, float, float]:
+    """One column's entries in a `Scaling`. They are taken on [0, 1], so that none overflows."""
     low, high = values.min(), values.max()
     if high - low <= 8 * np.spacing(max(abs(low), abs(high))):
         return low, 0.0, 0.0
@@ -16,9 +16,9 @@ def _moments(values: Floats, weight: Floats) -> tuple[float, float, float]:
     mean = np.average(unit, weights=weight)
     scale = std = np.sqrt(np.average((unit - mean) ** 2, weights=weight))
     for edge in (0.0, 1.0):
-        away = unit != edge
-        if weight[away].sum() < weight.sum() / 2:
-            size = np.sqrt(np.average((unit[away] - edge) ** 2, weights=weight[away]))
+        off_edge = unit != edge
+        if weight[off_edge].sum() < weight.sum() / 2:
+            size = np.sqrt(np.average((unit[off_edge] - edge) ** 2, weights=weight[off_edge]))
             scale = max(scale, size / 2)
     return low + mean * (high - low), std * (high - low), scale * (high - low)
 
@@ -41,25 +41,26 @@ class Scaling(NamedTuple):
         moments = [_moments(np.ascontiguousarray(column), weight) for column in X.T]
         mean, std, scale = np.reshape(moments, (-1, 3)).T
         if alike and std.any():
-            scale = (scale > 0) * std.max() * np.sqrt(np.mean((std[std > 0] / std.max()) ** 2))
+            root_mean_square = std.max() * np.sqrt(np.mean((std[std > 0] / std.max()) ** 2))
+            scale = (scale > 0) * root_mean_square
         return cls(mean, std, scale)
 
     @property
-    def kept(self) -> NDArray[np.bool_]:
+    def kept(self) -> Mask:
         return self.scale > 0
 
     def apply(self, X: Floats) -> Floats:
         """Standardise, leaving out the constant columns."""
-        out = np.compress(self.kept, X, axis=1)
-        out -= self.mean[self.kept]
-        out /= self.scale[self.kept]
-        return out
+        standardized = np.compress(self.kept, X, axis=1)
+        standardized -= self.mean[self.kept]
+        standardized /= self.scale[self.kept]
+        return standardized
 
     def slopes(self, standardized: Floats) -> Floats:
         """Coefficients on the original columns, along the last axis; 0 for the constant ones."""
-        out = np.zeros((*standardized.shape[:-1], len(self.scale)))
-        out[..., self.kept] = standardized / self.scale[self.kept]
-        return out
+        slopes = np.zeros((*standardized.shape[:-1], len(self.scale)))
+        slopes[..., self.kept] = standardized / self.scale[self.kept]
+        return slopes
 
 
 def target_scaling(y: Floats, weight: Floats) -> tuple[float, float]:

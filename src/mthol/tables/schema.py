@@ -1,7 +1,7 @@
 """The layout of a long or wide training table, and new rows read by it."""
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,11 +18,12 @@ from mthol.tables.gaps import Filler, Imputed, fill
 from mthol.tables.groups import Grouping, as_labels
 from mthol.tables.inputs import MISSING, Input
 from mthol.tables.pairs import only_in_pairs
-from mthol.tables.targets import Targets
+from mthol.tables.targets import TargetEncoding
 from mthol.tables.times import Clock
 
 #: How the line about missing inputs starts.
 FILLED = "Missing inputs"
+# It stands for a gap in a grouping's column of numbers, and is no level's value.
 _UNKNOWN_VALUE = np.finfo(float).min
 
 
@@ -47,12 +48,18 @@ class NewRows(NamedTuple):
         return self._replace(rows=self.rows._replace(**fields))  # type: ignore[arg-type]
 
 
+def _are_positions(names: Sequence[Hashable]) -> bool:
+    """Whether columns are only numbered, as an array's are."""
+    return list(names) == list(range(len(names)))
+
+
 def split_table(
     X: Table, task_column: Hashable | None
 ) -> tuple[pd.DataFrame, list[Hashable], Inputs | None]:
     """A table and its columns' names; of a sparse X, the task column alone, and then the inputs."""
     if not scipy.sparse.issparse(X):
-        return (frame := as_frame(X)), [plain(name) for name in frame.columns], None
+        frame = as_frame(X)
+        return frame, [plain(name) for name in frame.columns], None
     X = columns.as_sparse(X)
     names: list[Hashable] = list(range(X.shape[1]))
     if task_column is None:
@@ -65,23 +72,25 @@ def split_table(
 
 @dataclass(frozen=True)
 class Schema:
-    """The layout of the training table. ``outputs`` holds the columns of a wide Y.
+    """The layout of the training table."""
 
-    A ``sparse`` table lists no ``inputs``: they are all of its columns but the task's, as they are.
-    ``size`` is the role and the name of a column of exposures or trials, which is no input.
-    ``fillers`` model the inputs, for their gaps, and ``filled`` says which the training had.
-    """
-
+    #: The names of all of X's columns, whatever their roles.
     columns: list[Hashable]
     task_column: Hashable | None
     inputs: list[Input]
+    #: The label of each task that has rows.
     tasks: Labels
+    #: The columns of a wide Y.
     outputs: Labels | None
+    #: A sparse table lists no ``inputs``: they are all of its columns but the task's, as they are.
     sparse: bool = False
     classes: Labels | None = None
+    #: The role ("exposure" or "trials") and the name of such a column, which is no input.
     size: tuple[str, Hashable] | None = None
     groups: list[Grouping] = field(default_factory=list)
+    #: The models of the inputs, for their gaps.
     fillers: list[Filler] = field(default_factory=list)
+    #: One line on the gaps that the training table had, if any.
     filled: str | None = None
 
     @property
@@ -106,9 +115,11 @@ class Schema:
         known: dict[Hashable, Labels | Clock | None] = dict.fromkeys(self.columns, np.zeros(0))
         for grouping in self.groups:
             known.update(zip(grouping.columns, grouping.labels, strict=True))
-        known.update((x.name, x.clock if x.levels is None else x.levels) for x in self.inputs)
+        for column in self.inputs:
+            known[column.name] = column.clock if column.levels is None else column.levels
         if self.size is not None:
-            known[self.size[1]] = None
+            _, size_column = self.size
+            known[size_column] = None
         if self.task_column is not None:
             known[self.task_column] = self.tasks
         return known
@@ -132,11 +143,16 @@ class Schema:
 
     def mask(self, what: str, chosen: Table) -> Mask:
         """Mark the encoded inputs that come from the chosen columns."""
-        chosen = [] if chosen is None else [chosen] if np.ndim(chosen) == 0 else list(chosen)
+        if chosen is None:
+            chosen = []
+        elif np.ndim(chosen) == 0:
+            chosen = [chosen]
         names = [locate(what, name, self.columns) for name in chosen]
         if self.task_column in names:
             raise ValueError(f"{what} names the task column, {self.task_column!r}. Remove it.")
-        return np.array([c.name in names for c in self.inputs for _ in c.names], bool)
+        return np.array(
+            [column.name in names for column in self.inputs for _ in column.names], bool
+        )
 
     def position(self, what: str, chosen: Hashable | None) -> int | None:
         """That of a numeric column among the encoded inputs."""
@@ -155,22 +171,26 @@ class Schema:
         )
 
     def encode(self, frame: pd.DataFrame) -> Floats:
-        out = np.empty((len(frame), len(self.input_names)))
+        encoded = np.empty((len(frame), len(self.input_names)))
         end = 0
         for column in self.inputs:
             begin, end = end, end + len(column.names)
-            out[:, begin:end] = column.encode(frame[column.name])
-        return out
+            encoded[:, begin:end] = column.encode(frame[column.name])
+        return encoded
 
     def gaps(self, frame: pd.DataFrame) -> str | None:
         """One line on the cells that the inputs lack, if any."""
-        counts = [(x, int(frame[x.name].isna().sum())) for x in self.inputs]
-        numeric, labels = (
-            listing([f"{n:,} of {x.name!r}" for x, n in counts if n and (x.levels is None) == kind])
-            for kind in (True, False)
-        )
-        parts = [f"filled from the other cells and the task's rows: {numeric}"] * bool(numeric)
-        parts += [f"taken as the category {MISSING}: {labels}"] * bool(labels)
+        numeric: list[str] = []
+        categorical: list[str] = []
+        for column in self.inputs:
+            if count := int(frame[column.name].isna().sum()):
+                entries = numeric if column.levels is None else categorical
+                entries.append(f"{count:,} of {column.name!r}")
+        parts = []
+        if numeric:
+            parts.append(f"filled from the other cells and the task's rows: {listing(numeric)}")
+        if categorical:
+            parts.append(f"taken as the category {MISSING}: {listing(categorical)}")
         return f"{FILLED} were {'; and '.join(parts)}." if parts else None
 
     def complete(self, frame: pd.DataFrame, X: Inputs, task: Integers) -> Imputed | None:
@@ -179,7 +199,7 @@ class Schema:
             return None
         self.require_fillers(np.isnan(X).any(0))
         warnings.warn(line, stacklevel=4)
-        return fill(self.fillers, X, task if self.outputs is None else 0 * task)
+        return fill(self.fillers, X, task if self.outputs is None else np.zeros_like(task))
 
     def require_fillers(self, has_gaps: Mask) -> None:
         """Refuse gaps in the encoded inputs that are marked, if no filler models them."""
@@ -202,13 +222,18 @@ class Schema:
         if not self.groups:
             return np.zeros((len(frame), 0), np.intp)
         labels = as_labels(frame, [grouping.columns for grouping in self.groups], self.inputs)
-        labels = labels.fillna({x.name: _UNKNOWN_VALUE for x in self.inputs if x.levels is None})
+        numeric = [column.name for column in self.inputs if column.levels is None]
+        labels = labels.fillna(dict.fromkeys(numeric, _UNKNOWN_VALUE))
         return np.column_stack([grouping.encode(labels) for grouping in self.groups])
 
     def _category_codes(self, frame: pd.DataFrame) -> Integers | None:
-        each = enumerate(self.inputs)
-        codes = {j: x.codes(frame[x.name]) for j, x in each if x.levels is not None}
-        if not any((x < 0).any() for x in codes.values()):
+        """`NewRows.categories`, with 0 for an input of numbers."""
+        codes = {
+            j: column.codes(frame[column.name])
+            for j, column in enumerate(self.inputs)
+            if column.levels is not None
+        }
+        if not any((column_codes < 0).any() for column_codes in codes.values()):
             return None
         return np.column_stack(
             [codes.get(j, np.zeros(len(frame), np.intp)) for j in range(len(self.inputs))]
@@ -218,7 +243,7 @@ class Schema:
         """X with the training table's column names, and its encoded inputs with any gaps."""
         frame = X if self.sparse and scipy.sparse.issparse(X) else as_frame(X)
         names = getattr(frame, "columns", ())
-        if self.sparse or any(list(c) == list(range(len(c))) for c in (names, self.columns)):
+        if self.sparse or _are_positions(names) or _are_positions(self.columns):
             if frame.shape[1] != len(self.columns):
                 raise ValueError(
                     f"X has {frame.shape[1]} features, but {owner} is expecting "
@@ -235,17 +260,20 @@ class Schema:
 
     def read(self, X: Table, owner: str, row_noise: Table | None = None) -> NewRows:
         frame, inputs = self.align(X, owner)
-        n, size, width = len(frame), row_sizes(frame, self.size), 1
-        task = np.zeros(n, np.intp)
+        num_rows = len(frame)
+        size = row_sizes(frame, self.size)
+        # A row of a wide table is repeated for each output.
+        width = 1 if self.outputs is None else len(self.outputs)
+        task = np.zeros(num_rows, np.intp)
         if self.outputs is not None:
-            width = len(task := columns.positions(pd.Series(self.outputs), self.tasks, "Y"))
-            inputs, task = inputs[np.arange(n).repeat(width)], np.tile(task, n)
+            task = np.tile(columns.positions(pd.Series(self.outputs), self.tasks, "Y"), num_rows)
+            inputs = inputs[np.arange(num_rows).repeat(width)]
         elif self.task_column is not None:
             where = f"The task column {self.task_column!r}"
-            found = columns.labels(frame[self.task_column], where)
-            task = columns.positions(found, self.tasks, where)
+            labels = columns.labels(frame[self.task_column], where)
+            task = columns.positions(labels, self.tasks, where)
         if row_noise is not None:
-            cells = np.ones((n, width), bool)
+            cells = np.ones((num_rows, width), bool)
             row_noise = per_observation(row_noise, "row_noise", cells, self.outputs).ravel()
         levels = self.levels(frame).repeat(width, 0)
         categories = self._category_codes(frame)
@@ -253,27 +281,34 @@ class Schema:
         size = None if size is None else size.repeat(width)
         return NewRows(
             rows=Rows.of(inputs, task, levels=levels, size=size, known_variance=row_noise),
-            shape=(n,) if self.outputs is None else (n, width),
+            shape=(num_rows,) if self.outputs is None else (num_rows, width),
             categories=None if categories is None else categories.repeat(width, 0),
             imputed=imputed,
         )
 
-    def observed(self, y: Table, new: NewRows, targets: Targets) -> Floats:
+    def observed(self, y: Table, new: NewRows, targets: TargetEncoding) -> Floats:
         """The target of each of the new rows, with NaN in a wide table's gaps."""
-        table = in_order(as_table(y, "y", new.shape[0])[0], self.outputs)
+        table, _ = as_table(y, "y", new.shape[0])
+        table = in_order(table, self.outputs)
         sizes = new.rows.size[:: table.shape[1]]
         return targets.encode(table, self.outputs is not None, sizes).ravel()
 
 
 def row_sizes(frame: pd.DataFrame, size: tuple[str, Hashable] | None) -> Floats | None:
+    """The checked exposures or trials, if ``size`` names a column as `Schema.size` does."""
     if size is None:
         return None
-    (role, name), column = size, frame[size[1]]
-    values = columns.numbers(column, where := f"The {role} column {name!r}")
-    if (bad := (values <= 0) | (values % 1 != 0) & (role == "trials")).any():
-        rule = (
-            "a whole number of at least 1" if role == "trials" else "above 0, and not a logarithm"
-        )
+    role, name = size
+    column = frame[name]
+    where = f"The {role} column {name!r}"
+    values = columns.numbers(column, where)
+    if role == "trials":
+        bad = (values <= 0) | (values % 1 != 0)
+        rule = "a whole number of at least 1"
+    else:
+        bad = values <= 0
+        rule = "above 0, and not a logarithm"
+    if bad.any():
         raise ValueError(
             f"{where} has {values[bad][0]:g} in {columns.place(column, bad)}, but must be {rule}. "
             f"A row with no {role} says nothing, so leave it out."
@@ -283,8 +318,8 @@ def row_sizes(frame: pd.DataFrame, size: tuple[str, Hashable] | None) -> Floats 
 
 def as_table(values: Table, name: str, num_rows: int) -> tuple[pd.DataFrame, bool]:
     """One value, or one row of values, for each row of X; and whether it was the latter."""
-    if (found := to_pandas(values)) is not None:
-        values = found
+    if (converted := to_pandas(values)) is not None:
+        values = converted
     else:
         if np.ma.isMaskedArray(values):
             values = columns.unmasked(values)
@@ -302,11 +337,12 @@ def as_table(values: Table, name: str, num_rows: int) -> tuple[pd.DataFrame, boo
 
 def in_order(table: pd.DataFrame, outputs: Labels | None) -> pd.DataFrame:
     """Targets with the columns of the training ones: by name if they have names, or in order."""
-    if table.shape[1] != (wanted := 1 if outputs is None else len(outputs)):
+    wanted = 1 if outputs is None else len(outputs)
+    if table.shape[1] != wanted:
         raise ValueError(f"y has {table.shape[1]} columns, but the model predicts {wanted}.")
     if outputs is not None and set(table.columns) == set(outputs):
         return table[list(outputs)]
-    if outputs is None or list(range(wanted)) in (list(table.columns), list(outputs)):
+    if outputs is None or _are_positions(table.columns) or _are_positions(list(outputs)):
         return table
     raise ValueError(f"y has the columns {listing(table.columns)}, but needs {listing(outputs)}.")
 
@@ -329,12 +365,12 @@ def per_observation(
     named = not isinstance(table.columns, pd.RangeIndex)
     if named and outputs is not None and set(table.columns) == set(outputs):
         table = table[list(outputs)]
-    out = np.zeros(needed.shape)
+    cells = np.zeros(needed.shape)
     for j in range(needed.shape[1]):
         column = table.iloc[:, j % table.shape[1]]
-        out[:, j] = columns.numbers(column.where(needed[:, j], 0), name)
-        if (negative := out[:, j] < 0).any():
+        cells[:, j] = columns.numbers(column.where(needed[:, j], 0), name)
+        if (negative := cells[:, j] < 0).any():
             raise ValueError(
                 f"{name} is negative in {columns.place(column, negative)}. It must be 0 or more."
             )
-    return out
+    return cells

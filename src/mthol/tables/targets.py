@@ -19,9 +19,11 @@ def _name(column: pd.Series, wide: bool) -> str:
 
 
 class Numbers(NamedTuple):
-    """``invalid(y, size)`` marks the targets that break the ``rule``."""
+    """Targets that are numbers already, and only need checking."""
 
+    #: ``invalid(y, size)`` marks the targets that the likelihood does not allow.
     invalid: Callable[[Floats, Floats], Mask] | None = None
+    #: What it does allow, in words.
     rule: str = ""
     classes: None = None
 
@@ -31,12 +33,13 @@ class Numbers(NamedTuple):
     def encode(self, table: pd.DataFrame, wide: bool, size: Floats | None = None) -> Floats:
         parts = []
         for _, column in table.items():
-            parts.append(y := columns.numbers(column, _name(column, wide), allow_missing=wide))
-            seen, bad = ~np.isnan(y), np.zeros(len(y), bool)
+            y = columns.numbers(column, _name(column, wide), allow_missing=wide)
+            parts.append(y)
+            seen = ~np.isnan(y)
+            bad = np.zeros(len(y), bool)
             if self.invalid is not None and seen.any():
-                bad[seen] = self.invalid(
-                    y[seen], np.ones(seen.sum()) if size is None else size[seen]
-                )
+                seen_sizes = np.ones(seen.sum()) if size is None else size[seen]
+                bad[seen] = self.invalid(y[seen], seen_sizes)
             if bad.any():
                 raise ValueError(
                     f"{_name(column, wide)} has {y[bad][0]:.15g} in {columns.place(column, bad)}, "
@@ -46,6 +49,7 @@ class Numbers(NamedTuple):
 
 
 def _observed(table: pd.DataFrame, wide: bool) -> tuple[pd.Series, Mask]:
+    """The labels, row by row, and the cells that have one. Only a wide table may have gaps."""
     values = pd.Series(table.to_numpy().ravel()) if wide else table.iloc[:, 0]
     seen = values.notna().to_numpy() if wide else np.ones(len(values), bool)
     return columns.labels(values[seen].infer_objects(), "y"), seen
@@ -82,13 +86,10 @@ class ClassLabels(NamedTuple):
     ordered: bool = False
 
     def learn(self, table: pd.DataFrame, wide: bool) -> Self:
-        classes = columns.distinct(_observed(table, wide)[0])
-        if (
-            len(classes) > 2
-            and classes.dtype.kind == "f"
-            and (classes % 1).any()
-            and not self.ordered
-        ):
+        labels, _ = _observed(table, wide)
+        classes = columns.distinct(labels)
+        is_continuous = len(classes) > 2 and classes.dtype.kind == "f" and (classes % 1).any()
+        if is_continuous and not self.ordered:
             raise ValueError(
                 "Unknown label type: y is continuous. Use a regressor for real targets, or "
                 "ordered=True for a scale."
@@ -109,15 +110,16 @@ class ClassLabels(NamedTuple):
         return self._replace(classes=classes)
 
     def encode(self, table: pd.DataFrame, wide: bool, size: Floats | None = None) -> Floats:
-        (values, seen), targets = _observed(table, wide), np.full(table.size, np.nan)
-        targets[seen] = found = columns.positions(
-            values, classes := cast(Labels, self.classes), "y"
-        )
-        if (found < 0).any():
+        labels, seen = _observed(table, wide)
+        classes = cast(Labels, self.classes)
+        codes = columns.positions(labels, classes, "y")
+        if (codes < 0).any():
             raise ValueError(
-                f"y has the label {columns.plain(values[found < 0].iloc[0])!r}, but the classes "
+                f"y has the label {columns.plain(labels[codes < 0].iloc[0])!r}, but the classes "
                 f"are {columns.listing(classes)}. Correct it, or fit again."
             )
+        targets = np.full(table.size, np.nan)
+        targets[seen] = codes
         return targets.reshape(table.shape)
 
 
@@ -127,4 +129,4 @@ def sorted_positions(classes: Labels) -> Integers:
     return columns.positions(pd.Series(in_sorted_order), classes, "y")
 
 
-Targets = Numbers | ClassLabels
+TargetEncoding = Numbers | ClassLabels

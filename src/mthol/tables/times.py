@@ -13,17 +13,17 @@ from mthol.arrays import Floats
 POSIX_FIRST_YEAR = 1969
 _DAY = np.timedelta64(1, "D")
 _NANOSECOND = np.timedelta64(1, "ns") / _DAY
-_STAMPS, _SPANS = ("date", "datetime", "datetime64"), ("timedelta", "timedelta64")
+# What pandas' `infer_dtype` calls time stamps, and durations.
+_STAMPS = ("date", "datetime", "datetime64")
+_SPANS = ("timedelta", "timedelta64")
 
 
 class DateStyle(NamedTuple):
-    """What a column's dates in training say of how to read further ones.
+    """What a column's dates in training say of how to read further ones."""
 
-    ``order`` is "dmy", "mdy" or "ymd", if their text showed one. A year of two digits is one
-    of the hundred from ``first_year``.
-    """
-
+    #: "dmy", "mdy" or "ymd", if their text showed one.
     order: str | None = None
+    #: A year of two digits is one of the hundred from this.
     first_year: int = POSIX_FIRST_YEAR
 
 
@@ -53,7 +53,8 @@ def as_times(column: pd.Series, where: str) -> pd.Series:
     if column.dtype.kind == "m":
         return column.astype(column.dtype.numpy_dtype)
     cells = column.astype(object).where(column.notna(), None)
-    kind = types.infer_dtype(known := cells.dropna())
+    known = cells.dropna()
+    kind = types.infer_dtype(known)
     if kind == "time":
         return pd.to_timedelta(cells.map(datetime.time.isoformat, na_action="ignore"))
     if kind in _SPANS:
@@ -77,12 +78,11 @@ def _first_year(times: pd.Series) -> int:
 
 
 class Clock(NamedTuple):
-    """Days from the midnight at the ``origin``, which has the zone; or with None, a duration's.
+    """The scale on which a column of times is a number of days."""
 
-    ``style`` says how to read further dates that are given as text.
-    """
-
+    #: The midnight that is day 0, with the zone; None for durations.
     origin: pd.Timestamp | None = None
+    #: How to read further dates that are given as text.
     style: DateStyle = DateStyle()
 
     @classmethod
@@ -92,14 +92,16 @@ class Clock(NamedTuple):
             return cls()
         first = times.dt.as_unit("us").min()
         local = first.tz_localize(None)
-        return cls(first - (local - local.normalize()), DateStyle(order, _first_year(times)))
+        since_midnight = local - local.normalize()
+        return cls(first - since_midnight, DateStyle(order, _first_year(times)))
 
     @property
     def scale(self) -> str:
         """What the numbers are, in words."""
         if self.origin is None:
             return "days"
-        return f"days from {self.origin:%Y-%m-%d}" + f" ({self.origin.tz})" * bool(self.origin.tz)
+        zone = f" ({self.origin.tz})" if self.origin.tz else ""
+        return f"days from {self.origin:%Y-%m-%d}{zone}"
 
     def days(self, times: pd.Series, where: str) -> Floats:
         if (times.dtype.kind == "m") != (self.origin is None):

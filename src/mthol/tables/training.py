@@ -30,11 +30,12 @@ from mthol.tables.schema import (
     row_sizes,
     split_table,
 )
-from mthol.tables.targets import Targets
+from mthol.tables.targets import TargetEncoding
 from mthol.tables.wild import wild_cells
 
 #: How the warning about repeated rows starts.
 REPEATED = "Whole rows repeat"
+# A category of more levels than this is not used to fill other inputs' gaps.
 _MOST_HELPFUL_LEVELS = 10
 
 
@@ -50,16 +51,16 @@ def _observed(
     weight = seen.astype(float)
     if sample_weight is not None:
         weight = per_observation(sample_weight, "sample_weight", seen, outputs)
-    cells = row, column = np.nonzero(weight)
+    row, column = np.nonzero(weight)
     if not len(row):
         raise ValueError("There is nothing to fit: every target is missing or has zero weight.")
     if row_noise is not None:
-        row_noise = per_observation(row_noise, "row_noise", seen, outputs)[cells]
+        row_noise = per_observation(row_noise, "row_noise", seen, outputs)[row, column]
     return Rows.of(
         np.zeros((len(row), 0)),
         column,
-        targets[cells],
-        weight=weight[cells],
+        targets[row, column],
+        weight=weight[row, column],
         size=None if size is None else size[row],
         known_variance=row_noise,
         position=row,
@@ -69,13 +70,15 @@ def _observed(
 def _warn_of_repeats(schema: Schema, rows: Rows, index: pd.Index) -> None:
     X = rows.X if schema.size is None else np.column_stack([rows.X, rows.size])
     X = np.column_stack([X, rows.levels]) if schema.groups else X
-    if (found := find_repeats(X, rows.task, rows.y, rows.weight)) is None:
+    if (repeats := find_repeats(X, rows.task, rows.y, rows.weight)) is None:
         return
     # A row of a wide table is a copy only if each of its targets is.
-    whole = found.copies & (np.bincount(rows.position, ~found.copies)[rows.position] == 0)
+    whole = repeats.copies & (np.bincount(rows.position, ~repeats.copies)[rows.position] == 0)
     if whole.any():
-        first, count = whole.argmax(), np.count_nonzero(np.bincount(rows.position[whole]))
-        copy, original = (row_name(index, rows.position[i]) for i in (first, found.original[first]))
+        first = whole.argmax()
+        count = np.count_nonzero(np.bincount(rows.position[whole]))
+        copy = row_name(index, rows.position[first])
+        original = row_name(index, rows.position[repeats.original[first]])
         warnings.warn(
             f"{REPEATED} far more often than their values explain: {count:,} of {len(index):,} "
             f"equal an earlier one, and the first is {copy}, a copy of {original}. Each counts as "
@@ -86,8 +89,11 @@ def _warn_of_repeats(schema: Schema, rows: Rows, index: pd.Index) -> None:
 
 
 def _warn_of_wild_cells(frame: pd.DataFrame, inputs: list[Input]) -> None:
-    for column in (x for x in inputs if x.levels is None):
-        values = column.values(cells := frame[column.name].dropna())
+    for column in inputs:
+        if column.levels is not None:
+            continue
+        cells = frame[column.name].dropna()
+        values = column.values(cells)
         if (wild := wild_cells(values)).any():
             shown = np.array([values[wild][0], values[~wild].min(), values[~wild].max()])
             first, low, high = map(format, shown, ("g", ".3g", ".3g"))
@@ -109,9 +115,9 @@ def _with_fillers(schema: Schema, frame: pd.DataFrame, X: Floats, task: Integers
             f"Column {schema.input_names[empty.argmax()]!r} of X is NaN (missing) in every row "
             "that is fitted. Leave the column out."
         )
-    numeric = any(x.levels is None for x in schema.inputs)
-    widths = np.array([len(x.names) for x in schema.inputs], int)
-    chosen = np.flatnonzero((widths.repeat(widths) <= _MOST_HELPFUL_LEVELS) & numeric)
+    has_numbers = any(column.levels is None for column in schema.inputs)
+    widths = np.array([len(column.names) for column in schema.inputs], int)
+    chosen = np.flatnonzero((widths.repeat(widths) <= _MOST_HELPFUL_LEVELS) & has_numbers)
     return replace(schema, fillers=learn_fillers(X, task, chosen), filled=schema.gaps(frame))
 
 
@@ -119,7 +125,7 @@ def learn(
     X: Table,
     y: Table,
     task_column: Hashable | None,
-    targets: Targets,
+    targets: TargetEncoding,
     sample_weight: Table = None,
     row_noise: Table = None,
     size: tuple[str, Hashable] | None = None,
@@ -132,7 +138,8 @@ def learn(
     frame, names, sparse = split_table(X, task_column)
     table, wide = as_table(y, "y", len(frame))
     if task_column is not None:
-        task_column, wide = locate("task_column", task_column, names), False
+        task_column = locate("task_column", task_column, names)
+        wide = False
         if table.shape[1] > 1:
             raise ValueError(
                 f"y has {table.shape[1]} columns, but task_column is set. Give a long table one "
@@ -140,38 +147,44 @@ def learn(
             )
     if table.columns.has_duplicates:
         raise ValueError("Two columns of y have the same name. Give each task its own.")
+    size_columns = []
     if size is not None:
-        size = size[0], locate(f"{size[0]}_column", size[1], names)
-        if sparse is not None or size[1] == task_column:
-            raise ValueError(f"{size[0]}_column must be a column of a dense X, and not the task's.")
+        role, size_column = size
+        size_column = locate(f"{role}_column", size_column, names)
+        if sparse is not None or size_column == task_column:
+            raise ValueError(f"{role}_column must be a column of a dense X, and not the task's.")
+        size = role, size_column
+        size_columns.append(size_column)
     members = group_members(groups, names, task_column)
     if members and sparse is not None:
         raise ValueError("group_columns needs a dense X. Pass a DataFrame, or X.toarray().")
     context = context or GroupContext()
     also_inputs = grouped_inputs(frame, members, task_column, context)
     labels_only = [name for group in members for name in group if name not in also_inputs]
-    roles = task_column, *(size or ())[1:], *labels_only
-    others = [name for name in frame.columns if name not in roles]
-    targets, sizes = targets.learn(table, wide), row_sizes(frame, size)
+    not_inputs = task_column, *size_columns, *labels_only
+
+    targets = targets.learn(table, wide)
+    sizes = row_sizes(frame, size)
     outputs = np.asarray(table.columns) if wide else None
-    found_rows = _observed(
-        targets.encode(table, wide, sizes), outputs, sample_weight, row_noise, sizes
-    )
-    row, column, weight = found_rows.position, found_rows.task, found_rows.weight
-    inputs = [Input.learn(frame[name]) for name in others]
-    if weight.sum() < 0.05 * len(row):
+    encoded_targets = targets.encode(table, wide, sizes)
+    observed = _observed(encoded_targets, outputs, sample_weight, row_noise, sizes)
+    row = observed.position
+    inputs = [Input.learn(frame[name]) for name in frame.columns if name not in not_inputs]
+    total_weight = observed.weight.sum()
+    if total_weight < 0.05 * len(row):
         warnings.warn(
             f"sample_weight counts copies of a row, so these {len(row):,} rows count as "
-            f"{weight.sum():.3g}. For relative weights, divide them by their mean.",
+            f"{total_weight:.3g}. For relative weights, divide them by their mean.",
             stacklevel=3,
         )
+
     if task_column is None:
-        present, task = np.unique(column, return_inverse=True)
+        present, task = np.unique(observed.task, return_inverse=True)
         tasks = present if outputs is None else outputs[present]
     else:
-        found = columns.labels(frame[task_column], f"The task column {task_column!r}").iloc[row]
-        tasks = columns.distinct(found)
-        task = columns.positions(found, tasks, "The task column")
+        labels = columns.labels(frame[task_column], f"The task column {task_column!r}").iloc[row]
+        tasks = columns.distinct(labels)
+        task = columns.positions(labels, tasks, "The task column")
     if outputs is not None and len(tasks) < len(outputs):
         warnings.warn(
             f"These columns of y have no observation: {listing(np.delete(outputs, present))}. They "
@@ -180,28 +193,31 @@ def learn(
         )
     group_labels = as_labels(frame, members, inputs).iloc[row]
     groupings = learn_groupings(group_labels, members, task, context)
-    warn_of_lost_effects(group_labels, found_rows.y, members, task_column, also_inputs)
+    warn_of_lost_effects(group_labels, observed.y, members, task_column, also_inputs)
+
     schema = Schema(
-        names,
-        task_column,
-        inputs,
-        tasks,
-        outputs,
-        sparse is not None,
-        targets.classes,
-        size,
-        groupings,
+        columns=names,
+        task_column=task_column,
+        inputs=inputs,
+        tasks=tasks,
+        outputs=outputs,
+        sparse=sparse is not None,
+        classes=targets.classes,
+        size=size,
+        groups=groupings,
     )
     encoded = schema.encode(frame) if sparse is None else sparse
     used, first = np.unique(row, return_index=True)
     kept = frame.iloc[used] if len(used) < len(frame) else frame
     if sparse is None:
-        own = encoded[used] if len(used) < len(frame) else encoded
-        schema = _with_fillers(schema, kept, own, task[first] * (outputs is None))
+        kept_inputs = encoded[used] if len(used) < len(frame) else encoded
+        # A wide table's outputs share their inputs, which the fillers take as one task's.
+        kept_task = task[first] if outputs is None else np.zeros_like(task[first])
+        schema = _with_fillers(schema, kept, kept_inputs, kept_task)
     if not np.array_equal(row, np.arange(len(frame))):
         encoded = encoded[row]
     schema.complete(kept, encoded, task)
-    rows = found_rows._replace(X=encoded, task=task)
+    rows = observed._replace(X=encoded, task=task)
     if groupings:
         rows = rows._replace(levels=schema.levels(frame.iloc[row]))
     _warn_of_wild_cells(kept, inputs)
@@ -214,14 +230,17 @@ def extend(
     owner: str,
     X: Table,
     y: Table,
-    targets: Targets,
+    targets: TargetEncoding,
     sample_weight: Table = None,
     row_noise: Table = None,
 ) -> tuple[Schema, Rows, bool]:
     """Check further rows of a known table, and say if any was filled. New tasks join the end."""
     frame, inputs = schema.align(X, owner)
-    table, outputs = in_order(as_table(y, "y", len(frame))[0], schema.outputs), schema.outputs
-    y = targets.encode(table, outputs is not None, sizes := row_sizes(frame, schema.size))
+    outputs = schema.outputs
+    table, _ = as_table(y, "y", len(frame))
+    table = in_order(table, outputs)
+    sizes = row_sizes(frame, schema.size)
+    y = targets.encode(table, outputs is not None, sizes)
     rows = _observed(y, outputs, sample_weight, row_noise, sizes)
     if outputs is not None:
         labels = pd.Series(outputs[rows.task])
@@ -229,9 +248,7 @@ def extend(
         labels = columns.labels(frame[schema.task_column], "The task column").iloc[rows.position]
     else:
         labels = pd.Series(schema.tasks[rows.task])
-    tasks = schema.tasks
-    if (new := columns.positions(labels, tasks, "The task column") < 0).any():
-        tasks = pd.concat([pd.Series(tasks), pd.Series(columns.distinct(labels[new]))]).to_numpy()
+    tasks = columns.with_new_labels(schema.tasks, labels, "The task column")
     task = columns.positions(labels, tasks, "The task column")
     kept = frame.iloc[rows.position]
     group_labels = as_labels(kept, [grouping.columns for grouping in schema.groups], schema.inputs)

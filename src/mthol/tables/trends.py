@@ -12,19 +12,21 @@ from scipy import special
 
 from mthol.arrays import Floats, Integers, Mask
 
-# The level of the tests for a trend and for a curve, and the standard normal's point for it.
+# The level of the tests for a trend and for a curve.
 _LEVEL = 0.001
+# The standard normal's point for that level.
 _CLEAR = 3.1
 # Of the variance within the tasks, this share is rounding.
 _ROUNDING = 1e-12
 # An input is a smooth curve if parabolas leave this share of what lines do, where they leave 0.6
 # of a random walk; or if its successive rates of change have this correlation, as a wave of 12
 # steps has (cos 30°), where a walk's have none.
-_BENT = 0.1
+_PARABOLIC = 0.1
 _SMOOTH = 0.85
 # A curve is followed only this share of its span from a row. At a share h, the parabola t² is off
 # by h + h², and its walk has the variance (h + 1.2 h²) / 12: a 90% interval holds it up to 0.19.
 _REACH = 0.15
+# The fields of a date that an input may be a function of, as pandas names them.
 _CYCLES = ("day_of_week", "hour", "month", "day", "day_of_year")
 
 
@@ -51,22 +53,27 @@ def _pooled(slopes: Floats, precision: Floats) -> tuple[Floats, Floats]:
     The variance between the tasks is DerSimonian and Laird's estimate by moments.
     """
     total = precision.sum()
-    others = np.count_nonzero(precision) - 1
-    excess = precision @ (slopes - precision @ slopes / total) ** 2 - others
-    between = max(excess, 0) / (total - precision @ precision / total) if others else 0.0
-    borrowed = 1 / (1 + between * precision)
-    weight = precision * borrowed
-    means = slopes + borrowed * (weight @ slopes / weight.sum() - slopes)
-    return means, borrowed * between + borrowed**2 / weight.sum()
+    freedom = np.count_nonzero(precision) - 1
+    cochran_q = precision @ (slopes - precision @ slopes / total) ** 2
+    excess = max(cochran_q - freedom, 0)
+    between = excess / (total - precision @ precision / total) if freedom else 0.0
+    shrinkage = 1 / (1 + between * precision)
+    weight = precision * shrinkage
+    population_slope = weight @ slopes / weight.sum()
+    means = slopes + shrinkage * (population_slope - slopes)
+    return means, shrinkage * between + shrinkage**2 / weight.sum()
 
 
 def _is_curved(residuals: Floats, time: Floats, task: Integers, freedom: int) -> bool:
     """Whether what the lines leave is a smooth curve. ``time`` is centred in each task."""
-    _, bend = _regress(time**2 - _task_means(time**2, task)[task], time, task)
-    bends = int(np.sum(np.bincount(task, bend**2) > _ROUNDING))
+    # The part of t² that no line explains.
+    _, curvature = _regress(time**2 - _task_means(time**2, task)[task], time, task)
+    num_parabolas = int(np.sum(np.bincount(task, curvature**2) > _ROUNDING))
+    _, parabola_residuals = _regress(residuals, curvature, task)
     before = float(residuals @ residuals)
-    after = np.sum(_regress(residuals, bend, task)[1] ** 2)
-    if after < _BENT * before and _explains(before, after, bends, freedom - bends):
+    after = np.sum(parabola_residuals**2)
+    is_significant = _explains(before, after, num_parabolas, freedom - num_parabolas)
+    if after < _PARABOLIC * before and is_significant:
         return True
     steps = np.where((np.diff(task) == 0) & (np.diff(time) > 0), np.diff(time), np.nan)
     rates = np.diff(residuals) / steps
@@ -92,10 +99,12 @@ def _walk_variance(residuals: Floats, task: Integers, spans: Floats, noise: floa
 
 
 class Course(NamedTuple):
-    """An input at some moments: NaN where it is unknown, and ``lost`` where it is out of reach."""
+    """An input at some moments."""
 
+    #: NaN where it is unknown.
     mean: Floats
     variance: Floats
+    #: The moments that are too far from any row to follow a curve to.
     lost: Mask
 
     @classmethod
@@ -104,16 +113,18 @@ class Course(NamedTuple):
 
 
 class Trend(NamedTuple):
-    """How an input moves. ``curved`` says that it is a smooth curve, which no line follows far.
+    """How an input moves."""
 
-    ``rows`` has the task, time and value of each row that has all three, in that order, and the
-    ``anchor_*`` of the line through it. ``slopes`` has each task's, with its variance and span.
-    """
-
+    #: The ``task``, ``time`` and ``value`` of each row that has all three, sorted so; and the
+    #: ``anchor_time``, ``anchor_value`` and ``anchor_variance`` of the line through it.
     rows: pd.DataFrame
+    #: Each task's ``slope``, the ``variance`` of that, and the ``span`` of its times.
     slopes: pd.DataFrame
+    #: The variance of the noise.
     noise: float
+    #: The variance of the random walk, per unit of time.
     walk: float
+    #: Whether it is a smooth curve, which no line follows far.
     curved: bool
 
     @classmethod
@@ -132,26 +143,28 @@ class Trend(NamedTuple):
         time_unit, unit = deviations.abs().max()
         time, value = (deviations / [time_unit, unit]).to_numpy().T
         spans = ranges.time.to_numpy() / time_unit
-        sloped = int(np.sum(spans > 0))
+        num_slopes = int(np.sum(spans > 0))
 
         slopes, residuals = _regress(value, time, task)
         total = float(value @ value)
         about_lines = float(residuals @ residuals)
-        about_one_slope = float(np.sum(_regress(value, time, 0 * task)[1] ** 2))
+        _, one_slope_residuals = _regress(value, time, np.zeros_like(task))
+        about_one_slope = float(np.sum(one_slope_residuals**2))
         exact = about_lines < _ROUNDING * total
-        curved = not exact and _is_curved(residuals, time, task, freedom - sloped)
+        curved = not exact and _is_curved(residuals, time, task, freedom - num_slopes)
         if not (
             curved
             or _explains(total, about_one_slope, 1, freedom - 1)
-            or _explains(total, about_lines, sloped, freedom - sloped)
+            or _explains(total, about_lines, num_slopes, freedom - num_slopes)
         ):
             return None
 
         scatter = about_one_slope / (freedom - 1)
-        if freedom > sloped:
-            scatter = about_lines / (freedom - sloped)
+        if freedom > num_slopes:
+            scatter = about_lines / (freedom - num_slopes)
         scatter = max(scatter, _ROUNDING)
         walk = 0.0 if exact else _walk_variance(residuals, task, spans, scatter)
+        # The share of the scatter about the lines that is the walk's; see `_walk_variance`.
         persistent = min(walk * spans[task].mean() / 15 / scatter, 1.0)
         noise = (1 - persistent) * scatter
         # A least-squares slope has the variance noise / Σt², and 6 q / (5 span) from a walk.
@@ -166,7 +179,9 @@ class Trend(NamedTuple):
         rate = unit / time_unit
         lines = pd.DataFrame({"slope": rate * slopes, "variance": rate**2 * variances}, present)
         lines["span"] = ranges.time
-        return cls(rows, lines, unit**2 * noise, unit**2 * walk / time_unit, curved)
+        return cls(
+            rows, lines, noise=unit**2 * noise, walk=unit**2 * walk / time_unit, curved=curved
+        )
 
     def at(self, task: Integers, moments: Floats) -> Course:
         """It is unknown in a task that never has the input."""

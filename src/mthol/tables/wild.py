@@ -4,8 +4,9 @@ import numpy as np
 
 from mthol.arrays import Floats, Mask
 
-# The chance of such a gap is below 1 in 1,000 even for 20 log-normal values.
-_GAP, _LEAST_ROWS = 20.0, 20
+# The chance of such a jump in the distance is below 1 in 1,000 even for 20 log-normal values.
+_JUMP = 20.0
+_LEAST_ROWS = 20
 
 
 def wild_cells(values: Floats) -> Mask:
@@ -14,16 +15,17 @@ def wild_cells(values: Floats) -> Mask:
     if len(values) < _LEAST_ROWS or not np.median(distance):
         return np.zeros(len(values), bool)
     rest = len(values) - max(1, len(values) // 50) - 1
-    top = np.sort(np.partition(distance, rest)[rest:])
-    gaps = np.flatnonzero(top[1:] > _GAP * top[:-1])
-    return distance > (top[gaps[0]] if len(gaps) else np.inf)
+    farthest = np.sort(np.partition(distance, rest)[rest:])
+    jumps = np.flatnonzero(farthest[1:] > _JUMP * farthest[:-1])
+    return distance > (farthest[jumps[0]] if len(jumps) else np.inf)
 
 
 def tamed(X: Floats) -> Floats:
     """The inputs, with each wild cell at its column's median."""
-    out = X
+    tamed_X = X
     for j, column in enumerate(X.T):
         if (wild := wild_cells(column)).any():
-            out = X.copy() if out is X else out
-            out[wild, j] = np.median(column)
-    return out
+            if tamed_X is X:
+                tamed_X = X.copy()
+            tamed_X[wild, j] = np.median(column)
+    return tamed_X

@@ -34,6 +34,7 @@ def _inherit_permissions(draft: Path, old: os.stat_result) -> None:
             with suppress(OSError):
                 os.chown(draft, owner, group)
         if draft.stat().st_gid != old.st_gid:
+            # Another group may do no more than everyone could.
             mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
     draft.chmod(mode)
 

@@ -14,7 +14,8 @@ MOST_CLASSES = 100
 
 
 def _quoted(labels: Sequence[str], most: int = 12) -> str:
-    return ", ".join(map(repr, labels[:most])) + " and more" * (len(labels) > most)
+    shown = ", ".join(map(repr, labels[:most]))
+    return f"{shown} and more" if len(labels) > most else shown
 
 
 def _text(values: Values, names: list[str]) -> pd.DataFrame:
@@ -32,27 +33,39 @@ def _are_twins(rarer: str, other: str, much_rarer: bool) -> bool:
     if first.replace(" ", "") == second.replace(" ", ""):
         return True
     words = sorted(set(first.split()) ^ set(second.split()), key=len)
-    if len(words) != 2 or len(words[1]) < 3 or not "".join(words).isalpha():
+    if len(words) != 2:
         return False
-    a, b = words
+    shorter, longer = words
+    if len(longer) < 3 or not (shorter + longer).isalpha():
+        return False
+    # What is left of each without the start and the end that they share.
+    a, b = shorter, longer
     for _ in ("start", "end"):
         same = len(commonprefix([a, b]))  # noqa: RUF071 (these are words, and not paths)
         a, b = a[same:][::-1], b[same:][::-1]
-    slipped = (not a and len(b) == 1) or (len(a) == 2 and a == b[::-1])
+    dropped = not a and len(b) == 1
+    swapped = len(a) == 2 and a == b[::-1]
+    replaced = len(a) == len(b) == 1
+    if much_rarer:
+        return dropped or swapped or replaced
     # Short words, and words with one other letter, are often both meant: "cat" and "rat".
-    return (slipped or len(a) == len(b) == 1) if much_rarer else slipped and len(words[0]) > 4
+    return (dropped or swapped) and len(shorter) > 4
 
 
 def _refuse_slips(labels: pd.DataFrame) -> None:
+    """Among three labels or more, refuse one that is very rare, or looks like another mistyped."""
     counts = pd.Series(labels.to_numpy().ravel()).value_counts()
-    found = list(counts.items())
-    in_words = any(map(str.isalpha, found[0][0]))
-    for label, count in reversed(found if len(found) > 2 else []):
-        others = (x for x, n in found[:MOST_CLASSES] if x != label and n >= count)
+    by_frequency = list(counts.items())
+    if len(by_frequency) <= 2:
+        return
+    commonest, runner_up = counts.index[:2]
+    in_words = any(map(str.isalpha, commonest))
+    for label, count in reversed(by_frequency):
+        others = (x for x, n in by_frequency[:MOST_CLASSES] if x != label and n >= count)
         twin = next((x for x in others if _are_twins(label, x, counts[x] >= 5 * count)), None)
         stray = in_words and not any(map(str.isalpha, label))
         if twin or stray or count <= np.clip(counts.sum() / 100, 1, 5):
-            beside = repr(twin) if twin else f"{found[0][0]!r} and {found[1][0]!r}"
+            beside = repr(twin) if twin else f"{commonest!r} and {runner_up!r}"
             raise ValueError(
                 f"{_place(labels, labels == label)}, which looks like a mistake beside {beside}. "
                 "Correct it; or if every label is a class, pass --target-type classes."
@@ -73,17 +86,19 @@ def class_labels(
     if levels:
         missing &= ~_text(values, names).isin(levels)
     if (numeric | missing).all(axis=None) and numeric.any(axis=None):
-        found = pd.DataFrame({name: values.numbers(name, allow_missing=True) for name in names})
-        if not told and len(np.unique(found.to_numpy()[~missing])) != 2:
+        numbers = pd.DataFrame({name: values.numbers(name, allow_missing=True) for name in names})
+        if not told and len(np.unique(numbers.to_numpy()[~missing])) != 2:
             return None
-        cells = found.map(lambda x: f"{x:.15g}").astype(object)
+        cells = numbers.map(lambda x: f"{x:.15g}").astype(object)
         for level in levels:
             with suppress(ValueError):
                 spelled.setdefault(f"{float(level.replace(',', '.')):.15g}", level)
     elif not told and numeric.to_numpy().sum() > (~numeric & ~missing).to_numpy().sum():
         return None
-    elif len(set((cells := _text(values, names)).to_numpy().ravel()) - {""}) == 2 and not levels:
-        missing = cells == ""
+    else:
+        cells = _text(values, names)
+        if not levels and len(set(cells.to_numpy().ravel()) - {""}) == 2:
+            missing = cells == ""
     labels = cells.where(~missing)
     if levels:
         if (unknown := ~missing & ~labels.isin(list(spelled))).any(axis=None):
@@ -93,12 +108,13 @@ def class_labels(
                 "every one after --ordered, with spaces between them."
             )
         return labels.map(spelled.get, na_action="ignore").astype(object)
-    if (kinds := len(set(labels.to_numpy()[~missing]))) > max(20, (~missing).to_numpy().sum() / 2):
+    num_classes = len(set(labels.to_numpy()[~missing]))
+    if num_classes > max(20, (~missing).to_numpy().sum() / 2):
         raise ValueError(
-            f"The target {names[0]!r} has {kinds:,} different values in {len(labels):,} rows, too "
-            "many for classes. Merge them, or predict them as numbers."
+            f"The target {names[0]!r} has {num_classes:,} different values in {len(labels):,} "
+            "rows, too many for classes. Merge them, or predict them as numbers."
         )
-    if not told and kinds:
+    if not told and num_classes:
         _refuse_slips(labels)
     return labels
 
@@ -116,9 +132,9 @@ def stated_order(values: Values, names: list[str]) -> list[str]:
         )
     for name in names:
         if (words := ~values.numeric(name) & ~values.missing(name)).any():
-            found = _quoted(values.text(name)[words].unique())
+            labels = _quoted(values.text(name)[words].unique())
             raise ValueError(
-                f"The target {name!r} has text labels, whose order is not known: {found}. List "
+                f"The target {name!r} has text labels, whose order is not known: {labels}. List "
                 "every level after --ordered, lowest first."
             )
     return []

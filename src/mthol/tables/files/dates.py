@@ -13,7 +13,7 @@ from mthol.tables.times import POSIX_FIRST_YEAR, DateStyle, durations
 
 ORDERS = {"dmy": "day first", "mdy": "month first", "ymd": "year first"}
 _MONTHS = "january february march april may june july august september october november december"
-_NUMBERS = {
+_MONTH_NUMBERS = {
     spelling: str(number)
     for number, name in enumerate(_MONTHS.split(), 1)
     for spelling in (name, name[:3], name[:4])
@@ -25,6 +25,7 @@ _DAYS = (
     rf"|\d{{1,4}}(?:st|nd|rd|th|\.)?[-/ ]?(?:of )?{_NAME},?[-/ ]?(?:\d{{4}}|\d\d?)"
     rf"|{_NAME}[-/ ]\d\d?(?:st|nd|rd|th)?,?[-/ ](?:\d{{4}}|\d\d)|\d{{4}}-(?:0[1-9]|1[0-2])$"
 )
+# Its groups are the day, and any time of day.
 _STAMP = re.compile(rf"({_DAYS})(?:(?:t|,? +(?:at )?)(\d.*))?")
 _CLOCK = re.compile(
     r"(\d\d?)(?::(\d\d)(?::(\d\d(?:[.,]\d+)?))?)? ?(?:([ap])\.?m\.?)?"
@@ -50,22 +51,25 @@ def _plain(text: str) -> str:
 
 def _is_stamp(text: str) -> bool:
     """A word between two numbers must be a month's name, or be set off as one."""
-    if not (found := _STAMP.fullmatch(text)):
+    if not (match := _STAMP.fullmatch(text)):
         return False
-    words = set(re.findall(r"[^\W\d_]{3,}", found[1]))
-    return words <= set(_NUMBERS) or bool(re.fullmatch(r"\d\d?\.?[- ]\S+[- ]\d\d+", found[1]))
+    day, _ = match.groups()
+    words = set(re.findall(r"[^\W\d_]{3,}", day))
+    return words <= set(_MONTH_NUMBERS) or bool(re.fullmatch(r"\d\d?\.?[- ]\S+[- ]\d\d+", day))
 
 
 def spell_times(cells: pd.Series) -> bool:
     """Whether most of these texts are dates, or most are durations."""
     texts = [_plain(str(text)) for text in cells.iloc[:: max(1, len(cells) // 200)]]
-    return any(sum(map(bool, map(f, texts))) > len(texts) / 2 for f in (_is_stamp, _SPAN.fullmatch))
+    num_stamps = sum(map(_is_stamp, texts))
+    num_spans = sum(_SPAN.fullmatch(text) is not None for text in texts)
+    return max(num_stamps, num_spans) > len(texts) / 2
 
 
 def _seconds(text: str) -> float | None:
-    if not (found := _SPAN.fullmatch(text)):
+    if not (match := _SPAN.fullmatch(text)):
         return None
-    days, sign, hours, minutes, seconds = found.groups("0")
+    days, sign, hours, minutes, seconds = match.groups("0")
     rest = 3600 * int(hours) + 60 * int(minutes) + float(seconds)
     return 86400 * int(days) + (-rest if sign == "-" else rest)
 
@@ -74,28 +78,33 @@ def _time_of_day(text: str | None) -> str | None:
     """In ISO 8601's form, with any offset."""
     if text is None:
         return "00:00:00"
-    if not (found := _CLOCK.fullmatch(text)) or not (found[2] or found[4]):
+    if not (match := _CLOCK.fullmatch(text)):
         return None
-    hour, minute, second, half, utc, offset = found.groups("")
-    if half and not 0 < int(hour) <= 12:
+    hour, minute, second, half, utc, offset = match.groups("")
+    if not (minute or half):
         return None
-    hours = int(hour) % 12 + 12 * (half == "p") if half else int(hour)
-    return (
-        f"{hours:02}:{minute or '00'}:{second.replace(',', '.') or '00'}{offset or 'Z' * bool(utc)}"
-    )
+    hours = int(hour)
+    if half:
+        if not 0 < hours <= 12:
+            return None
+        hours = hours % 12 + (12 if half == "p" else 0)
+    zone = offset or ("Z" if utc else "")
+    return f"{hours:02}:{minute or '00'}:{second.replace(',', '.') or '00'}{zone}"
 
 
 def _fields(text: str, order: str) -> tuple[str, str, str] | None:
     """The digits of the year, month and day. The ``order`` counts where the spelling is open."""
     parts = re.findall(r"\d+|[^\W\d_]{3,}", text)
     if len(parts[0]) == 4 and parts[0].isdecimal():
-        order, parts = "ymd", [*parts, "1"][:3]
+        order = "ymd"
+        # A month alone counts as its first day.
+        parts = [*parts, "1"][:3]
     elif not parts[0].isdecimal():
         order = "mdy"
     elif not parts[1].isdecimal():
         order = "ymd" if order == "ymd" and len(parts[2]) == 2 else "dmy"
     year, month, day = (parts[order.index(letter)] for letter in "ymd")
-    month = _NUMBERS.get(month, month)
+    month = _MONTH_NUMBERS.get(month, month)
     if not (year + month + day).isdecimal() or len(day) > 2 or len(year) % 2:
         return None
     return year, month, day
@@ -177,9 +186,9 @@ def _stamps(
     texts: pd.Series, order: str | None, style: DateStyle | None, at: Place, remedy: str
 ) -> Parsed:
     """From the distinct texts. ``at`` takes a mask of them."""
-    found = [_STAMP.fullmatch(text) for text in texts]
-    days = pd.Series([x and x[1] for x in found], dtype=object)
-    clock = pd.Series([x and _time_of_day(x[2]) for x in found], dtype=object)
+    matches = [_STAMP.fullmatch(text) for text in texts]
+    days = pd.Series([match and match[1] for match in matches], dtype=object)
+    clock = pd.Series([match and _time_of_day(match[2]) for match in matches], dtype=object)
     if (bad := clock.isna()).any():
         raise ValueError(
             f"has {at(bad)}, which is not a date that can be read. Write it as 2024-01-31, or as "
@@ -193,7 +202,12 @@ def _stamps(
     usual, first_year = style or (None, None)
     # With a month's name in the middle, a short year comes last unless it is known not to.
     by_name = days.str.contains("[a-z]{3}").all()
-    candidates = [order] if order else [usual or "dmy"] if by_name else list(ORDERS)
+    if order:
+        candidates = [order]
+    elif by_name:
+        candidates = [usual or "dmy"]
+    else:
+        candidates = list(ORDERS)
     readings = {}
     for name in candidates:
         iso_days = _iso_days(days.unique(), name, first_year)
@@ -212,7 +226,7 @@ def _stamps(
     return Parsed(readings[best], order or (best if only_one_fits and not by_name else None))
 
 
-def parse_with_order(
+def parse_times(
     cells: pd.Series,
     where: str,
     at: Place,
@@ -238,19 +252,8 @@ def parse_with_order(
         elif seconds.isna().any():
             raise ValueError(f"has {place(seconds.isna())} among durations. Write it as 1:30:00.")
         else:
-            times, order = pd.Series(durations(seconds.to_numpy())), None
+            times = pd.Series(durations(seconds.to_numpy()))
+            order = None
     except ValueError as error:
         raise ValueError(f"{where} {error}") from None
     return Parsed(times.reindex(codes).set_axis(cells.index).rename(cells.name), order)
-
-
-def parse_times(
-    cells: pd.Series,
-    where: str,
-    at: Place,
-    remedy: str,
-    order: str | None = None,
-    style: DateStyle | None = None,
-) -> pd.Series:
-    """The times of `parse_with_order`."""
-    return parse_with_order(cells, where, at, remedy, order, style).times

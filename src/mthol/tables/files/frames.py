@@ -13,7 +13,7 @@ from mthol.arrays import Labels
 from mthol.tables.files.classes import class_labels, stated_order
 from mthol.tables.files.dates import spell_times
 from mthol.tables.files.notes import FileNotes
-from mthol.tables.files.table import NO_SAVED_VALUES, Table, key, read_table
+from mthol.tables.files.table import NO_SAVED_VALUES, FileTable, key, read_table
 from mthol.tables.files.totals import refuse_totals
 from mthol.tables.files.values import Values
 from mthol.tables.pairs import default_inputs, only_in_pairs
@@ -24,10 +24,13 @@ class Source(NamedTuple):
     """A file, and what the user has said of how to read it."""
 
     path: Path
+    #: The decimal mark; None to find it in the cells.
     decimal: str | None = None
     encoding: str | None = None
     sheet: str | None = None
+    #: Whether rows that look like summaries of others are data.
     keep_totals: bool = False
+    #: "dmy", "mdy" or "ymd".
     date_order: str | None = None
 
     @contextmanager
@@ -41,27 +44,31 @@ class Source(NamedTuple):
 
 
 class Roles(NamedTuple):
-    """What the columns are for. Without a ``task``, each of several targets is a task.
-
-    ``size`` is a column of exposures or trials. ``order`` makes the targets ordered classes: these
-    levels, or if it is empty those of the file.
-    """
+    """What the columns are for. Without a ``task``, each of several targets is a task."""
 
     targets: Sequence[str]
     task: str | None = None
+    #: None makes an input of every column that has no other role.
     inputs: Sequence[str] | None = None
     drop: Sequence[str] = ()
+    #: Inputs that are categories, whatever their cells look like.
     categories: Sequence[str] = ()
+    #: Whether the targets are classes; None to judge by their cells.
     classes: bool | None = None
+    #: A column of exposures or trials.
     size: str | None = None
+    #: It makes the targets ordered classes: these levels, or if it is empty those of the file.
     order: Sequence[str] | None = None
     #: Each is a column, or several joined by a colon.
     groups: Sequence[str] = ()
     time: str | None = None
+    #: Inputs that have one coefficient for all the tasks.
     shared: Sequence[str] = ()
 
 
 class Training(NamedTuple):
+    """A file's rows, and the `Roles` of its columns as the file spells their names."""
+
     X: pd.DataFrame
     y: pd.Series | pd.DataFrame
     task: str | None
@@ -87,11 +94,12 @@ class Training(NamedTuple):
         return any(name in group for group in self.groups)
 
 
-def _require_saved(table: Table, name: str, gaps_allowed: bool = False) -> None:
+def _require_saved(table: FileTable, name: str, gaps_allowed: bool = False) -> None:
     """Refuse formulas without values; or only warn, where they leave gaps among other values."""
     if rows := table.unsaved.get(name):
         message = f"Column {name!r}, from row {rows[0]}, has {NO_SAVED_VALUES}"
-        filled, formula = table.cells[name] != "", table.cells.index.isin(rows)
+        filled = table.cells[name] != ""
+        formula = table.cells.index.isin(rows)
         if gaps_allowed and filled.any() and not filled[formula].any():
             warnings.warn(message, stacklevel=1)
         elif formula.any():
@@ -108,10 +116,10 @@ def _targets(
     told = bool(classes) or order is not None
     if classes is False or (labels := class_labels(values, names, told, levels)) is None:
         return pd.DataFrame({name: values.numbers(name, allow_missing=True) for name in names}), []
-    found = set(labels.to_numpy()[labels.notna()])
+    present = set(labels.to_numpy()[labels.notna()])
     if order is None:
-        return labels, sorted(found)
-    levels = levels or sorted(found, key=float)
+        return labels, sorted(present)
+    levels = levels or sorted(present, key=float)
     return labels.astype(pd.CategoricalDtype(levels, ordered=True)), levels
 
 
@@ -119,14 +127,18 @@ def _with_a_target(values: Values, y: pd.DataFrame) -> Values:
     if (empty := y.isna().all(axis=1)).all():
         raise ValueError(f"The target {y.columns[0]!r} is empty in every row.")
     if empty.any():
-        rows = ", ".join(map(str, y.index[empty][:8])) + " and more" * int(empty.sum() > 8)
-        count = f"{empty.sum():,} row{'s' * int(empty.sum() > 1)}"
+        num_empty = int(empty.sum())
+        rows = ", ".join(map(str, y.index[empty][:8]))
+        if num_empty > 8:
+            rows += " and more"
+        count = f"{num_empty:,} rows" if num_empty > 1 else "1 row"
         warnings.warn(f"Left out {count} with an empty target: row {rows}.", stacklevel=1)
         return values.of_rows(~empty)
     return values
 
 
-def _members(table: Table, entry: str) -> tuple[str, ...]:
+def _members(table: FileTable, entry: str) -> tuple[str, ...]:
+    """A grouping's columns. A colon joins several, unless it is part of one column's name."""
     whole = key(entry) in map(key, table.cells)
     return tuple(map(table.find, [entry] if whole else entry.split(":")))
 
@@ -158,7 +170,8 @@ def read_training(source: Source, roles: Roles) -> Training:
     if roles.task is not None and len(roles.targets) > 1:
         raise ValueError("Give --task and one --target, or several targets and no --task.")
     tasks = [] if roles.task is None else [roles.task]
-    sizes, named = [] if roles.size is None else [roles.size], roles.inputs or ()
+    sizes = [] if roles.size is None else [roles.size]
+    named = roles.inputs or ()
     with source.open([*tasks, *roles.targets, *sizes, *named]) as values:
         tasks, targets, sizes, named, dropped, categories = (
             [values.table.find(name) for name in names]
@@ -168,17 +181,21 @@ def read_training(source: Source, roles: Roles) -> Training:
         labels = list(dict.fromkeys([*tasks, *(name for group in groups for name in group)]))
         time = None if roles.time is None else values.table.find(roles.time)
         shared = list(map(values.table.find, roles.shared))
-        named += [time] if named and time and time not in named else []
+        if named and time and time not in named:
+            named.append(time)
         grouped = [name for name in labels if name not in tasks]
         # A grouping's column may also be named as an input, or dropped as one.
         only_grouped = [name for name in grouped if name not in (*named, *dropped)]
         used = [*tasks, *only_grouped, *targets, *sizes, *named, *dropped]
         twice = [name for name in used if used.count(name) > 1]
-        if twice := twice or [name for name in sizes if name in categories]:
+        twice += [name for name in sizes if name in categories]
+        if twice:
             raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one role.")
+
         y, classes = _targets(values, targets, roles.classes, roles.order)
         values = _with_a_target(values, y)
-        cells, task = values.table.cells, tasks[0] if tasks else None
+        cells = values.table.cells
+        task = tasks[0] if tasks else None
         wanted: list[Hashable] = [*(named or categories), *shared, time]
         if not named:
             wanted += _default_inputs(values, groups, task, [*categories, *dropped])
@@ -189,6 +206,7 @@ def read_training(source: Source, roles: Roles) -> Training:
             _require_saved(values.table, name)
         if not source.keep_totals:
             refuse_totals(values, task, targets)
+
         X = {name: values.labels(name) for name in labels}
         for name in inputs:
             X[name] = values.categories(name) if name in categories else values.input(name)
@@ -244,14 +262,17 @@ def read_new(
             if not source.keep_totals:
                 refuse_totals(values, None if task is None else values.table.find(task), targets)
         X = {}
+        size_role, size_column = size or (None, None)
         for name, known in columns.items():
-            why = f"The model needs each row's {size[0]}. " if size and size[1] == name else ""
-            _require_saved(values.table, found := values.table.find(name, why))
+            is_size = size is not None and name == size_column
+            why = f"The model needs each row's {size_role}. " if is_size else ""
+            in_file = values.table.find(name, why)
+            _require_saved(values.table, in_file)
             if known is None:
-                X[name] = values.numbers(found, allow_missing=not why)
+                X[name] = values.numbers(in_file, allow_missing=not is_size)
             elif isinstance(known, Clock):
-                X[name] = values.times(found, known.style)
+                X[name] = values.times(in_file, known.style)
             else:
-                X[name] = _as_known(values.labels(found, allow_missing=name != task), known)
+                X[name] = _as_known(values.labels(in_file, allow_missing=name != task), known)
         kept = {name: values.text(name) for name in map(values.table.find, keep)}
         return New(pd.DataFrame(X), pd.DataFrame(kept, values.table.cells.index), y)

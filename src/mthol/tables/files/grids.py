@@ -25,24 +25,25 @@ _FORMULA_WITHOUT_VALUE = re.compile(rb"[/:]f>\s*(?:</|<(?:\w+:)?v(?: ?/>|>0?<))"
 # What it would log, we raise.
 logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
 
-#: A row's number, as an editor or a spreadsheet shows it, and its cells.
 if TYPE_CHECKING:
     from openpyxl.cell.read_only import ReadOnlyCell
     from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
-Row = tuple[int, list[str]]
+
+class Row(NamedTuple):
+    #: As an editor or a spreadsheet shows it.
+    number: int
+    cells: list[str]
 
 
-class Grid(NamedTuple):
-    """One way to see a file as rows: by a delimiter, or one sheet.
+class CellGrid(NamedTuple):
+    """One way to see a file as rows: by a delimiter, or one sheet."""
 
-    ``rows(header)`` starts afresh, and is strict about the rows after that one. ``unsaved()``
-    gives each column's rows, if any, that hold a formula whose value the file lacks.
-    """
-
+    #: ``rows(header)`` starts afresh, and is strict about the rows after the one of that number.
     rows: Callable[[float], Iterator[Row]]
     delimiter: str | None = None
     sheet: str | None = None
+    #: It gives each column's rows, if any, that hold a formula whose value the file lacks.
     unsaved: Callable[[], dict[int, list[int]]] = dict
 
 
@@ -70,11 +71,11 @@ def content_of(path: Path) -> bytes:
 
 
 def _up_to_limit(file: IO[bytes] | gzip.GzipFile) -> bytes:
-    out = io.BytesIO()
+    content = io.BytesIO()
     while block := file.read(1 << 24):
-        require_size(out.tell() + len(block))
-        out.write(block)
-    return out.getvalue()
+        require_size(content.tell() + len(block))
+        content.write(block)
+    return content.getvalue()
 
 
 def _text(content: bytes, asked: str | None) -> str:
@@ -86,11 +87,12 @@ def _text(content: bytes, asked: str | None) -> str:
     if not content:
         return ""
     allowed = [codecs.lookup(asked).name] if asked else ["utf-8", "cp1252"]
-    found = UnicodeDammit(content, user_encodings=allowed)
-    text, mark = found.unicode_markup or "", found.detector.sniffed_encoding
-    guessed = found.original_encoding not in ([mark] if mark else allowed)
+    decoded = UnicodeDammit(content, user_encodings=allowed)
+    text = decoded.unicode_markup or ""
+    mark = decoded.detector.sniffed_encoding
+    guessed = decoded.original_encoding not in ([mark] if mark else allowed)
     nuls = text.count("\0")
-    if text and (guessed or found.contains_replacement_characters or nuls >= len(text) / 50):
+    if text and (guessed or decoded.contains_replacement_characters or nuls >= len(text) / 50):
         raise ValueError(
             f"It is not xlsx, Parquet, or text in {asked or 'UTF-8, marked UTF-16 or Windows-1252'}"
             ". Save it as CSV in UTF-8, or name its --encoding."
@@ -98,7 +100,7 @@ def _text(content: bytes, asked: str | None) -> str:
     if nuls:
         row = text.count("\n", 0, text.index("\0")) + 1
         raise ValueError(f"Row {row} has a NUL character, so the file may be damaged. Remove it.")
-    if not asked and found.original_encoding == "cp1252":
+    if not asked and decoded.original_encoding == "cp1252":
         start = next(re.finditer(r"[^\0-\x7f]", text)).start()
         words = re.findall(r"\w*[^\0-\x7f]\w*", text[max(0, start - 20) : start + 20])
         warnings.warn(
@@ -118,7 +120,7 @@ def _text_rows(content: bytes, delimiter: str, header: float) -> Iterator[Row]:
             # A quote that never closes would swallow the rows after it.
             if number > header and reader.line_num > number and _holds_rows(cells, delimiter):
                 raise csv.Error("a quoted cell holds other rows")
-            yield number, cells
+            yield Row(number, cells)
             number = reader.line_num + 1
     except csv.Error as error:
         if number > header:
@@ -132,23 +134,26 @@ def _holds_rows(cells: list[str], delimiter: str) -> bool:
     return any(line.count(delimiter) >= max(1, len(cells) - 1) for line in lines)
 
 
-def text_grids(content: bytes, encoding: str | None) -> list[Grid]:
+def text_grids(content: bytes, encoding: str | None) -> list[CellGrid]:
     content = _text(content, encoding).encode()
-    return [Grid(partial(_text_rows, content, mark), mark) for mark in _DELIMITERS]
+    return [CellGrid(partial(_text_rows, content, mark), mark) for mark in _DELIMITERS]
 
 
 def _shown(cell: "ReadOnlyCell") -> str:
     value = cell.value
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return (
-            "" if value is None else str(value).upper() if isinstance(value, bool) else str(value)
-        )
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if not isinstance(value, int | float):
+        return str(value)
     # A label such as 007 or 1.0 is often a number with a format. No digit is rounded away.
     if match := re.fullmatch(r"(0+)(?:\.(0+))?", cell.number_format or ""):
-        places = len(match[2] or "")
-        text = f"{value:0{len(match[1]) + places + bool(places)}.{places}f}"
+        digits, places = map(len, match.groups(""))
+        width = digits + 1 + places if places else digits
+        text = f"{value:0{width}.{places}f}"
         if float(text) == value:
             return text
     return repr(value)
@@ -164,7 +169,7 @@ def _sheet_rows(sheet: "ReadOnlyWorksheet", header: float) -> Iterator[Row]:
     sheet.reset_dimensions()
     try:
         for number, cells in enumerate(sheet.iter_rows(), 1):
-            yield number, [_shown(cell) for cell in cells]
+            yield Row(number, [_shown(cell) for cell in cells])
     except Exception as error:  # openpyxl has no error class of its own.
         raise _damaged(error) from error
 
@@ -198,7 +203,7 @@ def _unsaved(content: bytes, title: str) -> dict[int, list[int]]:
     return (zero if deferred else {}) | empty
 
 
-def workbook_grids(content: bytes, sheet: str | None) -> list[Grid]:
+def workbook_grids(content: bytes, sheet: str | None) -> list[CellGrid]:
     import openpyxl
 
     try:
@@ -210,15 +215,17 @@ def workbook_grids(content: bytes, sheet: str | None) -> list[Grid]:
         raise _damaged(error) from error
     require_size(size)
     sheets = [
-        found
-        for found in book.worksheets
-        if (found.sheet_state == "visible" if sheet is None else found.title == sheet)
+        worksheet
+        for worksheet in book.worksheets
+        if (worksheet.sheet_state == "visible" if sheet is None else worksheet.title == sheet)
     ]
     if not sheets:
         raise ValueError(f"It has no sheet {sheet!r}. Choose from: {', '.join(book.sheetnames)}.")
     return [
-        Grid(
-            partial(_sheet_rows, found), None, found.title, partial(_unsaved, content, found.title)
+        CellGrid(
+            rows=partial(_sheet_rows, worksheet),
+            sheet=worksheet.title,
+            unsaved=partial(_unsaved, content, worksheet.title),
         )
-        for found in sheets
+        for worksheet in sheets
     ]

@@ -18,15 +18,22 @@ _BATCH_BYTES = 1 << 26
 
 
 class Column(NamedTuple):
-    """``order`` holds the categories of an ordered categorical.
-
-    Parquet stores that order only for text. For any other labels it is empty.
-    """
-
     name: str
     values: pa.ChunkedArray
     categorical: bool = False
+    #: The categories of an ordered categorical. Parquet stores that order only for text, so for
+    #: any other labels it is empty.
     order: pa.Array | None = None
+
+
+class _EncodedChunk(NamedTuple):
+    """One row group's part of a column of text, which may unpack to far more than is stored."""
+
+    group: int
+    path: str
+    #: Whether each value is stored as what it adds to a prefix of the one before.
+    has_prefixes: bool
+    stored_bytes: int
 
 
 def _characters(array: pa.Array) -> int:
@@ -41,24 +48,31 @@ def _characters(array: pa.Array) -> int:
     return _characters(array.values) if pa.types.is_nested(array.type) else array.nbytes
 
 
-def _sizes(content: bytes, about: pq.FileMetaData) -> Iterator[int]:
+def _sizes(content: bytes, metadata: pq.FileMetaData) -> Iterator[int]:
     """The parts of the unpacked size: all that the metadata tell, and then the encoded text."""
     encoded = []
-    for group in range(about.num_row_groups):
-        for j in range(about.num_columns):
-            chunk, kind = about.row_group(group).column(j), about.schema.column(j)
+    for group in range(metadata.num_row_groups):
+        for j in range(metadata.num_columns):
+            chunk = metadata.row_group(group).column(j)
+            kind = metadata.schema.column(j)
             width = kind.length or _WIDTHS.get(kind.physical_type, 8)
-            prefixes = "DELTA_BYTE_ARRAY" in chunk.encodings
-            if kind.physical_type == "BYTE_ARRAY" and (prefixes or chunk.has_dictionary_page):
-                encoded.append((group, kind.path, prefixes, chunk.total_uncompressed_size))
-            yield max(chunk.num_values * width, chunk.total_uncompressed_size)
-    coded = {path for _, path, _, _ in encoded} - {path for _, path, p, _ in encoded if p}
-    file = pq.ParquetFile(io.BytesIO(content), metadata=about, read_dictionary=list(coded))
-    for group, path, _, stored in encoded:
+            stored_bytes = chunk.total_uncompressed_size
+            has_prefixes = "DELTA_BYTE_ARRAY" in chunk.encodings
+            if kind.physical_type == "BYTE_ARRAY" and (has_prefixes or chunk.has_dictionary_page):
+                encoded.append(_EncodedChunk(group, kind.path, has_prefixes, stored_bytes))
+            yield max(chunk.num_values * width, stored_bytes)
+    with_prefixes = {chunk.path for chunk in encoded if chunk.has_prefixes}
+    dictionaries = {chunk.path for chunk in encoded} - with_prefixes
+    file = pq.ParquetFile(
+        io.BytesIO(content), metadata=metadata, read_dictionary=list(dictionaries)
+    )
+    for chunk in encoded:
         # No value is longer than its chunk, which bounds a batch that has to be expanded.
-        rows = 1 << 20 if path in coded else max(16, _BATCH_BYTES // stored)
-        yield -stored
-        for batch in file.iter_batches(rows, [group], [path]):
+        is_dictionary = chunk.path in dictionaries
+        rows = 1 << 20 if is_dictionary else max(16, _BATCH_BYTES // chunk.stored_bytes)
+        # The characters are counted in place of the stored bytes.
+        yield -chunk.stored_bytes
+        for batch in file.iter_batches(rows, [chunk.group], [chunk.path]):
             yield sum(map(_characters, batch.columns))
 
 
@@ -93,7 +107,8 @@ def parquet_columns(content: bytes, require_shape: Callable[[int, int], None]) -
         require_shape(file.metadata.num_rows, file.metadata.num_columns)
         size = 0
         for part in _sizes(content, file.metadata):
-            require_size(size := size + part)
+            size += part
+            require_size(size)
         return list(_columns(file.read()))
     except (pa.ArrowException, OSError, KeyError) as error:
         raise ValueError(

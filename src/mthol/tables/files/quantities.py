@@ -27,9 +27,11 @@ _UNIT = r"(?:[kmcµμnd]?[glm]|lbs?|oz|ft|in|mi|[kmgt]b|k|[km]?wh?|[km]?hz|°[cf
 
 
 class Kind(NamedTuple):
-    """What such cells are called, the number to write for one, and how they are spelled."""
+    """A kind of quantity."""
 
+    #: What such cells are called in a message.
     name: str
+    #: The advice on what number to write for one.
     number: str
     pattern: str
 
@@ -72,7 +74,9 @@ _BELOW = (
     rf"|(?:<=?|≤|under|below|less than|fewer than|up to) ?{_VALUE}"
 )
 _BETWEEN = rf"{_VALUE} ?(?:[-–]|to) ?{_VALUE}"
+# The most distinct cells in a column that `is_scale`.
 _MOST_STEPS = 25
+# The most in one whose cells `are_shared_labels`.
 _MOST_GRADES = 15
 #: A missing value's mark, or a number that is spelled in another way.
 _NO_LABEL = r"[\W_]*|#?n/?a|nan|null|<na>|[-+−]?[\d.,'’ ]+"
@@ -81,10 +85,12 @@ _NO_LABEL = r"[\W_]*|#?n/?a|nan|null|<na>|[-+−]?[\d.,'’ ]+"
 def kind_of_quantity(labels: Iterable[str]) -> Kind | None:
     """What most of these distinct labels are, if they are quantities at all."""
     texts = [" ".join(label.casefold().split()) for label in labels if len(label) < 60]
-    found = [[bool(re.fullmatch(kind.pattern, text)) for text in texts] for kind in _KINDS]
-    if sum(map(any, zip(*found, strict=True))) <= max(1, len(texts) / 2):
+    matches = np.array(
+        [[bool(re.fullmatch(kind.pattern, text)) for text in texts] for kind in _KINDS]
+    )
+    if matches.any(0).sum() <= max(1, len(texts) / 2):
         return None
-    return _KINDS[max(range(len(found)), key=lambda k: sum(found[k]))]
+    return _KINDS[matches.sum(1).argmax()]
 
 
 def _leaves_room(label: str, numbers: list[float]) -> bool:
@@ -106,7 +112,8 @@ def is_scale(cells: pd.Series, words: pd.Series) -> bool:
 
     ``words`` marks the cells that are not numbers. Each must be a range beside the numbers.
     """
-    if (steps := cells.nunique()) > min(_MOST_STEPS, max(6, len(cells) / 2)):
+    steps = cells.nunique()
+    if steps > min(_MOST_STEPS, max(6, len(cells) / 2)):
         return False
     spelled = pd.Series(cells[~words].unique()).astype(str).str.replace(",", ".")
     numbers = pd.to_numeric(spelled, errors="coerce").astype(float)

@@ -15,10 +15,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mthol.tables.files import grids
-from mthol.tables.files.grids import Grid, Row
+from mthol.tables.files.grids import CellGrid, Row
 from mthol.tables.times import period_starts
 
-MOST_CELLS, MOST_COLUMNS, MOST_TITLE_ROWS = 200_000_000, 10_000, 100
+MOST_CELLS = 200_000_000
+MOST_COLUMNS = 10_000
+#: The header may have this many rows of titles and notes above it.
+MOST_TITLE_ROWS = 100
+# Cells are moved into Arrow this many at a time, since Python's strings take far more memory.
 _CHUNK_CELLS = 200_000
 TEXT = pd.StringDtype("pyarrow")
 #: The name of an index that holds the rows' numbers in a file, which messages then use.
@@ -35,36 +39,40 @@ def key(name: object) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
-    """Text cells (or Parquet's numbers), indexed by their rows' numbers in the file.
-
-    ``categorical`` has the columns that the file marks so, each with its order if it has one.
-    That is empty if the file says that there is an order, but does not hold it.
-    ``unsaved`` has the rows in which a column holds a formula without its value.
-    ``period_starts`` has the first moment of each cell in a column of months or other periods.
-    """
+class FileTable:
+    """Text cells (or Parquet's numbers), indexed by their rows' numbers in the file."""
 
     cells: pd.DataFrame
+    #: None for a workbook or a Parquet file.
     delimiter: str | None
+    #: The columns that the file marks so, each with its order if it has one. That is empty if the
+    #: file says that there is an order, but does not hold it.
     categorical: Mapping[str, list[str] | None] = field(default_factory=dict)
+    #: The rows in which a column holds a formula without its value.
     unsaved: Mapping[str, list[int]] = field(default_factory=dict)
+    #: The first moment of each cell in a column of months or other periods.
     period_starts: Mapping[str, pd.Series] = field(default_factory=dict)
 
     def find(self, name: object, why: str = "") -> str:
         """The column that a name stands for. ``why`` starts the message if there is none."""
-        names, wanted = list(self.cells.columns), key(name)
+        names = list(self.cells.columns)
         if str(name) in names:
             return str(name)
-        found = [n for n in names if key(n) == wanted]
-        found = found or [n for n in names if _squeezed(n) == _squeezed(name)]
-        if len(found) > 1:
-            raise ValueError(f"{name!r} could be {found[0]!r} or {found[1]!r}. Rename one of them.")
-        if not found:
-            close = difflib.get_close_matches(wanted, spelled := {key(n): n for n in names}, 1)
+        matches = [column for column in names if key(column) == key(name)]
+        matches = matches or [column for column in names if _squeezed(column) == _squeezed(name)]
+        if len(matches) > 1:
+            raise ValueError(
+                f"{name!r} could be {matches[0]!r} or {matches[1]!r}. Rename one of them."
+            )
+        if not matches:
+            spelled = {key(column): column for column in names}
+            close = difflib.get_close_matches(key(name), spelled, 1)
             hint = f" Did you mean {spelled[close[0]]!r}?" if close else ""
-            shown = ", ".join(f"{n!r:.40}" for n in names[:25]) + " and more" * (len(names) > 25)
+            shown = ", ".join(f"{column!r:.40}" for column in names[:25])
+            if len(names) > 25:
+                shown += " and more"
             raise ValueError(f"{why}There is no column {name!r}.{hint} The columns are {shown}.")
-        return found[0]
+        return matches[0]
 
 
 def _squeezed(name: object) -> str:
@@ -87,73 +95,97 @@ def _require_shape(rows: int, columns: int) -> None:
 
 
 class _Header(NamedTuple):
+    """A row that may be the header."""
+
+    #: How many of the wanted names it has.
     matches: int
+    #: How many of its cells are not empty.
     width: int
     row: Row
-    grid: Grid
+    grid: CellGrid
 
 
-def _best_header(grid: Grid, wanted: set[str]) -> _Header:
-    top = (row for row in islice(grid.rows(math.inf), 10 * MOST_TITLE_ROWS) if any(row[1]))
-    found = [
-        _Header(len(wanted & set(map(_squeezed, row[1]))), sum(map(bool, row[1])), row, grid)
+def _best_header(grid: CellGrid, wanted: set[str]) -> _Header:
+    """The row near the top that has most of the ``wanted`` names, which are `_squeezed`."""
+    top = (row for row in islice(grid.rows(math.inf), 10 * MOST_TITLE_ROWS) if any(row.cells))
+    candidates = [
+        _Header(
+            matches=len(wanted & set(map(_squeezed, row.cells))),
+            width=sum(map(bool, row.cells)),
+            row=row,
+            grid=grid,
+        )
         for row in islice(top, MOST_TITLE_ROWS + 1)
     ]
-    widest = max((header.width for header in found), default=0)
-    # With no name to go by, it is the first row that is about as wide as the data.
-    return max(
-        found,
-        key=lambda h: (h.matches, h.width if h.matches else 2 * h.width > widest),
-        default=_Header(0, 0, (0, []), grid),
-    )
+    widest = max((header.width for header in candidates), default=0)
+
+    def merit(header: _Header) -> tuple[int, int]:
+        # With no name to go by, it is the first row that is about as wide as the data.
+        return header.matches, header.width if header.matches else 2 * header.width > widest
+
+    return max(candidates, key=merit, default=_Header(0, 0, Row(0, []), grid))
 
 
 def _body(header: _Header) -> Iterator[Row]:
+    """The rows under the header that are not blank, each with one cell for each name."""
     start, names = header.row
     width = max(j for j, name in enumerate(names) if name.strip()) + 1
-    for number, cells in header.grid.rows(start):
-        if number <= start or not (content := "".join(cells)).strip(" \t\xa0\x1a"):
+    for row in header.grid.rows(start):
+        number, cells = row
+        content = "".join(cells)
+        if number <= start or not content.strip(" \t\xa0\x1a"):
             continue
         if len(cells) != len(names):
-            text = header.grid.delimiter is not None
-            short = text and len(cells) < width and content != cells[0]
+            is_text = header.grid.delimiter is not None
+            short = is_text and len(cells) < width and content != cells[0]
             if short or "".join(cells[len(names) :]).strip():
                 raise ValueError(
                     f"Row {number} has {len(cells)} cells, but the header in row {start} has "
                     f"{len(names)}. Give each column one name and one cell in every row"
-                    + (f", and quote a cell that holds {header.grid.delimiter!r}." if text else ".")
+                    + (
+                        f", and quote a cell that holds {header.grid.delimiter!r}."
+                        if is_text
+                        else "."
+                    )
                 )
-            cells = (cells + [""] * len(names))[: len(names)]
-        yield number, cells
+            row = Row(number, (cells + [""] * len(names))[: len(names)])
+        yield row
 
 
-def _from_grids(options: list[Grid], wanted: Sequence[object]) -> Table:
+def _from_grids(options: list[CellGrid], wanted: Sequence[object]) -> FileTable:
     headers = [_best_header(grid, set(map(_squeezed, wanted))) for grid in options]
-    header = max(headers, key=lambda h: h[:2])
+    header = max(headers, key=lambda header: (header.matches, header.width))
     formulas = header.grid.unsaved()
     if formulas and not (header.width and next(_body(header), None)):
         raise ValueError(f"It holds only {NO_SAVED_VALUES}")
     if not header.width:
         raise ValueError("It is empty. It needs a row of column names, and rows of data.")
-    sheets = [h.grid.sheet for h in headers if h.grid.sheet and h.matches == header.matches > 0]
+    sheets = [
+        rival.grid.sheet
+        for rival in headers
+        if rival.grid.sheet and rival.matches == header.matches > 0
+    ]
     if len(sheets) > 1:
         raise ValueError(f"The sheets {sheets[0]!r} and {sheets[1]!r} both fit. Choose a --sheet.")
-    names, rows = header.row[1], _body(header)
+    names = header.row.cells
+    rows = _body(header)
     _require_shape(0, len(names))
     numbers: list[int] = []
     parts: list[list[pa.Array]] = [[] for _ in names]
     while chunk := list(islice(rows, max(100, _CHUNK_CELLS // len(names)))):
-        numbers += [number for number, _ in chunk]
+        numbers += [row.number for row in chunk]
         _require_shape(len(numbers), len(names))
-        for part, cells in zip(parts, zip(*(c for _, c in chunk), strict=True), strict=True):
+        by_column = zip(*(row.cells for row in chunk), strict=True)
+        for part, cells in zip(parts, by_column, strict=True):
             part.append(pa.array(cells, pa.string()))
     columns = [pd.array(_tidy(pa.chunked_array(part, pa.string())), TEXT) for part in parts]
     unsaved = {
         _name(name): below
         for j, name in enumerate(names)
-        if (below := [number for number in formulas.get(j, ()) if number > header.row[0]])
+        if (below := [number for number in formulas.get(j, ()) if number > header.row.number])
     }
-    return Table(_cells(names, columns, pd.Index(numbers)), header.grid.delimiter, {}, unsaved)
+    frame = _cells(names, columns, pd.Index(numbers))
+    return FileTable(frame, header.grid.delimiter, unsaved=unsaved)
 
 
 def _as_text(values: pa.Array | pa.ChunkedArray) -> pd.api.extensions.ExtensionArray:
@@ -165,27 +197,31 @@ def _as_text(values: pa.Array | pa.ChunkedArray) -> pd.api.extensions.ExtensionA
     return pd.array(_tidy(values.cast(pa.string())), TEXT)
 
 
-def _from_parquet(content: bytes) -> Table:
+def _from_parquet(content: bytes) -> FileTable:
     from mthol.tables.files.parquet import parquet_columns
 
-    found = parquet_columns(content, _require_shape)
+    stored = parquet_columns(content, _require_shape)
     columns = [
-        c.values.to_numpy() if pa.types.is_floating(c.values.type) else _as_text(c.values)
-        for c in found
+        column.values.to_numpy()
+        if pa.types.is_floating(column.values.type)
+        else _as_text(column.values)
+        for column in stored
     ]
     categorical = {
-        _name(c.name): None if c.order is None else list(dict.fromkeys(_as_text(c.order)))
-        for c in found
-        if c.categorical
+        _name(column.name): None
+        if column.order is None
+        else list(dict.fromkeys(_as_text(column.order)))
+        for column in stored
+        if column.categorical
     }
     rows = pd.RangeIndex(1, max(map(len, columns), default=0) + 1)
-    cells = _cells([c.name for c in found], columns, rows)
+    cells = _cells([column.name for column in stored], columns, rows)
     starts = {
-        _name(c.name): period_starts(c.values.to_pandas()).set_axis(cells.index)
-        for c in found
-        if getattr(c.values.type, "extension_name", None) == "pandas.period"
+        _name(column.name): period_starts(column.values.to_pandas()).set_axis(cells.index)
+        for column in stored
+        if getattr(column.values.type, "extension_name", None) == "pandas.period"
     }
-    return Table(cells, None, categorical, period_starts=starts)
+    return FileTable(cells, None, categorical, period_starts=starts)
 
 
 def _spelled(value: object) -> str | None:
@@ -214,7 +250,7 @@ def _cells(names: list[str], columns: list, rows: pd.Index) -> pd.DataFrame:
 
 def read_table(
     path: Path, wanted: Sequence[object], encoding: str | None = None, sheet: str | None = None
-) -> Table:
+) -> FileTable:
     """Read CSV, TSV, xlsx or Parquet, gzipped or not. The content decides, not the file's name."""
     content = grids.content_of(path)
     if content.startswith(b"PK\x03\x04"):
