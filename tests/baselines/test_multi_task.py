@@ -73,7 +73,7 @@ def test_mtgps_evidence_and_its_slopes():
 
     found = posterior(Quadratic.of(problem), z[:6].reshape(3, 2), z[6:9], z[9:])
     assert found.log_evidence == pytest.approx(dense(z))
-    slopes = np.concatenate([np.ravel(x) for x in found.slopes])
+    slopes = np.concatenate([np.ravel(x) for x in found.gradients])
     np.testing.assert_allclose(slopes, approx_fprime(z, dense, 1e-6), atol=1e-3)
 
 

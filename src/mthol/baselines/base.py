@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import Tags
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Integers
 from mthol.estimators.attributes import FittedLinear
 from mthol.estimators.base import Estimator
 from mthol.gp.model.units import TargetUnits
@@ -20,16 +20,22 @@ from mthol.linear.problem import Problem
 from mthol.rows import Rows
 from mthol.tables.schema import Schema
 
+# The rounds in which `Centered` estimates the tasks' levels and their common slopes in turn.
 _BACKFITS = 10
 
 
 class Tuned(NamedTuple):
-    """The ``(m, p + 1)`` effects, each task's held-out squared error, and more for the fit."""
+    """What a baseline learns, on the standardised scale."""
 
+    #: ``(m, p + 1)``: each task's coefficients, and then its intercept.
     effects: Floats
+    #: Each task's held-out mean squared error.
     errors: Floats
+    #: Further attributes of the fitted estimator, by name.
     attributes: dict[str, object]
+    #: Why the fit did not converge, if it did not.
     trouble: str | None = None
+    #: ``(m, p + 1, p + 1)``: that of each task's effects, as a multiple of its noise variance.
     covariance: Floats | None = None
 
 
@@ -56,20 +62,20 @@ class Baseline(Estimator, FittedLinear):
         if not problem.num_inputs:
             raise ValueError(f"{type(self).__name__} needs an input that is not constant.")
         with numerics(problem.num_inputs):
-            effects, errors, attributes, trouble, covariance = self._tune(problem)
+            tuned = self._tune(problem)
         # A new task, in the last row, gets the tasks' average.
-        coef, intercept = units.effects(np.vstack([effects, effects.mean(0)]))
+        coef, intercept = units.effects(np.vstack([tuned.effects, tuned.effects.mean(0)]))
         return BaselineFit(
             schema=schema,
             likelihood=likelihood,
-            trouble=trouble,
-            noise=units.scale * task_noise(errors),
+            trouble=tuned.trouble,
+            noise=units.scale * task_noise(tuned.errors),
             kernel_map=mapping,
             coef=coef,
             intercept=intercept,
             input_scaling=units.inputs,
-            covariance=covariance,
-            further_attributes=attributes,
+            covariance=tuned.covariance,
+            further_attributes=tuned.attributes,
         )
 
     def __sklearn_tags__(self) -> Tags:
@@ -88,26 +94,34 @@ class Centered(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> "Centered":
-        task, y, m = problem.rows.task, problem.rows.y, problem.num_tasks
-        units = TargetUnits.learn(
-            problem.rows, m, "auto" if problem.likelihood.has_noise else "shared"
-        )
-        scale, count = units.scale[:-1], problem.per_task(np.ones(len(y)))
-        weighted = problem.rows.X.T * problem.rows.weight
-        solve = np.linalg.solve(weighted @ problem.rows.X + 10 * np.eye(len(weighted)), weighted)
+        """A task's level is what slopes common to all the tasks leave unexplained."""
+        rows, num_tasks = problem.rows, problem.num_tasks
+        X, task, y = rows.X, rows.task, rows.y
+        target_scaling = "auto" if problem.likelihood.has_noise else "shared"
+        scale = TargetUnits.learn(rows, num_tasks, target_scaling).scale[:-1]
+        count = problem.per_task(np.ones(len(y)))
+        weighted = X.T * rows.weight
+        # It takes targets to their ridge coefficients.
+        ridge_map = np.linalg.solve(weighted @ X + 10 * np.eye(len(weighted)), weighted)
         explained = np.zeros(len(y))
-        # A task's level is what a slope common to all the tasks leaves unexplained.
         for _ in range(_BACKFITS):
-            left = y - scale[task] * explained
-            means = problem.per_task(left) / count
-            within = problem.rows.weight @ ((left - means[task]) / scale[task]) ** 2
-            error = (within + 1) / max(count.sum() - m + 1, 1) * scale**2 / count
-            between = max(np.mean((means - means.mean()) ** 2 - error), 0.0)
-            offset = means + error / (between + error) * (means.mean() - means)
-            explained = problem.rows.X @ (solve @ ((y - offset[task]) / scale[task]))
+            residuals = y - scale[task] * explained
+            means = problem.per_task(residuals) / count
+            squares_within = rows.weight @ ((residuals - means[task]) / scale[task]) ** 2
+            within = (squares_within + 1) / max(count.sum() - num_tasks + 1, 1)
+            # Each mean is shrunk by its sampling variance's share in its whole variance.
+            sampling = within * scale**2 / count
+            between = max(np.mean((means - means.mean()) ** 2 - sampling), 0.0)
+            offset = means + sampling / (between + sampling) * (means.mean() - means)
+            explained = X @ (ridge_map @ ((y - offset[task]) / scale[task]))
         return cls((y - offset[task]) / scale[task], offset, scale)
 
+    def restore_predictions(self, predictions: Floats, task: Integers) -> Floats:
+        """Predictions of the ``targets``, in the units of y."""
+        return self.offset[task] + self.scale[task] * predictions
+
     def restore(self, effects: Floats, errors: Floats) -> tuple[Floats, Floats]:
+        """Effects on the ``targets`` and their squared errors, in the units of y."""
         effects = effects * self.scale[:, None]
         effects[:, -1] += self.offset
         return effects, errors * self.scale**2

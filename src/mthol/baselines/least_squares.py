@@ -1,6 +1,7 @@
 """Each task's squared loss in the eigenvectors of its inputs, and cross-validation along a path."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import itemgetter
 from typing import Generic, NamedTuple, Self
 
 import numpy as np
@@ -14,38 +15,59 @@ from mthol.trees import T
 
 # A path is left once this many settings in a row have been worse than its best.
 _PATIENCE = 2
+# A task's held-out error is pooled with this many rows' worth of the overall one.
+_PRIOR_ROWS = 5
 
 
 class Quadratic(NamedTuple):
-    """Task ``t``'s squared error at ``w``, for ``u = basis[t] @ w``, is
-    ``squares[t] - 2 pull[t] · u + values[t] · u²``. Coefficients are ``(m, d)``.
+    """Each task's weighted squared error, as a function of its ``d`` coefficients ``w``.
+
+    For ``u = basis @ w`` it is ``squares - 2 cross_products · u + eigenvalues · u²``. Every field
+    has the ``m`` tasks along its first axis, and so do the coefficients.
     """
 
+    #: ``(m, d, d)``: the eigenvectors of ``XᵀX``, as rows.
     basis: Floats
-    values: Floats
-    pull: Floats
+    #: ``(m, d)``: those of ``XᵀX``.
+    eigenvalues: Floats
+    #: ``(m, d)``: ``Xᵀy`` in that basis.
+    cross_products: Floats
+    #: ``yᵀy``.
     squares: Floats
-    rows: Floats
+    #: The total weight of the rows.
+    counts: Floats
 
     @classmethod
     def of(cls, problem: Problem, intercept: bool = True) -> Self:
         """With ``intercept``, the last input is a constant 1."""
-        X = with_intercept(problem.rows.X) if intercept else problem.rows.X
-        parts = [
-            (X[g].T * problem.rows.weight[g], X[g], problem.rows.y[g])
-            for g in problem.task_positions
-        ]
-        values, vectors = np.linalg.eigh(np.array([a @ b for a, b, _ in parts]))
+        rows = problem.rows
+        X = with_intercept(rows.X) if intercept else rows.X
+        grams, cross_products = [], []
+        for positions in problem.task_positions:
+            weighted = X[positions].T * rows.weight[positions]
+            grams.append(weighted @ X[positions])
+            cross_products.append(weighted @ rows.y[positions])
+        eigenvalues, vectors = np.linalg.eigh(np.array(grams))
         basis = np.ascontiguousarray(vectors.mT)
-        pull = np.matvec(basis, np.array([a @ y for a, _, y in parts]))
-        sums = (problem.per_task(x) for x in (problem.rows.y**2, np.ones(len(X))))
-        return cls(basis, np.maximum(values, 0.0), pull, *sums)
+        return cls(
+            basis=basis,
+            eigenvalues=np.maximum(eigenvalues, 0.0),
+            cross_products=np.matvec(basis, np.array(cross_products)),
+            squares=problem.per_task(rows.y**2),
+            counts=problem.per_task(np.ones(len(X))),
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """``(m, d)``, that of the coefficients."""
+        return self.cross_products.shape
 
     def averaged(self) -> Self:
         """With each task's mean squared error in place of its sum."""
-        n = self.rows[:, None]
         return self._replace(
-            values=self.values / n, pull=self.pull / n, squares=self.squares / self.rows
+            eigenvalues=self.eigenvalues / self.counts[:, None],
+            cross_products=self.cross_products / self.counts[:, None],
+            squares=self.squares / self.counts,
         )
 
     def rotate(self, W: Floats) -> Floats:
@@ -55,10 +77,13 @@ class Quadratic(NamedTuple):
         return np.vecmat(u, self.basis)
 
     def errors(self, u: Floats) -> Floats:
-        return np.maximum(self.squares + ((self.values * u - 2 * self.pull) * u).sum(1), 0.0)
+        """Each task's squared error, at rotated coefficients."""
+        change = ((self.eigenvalues * u - 2 * self.cross_products) * u).sum(1)
+        return np.maximum(self.squares + change, 0.0)
 
     def ridge(self, penalty: float) -> Floats:
-        return self.unrotate(self.pull / (self.values + penalty))
+        """Each task's ``(XᵀX + penalty I)⁻¹ Xᵀy``."""
+        return self.unrotate(self.cross_products / (self.eigenvalues + penalty))
 
 
 class Choice(NamedTuple, Generic[T]):
@@ -75,35 +100,45 @@ def cross_validate(
 ) -> Choice[T]:
     """The setting with the least squared error in five folds.
 
-    ``fitter(rows)`` gives a function from a setting to ``(m, p + 1)`` effects. It is called along
+    ``fitter(train)`` gives a function from a setting to ``(m, p + 1)`` effects. It is called along
     each path in order, so it may start from its last answer.
     """
-    fold = scoring_folds(problem.rows.task, np.random.default_rng(0), "the penalty")
-    tests = [fold == number for number in np.unique(fold[fold >= 0])]
-    folds = [(test, problem.take(test), fitter(problem.take(~test))) for test in tests]
+    rows = problem.rows
+    fold = scoring_folds(rows.task, np.random.default_rng(0), "the penalty")
+    masks = [fold == number for number in np.unique(fold[fold >= 0])]
+    folds = [(is_test, problem.take(is_test), fitter(problem.take(~is_test))) for is_test in masks]
 
-    def along(path: Sequence[T]) -> Iterator[tuple[float, Choice[T]]]:
-        losses: list[float] = []
-        for setting in path:
-            held_out = np.zeros(len(fold))
-            for rows, test, fit in folds:
-                held_out[rows] = linear_predictor(test.rows, fit(setting))
-            losses.append(float(problem.rows.weight @ (held_out - problem.rows.y) ** 2))
-            yield losses[-1], Choice(setting, held_out)
-            if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > 1.001 * min(losses):
-                return
+    def trials() -> Iterator[tuple[float, Choice[T]]]:
+        for path in paths:
+            losses: list[float] = []
+            for setting in path:
+                held_out = np.zeros(len(fold))
+                for is_test, test, fit in folds:
+                    held_out[is_test] = linear_predictor(test.rows, fit(setting))
+                losses.append(float(rows.weight @ (held_out - rows.y) ** 2))
+                yield losses[-1], Choice(setting, held_out)
+                if len(losses) > _PATIENCE and min(losses[-_PATIENCE:]) > 1.001 * min(losses):
+                    break
 
-    return min((found for path in paths for found in along(path)), key=lambda found: found[0])[1]
+    _, best = min(trials(), key=itemgetter(0))
+    return best
 
 
 def held_out_errors(problem: Problem, held_out: Floats) -> Floats:
-    """Each task's mean squared error, with five rows' worth of the overall one."""
-    squares = (held_out - problem.rows.y) ** 2
-    prior = 5 * np.average(squares, weights=problem.rows.weight)
-    return (problem.per_task(squares) + prior) / (problem.per_task(np.ones(len(squares))) + 5)
+    """Each task's mean squared error, shrunk towards the overall one."""
+    rows = problem.rows
+    squares = (held_out - rows.y) ** 2
+    prior_squares = _PRIOR_ROWS * np.average(squares, weights=rows.weight)
+    counts = problem.per_task(np.ones(len(squares)))
+    return (problem.per_task(squares) + prior_squares) / (counts + _PRIOR_ROWS)
 
 
 def as_log_odds(problem: Problem, effects: Floats, held_out: Floats) -> Floats:
-    """The effects of a regression on labels 0 and 1, rescaled by its held-out predictions."""
-    factor = sharpness((2 * problem.rows.y - 1) * (2 * held_out - 1), problem.rows.weight)
-    return factor * (2 * effects - np.eye(effects.shape[1])[-1])
+    """The effects of a regression on labels 0 and 1, rescaled by its held-out predictions.
+
+    A prediction ``f`` becomes the log odds ``factor (2 f - 1)``.
+    """
+    rows = problem.rows
+    margins = (2 * rows.y - 1) * (2 * held_out - 1)
+    unit_intercept = np.eye(effects.shape[1])[-1]
+    return sharpness(margins, rows.weight) * (2 * effects - unit_intercept)

@@ -20,95 +20,128 @@ from mthol.estimators.classifier import Classifier
 from mthol.estimators.regressor import Regressor
 from mthol.linear.problem import Problem
 
-_TUNING_GAIN, _GAIN, _MOST_ROUNDS, _INNER_STEPS = 1e-3, 1e-6, 2000, 20
-# Of the held-out variance of ridge regression.
+# The solver stops once a round lowers the objective by less than this much a row.
+_GAIN = 1e-6
+# The same in cross-validation, which only has to rank the floors.
+_TUNING_GAIN = 1e-3
+_MOST_ROUNDS = 2000
+# Of conjugate gradients, in each round.
+_INNER_STEPS = 20
+# The least noise variance, as a share of the held-out variance of ridge regression.
 _NOISE_FLOOR = 0.5
 
 
 class Penalty(NamedTuple):
-    """Eq. (10)'s terms in ``W``. The ``printed`` sum is over all pairs, the right one ``i ≤ j``."""
+    """Eq. (10)'s terms in ``W``: ``β/2 Σ_i log λ_i - Σ_ij log F_ij``.
 
+    The ``λ`` are the ``m`` eigenvalues of the tasks' inner products, each raised by the floor, and
+    ``F_ij = Σ_k λ_i^k λ_j^(t - 1 - k)`` over ``0 ≤ k < t``.
+    """
+
+    #: ``t``.
     degree: int
+    #: Whether the sum is over all pairs, as printed. The Jacobian has only ``i ≤ j``.
     printed: bool
     floor: float
 
     def beta(self, shape: tuple[int, ...]) -> float:
+        m, d = shape
+        extra = self.degree - 1
         # With fewer inputs, the printed objective falls without bound as W grows. The paper gets
         # enough from its kernel map; inputs that are always 0 do the same.
-        (m, d), extra = shape, self.degree - 1
-        return max(d, m, 3 * m * extra) + (m + 1) * extra
+        num_inputs = max(d, m, 3 * m * extra)
+        return num_inputs + (m + 1) * extra
 
     def __call__(self, W: Floats) -> tuple[float, Floats]:
         """The value and the gradient, for ``(m, d)`` coefficients."""
-        (m, d), t, beta = W.shape, self.degree, self.beta(W.shape)
+        m, d = W.shape
+        t = self.degree
+        beta = self.beta(W.shape)
         tall = W if m >= d else W.T
         squares, vectors = np.linalg.eigh(tall.T @ tall)
         # Beyond the rank, the m - d eigenvalues at the floor are one entry with a count.
-        lam, count = self.floor + np.append(squares.clip(0), 0), np.ones(len(squares) + 1)
-        count[-1] = max(m - d, 0)
-        powers = (lam / lam.max())[:, None] ** np.arange(t)
-        F = powers @ powers[:, ::-1].T
-        slope_F = (powers * np.arange(t) / lam[:, None]) @ powers[:, ::-1].T
+        eigenvalues = self.floor + np.append(squares.clip(0), 0)
+        count = np.append(np.ones(len(squares)), max(m - d, 0))
         pairs = np.outer(count, count)
-        pairs = pairs if self.printed else (pairs + np.diag(count)) / 2
-        log_F = np.log(F) + (t - 1) * np.log(lam.max())
-        value = beta / 2 * count @ np.log(lam) - (pairs * log_F).sum()
-        slope = (beta / (2 * lam) - 2 * (pairs * slope_F / F).sum(1))[:-1]
-        gradient = 2 * tall @ (vectors * slope) @ vectors.T
+        if not self.printed:
+            pairs = (pairs + np.diag(count)) / 2
+
+        # F is taken in units of the largest eigenvalue, so that no power overflows.
+        powers = (eigenvalues / eigenvalues.max())[:, None] ** np.arange(t)
+        F = powers @ powers[:, ::-1].T
+        log_F = np.log(F) + (t - 1) * np.log(eigenvalues.max())
+        value = beta / 2 * count @ np.log(eigenvalues) - (pairs * log_F).sum()
+
+        F_gradient = (powers * np.arange(t) / eigenvalues[:, None]) @ powers[:, ::-1].T
+        eigenvalue_gradient = beta / (2 * eigenvalues) - 2 * (pairs * F_gradient / F).sum(1)
+        gradient = 2 * tall @ (vectors * eigenvalue_gradient[:-1]) @ vectors.T
         return float(value), gradient if m >= d else gradient.T
 
 
-class Descent(NamedTuple):
+class Alternation(NamedTuple):
+    """Where the alternating solver ended."""
+
     W: Floats
+    #: Its value after each round.
     objective: Floats
     converged: bool
 
 
 def alternate(
     loss: Quadratic, penalty: Penalty, start: Floats, least_noise: Floats, gain: float
-) -> Descent:
+) -> Alternation:
     """Minimise over the noise exactly, then over ``W`` by conjugate gradients, in turn.
 
-    ``loss`` has each task's means taken out, which is the exact step in the intercepts.
+    ``loss`` has each task's means taken out, which is the exact step in the intercepts. It stops
+    once a round gains less than ``gain`` a row.
     """
-    u, path = loss.rotate(start), []
+    u = loss.rotate(start)
+    least_gain = gain * loss.counts.sum()
+    options = {"maxiter": _INNER_STEPS, "gtol": np.sqrt(least_gain) / 3, "norm": 2}
+    path = []
 
-    def objective(z: Floats, noise: Floats, width: Floats) -> tuple[float, Floats]:
-        at = u + width * z.reshape(u.shape)
-        value, slope = penalty(loss.unrotate(at))
-        value += (loss.errors(at) / noise + loss.rows * np.log(noise)).sum() / 2
-        slope = loss.rotate(slope) + (loss.values * at - loss.pull) / noise[:, None]
-        return value, (width * slope).ravel()
+    def objective(step: Floats, noise: Floats, width: Floats) -> tuple[float, Floats]:
+        point = u + width * step.reshape(u.shape)
+        value, penalty_gradient = penalty(loss.unrotate(point))
+        value += (loss.errors(point) / noise + loss.counts * np.log(noise)).sum() / 2
+        loss_gradient = (loss.eigenvalues * point - loss.cross_products) / noise[:, None]
+        gradient = loss.rotate(penalty_gradient) + loss_gradient
+        return value, (width * gradient).ravel()
 
     for _ in range(_MOST_ROUNDS):
-        noise = np.maximum(loss.errors(u) / loss.rows, least_noise)
+        noise = np.maximum(loss.errors(u) / loss.counts, least_noise)
         ridge = penalty.beta(u.shape) / (penalty.floor + (u**2).sum() / min(u.shape))
         # The preconditioner: in these units, the objective's curvature is about 1.
-        width = (loss.values / noise[:, None] + ridge) ** -0.5
-        options = {"maxiter": _INNER_STEPS, "gtol": np.sqrt(gain * loss.rows.sum()) / 3, "norm": 2}
-        found = scipy.optimize.minimize(
+        width = (loss.eigenvalues / noise[:, None] + ridge) ** -0.5
+        minimum = scipy.optimize.minimize(
             objective, np.zeros(u.size), (noise, width), "CG", jac=True, options=options
         )
-        u = u + width * found.x.reshape(u.shape)
-        path.append(found.fun)
-        if len(path) > 1 and path[-2] - path[-1] < gain * loss.rows.sum():
-            return Descent(loss.unrotate(u), np.array(path), True)
-    return Descent(loss.unrotate(u), np.array(path), False)
+        u = u + width * minimum.x.reshape(u.shape)
+        path.append(minimum.fun)
+        if len(path) > 1 and path[-2] - path[-1] < least_gain:
+            return Alternation(loss.unrotate(u), np.array(path), converged=True)
+    return Alternation(loss.unrotate(u), np.array(path), converged=False)
 
 
 class _Within:
     """The rows about their tasks' means, and the intercepts that go with any ``W``."""
 
     def __init__(self, problem: Problem) -> None:
-        both = np.column_stack([problem.rows.X, problem.rows.y])
-        self.means = np.array(
-            [np.average(both[g], 0, problem.rows.weight[g]) for g in problem.task_positions]
+        rows = problem.rows
+        table = np.column_stack([rows.X, rows.y])
+        means = np.array(
+            [
+                np.average(table[positions], axis=0, weights=rows.weight[positions])
+                for positions in problem.task_positions
+            ]
         )
-        both -= self.means[problem.rows.task]
-        self.loss = Quadratic.of(problem.with_rows(X=both[:, :-1], y=both[:, -1]), intercept=False)
+        self.input_means, self.target_means = means[:, :-1], means[:, -1]
+        table -= means[rows.task]
+        deviations = problem.with_rows(X=table[:, :-1], y=table[:, -1])
+        self.loss = Quadratic.of(deviations, intercept=False)
 
     def effects(self, W: Floats) -> Floats:
-        return np.column_stack([W, self.means[:, -1] - (self.means[:, :-1] * W).sum(1)])
+        return np.column_stack([W, self.target_means - (self.input_means * W).sum(1)])
 
 
 @dataclass(eq=False, repr=False)
@@ -122,41 +155,44 @@ class _MTHOL(Baseline):
         form = settings.choice("objective", self.objective, ["printed", "corrected"])
         units = Centered.of(problem)
         centered = problem.with_rows(y=units.targets)
-        whole, prepared = _Within(centered), {}
+        whole = _Within(centered)
+        # Both cross-validations have the same folds, so each fold is decomposed once.
+        prepared: dict[bytes, _Within] = {}
 
-        def within(rows: Problem) -> _Within:
-            key = rows.rows.task.tobytes() + rows.rows.y.tobytes()
+        def within(train: Problem) -> _Within:
+            key = train.rows.task.tobytes() + train.rows.y.tobytes()
             if key not in prepared:
-                prepared[key] = _Within(rows)
+                prepared[key] = _Within(train)
             return prepared[key]
 
-        def ridge_fitter(rows: Problem) -> Callable[[float], Floats]:
-            own = within(rows)
-            return lambda ridge: own.effects(own.loss.ridge(ridge))
+        def ridge_fitter(train: Problem) -> Callable[[float], Floats]:
+            fold = within(train)
+            return lambda ridge: fold.effects(fold.loss.ridge(ridge))
 
-        ridges = (whole.loss.values.mean() or 1.0) * np.logspace(2, -6, 17)
+        ridges = (whole.loss.eigenvalues.mean() or 1.0) * np.logspace(2, -6, 17)
         ridge, held_out = cross_validate(centered, [list(ridges)], ridge_fitter)
         noise = held_out_errors(centered, held_out) + 1e-12
 
-        def descend(own: _Within, floor: float, gain: float) -> Descent:
-            penalty, start = Penalty(degree, form == "printed", floor), own.loss.ridge(ridge)
-            return alternate(own.loss, penalty, start, _NOISE_FLOOR * noise, gain)
+        def solve(loss: Quadratic, floor: float, gain: float) -> Alternation:
+            penalty = Penalty(degree, printed=form == "printed", floor=floor)
+            return alternate(loss, penalty, loss.ridge(ridge), _NOISE_FLOOR * noise, gain)
 
-        def fitter(rows: Problem) -> Callable[[float], Floats]:
-            own = within(rows)
-            return lambda floor: own.effects(descend(own, floor, _TUNING_GAIN).W)
+        def floor_fitter(train: Problem) -> Callable[[float], Floats]:
+            fold = within(train)
+            return lambda floor: fold.effects(solve(fold.loss, floor, _TUNING_GAIN).W)
 
         # A floor this high, with W far below it, would act as the ridge does.
-        floors = max(whole.loss.pull.shape) * noise.mean() / ridge * np.logspace(1, -3.5, 10)
-        floor, held_out = cross_validate(centered, [list(floors)], fitter)
-        found = descend(whole, floor, _GAIN)
-        effects, errors = units.restore(whole.effects(found.W), held_out_errors(centered, held_out))
+        floors = max(whole.loss.shape) * noise.mean() / ridge * np.logspace(1, -3.5, 10)
+        floor, held_out = cross_validate(centered, [list(floors)], floor_fitter)
+        solution = solve(whole.loss, floor, _GAIN)
+        errors = held_out_errors(centered, held_out)
+        effects, errors = units.restore(whole.effects(solution.W), errors)
         if is_classifier(self):
-            held_out = units.offset[problem.rows.task] + units.scale[problem.rows.task] * held_out
+            held_out = units.restore_predictions(held_out, problem.rows.task)
             effects = as_log_odds(problem, effects, held_out)
         trouble = f"The objective was still falling after {_MOST_ROUNDS:,} rounds."
-        attributes = {"floor_": float(floor), "objective_path_": found.objective}
-        return Tuned(effects, errors, attributes, None if found.converged else trouble)
+        attributes = {"floor_": float(floor), "objective_path_": solution.objective}
+        return Tuned(effects, errors, attributes, None if solution.converged else trouble)
 
 
 class MTHOLRegressor(_MTHOL, Regressor):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from operator import itemgetter
 from typing import ClassVar
 
 import numpy as np
@@ -29,9 +30,10 @@ class _Separate(Baseline):
     shared_penalty: bool = True
     num_components: int | None = None
 
-    def _each(self, samples: Sequence[Sample]) -> tuple[list[Floats], Floats]:
+    def _fit_samples(self, samples: Sequence[Sample]) -> tuple[list[Floats], Floats]:
+        """Each task's effects and its held-out loss, at its best penalty or at the shared one."""
         sizes = np.array([sample.weight.sum() for sample in samples])
-        losses = np.array([np.average(s.losses(), 0, s.weight) for s in samples])
+        losses = np.array([sample.mean_losses() for sample in samples])
         choices = losses.argmin(1)
         if self.shared_penalty:
             # In the logarithm, so that a task with large units does not choose for the rest.
@@ -41,10 +43,12 @@ class _Separate(Baseline):
         return effects, losses[np.arange(len(losses)), choices]
 
     def _tune(self, problem: Problem) -> Tuned:
-        parts = problem.rows.X, problem.rows.y, problem.rows.weight
-        effects, errors = self._each(
-            [self._sample(*(x[g] for x in parts)) for g in problem.task_positions]
-        )
+        rows = problem.rows
+        samples = [
+            self._sample(rows.X[positions], rows.y[positions], rows.weight[positions])
+            for positions in problem.task_positions
+        ]
+        effects, errors = self._fit_samples(samples)
         return Tuned(np.array(effects), errors, {})
 
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> BaselineFit:
@@ -53,25 +57,30 @@ class _Separate(Baseline):
             return super()._fit(schema, rows, likelihood)
         self._refuse_known_noise(rows)
         start = KernelMap.start(self.kernel, rows, bool(self.standardize))
-        groups = rows_by_task(rows.task, len(schema.tasks))
-        maps = [start.on(rows.X[group], self.num_components) for group in groups]
-        mapped = [x.apply(rows.X[group]) for x, group in zip(maps, groups, strict=True)]
+        task_positions = rows_by_task(rows.task, len(schema.tasks))
+        maps = [start.on(rows.X[positions], self.num_components) for positions in task_positions]
+        mapped = [
+            kernel_map.apply(rows.X[positions])
+            for kernel_map, positions in zip(maps, task_positions, strict=True)
+        ]
         # The penalties suit inputs with a total variance of about 30.
-        size = np.sqrt(sum((X**2).sum() for X in mapped) / (30 * len(rows.y))) or 1.0
+        input_unit = np.sqrt(sum((X**2).sum() for X in mapped) / (30 * len(rows.y))) or 1.0
         center, unit = target_scaling(rows.y, rows.weight) if self._sample is Squares else (0, 1)
         samples = [
-            self._sample(X / size, (rows.y[group] - center) / unit, rows.weight[group])
-            for X, group in zip(mapped, groups, strict=True)
+            self._sample(
+                X / input_unit, (rows.y[positions] - center) / unit, rows.weight[positions]
+            )
+            for X, positions in zip(mapped, task_positions, strict=True)
         ]
-        with numerics(max(map(len, groups))):
-            effects, errors = self._each(samples)
+        with numerics(max(map(len, task_positions))):
+            effects, errors = self._fit_samples(samples)
         functions = []
         for kernel_map, effect in zip(maps, effects, strict=True):
             slopes, intercept = effect[:-1, None], effect[-1]
             one_component = kernel_map._replace(
                 projection=kernel_map.projection @ slopes, offset=kernel_map.offset @ slopes
             )
-            line = np.array([unit / size, center + unit * intercept])
+            line = np.array([unit / input_unit, center + unit * intercept])
             functions.append(TaskFunction(one_component, line))
         noise = unit * task_noise(errors)
         return BaselineFit(
@@ -86,26 +95,26 @@ class _Pooled(Baseline):
     task_intercepts: bool = False
 
     def _tune(self, problem: Problem) -> Tuned:
+        rows = problem.rows
         m, p = problem.num_tasks, problem.num_inputs
         if self.task_intercepts:
             require_bytes(
-                8.0 * m * (3 * len(problem.rows.y) + 3 * m),
+                8.0 * m * (3 * rows.num_rows + 3 * m),
                 f"A pooled fit with an intercept for each of {m:,} tasks",
                 "Fit fewer tasks, or use task_intercepts=False.",
             )
         trials = []
         # Scaling the tasks' indicators gives their intercepts a penalty of their own.
-        for size in (0.3, 1.0, 3.0, 10.0, 30.0) if self.task_intercepts else (0.0,):
-            indicators = size * np.eye(m, m if size else 0)
-            X = np.hstack([problem.rows.X, indicators[problem.rows.task]])
-            sample = self._sample(X, problem.rows.y, problem.rows.weight)
-            losses = np.average(sample.losses(), 0, problem.rows.weight)
+        sizes = (0.3, 1.0, 3.0, 10.0, 30.0) if self.task_intercepts else (0.0,)
+        for size in sizes:
+            indicators = size * np.eye(m, m if self.task_intercepts else 0)
+            sample = self._sample(np.hstack([rows.X, indicators[rows.task]]), rows.y, rows.weight)
+            losses = sample.mean_losses()
             effect = sample.fit(int(losses.argmin()))
+            slopes = np.tile(effect[:p], (m, 1))
             intercepts = indicators @ effect[p:-1] + effect[-1]
-            trials.append(
-                (losses.min(), np.column_stack([np.tile(effect[:p], (m, 1)), intercepts]))
-            )
-        loss, effects = min(trials, key=lambda trial: trial[0])
+            trials.append((losses.min(), np.column_stack([slopes, intercepts])))
+        loss, effects = min(trials, key=itemgetter(0))
         return Tuned(effects, np.full(m, loss), {})
 
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import is_classifier
@@ -13,8 +14,20 @@ from mthol.estimators.classifier import Classifier
 from mthol.estimators.regressor import Regressor
 from mthol.linear.problem import Problem
 
-_TUNING_TOLERANCE, _TOLERANCE, _MOST_STEPS = 3e-3, 1e-5, 20_000
+# Of ADMM's relative residuals.
+_TOLERANCE = 1e-5
+# The same in cross-validation, which only has to rank the penalties.
+_TUNING_TOLERANCE = 3e-3
+_MOST_STEPS = 20_000
+# Over-relaxation, which speeds ADMM up.
 _RELAXATION = 1.6
+
+
+class _Penalties(NamedTuple):
+    #: The multiple of the squared trace norm.
+    penalty: float
+    #: The multiple of the squared Frobenius norm.
+    ridge: float
 
 
 def _shrink(W: Floats, strength: float) -> Floats:
@@ -26,25 +39,36 @@ def _shrink(W: Floats, strength: float) -> Floats:
 
 
 class TraceNorm:
-    """Minimise ``loss(W) + ridge ‖W‖² + penalty ‖W‖²_*`` by ADMM, from the last solution."""
+    """Minimise ``loss(W) + ridge ‖W‖² + penalty ‖W‖²_*`` by ADMM, from the last solution.
+
+    It is the scaled form, with over-relaxation and a varying ``rho`` (Boyd et al., 2011, §3).
+    """
 
     def __init__(self, loss: Quadratic) -> None:
-        self.loss, self.W, self.converged = loss, np.zeros_like(loss.pull), False
+        self.loss = loss
+        self.W = np.zeros_like(loss.cross_products)
+        self.converged = False
 
     def solve(self, penalty: float, ridge: float, tolerance: float) -> Floats:
         loss, Z = self.loss, self.W
+        curvature = loss.eigenvalues + ridge
         rho = 2 * min(Z.shape) * penalty + ridge
-        U = loss.unrotate(loss.pull - (loss.values + ridge) * loss.rotate(Z)) / rho * Z.any()
+        U = np.zeros_like(Z)
+        if Z.any():
+            # The dual variable under which the last solution is the next W.
+            U = loss.unrotate(loss.cross_products - curvature * loss.rotate(Z)) / rho
         for step in range(_MOST_STEPS):
-            W = loss.unrotate((loss.pull + rho * loss.rotate(Z - U)) / (loss.values + ridge + rho))
-            mixed, before = _RELAXATION * W + (1 - _RELAXATION) * Z + U, Z
-            Z = _shrink(mixed, penalty / rho)
-            U = mixed - Z
+            W = loss.unrotate((loss.cross_products + rho * loss.rotate(Z - U)) / (curvature + rho))
+            relaxed = _RELAXATION * W + (1 - _RELAXATION) * Z + U
+            previous_Z = Z
+            Z = _shrink(relaxed, penalty / rho)
+            U = relaxed - Z
             primal = np.linalg.norm(W - Z) / (np.linalg.norm(W) + 1e-300)
-            dual = np.linalg.norm(Z - before) / (np.linalg.norm(U) + 1e-300)
+            dual = np.linalg.norm(Z - previous_Z) / (np.linalg.norm(U) + 1e-300)
             self.converged = bool(max(primal, dual) < tolerance)
             if self.converged:
                 break
+            # Balance the two residuals; but only at first, since convergence needs a fixed rho.
             if step % 5 == 4 and step < 500 and max(primal, dual) > 5 * min(primal, dual):
                 change = 2.0 if primal > dual else 0.5
                 rho, U = rho * change, U / change
@@ -60,17 +84,21 @@ class _TraceNormBaseline(Baseline):
     def _ridge_shares(self) -> tuple[float, ...]:
         """The multiples of the penalty, for each singular value, to try as a ridge."""
 
-    def _fitter(self, problem: Problem) -> Callable[[tuple[float, float]], Floats]:
+    def _fitter(self, problem: Problem) -> Callable[[_Penalties], Floats]:
         solver = TraceNorm(self._loss(problem))
-        return lambda setting: solver.solve(setting[0], setting[1], _TUNING_TOLERANCE)
+        return lambda setting: solver.solve(setting.penalty, setting.ridge, _TUNING_TOLERANCE)
 
     def _tune(self, problem: Problem) -> Tuned:
         units = Centered.of(problem)
         centered = problem.with_rows(y=units.targets)
         loss = self._loss(centered)
-        rank, strengths = min(loss.pull.shape), loss.values.mean() * np.logspace(1.5, -6, 16)
+        rank = min(loss.shape)
+        strengths = loss.eigenvalues.mean() * np.logspace(1.5, -6, 16)
         paths = [
-            [(s / (1 + share) / rank, s * share / (1 + share)) for s in strengths]
+            [
+                _Penalties(strength / (1 + share) / rank, strength * share / (1 + share))
+                for strength in strengths
+            ]
             for share in self._ridge_shares()
         ]
         (penalty, ridge), held_out = cross_validate(centered, paths, self._fitter)
@@ -78,11 +106,11 @@ class _TraceNormBaseline(Baseline):
         W = solver.solve(penalty, ridge, _TOLERANCE)
         effects, errors = units.restore(W, held_out_errors(centered, held_out))
         if is_classifier(self):
-            held_out = units.offset[problem.rows.task] + units.scale[problem.rows.task] * held_out
+            held_out = units.restore_predictions(held_out, problem.rows.task)
             effects = as_log_odds(problem, effects, held_out)
         trouble = f"ADMM had not converged after {_MOST_STEPS:,} steps. Use fewer inputs."
-        found: dict[str, object] = {"penalty_": float(penalty), "ridge_": float(ridge)}
-        return Tuned(effects, errors, found, None if solver.converged else trouble)
+        attributes: dict[str, object] = {"penalty_": float(penalty), "ridge_": float(ridge)}
+        return Tuned(effects, errors, attributes, None if solver.converged else trouble)
 
 
 class _MTFL(_TraceNormBaseline):

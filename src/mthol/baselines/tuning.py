@@ -38,8 +38,10 @@ class Sample(ABC):
     weight: Floats
 
     def __post_init__(self) -> None:
-        self._width = self.X.shape[1]
-        self.X = self.X if self._width else np.zeros((len(self.y), 1))
+        self._num_inputs = self.X.shape[1]
+        if not self._num_inputs:
+            # scikit-learn refuses a table with no columns.
+            self.X = np.zeros((len(self.y), 1))
 
     @abstractmethod
     def losses(self) -> Floats:
@@ -49,9 +51,13 @@ class Sample(ABC):
     def fit(self, choice: int) -> Floats:
         """The coefficients, then the intercept, at one penalty of the grid."""
 
+    def mean_losses(self) -> Floats:
+        """The mean held-out loss at each penalty."""
+        return np.average(self.losses(), axis=0, weights=self.weight)
+
     def _effects(self, model: BaseEstimator) -> Floats:
         model.fit(self.X, self.y, self.weight)
-        return np.append(np.ravel(model.coef_)[: self._width], model.intercept_)
+        return np.append(np.ravel(model.coef_)[: self._num_inputs], model.intercept_)
 
 
 class Squares(Sample):
@@ -85,29 +91,35 @@ class Logistic(Sample):
         return LogisticRegression(solver="newton-cholesky", warm_start=True, max_iter=200)
 
     def _factor(self, margins: Floats) -> float:
+        """What turns the model's decision function into log odds."""
         return 1.0
 
     @cached_property
     def _margins(self) -> Floats:
+        """``(penalties, rows)`` held-out decision values, positive where the class is right."""
         margins = np.zeros((len(self.penalties), len(self.y)))
         fold = folds_within_tasks(self.y.astype(np.intp), 5, np.random.default_rng(0))
         for number in np.unique(fold):
             test, train = fold == number, fold != number
             if len(np.unique(self.y[train])) < 2:
                 continue
-            model, rows = self._model(), (self.X[train], self.y[train], self.weight[train])
+            model = self._model()
+            X, y, weight = self.X[train], self.y[train], self.weight[train]
             for j, penalty in enumerate(self.penalties):
-                _penalized(model, penalty).fit(*rows)
+                _penalized(model, penalty).fit(X, y, weight)
                 margins[j, test] = (2 * self.y[test] - 1) * model.decision_function(self.X[test])
         return margins
 
     def losses(self) -> Floats:
-        return np.column_stack([log_loss(self._factor(m) * m) for m in self._margins])
+        return np.column_stack(
+            [log_loss(self._factor(margins) * margins) for margins in self._margins]
+        )
 
     def fit(self, choice: int) -> Floats:
         if len(np.unique(self.y)) < 2:
+            # One class alone gets Laplace's rule of succession.
             share = (self.weight @ self.y + 1) / (self.weight.sum() + 2)
-            return np.append(np.zeros(self._width), logit(share))
+            return np.append(np.zeros(self._num_inputs), logit(share))
         model = _penalized(self._model(), self.penalties[choice])
         return self._factor(self._margins[choice]) * self._effects(model)
 
