@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,21 +25,31 @@ from mthol.tables.schema import FILLED, as_table
 from mthol.tables.targets import Numbers
 from mthol.tables.training import REPEATED, learn
 
-#: Each target's log density, further columns of the table, and any warnings.
-Scored = tuple[Floats, dict[str, float], list[str]]
+
+class Scored(NamedTuple):
+    """One model's part of the table."""
+
+    #: That of each held-out target.
+    log_density: Floats
+    #: Its values in the columns that follow the elpd's.
+    columns: dict[str, float]
+    #: The reasons to distrust them.
+    notes: list[str]
 
 
-def _draws(name: str, fit: Any) -> tuple[Floats, Floats]:
+def _draws(name: str, model: Any) -> tuple[Floats, Floats]:
     """The targets and the log likelihood of one of our estimators, or of ArviZ data."""
-    held = fit_of(fit) if isinstance(fit, Estimator) else None
-    if isinstance(held, BayesianFit) and held.run.chains:
-        export = held.export()
+    fit = fit_of(model) if isinstance(model, Estimator) else None
+    if isinstance(fit, BayesianFit) and fit.run.chains:
+        export = fit.export()
         return export.rows.y, export.log_likelihood_by_chain()
-    if hasattr(fit, "log_likelihood") and hasattr(fit, "observed_data"):
-        variables = list(fit["log_likelihood"].data_vars)
-        if len(variables) == 1 and fit["log_likelihood"].sizes["draw"] > 1:
-            values = np.asarray(fit["log_likelihood"][variables[0]].transpose("chain", "draw", ...))
-            y = np.ravel(fit["observed_data"][variables[0]])
+    if hasattr(model, "log_likelihood") and hasattr(model, "observed_data"):
+        variables = list(model["log_likelihood"].data_vars)
+        if len(variables) == 1 and model["log_likelihood"].sizes["draw"] > 1:
+            values = np.asarray(
+                model["log_likelihood"][variables[0]].transpose("chain", "draw", ...)
+            )
+            y = np.ravel(model["observed_data"][variables[0]])
             return y, values.reshape(*values.shape[:2], -1)
     raise ValueError(
         f"PSIS-LOO needs posterior draws of one log likelihood, which {name!r} does not have. "
@@ -49,43 +59,46 @@ def _draws(name: str, fit: Any) -> tuple[Floats, Floats]:
 
 def _by_loo(fits: Mapping[str, Any]) -> dict[str, Scored]:
     scored: dict[str, Scored] = {}
-    first = None
+    first_y = None
     for name, fit in fits.items():
         y, log_likelihood = _draws(name, fit)
-        first = y if first is None else first
-        if y.shape != first.shape or not np.allclose(y, first, 1e-12, 1e-6 * first.std()):
+        if first_y is None:
+            first_y = y
+        tolerance = 1e-6 * first_y.std()
+        if y.shape != first_y.shape or not np.allclose(y, first_y, rtol=1e-12, atol=tolerance):
             raise ValueError(
                 f"{name!r} and {next(iter(fits))!r} were fitted to different targets, so their "
                 "scores cannot be compared. Fit both to the same rows, in the same order."
             )
         loo = leave_one_out(log_likelihood)
-        high = int((~(loo.pareto_k <= loo.good_k)).sum())
-        notes = [f"Pareto k exceeds {loo.good_k:.2f} in {high} rows; use K-fold"] * bool(high)
+        # A Pareto k that is NaN counts as high.
+        num_high = int((~(loo.pareto_k <= loo.good_k)).sum())
+        notes = []
+        if num_high:
+            notes.append(f"Pareto k exceeds {loo.good_k:.2f} in {num_high} rows; use K-fold")
         converged = getattr(fit, "converged_", getattr(fit, "attrs", {}).get("converged", True))
-        notes += [UNCONVERGED] * (not converged)
-        scored[name] = loo.pointwise, {"p_loo": loo.parameters, "high_k": high}, notes
+        if not converged:
+            notes.append(UNCONVERGED)
+        scored[name] = Scored(loo.pointwise, {"p_loo": loo.parameters, "high_k": num_high}, notes)
     return scored
 
 
 def _ranks(table: pd.DataFrame) -> pd.DataFrame:
+    """Targets of any type as numbers, with the same ties and gaps."""
     ranks = pd.factorize(table.to_numpy().ravel(), sort=True)[0].reshape(table.shape)
     return pd.DataFrame(np.where(ranks < 0, np.nan, ranks), table.index, table.columns)
 
 
-def _mismatches(models: Mapping[str, Any]) -> dict[str, list[str]]:
-    """A note for each regressor that gives densities, if another gives probabilities of counts."""
-    regressors = {
-        k: x
-        for k, x in zip(models, map(final, models.values()), strict=True)
-        if isinstance(x, RegressorMixin)
+def _with_densities_for_counts(models: Mapping[str, Any]) -> set[str]:
+    """The regressors that give densities, if another gives probabilities of counts."""
+    last_steps = {name: final(model) for name, model in models.items()}
+    regressors = {name for name, step in last_steps.items() if isinstance(step, RegressorMixin)}
+    of_counts = {
+        name
+        for name, step in last_steps.items()
+        if isinstance(step, Regressor) and for_targets(step.likelihood).is_discrete
     }
-    counting = {
-        k
-        for k, x in regressors.items()
-        if isinstance(x, Regressor) and for_targets(x.likelihood).is_discrete
-    }
-    note = "its density only approximates the others' probabilities of counts"
-    return {name: [note] * bool(counting and name in set(regressors) - counting) for name in models}
+    return regressors - of_counts if of_counts else set()
 
 
 def _by_splits(
@@ -98,17 +111,27 @@ def _by_splits(
     if ours:
         # Check the whole table once, so that a message has its row numbers and not a fold's.
         first = ours[0]
-        groups, context = first.group_columns, group_context(first)
-        learn(X, _ranks(truth), first.task_column, Numbers(), groups=groups, context=context)
+        learn(
+            X,
+            _ranks(truth),
+            first.task_column,
+            Numbers(),
+            groups=first.group_columns,
+            context=group_context(first),
+        )
     scored: dict[str, Scored] = {}
     for name, model in models.items():
         with warnings.catch_warnings():
             if ours:
                 warnings.filterwarnings("ignore", f"{REPEATED}|{FILLED}")
-            scores, entries, _, converged = validation.validate(model, X, y, task, parts)
-        notes = ["it gives no predictive distribution"] * bool(np.isnan(scores.density).any())
-        notes += [UNCONVERGED] * (not converged)
-        scored[name] = scores.density, validation.mean_scores(scores, entries), notes
+            validated = validation.validate(model, X, y, task, parts)
+        scores, entries = validated.scores, validated.entries
+        notes = []
+        if np.isnan(scores.density).any():
+            notes.append("it gives no predictive distribution")
+        if not validated.converged:
+            notes.append(UNCONVERGED)
+        scored[name] = Scored(scores.density, validation.mean_scores(scores, entries), notes)
     return scored, entries
 
 
@@ -157,23 +180,31 @@ def compare(
         if hold_out != "rows":
             raise ValueError(f"PSIS-LOO holds out rows. For hold_out={hold_out!r}, give the table.")
         scored = _by_loo(models)
-        rows = np.arange(len(next(iter(scored.values()))[0]))
-        entries = Entries(rows, 0 * rows)
+        rows = np.arange(len(next(iter(scored.values())).log_density))
+        entries = Entries(row=rows, task=np.zeros_like(rows))
     else:
-        X = X if (collected := eager(X)) is None else collected.to_native()
-        y = y if (converted := to_pandas(y)) is None else converted
+        if (collected := eager(X)) is not None:
+            X = collected.to_native()
+        if (converted := to_pandas(y)) is not None:
+            y = converted
         task = validation.task_codes(X, validation.named_column(models.values(), "task_column"))
         if time_column is None:
             time_column = validation.named_column(models.values(), "time_column")
-        how = settings.count("folds", folds, 2), settings.generator(random_state)
-        parts = validation.make_splits(X, task, hold_out, time_column, *how)
+        folds = settings.count("folds", folds, least=2)
+        rng = settings.generator(random_state)
+        parts = validation.make_splits(X, task, hold_out, time_column, folds, rng)
         scored, entries = _by_splits(models, X, y, task, parts)
 
-    table = validation.elpd_table({name: found[0] for name, found in scored.items()}, entries)
-    table = table.join(pd.DataFrame([found[1] for found in scored.values()], table.index))
-    mismatches = _mismatches(models)
-    notes = {name: "; ".join(found[2] + mismatches[name]) for name, found in scored.items()}
+    for name in _with_densities_for_counts(models):
+        note = "its density only approximates the others' probabilities of counts"
+        scored[name].notes.append(note)
+    log_densities = {name: score.log_density for name, score in scored.items()}
+    table = validation.elpd_table(log_densities, entries)
+    further = pd.DataFrame([score.columns for score in scored.values()], table.index)
+    table = table.join(further)
+    notes = {name: "; ".join(score.notes) for name, score in scored.items()}
     table.insert(6 if X is None else 5, "warning", list(notes.values()))
     if troubled := [f"{name}: {note}." for name, note in notes.items() if note]:
         warnings.warn(" ".join(troubled), stacklevel=2)
-    return table.sort_values(["elpd", table.columns[4]], ascending=[False, True])
+    # Models that have no elpd are ranked by their error.
+    return table.sort_values(["elpd", further.columns[0]], ascending=[False, True])

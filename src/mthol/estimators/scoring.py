@@ -17,21 +17,23 @@ from mthol.estimators.bayesian import BayesianRegressor
 from mthol.likelihoods.gaussian import normal_log_density
 from mthol.tables.columns import Table
 
+#: That of the intervals whose coverage is scored.
 LEVEL = 0.9
 
 
 class Scores(NamedTuple):
-    """Of each observed target. A classifier has no intervals, and so no ``covered``.
+    """Of each observed target."""
 
-    ``density`` and ``covered`` are NaN for a model that has no predictive distribution.
-    """
-
+    #: The log predictive density; NaN for a model that has no predictive distribution.
     density: Floats
+    #: The squared error, or 1 for a wrong class.
     loss: Floats
+    #: 1 if the interval holds the target, and NaN as in ``density``. A classifier has none.
     covered: Floats | None = None
 
 
 def final(model: BaseEstimator) -> BaseEstimator:
+    """The last step of a pipeline, however nested; any other model itself."""
     return final(model[-1]) if isinstance(model, Pipeline) else model
 
 
@@ -44,37 +46,44 @@ def _transformed(model: BaseEstimator, X: Table) -> Table:
 
 def _mean_and_std(model: BaseEstimator, X: Table) -> tuple[Floats, Floats]:
     if "return_std" not in inspect.signature(final(model).predict).parameters:
-        return (mean := np.asarray(model.predict(X))), np.full(mean.shape, np.nan)
+        mean = np.asarray(model.predict(X))
+        return mean, np.full(mean.shape, np.nan)
     # With routing on, a pipeline would pass `return_std` only to a step that has requested it.
     with config_context(enable_metadata_routing=False):
         return model.predict(X, return_std=True)
 
 
 def _of_classes(model: BaseEstimator, X: Table, truth: pd.DataFrame) -> Scores:
-    seen, y = truth.notna().to_numpy(), truth.to_numpy()
+    seen = truth.notna().to_numpy()
+    y = truth.to_numpy()
     wrong = 1.0 * (np.reshape(model.predict(X), y.shape)[seen] != y[seen])
     if not hasattr(model, "predict_proba"):
         return Scores(np.nan * wrong, wrong)
-    if (proba := np.asarray(model.predict_proba(X))).size > y.size:
-        chance = (proba.reshape(*y.shape, -1)[seen] * (y[seen, None] == model.classes_)).sum(1)
+    proba = np.asarray(model.predict_proba(X))
+    if proba.size > y.size:
+        is_true_class = y[seen, None] == model.classes_
+        chance = (proba.reshape(*y.shape, -1)[seen] * is_true_class).sum(1)
     else:
+        # With one number a target, it is the probability of the second of two classes.
         chance = np.where(y[seen] == model.classes_[1], proba[seen], 1 - proba[seen])
     return Scores(np.log(np.maximum(chance, np.finfo(float).eps)), wrong)
 
 
 def held_out(model: BaseEstimator, X: Table, truth: pd.DataFrame) -> Scores:
-    """The loss is the squared error, or 1 for a wrong class."""
     if is_classifier(model):
         return _of_classes(model, X, truth)
-    seen, last = truth.notna().to_numpy(), final(model)
+    seen = truth.notna().to_numpy()
+    last = final(model)
 
     def observed(values: Floats) -> Floats:
         return np.reshape(values, seen.shape)[seen]
 
-    y, (mean, std) = truth.to_numpy()[seen].astype(float), map(observed, _mean_and_std(model, X))
+    y = truth.to_numpy()[seen].astype(float)
+    mean, std = map(observed, _mean_and_std(model, X))
     lower, upper = mean + ndtri(settings.tails(LEVEL))[:, None] * std
     if isinstance(last, Estimator):
-        density = observed(last.log_predictive_density(X := _transformed(model, X), truth))
+        X = _transformed(model, X)
+        density = observed(last.log_predictive_density(X, truth))
     else:
         density = normal_log_density(y, mean, np.where(std > 0, std**2, np.nan))
     if isinstance(last, BayesianRegressor):

@@ -21,6 +21,7 @@ from mthol.trees import require_count
 # AdaGrad has the step size of Cutajar et al.
 _OPTIMIZERS = {"lbfgs": None, "adagrad": optax.adagrad(1.0)}
 Seed = int | np.random.Generator | np.random.RandomState | None
+# A fit resumes from its checkpoint even if these have changed.
 _FREE_TO_CHANGE = {"checkpoint", "max_steps", "num_samples", "progress"}
 
 
@@ -54,11 +55,11 @@ def degree(value: object, inference: str) -> Degree:
     """One degree, ``"auto"`` or several; for MAP, ``"auto"`` is 1, 2 and 3."""
     if isinstance(value, str) and value == "auto":
         return (1.0, 2.0, 3.0) if inference == "map" else "auto"
-    given = [value]
+    candidates = [value]
     if isinstance(value, tuple | list | range | np.ndarray) and np.ndim(value) == 1:
-        given = list(value)
+        candidates = list(value)
     try:
-        degrees = sorted({positive("degree", t) for t in given})
+        degrees = sorted({positive("degree", t) for t in candidates})
     except ValueError:
         degrees = []
     if not degrees:
@@ -99,8 +100,11 @@ def checkpoint(estimator: BaseEstimator, rows: Rows) -> Checkpoint:
         return Checkpoint()
     if not isinstance(estimator.checkpoint, str | os.PathLike):
         raise ValueError(f"checkpoint must be the path of a folder, not {estimator.checkpoint!r}.")
-    shaping = {k: v for k, v in estimator.get_params().items() if k not in _FREE_TO_CHANGE}
-    if isinstance(chosen := shaping.get("solver"), Solver) and chosen.mesh is not None:
+    shaping = {
+        name: value for name, value in estimator.get_params().items() if name not in _FREE_TO_CHANGE
+    }
+    chosen = shaping.get("solver")
+    if isinstance(chosen, Solver) and chosen.mesh is not None:
         shaping["solver"] = chosen._replace(mesh=None)
     data = rows.X, rows.task, rows.levels, rows.y, rows.weight, rows.size, rows.known_variance
     return Checkpoint(estimator.checkpoint, fingerprint(shaping, *data))
@@ -112,12 +116,12 @@ def sampler(estimator: BaseEstimator, dimension: int, rows: Rows) -> Sampler:
         # In many dimensions the steps are short anyway; in few, careful ones cost little.
         target_accept = 0.85 if dimension > 1000 else 0.95
     return Sampler(
-        count("num_chains", estimator.num_chains),
-        count("num_warmup", estimator.num_warmup),
-        count("num_samples", estimator.num_samples, least=8),
-        fraction("target_accept", target_accept),
-        bool(estimator.progress),
-        checkpoint(estimator, rows),
+        num_chains=count("num_chains", estimator.num_chains),
+        num_warmup=count("num_warmup", estimator.num_warmup),
+        num_samples=count("num_samples", estimator.num_samples, least=8),
+        target_accept=fraction("target_accept", target_accept),
+        progress=bool(estimator.progress),
+        checkpoint=checkpoint(estimator, rows),
     )
 
 

@@ -8,8 +8,10 @@ from mthol.arrays import Floats, Integers
 from mthol.inference.degree import folds_within_tasks
 
 HOLD_OUTS = ("rows", "tasks", "later")
-# The shares of the rows that the first and the last forecast start from.
-_FIRST_ORIGIN, _LAST_ORIGIN = 0.5, 0.9
+# The share of the rows that the first forecast starts from.
+_FIRST_ORIGIN = 0.5
+# The same for the last forecast.
+_LAST_ORIGIN = 0.9
 
 
 class Split(NamedTuple):
@@ -43,17 +45,20 @@ def by_time(task: Integers, time: Floats, folds: int) -> list[Split]:
     """
     shares = np.linspace(_FIRST_ORIGIN, _LAST_ORIGIN, folds)
     origins = np.nanquantile(time, shares, method="lower")
-    found = []
-    for origin in np.unique(origins.clip(max=time[time < np.nanmax(time)].max(initial=-np.inf))):
+    # An origin at the very last time would leave nothing to forecast.
+    last_but_one = time[time < np.nanmax(time)].max(initial=-np.inf)
+    splits = []
+    for origin in np.unique(origins.clip(max=last_but_one)):
         train = time <= origin
         test = (time > origin) & np.isin(task, task[train])
-        found += [Split(np.flatnonzero(train), np.flatnonzero(test))] * bool(test.any())
-    if not found:
+        if test.any():
+            splits.append(Split(np.flatnonzero(train), np.flatnonzero(test)))
+    if not splits:
         raise ValueError(
             "hold_out='later' needs tasks with rows both before and after some moment. Count the "
             "time from each task's own start, or use hold_out='rows'."
         )
-    return found
+    return splits
 
 
 def standard_error(values: Floats, row: Integers, task: Integers) -> float:
@@ -61,6 +66,9 @@ def standard_error(values: Floats, row: Integers, task: Integers) -> float:
 
     A task's errors go together. But a few tasks say little of that, and can agree by chance.
     """
-    away, count = values - values.mean(), len(np.unique(task))
-    by_task = np.sum(np.bincount(task, away) ** 2) * count / max(count - 1, 1)
-    return float(np.sqrt(np.maximum(by_task, np.sum(np.bincount(row, away) ** 2))) / len(values))
+    deviations = values - values.mean()
+    num_tasks = len(np.unique(task))
+    # The cluster-robust variance of a sum is the sum of the clusters' squared totals.
+    task_variance = np.sum(np.bincount(task, deviations) ** 2) * num_tasks / max(num_tasks - 1, 1)
+    row_variance = np.sum(np.bincount(row, deviations) ** 2)
+    return float(np.sqrt(np.maximum(task_variance, row_variance)) / len(values))

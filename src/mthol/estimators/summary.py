@@ -11,9 +11,12 @@ from mthol.fitted.bayesian import BayesianFit
 from mthol.inference.degree import Degree, degree_prior
 from mthol.tables.columns import plain
 
+# This many pairs of tasks are named at either end.
 _PAIRS = 3
-# Every pair is looked at up to the first number of tasks; above it, those of the second number.
-_MOST_EXHAUSTIVE, _LEADERS = 5000, 300
+# Up to this many tasks, every pair is looked at.
+_MOST_EXHAUSTIVE = 5000
+# With more, only the pairs that have one of this many most varied tasks.
+_LEADERS = 300
 
 
 class Summary(str):
@@ -46,22 +49,30 @@ def task_table(frame: pd.DataFrame, most: int) -> str:
 
 def extreme_pairs(factors: Floats, names: NDArray[np.generic]) -> str:
     """The most and the least alike pairs of tasks, from ``(draws, tasks, k)`` factors."""
-    heading, m, most = "Task correlations", len(names), _PAIRS
-    if m > relations.MANY_TASKS:
-        among = np.arange(m)
-        if m > _MOST_EXHAUSTIVE:
+    heading = "Task correlations"
+    num_tasks = len(names)
+    if num_tasks > relations.MANY_TASKS:
+        among = np.arange(num_tasks)
+        if num_tasks > _MOST_EXHAUSTIVE:
             among = relations.most_varied(factors, _LEADERS)
-            heading += f", of the {_LEADERS} most varied tasks with all {m:,}"
-        kept = relations.in_extreme_pairs(factors, among, most)
+            heading += f", of the {_LEADERS} most varied tasks with all {num_tasks:,}"
+        kept = relations.in_extreme_pairs(factors, among, _PAIRS)
         factors, names = factors[:, kept], names[kept]
-    i, j = np.triu_indices(len(names), 1)
-    values = relations.mean_correlation(factors)[i, j]
-    order, labels = np.argsort(-values), pd.Index(names)
+    first, second = np.triu_indices(len(names), 1)
+    correlations = relations.mean_correlation(factors)[first, second]
+    labels = pd.Index(names)
+
+    def described(pair: int) -> str:
+        one, other = plain(labels[first[pair]]), plain(labels[second[pair]])
+        return f"{one} & {other} ({correlations[pair]:+.2f})"
+
+    order = np.argsort(-correlations)
+    highest, rest = order[:_PAIRS], order[_PAIRS:]
+    lowest = rest[::-1][:_PAIRS]
     lines = [
-        f"  {title}: "
-        + ", ".join(f"{plain(labels[i[k]])} & {plain(labels[j[k]])} ({values[k]:+.2f})" for k in ks)
-        for title, ks in (("highest", order[:most]), ("lowest", order[most:][::-1][:most]))
-        if len(ks)
+        f"  {title}: {', '.join(map(described, pairs))}"
+        for title, pairs in (("highest", highest), ("lowest", lowest))
+        if len(pairs)
     ]
     return "\n".join([heading, *lines]) if lines else ""
 
@@ -72,30 +83,47 @@ def degree_report(degree: Degree, draws: Floats) -> str:
         posterior = np.array([np.mean(draws == t) for t in degree])
         rows = [np.full(len(degree), 1 / len(degree)), posterior]
         names = [f"P({t:g})" for t in degree]
-        little = posterior.max() < 0.8 and posterior.min() > 0.15 / len(degree)
+        is_near_prior = posterior.max() < 0.8 and posterior.min() > 0.15 / len(degree)
     else:
-        prior, levels = degree_prior(), [0.05, 0.5, 0.95]
+        prior = degree_prior()
+        levels = [0.05, 0.5, 0.95]
         loc, scale = float(prior.loc), float(prior.scale)
         rows = [np.exp(loc + scale * ndtri(levels)), np.quantile(draws, levels)]
         names = ["5%", "median", "95%"]
-        little = np.log(draws).std() > 0.6 * scale and abs(np.log(draws).mean() - loc) < scale
+        is_near_prior = (
+            np.log(draws).std() > 0.6 * scale and abs(np.log(draws).mean() - loc) < scale
+        )
     text = table("Degree", pd.DataFrame(rows, ["prior", "posterior"], names).round(2), 2)
-    if little:
+    if is_near_prior:
         text += "\nThe data tell little about the degree: its posterior is close to its prior."
     return text
 
 
+def _inference(fit: BayesianFit) -> str:
+    """The method and the degree, whether it converged, and any diagnostics."""
+    run = fit.run
+    method = "MAP" if run.chains is None else "NUTS"
+    degree = (
+        f"at degree {run.mean_degree:g}" if run.degree_draws is None else "with a learned degree"
+    )
+    outcome = "converged" if fit.trouble is None else "DID NOT CONVERGE"
+    diagnostics = f"\n{run.diagnostics}" if run.diagnostics else ""
+    return f"\n{method} {degree}: {outcome}{diagnostics}"
+
+
 def _family(fit: BayesianFit) -> str:
     """The likelihood with what it learned, unless it is the plain one."""
-    if (
-        not fit.likelihood.priors() and fit.schema.classes is not None
-    ) or fit.likelihood.is_conjugate:
+    has_plain_classes = not fit.likelihood.priors() and fit.schema.classes is not None
+    if has_plain_classes or fit.likelihood.is_conjugate:
         return ""
     line = f"\nLikelihood: {type(fit.likelihood).__name__}"
     for name, draws in fit.parameters.items():
         values = ", ".join(f"{x:.3g}" for x in np.median(draws, axis=0).ravel())
         line += f"; {name.removeprefix('y_')} {values}"
-    return line + ("" if fit.schema.size is None else "; {} in {!r}".format(*fit.schema.size))
+    if fit.schema.size is not None:
+        role, column = fit.schema.size
+        line += f"; {role} in {column!r}"
+    return line
 
 
 def _direction(fit: BayesianFit) -> str:
@@ -107,27 +135,26 @@ def _direction(fit: BayesianFit) -> str:
 
 def of(fit: BayesianFit, name: str, most: int) -> Summary:
     """The whole summary, with at most ``most`` rows in each table."""
+    run, schema = fit.run, fit.schema
     pairs = ""
     if not fit.unrelatable:
-        pairs = extreme_pairs(fit.correlation_factors(1.0, False, False), fit.schema.tasks)
-    clocks = [f"{x.name!r} is in {x.clock.scale}." for x in fit.schema.inputs if x.clock]
-    run, tasks, description = fit.run, fit.schema.tasks, fit.describe()
-    by_task = pd.DataFrame({"rows": fit.task_rows, **description.tasks}, tasks)
+        factors = fit.correlation_factors(order=1.0, deviations=False, spread=False)
+        pairs = extreme_pairs(factors, schema.tasks)
+    clocks = [
+        f"{column.name!r} is in {column.clock.scale}." for column in schema.inputs if column.clock
+    ]
+    description = fit.describe()
+    by_task = pd.DataFrame({"rows": fit.task_rows, **description.tasks}, schema.tasks)
     if fit.likelihood.has_noise:
         by_task["noise"] = fit.task_noise()
-    method = "MAP" if run.chains is None else "NUTS"
-    method += (
-        f" at degree {run.mean_degree:g}" if run.degree_draws is None else " with a learned degree"
+    sizes = (
+        f"{name}: {len(schema.tasks):,} tasks, {by_task['rows'].sum():,} rows, "
+        f"{len(fit.input_names):,} inputs"
     )
     parts = [
-        f"{name}: {len(tasks):,} tasks, {by_task['rows'].sum():,} rows, "
-        f"{len(fit.input_names):,} inputs\n{method}: "
-        + ("converged" if fit.trouble is None else "DID NOT CONVERGE")
-        + (f"\n{run.diagnostics}" if run.diagnostics else "")
-        + _family(fit)
-        + _direction(fit),
+        sizes + _inference(fit) + _family(fit) + _direction(fit),
         fit.misfit,
-        " ".join(filter(None, [*clocks, fit.schema.labels_only, fit.schema.filled])),
+        " ".join(filter(None, [*clocks, schema.labels_only, schema.filled])),
     ]
     if run.degree_draws is not None:
         parts.append(degree_report(run.degree, run.degree_draws))

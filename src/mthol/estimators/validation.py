@@ -32,16 +32,17 @@ class Entries(NamedTuple):
 
     @classmethod
     def of(cls, seen: np.ndarray, task: Integers) -> "Entries":
+        """From a mask of the table of targets. In a wide one, each column is a task."""
         row, column = np.nonzero(seen)
         return cls(row, column if seen.shape[1] > 1 else task[row])
 
 
 class Validated(NamedTuple):
-    """``first`` is the fit to the first split's training rows."""
-
     scores: Scores
     entries: Entries
+    #: The fit to the first split's training rows.
     first: BaseEstimator
+    #: Whether the fits to all the splits did.
     converged: bool
 
 
@@ -64,9 +65,10 @@ def _times(X: Table, column: Hashable | None) -> Floats:
         raise ValueError("hold_out='later' needs to know the time. Name it as time_column.")
     frame, names, _ = split_table(X, column)
     cells = frame[locate("time_column", column, names)]
-    if (found := Input.learn(cells)).levels is not None:
-        raise ValueError(f"time_column must hold numbers or dates, and {found.name!r} does not.")
-    return found.values(cells)
+    time = Input.learn(cells)
+    if time.levels is not None:
+        raise ValueError(f"time_column must hold numbers or dates, and {time.name!r} does not.")
+    return time.values(cells)
 
 
 def make_splits(
@@ -79,13 +81,15 @@ def make_splits(
 ) -> list[Split]:
     if settings.choice("hold_out", hold_out, splits.HOLD_OUTS) == "later":
         return splits.by_time(task, _times(X, time_column), folds)
-    return (splits.by_tasks if hold_out == "tasks" else splits.by_rows)(task, folds, rng)
+    if hold_out == "tasks":
+        return splits.by_tasks(task, folds, rng)
+    return splits.by_rows(task, folds, rng)
 
 
 def _take(X: Table, rows: Integers) -> Table:
     """Rows of a table, in its own library, which a pipeline's steps may rely on."""
-    found = eager(X)
-    return _safe_indexing(X, rows) if found is None else found[rows].to_native()
+    foreign = eager(X)
+    return _safe_indexing(X, rows) if foreign is None else foreign[rows].to_native()
 
 
 def validate(
@@ -96,8 +100,11 @@ def validate(
     Every split fits the terms that the whole table gets, so that it is that model which is judged.
     """
     truth, _ = as_table(y, "y", len(task))
-    seen, first, converged = truth.notna().to_numpy(), None, True
-    totals, counts = np.zeros((len(Scores._fields), *seen.shape)), np.zeros(seen.shape)
+    seen = truth.notna().to_numpy()
+    totals = np.zeros((len(Scores._fields), *seen.shape))
+    counts = np.zeros(seen.shape)
+    first = None
+    converged = True
     if isinstance(model, BayesianEstimator):
         model = model._for_folds_of(X, y)
     for train, test in parts:
@@ -106,43 +113,49 @@ def validate(
             if isinstance(fitted, BayesianEstimator):
                 warnings.simplefilter("ignore", ConvergenceWarning)
             fitted.fit(_take(X, train), _safe_indexing(y, train))
-        first = fitted if first is None else first
+        if first is None:
+            first = fitted
         converged &= getattr(fitted, "converged_", True)
         scores = held_out(fitted, _take(X, test), truth.iloc[test])
-        found = [x for x in scores if x is not None]
+        # A classifier lacks the last of the scores.
+        available = [values for values in scores if values is not None]
         row, column = np.nonzero(seen[test])
-        totals[: len(found), test[row], column] += found
+        totals[: len(available), test[row], column] += available
         counts[test[row], column] += 1
-    means = totals[: len(found), counts > 0] / counts[counts > 0]
+    means = totals[: len(available), counts > 0] / counts[counts > 0]
     return Validated(Scores(*means), Entries.of(counts > 0, task), first, converged)
 
 
 def elpd_table(densities: Mapping[str, Floats], entries: Entries) -> pd.DataFrame:
-    best = max(densities.values(), key=lambda x: np.nan_to_num(x.sum(), nan=-np.inf))
+    """Each model's total log density and its shortfall from the best, with standard errors."""
+    best = max(densities.values(), key=lambda values: np.nan_to_num(values.sum(), nan=-np.inf))
     rows = {
         name: {
-            "elpd": x.sum(),
-            "se": len(x) * standard_error(x, *entries),
-            "elpd_diff": (x - best).sum(),
-            "se_diff": len(x) * standard_error(x - best, *entries),
+            "elpd": values.sum(),
+            "se": len(values) * standard_error(values, entries.row, entries.task),
+            "elpd_diff": (values - best).sum(),
+            "se_diff": len(values) * standard_error(values - best, entries.row, entries.task),
         }
-        for name, x in densities.items()
+        for name, values in densities.items()
     }
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
 def mean_scores(scores: Scores, entries: Entries) -> dict[str, float]:
     """The error, the log density a row and any coverage, each followed by its standard error."""
-    each = {"error": scores.loss, "log_density": scores.density}
-    if scores.covered is not None:
-        # To first order, a root's error is half its square's, relatively.
-        root = np.sqrt(scores.loss.mean())
-        each = {
-            "rmse": (root + scores.loss / root) / 2 if root else scores.loss,
+    if scores.covered is None:
+        pointwise = {"error": scores.loss, "log_density": scores.density}
+    else:
+        # The root's tangent at the mean loss: its mean is the RMSE, and its spread gives the
+        # standard error by the delta method.
+        rmse = np.sqrt(scores.loss.mean())
+        pointwise = {
+            "rmse": (rmse + scores.loss / rmse) / 2 if rmse else scores.loss,
             "log_density": scores.density,
             "coverage": scores.covered,
         }
-    found: dict[str, float] = {}
-    for name, x in each.items():
-        found |= {name: float(x.mean()), f"{name}_se": standard_error(x, *entries)}
-    return found
+    means = {}
+    for name, values in pointwise.items():
+        means[name] = float(values.mean())
+        means[f"{name}_se"] = standard_error(values, entries.row, entries.task)
+    return means
