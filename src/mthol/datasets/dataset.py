@@ -68,5 +68,6 @@ class Dataset:
         keys = [self.task, self.y.to_numpy()] if stratify else self.task
         train = np.zeros(len(self.y), bool)
         for rows in self.y.groupby(keys).indices.values():
-            train[rng.permutation(rows)[: max(2, round(train_share * len(rows)))]] = True
+            num_train = max(2, round(train_share * len(rows)))
+            train[rng.permutation(rows)[:num_train]] = True
         return self.take(train), self.take(~train)

@@ -63,7 +63,8 @@ def load_school_split(number: int) -> tuple[Dataset, Dataset]:
     """One of Argyriou's ten 75/25 splits of `load_school`, numbered from 1, as (train, test)."""
     if number not in range(1, 11):
         raise ValueError(f"The splits are numbered from 1 to 10; there is no split {number!r}.")
-    school, file = load_school(), _matlab(f"school/school_{number}_indexes.mat")
+    school = load_school()
+    file = _matlab(f"school/school_{number}_indexes.mat")
     train, test = (school.take(file[part].ravel().astype(int) - 1) for part in ("tr", "tst"))
     return train, test
 
@@ -128,7 +129,7 @@ def load_letters(*, per_class: int | None = 1000, random_state: int = 0) -> Data
     random_state : int, default 0
     """
     table = _csv("letters/letter.data", sep="\t", header=None, usecols=[1, *range(6, 134)])
-    pairs = [(pair[0], pair[1]) for pair in ("ce", "gy", "mn", "ag", "ao", "ft", "hn")]
+    pairs = [("c", "e"), ("g", "y"), ("m", "n"), ("a", "g"), ("a", "o"), ("f", "t"), ("h", "n")]
     return pair_tasks(
         table.iloc[:, 1:].to_numpy(),
         table[1].to_numpy(),
@@ -172,7 +173,8 @@ def load_jura() -> tuple[Dataset, Dataset]:
         for column, levels in (("Landuse", 4), ("Rock", 5)):
             table[column] = pd.Categorical(table[column], categories=range(1, levels + 1))
         parts.append(Dataset(table, concentration, "metal", credit))
-    return parts[0], parts[1]
+    train, test = parts
+    return train, test
 
 
 def load_uci(name: str) -> Dataset:

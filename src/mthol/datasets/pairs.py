@@ -29,11 +29,11 @@ def pair_tasks(
         for label, count in uses.items()
     }
     rows, task, y = [], [], []
-    for pair in pairs:
-        for target, label in enumerate(pair):
+    for first, second in pairs:
+        for target, label in enumerate((first, second)):
             hand = np.sort(hands[label].pop()[:most])
             rows.append(hand)
-            task += [f"{pair[0]}/{pair[1]}"] * len(hand)
+            task += [f"{first}/{second}"] * len(hand)
             y += [target] * len(hand)
     index = np.concatenate(rows)
     pixels = [f"pixel_{j}" for j in range(images.shape[1])]

@@ -32,11 +32,12 @@ def run(picture: Path, splits: int) -> str:
     plots.task_correlation(ours, ax=figure.subplots())
     figure.savefig(picture)
     tasks = len(ours.tasks_)
+    plural = "s" if splits > 1 else ""
     return "\n".join(
         [
             f"{tasks} tasks, each an even handwritten digit against an odd one, with about "
             f"{len(train.y) / tasks:.0f} training images a task.",
-            f"Test error, as the mean over {splits} random split{'s' * (splits > 1)}:",
+            f"Test error, as the mean over {splits} random split{plural}:",
             *(f"  {name:<20}{error:.1%}" for name, error in pd.DataFrame(errors).mean().items()),
             f"The task relationships are drawn in {picture}.",
         ]

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 
 from mthol import baselines, estimators
 from mthol.datasets import Dataset
-from mthol.experiments.protocol import PROTOCOLS, Split
+from mthol.experiments.protocol import PROTOCOLS, TrainTest
 from mthol.experiments.results import Results
 from mthol.experiments.runner import Entry, run
 from mthol.experiments.scores import LABELS
@@ -25,6 +25,7 @@ from mthol.tables.training import learn
 
 class Experiment(NamedTuple):
     task_column: str | int
+    #: The percentages of the rows to train on.
     percents: tuple[int, ...]
     kernel: str | None
 
@@ -35,7 +36,8 @@ EXPERIMENTS = {
     "school": Experiment("school", (10, 20), None),
     "letters": Experiment("pair", (10, 20, 30), "rbf"),
 }
-_COMPONENTS, _QUICK_COMPONENTS = 200, 20
+_COMPONENTS = 200
+_QUICK_COMPONENTS = 20
 
 
 class Components(NamedTuple):
@@ -44,24 +46,27 @@ class Components(NamedTuple):
     kernel: str
     number: int
 
-    def __call__(self, split: Split) -> Split:
-        train, column = split[0], split[0].task_column
+    def __call__(self, split: TrainTest) -> TrainTest:
+        train, test = split
+        column = train.task_column
         schema, rows = learn(train.X, train.y, column, Numbers())
-        found = KernelMap.start(self.kernel, rows, True).on(rows.X, self.number)
+        kernel_map = KernelMap.start(self.kernel, rows, True).on(rows.X, self.number)
 
         def mapped(part: Dataset) -> Dataset:
-            X = pd.DataFrame(found.apply(schema.align(part.X, "The map")[1]), columns=found.names)
+            _, inputs = schema.align(part.X, "The map")
+            X = pd.DataFrame(kernel_map.apply(inputs), columns=kernel_map.names)
             return replace(part, X=pd.concat([pd.Series(part.task, name=column), X], axis=1))
 
-        return mapped(train), mapped(split[1])
+        return mapped(train), mapped(test)
 
 
 def entries(name: str, quick: bool = False) -> dict[str, Entry]:
     """Every method of one experiment."""
-    (column, _, kernel), binary = EXPERIMENTS[name], PROTOCOLS[name].binary
-    view = (
-        None if kernel is None else Components(kernel, _QUICK_COMPONENTS if quick else _COMPONENTS)
-    )
+    experiment = EXPERIMENTS[name]
+    column, kernel = experiment.task_column, experiment.kernel
+    binary = PROTOCOLS[name].binary
+    num_components = _QUICK_COMPONENTS if quick else _COMPONENTS
+    view = None if kernel is None else Components(kernel, num_components)
 
     def linear(model: str | type[BaseEstimator], **options: object) -> Entry:
         role = "Classifier" if binary else "Regressor"
@@ -85,26 +90,25 @@ def entries(name: str, quick: bool = False) -> dict[str, Entry]:
     }
 
 
-def _report(name: str, found: dict[str, Results], folder: Path) -> str:
-    first = next(iter(found.values()))
-    table = pd.DataFrame({share: results.cells() for share, results in found.items()})
+def _report(name: str, by_share: dict[str, Results], folder: Path) -> str:
+    first = next(iter(by_share.values()))
+    table = pd.DataFrame({share: results.cells() for share, results in by_share.items()})
     parts = [
         f"{name}: {LABELS[first.metric]}, as mean ± standard deviation over "
         f"{first.scores.split.nunique()} splits. Bold is the best, and what a paired t-test at 5% "
         "cannot tell from it; † marks a warning.\n",
         markdown_table(table),
     ]
-    for share, results in found.items():
+    for share, results in by_share.items():
         if min(results.scores.model.nunique(), results.scores.split.nunique()) > 1:
             parts.append("ANOVA at {}: F = {:.1f}, p = {:.1g}\n".format(share, *results.anova()))
         if results.task_scores.shape[1] <= 10:
             by_task = results.task_scores.groupby("model", sort=False).mean()
             parts += [f"Each task at {share}:\n", markdown_table(by_task.map("{:.4f}".format))]
     write_text(folder / "table.md", "\n".join(parts))
-    figure = new_figure(2 + 2.3 * len(found), 1.2 + 0.27 * len(table))
-    for ax, (share, results) in zip(
-        np.ravel(figure.subplots(1, len(found), sharey=True)), found.items(), strict=True
-    ):
+    figure = new_figure(2 + 2.3 * len(by_share), 1.2 + 0.27 * len(table))
+    panels = np.ravel(figure.subplots(1, len(by_share), sharey=True))
+    for ax, (share, results) in zip(panels, by_share.items(), strict=True):
         results.plot(ax).set_title(f"{name}, {share} for training", fontsize="medium")
     figure.savefig(folder / "scores.png")
     return "\n".join(parts)
@@ -112,12 +116,14 @@ def _report(name: str, found: dict[str, Results], folder: Path) -> str:
 
 def reproduce(name: str, folder: Path, quick: bool, splits: int | None, only: Sequence[str]) -> str:
     """Run or resume one experiment, write its files, and return its tables."""
-    methods, found = entries(name, quick), {}
+    methods = entries(name, quick)
     chosen = {method: methods[method] for method in chosen_names(methods, only)}
+    seeds = range(splits or (2 if quick else 10))
+    by_share = {}
     for percent in (2,) if quick else EXPERIMENTS[name].percents:
-        protocol, place = PROTOCOLS[name]._replace(share=percent / 100), folder / str(percent)
-        seeds = range(splits or (2 if quick else 10))
+        protocol = PROTOCOLS[name]._replace(share=percent / 100)
+        place = folder / str(percent)
         results = run(chosen, protocol, seeds, Store(place / "splits"), f"{name} {percent}%")
         results.save(place)
-        found[f"{percent}%"] = results
-    return _report(name, found, folder)
+        by_share[f"{percent}%"] = results
+    return _report(name, by_share, folder)

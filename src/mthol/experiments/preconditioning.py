@@ -28,8 +28,14 @@ from mthol.plots.canvas import new_figure
 from mthol.tables.files.writing import csv_text, markdown_table, write_text
 
 SETS = ("Concrete", "PowerPlant", "Protein")
-LOG_LENGTHSCALES, LOG_NOISES = (-1, 0, 1, 2), (-6, -4, -2, 0)
-_MOST_PRODUCTS, _MOST_ITERATIONS, _TOLERANCE = 3000, {"SKI": 100}, 1e-5
+#: The grid, in logarithms to the base 10.
+LOG_LENGTHSCALES = (-1, 0, 1, 2)
+LOG_NOISES = (-6, -4, -2, 0)
+# A solve that needs more products with the kernel matrix than this counts as a failure.
+_MOST_PRODUCTS = 3000
+# The preconditioners that have a lower limit, on their iterations.
+_MOST_ITERATIONS = {"SKI": 100}
+_TOLERANCE = 1e-5
 
 
 def methods(n: int) -> dict[str, Preconditioner]:
@@ -44,11 +50,13 @@ def methods(n: int) -> dict[str, Preconditioner]:
 
 def counter(preconditioner: Preconditioner) -> Callable[[Covariance, jax.Array], float]:
     """A function that solves a system, and counts the products with it; infinity if too many."""
-    count, key = [0], jax.random.key(0)
+    key = jax.random.key(0)
+    count = 0
 
     def tick(_: object) -> np.bool_:
-        count[0] += 1
-        return np.bool_(count[0] > _MOST_PRODUCTS)
+        nonlocal count
+        count += 1
+        return np.bool_(count > _MOST_PRODUCTS)
 
     @jax.jit
     def solve(covariance: Covariance, y: jax.Array) -> jax.Array:
@@ -66,9 +74,10 @@ def counter(preconditioner: Preconditioner) -> Callable[[Covariance, jax.Array],
         return solver.on_cells(covariance, lambda e, *_: (None, run(e.P.solve).converged))[1]
 
     def products(covariance: Covariance, y: jax.Array) -> float:
-        count[0] = 0
+        nonlocal count
+        count = 0
         # The last product only checks the residual.
-        return count[0] - 1.0 if solve(covariance, y) else np.inf
+        return count - 1.0 if solve(covariance, y) else np.inf
 
     return products
 
@@ -77,30 +86,30 @@ def grid(
     X: jax.Array, y: jax.Array, preconditioner: Preconditioner
 ) -> list[tuple[int, int, float]]:
     """The products needed at each lengthscale and noise variance."""
-    products, task = counter(preconditioner), jnp.zeros(len(y), int)
+    products = counter(preconditioner)
+    task = jnp.zeros(len(y), int)
+    cells = []
     with numerics(len(y)):
-        return [
-            (
-                a,
-                b,
-                products(
-                    Covariance((Related(RBF(10.0**a), jnp.eye(1)),), X, task, jnp.full(1, 10.0**b)),
-                    y,
-                ),
-            )
-            for a, b in product(LOG_LENGTHSCALES, LOG_NOISES)
-        ]
+        for log_lengthscale, log_noise in product(LOG_LENGTHSCALES, LOG_NOISES):
+            term = Related(RBF(10.0**log_lengthscale), jnp.eye(1))
+            covariance = Covariance((term,), X, task, jnp.full(1, 10.0**log_noise))
+            cells.append((log_lengthscale, log_noise, products(covariance, y)))
+    return cells
 
 
-def draw(found: pd.DataFrame) -> Figure:
+def draw(results: pd.DataFrame) -> Figure:
     """A row for each set: CG's products, and then their ratio to each preconditioner's."""
-    table = found.set_index(["set", "method", "log_noise", "log_lengthscale"]).products.sort_index()
-    sets, names = found.set.unique(), found.method.unique()
+    table = results.set_index(
+        ["set", "method", "log_noise", "log_lengthscale"]
+    ).products.sort_index()
+    sets, names = results.set.unique(), results.method.unique()
     figure = new_figure(1.4 + 1.02 * len(names), 1.5 + 1.15 * len(sets))
     panels = figure.subplots(len(sets), len(names), sharex=True, sharey=True, squeeze=False)
     images: dict[str, tuple[AxesImage, int | slice]] = {}
     for (i, data), (j, name) in product(enumerate(sets), enumerate(names)):
-        ax, counts, plain = panels[i, j], table[data, name].unstack(), table[data, "CG"].unstack()
+        ax = panels[i, j]
+        counts = table[data, name].unstack()
+        plain = table[data, "CG"].unstack()
         logs, base = (np.log10(x.clip(upper=_MOST_PRODUCTS).to_numpy()) for x in (counts, plain))
         if name == "CG":
             images["CG's products, log10"] = ax.imshow(logs, "cividis_r", vmin=0, vmax=3.5), j
@@ -108,7 +117,8 @@ def draw(found: pd.DataFrame) -> Figure:
             gain = np.where(np.isinf(counts) & (name == "SKI"), np.nan, base - logs)
             label = "times fewer products than CG, log10 (blue is better; × did not converge)"
             images[label] = ax.imshow(gain, "RdBu", vmin=-2, vmax=2), slice(1, None)
-        ax.plot(*np.nonzero(np.isinf(counts.to_numpy()))[::-1], "wX", mec="k", mew=0.6, ms=7)
+        failed_rows, failed_columns = np.nonzero(np.isinf(counts.to_numpy()))
+        ax.plot(failed_columns, failed_rows, "wX", mec="k", mew=0.6, ms=7)
         ax.set_xticks(range(len(LOG_LENGTHSCALES)), LOG_LENGTHSCALES)
         ax.set_yticks(range(len(LOG_NOISES)), LOG_NOISES)
         ax.set_title(name if i == 0 else "", fontsize=8.5)
@@ -126,23 +136,25 @@ def draw(found: pd.DataFrame) -> Figure:
 
 def reproduce(folder: Path, quick: bool, splits: int | None, only: Sequence[str]) -> str:
     """Run or resume the solves, write the files, and return a table."""
-    n, records, store = 150 if quick else 1000, [], Store(folder / "solves")
+    n = 150 if quick else 1000
+    store = Store(folder / "solves")
+    records = []
     names = dict.fromkeys(["CG", *chosen_names(methods(n), only)])
     for name, method in tqdm(list(product(SETS[:1] if quick else SETS, names)), "Solving"):
         data = load_uci(name)
-        rows = np.column_stack([data.X, data.y])[np.random.default_rng(0).permutation(len(data.y))]
-        rows = (rows[:n] - rows[:n].mean(0)) / rows[:n].std(0)
-        kind = methods(n)[method]
-        cells = store.get(
-            f"{name} {method}", (n, kind), partial(grid, rows[:, :-1], rows[:, -1], kind)
-        )
+        chosen = np.random.default_rng(0).permutation(len(data.y))[:n]
+        rows = np.column_stack([data.X, data.y])[chosen]
+        rows = (rows - rows.mean(0)) / rows.std(0)
+        preconditioner = methods(n)[method]
+        compute = partial(grid, rows[:, :-1], rows[:, -1], preconditioner)
+        cells = store.get(f"{name} {method}", (n, preconditioner), compute)
         records += [(name, method, *cell) for cell in cells]
-    found = pd.DataFrame(
+    results = pd.DataFrame(
         records, columns=["set", "method", "log_lengthscale", "log_noise", "products"]
     )
-    write_text(folder / "products.csv", csv_text(found))
-    draw(found).savefig(folder / "preconditioners.png")
-    table = found.pivot_table("products", "method", "set", _typical, sort=False)
+    write_text(folder / "products.csv", csv_text(results))
+    draw(results).savefig(folder / "preconditioners.png")
+    table = results.pivot_table("products", "method", "set", _typical, sort=False)
     text = (
         f"Products with the kernel matrix on {n:,} rows: the geometric mean over the grid, with a "
         f"failure counted as {_MOST_PRODUCTS:,}, and the failures.\n\n{markdown_table(table)}"

@@ -12,37 +12,44 @@ from sklearn.feature_extraction.text import TfidfTransformer
 from mthol import datasets
 from mthol.datasets import Dataset
 
-Split = tuple[Dataset, Dataset]
+TrainTest = tuple[Dataset, Dataset]
 
-_school, _sentiment = cache(datasets.load_school), cache(datasets.load_sentiment)
+_school = cache(datasets.load_school)
+_sentiment = cache(datasets.load_sentiment)
 
 
-def weigh_tokens(split: Split) -> Split:
+def weigh_tokens(split: TrainTest) -> TrainTest:
     """TF-IDF of the tokens that occur in at least two training rows."""
-    counts = split[0].X
-    kept = 1 + np.flatnonzero((counts[:, 1:] > 0).sum(0) >= 2)
-    weights = TfidfTransformer(sublinear_tf=True).fit(counts[:, kept])
-    train, test = (
-        replace(d, X=scipy.sparse.hstack([d.X[:, :1], weights.transform(d.X[:, kept])], "csr"))
-        for d in split
-    )
-    return train, test
+    train, test = split
+    # Column 0 holds the task.
+    kept = 1 + np.flatnonzero((train.X[:, 1:] > 0).sum(0) >= 2)
+    tf_idf = TfidfTransformer(sublinear_tf=True).fit(train.X[:, kept])
+
+    def weighed(part: Dataset) -> Dataset:
+        columns = [part.X[:, :1], tf_idf.transform(part.X[:, kept])]
+        return replace(part, X=scipy.sparse.hstack(columns, "csr"))
+
+    return weighed(train), weighed(test)
 
 
 class Protocol(NamedTuple):
-    """``load(seed)`` gives the rows, of which each task trains on ``share``."""
+    """How a data set is split and scored."""
 
+    #: It gives the rows, from a seed.
     load: Callable[[int], Dataset]
+    #: The share of its rows that each task trains on.
     share: float
     metric: str
+    #: Whether that share is taken within each class.
     stratify: bool = False
-    prepare: Callable[[Split], Split] | None = None
+    #: What is done to each split, such as a weighting that is learned from its training rows.
+    prepare: Callable[[TrainTest], TrainTest] | None = None
 
     @property
     def binary(self) -> bool:
         return self.metric in ("error", "auc")
 
-    def split(self, seed: int) -> Split:
+    def split(self, seed: int) -> TrainTest:
         parts = self.load(seed).split(self.share, random_state=seed, stratify=self.stratify)
         return parts if self.prepare is None else self.prepare(parts)
 

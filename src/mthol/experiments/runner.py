@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from mthol.datasets import Dataset
 from mthol.estimators import settings
-from mthol.experiments.protocol import Protocol, Split
+from mthol.experiments.protocol import Protocol, TrainTest
 from mthol.experiments.results import Results
 from mthol.experiments.scores import LABELS, score
 from mthol.experiments.store import Store
@@ -27,7 +27,7 @@ _CONTAINERS = (np.ndarray, list, tuple, dict)
 
 
 class View(Hashable, typing.Protocol):
-    def __call__(self, split: Split) -> Split: ...
+    def __call__(self, split: TrainTest) -> TrainTest: ...
 
 
 class Entry(NamedTuple):
@@ -46,9 +46,15 @@ def _describe(model: BaseEstimator) -> str:
     return model.__repr__(N_CHAR_MAX=10**6) + "".join(map(repr, long))
 
 
-def _trial(entry: Entry, viewed: Callable[[View | None], Split], metric: str) -> dict[str, object]:
-    (train, test), model = viewed(entry.view), clone(entry.model)
-    begin, caught, show = time.perf_counter(), [], warnings.showwarning
+def _trial(
+    entry: Entry, viewed: Callable[[View | None], TrainTest], metric: str
+) -> dict[str, object]:
+    """Fit and score one model on one split, and keep its warnings with the result."""
+    train, test = viewed(entry.view)
+    model = clone(entry.model)
+    caught = []
+    show = warnings.showwarning
+    begin = time.perf_counter()
 
     def keep(
         message: Warning | str,
@@ -67,16 +73,16 @@ def _trial(entry: Entry, viewed: Callable[[View | None], Split], metric: str) ->
     with warnings.catch_warnings():
         warnings.showwarning = keep
         warnings.simplefilter("always", ConvergenceWarning)
-        found = score(metric, model.fit(train.X, train.y), test)
+        scores = score(metric, model.fit(train.X, train.y), test)
     return {
-        "score": found.overall,
-        "tasks": found.tasks,
+        "score": scores.overall,
+        "tasks": scores.tasks,
         "seconds": time.perf_counter() - begin,
         "warning": " ".join(dict.fromkeys(caught)),
     }
 
 
-def _apply(split: Split, view: View | None) -> Split:
+def _apply(split: TrainTest, view: View | None) -> TrainTest:
     return split if view is None else view(split)
 
 
@@ -92,21 +98,23 @@ def run(
     with tqdm(total=len(seeds) * len(entries), desc=title, unit="fit", disable=not title) as bar:
         for seed in seeds:
             split = protocol.split(seed)
-            if not len(split[1].y):
+            _, test = split
+            if not len(test.y):
                 raise ValueError("That leaves no row to test on. Lower train_share.")
-            rows = fingerprint(*((part.X, part.y) for part in split))
+            data_fingerprint = fingerprint(*((part.X, part.y) for part in split))
             viewed = cache(partial(_apply, split))
             for name, entry in entries.items():
                 bar.set_postfix_str(name)
-                found = store.get(
+                record = store.get(
                     f"split {seed} {name}",
-                    (rows, _describe(entry.model), entry.view, protocol.metric),
+                    (data_fingerprint, _describe(entry.model), entry.view, protocol.metric),
                     partial(_trial, entry, viewed, protocol.metric),
                 )
-                records.append({"model": name, "split": seed, **found})
+                records.append({"model": name, "split": seed, **record})
                 bar.update()
     results = Results.of(records, protocol.metric)
-    if len(troubled := results.scores.query("warning != ''")):
+    troubled = results.scores.query("warning != ''")
+    if len(troubled):
         first = troubled.iloc[0]
         warnings.warn(
             f"{len(troubled)} of {len(records)} fits gave a warning. The first was {first.model} "

@@ -17,26 +17,25 @@ LABELS = {
 
 
 class Score(NamedTuple):
-    """The figure, and each task's own; NaN for a task whose test targets are all the same."""
-
     overall: float
+    #: Each task's figure; NaN for a task whose test targets are all the same.
     tasks: dict[str, float]
 
 
 def score(metric: str, model: BaseEstimator, test: Dataset) -> Score:
     """Judge a fitted model by one of `LABELS`. Lower is better, except for ``"auc"``."""
     y = np.asarray(test.y)
-    guess = model.predict_proba(test.X)[:, 1] if metric == "auc" else model.predict(test.X)
-    guess = np.reshape(guess, y.shape)
+    predictions = model.predict_proba(test.X)[:, 1] if metric == "auc" else model.predict(test.X)
+    predictions = np.reshape(predictions, y.shape)
 
     def on(rows: np.ndarray | slice) -> float:
         if metric == "error":
-            return float(np.mean(guess[rows] != y[rows]))
+            return float(np.mean(predictions[rows] != y[rows]))
         if (y[rows] == y[rows][0]).all():
             return np.nan
         if metric == "auc":
-            return float(roc_auc_score(y[rows], guess[rows]))
-        return float(np.mean((guess[rows] - y[rows]) ** 2) / np.var(y[rows]))
+            return float(roc_auc_score(y[rows], predictions[rows]))
+        return float(np.mean((predictions[rows] - y[rows]) ** 2) / np.var(y[rows]))
 
     groups = test.y.groupby(test.task).indices
     tasks = {str(task): on(rows) for task, rows in groups.items()}

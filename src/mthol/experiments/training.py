@@ -15,6 +15,7 @@ from tqdm import tqdm
 from mthol import preconditioners, solvers
 from mthol.arrays import Floats, SiteValues
 from mthol.datasets import Dataset, load_uci
+from mthol.datasets.registry import UCI_CLASSIFICATION
 from mthol.estimators import settings
 from mthol.experiments.store import Store, chosen_names
 from mthol.gp.distribution.marginal import fix_solver
@@ -41,6 +42,7 @@ _STYLES = {
     "FITC": (RED, "v"),
     "PITC": (PURPLE, "x"),
 }
+# The shares of a search's time at which its best point is scored.
 _STOPS = np.geomspace(1 / 16, 1, 5)
 
 
@@ -54,7 +56,8 @@ def _solver(method: str, seed: int) -> Solver:
 def _split(table: Dataset, n: int, seed: int) -> tuple[Rows, Rows]:
     """Up to ``n`` training rows; and test rows, as many as the root of all."""
     X, y = table.X.to_numpy(), table.y.to_numpy(float)
-    test, train = np.split(np.random.default_rng(seed).permutation(len(y)), [round(len(y) ** 0.5)])
+    order = np.random.default_rng(seed).permutation(len(y))
+    test, train = np.split(order, [round(len(y) ** 0.5)])
     # A few spikes in EEG would otherwise set the scale of every input.
     X = X.clip(*np.quantile(X[train], [0.001, 0.999], axis=0))
     y = 1.0 * (y > 0) if table.y.nunique() == 2 else y / y[train].std()
@@ -103,7 +106,8 @@ def curve(table: Dataset, method: str, n: int, seconds: float, seed: int) -> lis
             solver = fix_solver(solver, nominal)
         search = Search(settings.optimizer("adagrad" if is_iterative else "lbfgs"))
         stops = seconds * _STOPS
-        model, start = search_model(data, terms, solver), central_start(data, terms)
+        model = search_model(data, terms, solver)
+        start = central_start(data, terms)
         predictor = solvers.Cholesky() if is_iterative else solver
         lines = []
         for stop, point in zip(stops, _points_in_time(model, start, search, stops), strict=True):
@@ -124,10 +128,12 @@ def draw(results: pd.DataFrame) -> Figure:
             color, marker = _STYLES[method]
             for ax, (_, values) in zip(column, means.loc[method].items(), strict=True):
                 ax.semilogx(values, color=color, marker=marker, ms=4, label=method)
-        column[0].set(title=name, ylabel="error rate" if name in SETS[2:] else "RMSE / sd")
-        column[1].set(xlabel="seconds", ylabel="negative log likelihood")
-        column[1].set_xticks(stops := results.seconds.unique(), [f"{s:.2g}" for s in stops])
-        column[1].xaxis.set_minor_locator(NullLocator())
+        error_ax, loss_ax = column
+        error_ax.set(title=name, ylabel="error rate" if name in UCI_CLASSIFICATION else "RMSE / sd")
+        loss_ax.set(xlabel="seconds", ylabel="negative log likelihood")
+        stops = results.seconds.unique()
+        loss_ax.set_xticks(stops, [f"{stop:.2g}" for stop in stops])
+        loss_ax.xaxis.set_minor_locator(NullLocator())
     figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=6)
     return figure
 
@@ -135,8 +141,10 @@ def draw(results: pd.DataFrame) -> Figure:
 def reproduce(folder: Path, quick: bool, splits: int | None, only: Sequence[str]) -> str:
     """Run or resume the searches, write the files, and return a table."""
     n, seconds, sets = (200, 0.5, SETS[:1]) if quick else (2500, 12.0, SETS)
-    runs = list(product(sets, chosen_names(_STYLES, only), range(splits or (1 if quick else 2))))
-    records, store = [], Store(folder / "curves")
+    seeds = range(splits or (1 if quick else 2))
+    runs = list(product(sets, chosen_names(_STYLES, only), seeds))
+    store = Store(folder / "curves")
+    records = []
     for name, method, seed in tqdm(runs, "Training"):
         compute = partial(curve, load_uci(name), method, n, seconds, seed)
         points = store.get(f"{name} {method} {seed}", (n, seconds), compute)

@@ -17,7 +17,11 @@ from mthol.tables.schema import Schema
 BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
 SKY, PURPLE, GREY = "#56B4E9", "#CC79A7", "#777777"
 COLORS = BLUE, ORANGE, GREEN, PURPLE, RED, SKY, "black"
-MOST_LABELS, _LONGEST_LABEL, _LONGEST_WIDE_LABEL = 45, 28, 20
+#: As many as can be read along one axis.
+MOST_LABELS = 45
+# In letters. A longer label loses its middle.
+_LONGEST_LABEL = 28
+_LONGEST_WIDE_LABEL = 20
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -69,6 +73,7 @@ def along_column(schema: Schema, X: Table, along: Hashable, ax: Axes) -> np.ndar
     if column.clock.origin is None:
         ax.set_xlabel(f"{literal(name)}, in days")
         return days
-    ax.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=8))
+    locator = AutoDateLocator(minticks=3, maxticks=8)
+    ax.xaxis.set_major_locator(locator)
     ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return pd.DatetimeIndex(column.clock.times(days)).tz_localize(None).to_numpy()

@@ -14,7 +14,9 @@ from mthol.plots.fonts import legible
 from mthol.plots.predictive import observed, predicted
 from mthol.tables.columns import Table
 
-_DRAWS, _BINS, _LEAST_IN_A_BIN = 1000, 10, 10
+_DRAWS = 1000
+_BINS = 10
+_LEAST_IN_A_BIN = 10
 
 
 def _normal_scores(model: BayesianRegressor, X: Table, y: Floats) -> Floats:
@@ -37,9 +39,12 @@ def residuals(
     Numbers and counts get quantile residuals, which are standard normal if the model is right.
     Classes get each bin's observed share less its predicted one. Use rows that the fit did not see.
     """
-    new = (fit := fit_of(model)).schema.read(X, type(model).__name__)
-    mean, ax = predicted(fit, new), axes(ax)
-    truth, x = observed(fit, new, y, mean.shape[1]).ravel(), mean.ravel()
+    fit = fit_of(model)
+    new = fit.schema.read(X, type(model).__name__)
+    mean = predicted(fit, new)
+    ax = axes(ax)
+    truth = observed(fit, new, y, mean.shape[1]).ravel()
+    x = mean.ravel()
     ax.set(xlabel="prediction", title="Residuals")
     if along is not None:
         if mean.shape[1] > 1:
@@ -48,19 +53,20 @@ def residuals(
             )
         x = along_column(fit.schema, X, along, ax).repeat(len(x) // new.shape[0])
     if isinstance(model, BayesianRegressor):
-        away = _normal_scores(model, X, truth)
-        ax.plot(x, away, ".", color=BLUE, ms=3, alpha=0.5, label="each row")
+        residual = _normal_scores(model, X, truth)
+        ax.plot(x, residual, ".", color=BLUE, ms=3, alpha=0.5, label="each row")
         for sign, label in ((-1, "90% should lie between"), (1, None)):
             ax.axhline(sign * ndtri(0.95), color=GREY, ls="--", lw=1, label=label)
         ax.set_ylabel("quantile residual")
     else:
-        away = truth - mean.ravel()
+        residual = truth - mean.ravel()
         ax.set_ylabel("observed share less predicted")
-    order = np.flatnonzero(~np.isnan(away) & ~np.isnan(x))
+    order = np.flatnonzero(~np.isnan(residual) & ~np.isnan(x))
     count = np.clip(len(order) // _LEAST_IN_A_BIN, 1, _BINS)
     bins = np.array_split(order[np.argsort(x[order], kind="stable")], count)
-    middles, means = x[[b[len(b) // 2] for b in bins]], np.array([away[b].mean() for b in bins])
-    margins = ndtri(0.95) * np.array([away[b].std() / len(b) ** 0.5 for b in bins])
+    middles = x[[b[len(b) // 2] for b in bins]]
+    means = np.array([residual[b].mean() for b in bins])
+    margins = ndtri(0.95) * np.array([residual[b].std() / len(b) ** 0.5 for b in bins])
     ax.axhline(0, color="black", lw=0.7)
     ax.vlines(middles, means - margins, means + margins, color=ORANGE, lw=2, zorder=3)
     ax.plot(middles, means, "o-", color=ORANGE, ms=4, zorder=3, label="mean, with a 90% margin")

@@ -19,17 +19,19 @@ from mthol.tables.gaps import Imputed
 from mthol.tables.inputs import Input
 from mthol.tables.schema import FILLED, NewRows, Schema
 
-PANELS, _COLUMNS, _POINTS = 6, 2, 48
+PANELS = 6
+_COLUMNS = 2
+# The moments at which each curve is drawn.
+_POINTS = 48
 
 
 def _spread_by_level(labels: np.ndarray, truth: np.ndarray) -> list[Hashable]:
     """Among the tasks with at least the median number of rows, from the lowest to the highest."""
-    each = pd.Series(truth).groupby(labels, sort=False).agg(["count", "mean"])
-    each = each[
-        each["count"] >= each["count"].nlargest(PANELS).min().clip(max=each["count"].median())
-    ]
-    ranks = np.unique(np.linspace(0, len(each) - 1, PANELS).round().astype(int))
-    return list(each.sort_values("mean", kind="stable").index[ranks])
+    by_task = pd.Series(truth).groupby(labels, sort=False).agg(["count", "mean"])
+    counts = by_task["count"]
+    by_task = by_task[counts >= counts.nlargest(PANELS).min().clip(max=counts.median())]
+    ranks = np.unique(np.linspace(0, len(by_task) - 1, PANELS).round().astype(int))
+    return list(by_task.sort_values("mean", kind="stable").index[ranks])
 
 
 def _course(
@@ -77,18 +79,21 @@ def curves(
     ahead : float, default 0.25
         How far to go past each task's last row, as a share of the time that its rows span.
     """
-    schema = (fit := fit_of(model)).schema
-    if (along := getattr(model, "time_column", None) if along is None else along) is None:
+    fit = fit_of(model)
+    schema = fit.schema
+    if along is None:
+        along = getattr(model, "time_column", None)
+    if along is None:
         raise ValueError("Name the column of the time, as along=.")
-    time, frame = schema.numeric("along", along), schema.align(X, type(model).__name__)[0]
+    time = schema.numeric("along", along)
+    frame, _ = schema.align(X, type(model).__name__)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", FILLED)
         new = schema.read(frame, type(model).__name__)
-        truth, row = (
-            observed(fit, new, y, 1)[:, 0],
-            np.arange(len(new.rows.task)) * len(frame) // len(new.rows.task),
-        )
-        labels, when = schema.task_labels(frame), time.values(frame[time.name])[row]
+        truth = observed(fit, new, y, 1)[:, 0]
+        row = np.arange(len(new.rows.task)) * len(frame) // len(new.rows.task)
+        labels = schema.task_labels(frame)
+        when = time.values(frame[time.name])[row]
         if tasks is None:
             tasks = _spread_by_level(labels[~np.isnan(when)], truth[~np.isnan(when)])
     chosen = [(labels == task) & ~np.isnan(when) for task in tasks]
@@ -114,7 +119,8 @@ def curves(
             course, _ = _course(schema, frame, time, task, moments)
         times = moments if time.clock is None else time.clock.times(moments)
         x = along_column(schema, pd.DataFrame({time.name: times}), time.name, ax)
-        mean, everywhere = predicted(fit, course), np.ones(_POINTS, bool)
+        mean = predicted(fit, course)
+        everywhere = np.ones(_POINTS, bool)
         draw_predictions(fit, course, mean, x, everywhere, None, level, ax)
         if len(schema.class_names) <= 2:
             x = along_column(schema, frame.iloc[row[rows]], time.name, ax)

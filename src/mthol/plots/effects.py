@@ -18,7 +18,8 @@ from mthol.plots.canvas import BLUE, GREY, MOST_LABELS, ORANGE, axes, label_tick
 from mthol.plots.fonts import legible
 from mthol.tables.columns import listing
 
-_MOST_INPUTS, _NEWTON_STEPS = 30, 40
+_MOST_INPUTS = 30
+_NEWTON_STEPS = 40
 
 
 def _linear(model: LinearEstimator) -> LinearFit:
@@ -40,7 +41,7 @@ def _position(fit: LinearFit, name: Hashable) -> int:
 
 def _per(fit: LinearFit, name: Hashable) -> str:
     timed = any(str(x.name) == str(name) and x.clock for x in fit.schema.inputs)
-    return literal(name) + ", per day" * timed
+    return f"{literal(name)}, per day" if timed else literal(name)
 
 
 def can_fit_alone(fit: LinearFit) -> bool:
@@ -55,9 +56,12 @@ def coefficients(
     Without an ``input``: the 30 inputs with the largest effects, for one standard deviation of
     each, as a tick for each task and an interval for the population.
     """
-    j, coef = _position(fit := _linear(model), input), fit.coefficients(fit.effects[:-1])
+    fit = _linear(model)
+    j = _position(fit, input)
+    coef = fit.coefficients(fit.effects[:-1])
     if input is not None:
-        order, ax = np.argsort(coef[:, j]), axes(ax)
+        order = np.argsort(coef[:, j])
+        ax = axes(ax)
         lower, upper = (bound.reshape(coef.shape)[order, j] for bound in model.coef_interval(level))
         ax.vlines(range(len(order)), lower, upper, color=GREY, lw=1, label=f"{level:.0%} interval")
         ax.plot(coef[order, j], "o", color=BLUE, ms=3, label="estimate")
@@ -66,7 +70,8 @@ def coefficients(
     else:
         effects, draws = coef * fit.input_spreads, fit.population_draws() * fit.input_spreads
         order = np.argsort((effects**2).mean(0))[-_MOST_INPUTS:]
-        ax, rows = axes(ax, 6.5, 1.5 + 0.22 * len(order)), np.arange(len(order))
+        ax = axes(ax, 6.5, 1.5 + 0.22 * len(order))
+        rows = np.arange(len(order))
         lower, upper = np.quantile(draws[:, order], settings.tails(level), axis=0)
         ticks = effects[:, order].ravel(), np.tile(rows, len(effects))
         ax.plot(*ticks, "|", color=ORANGE, alpha=max(0.4, len(effects) ** -0.1), label="each task")
@@ -87,29 +92,33 @@ def _logistic(X: Floats, y: Floats, weight: Floats) -> Floats:
     for _ in range(_NEWTON_STEPS):
         chance = expit(X @ effects)
         curvature = X.T * (weight * chance * (1 - chance)) @ X
-        effects += (step := np.linalg.lstsq(curvature, X.T @ (weight * (y - chance)))[0])
+        step = np.linalg.lstsq(curvature, X.T @ (weight * (y - chance)))[0]
+        effects += step
     settled = np.abs(step).max() < 1e-6 and np.abs(X @ effects).max() < _NEWTON_STEPS / 2
     return effects if settled else np.nan * effects
 
 
 def _alone(fit: LinearFit, tasks: Integers, j: int) -> Floats:
     """Each task's coefficient by maximum likelihood, or NaN where its own rows leave that open."""
-    problem, X = fit.problem, with_intercept(fit.problem.rows.X)
+    rows = fit.problem.rows
+    X = with_intercept(rows.X)
     # The coefficient is this combination of the effects, as far as all the rows can tell.
     wanted = fit.coefficients(np.eye(X.shape[1]))[:, j]
-    wanted = np.linalg.pinv(gram := X.T @ X, 1e-10) @ gram @ wanted
-    found = np.full(len(tasks), np.nan)
-    for k, rows in enumerate(problem.task_positions[task] for task in tasks):
-        root = np.sqrt(problem.rows.weight[rows])
-        inverse = np.linalg.pinv(own := X[rows] * root[:, None], 1e-10)
-        if np.linalg.norm(inverse @ (own @ wanted) - wanted) <= 1e-6 * np.linalg.norm(wanted):
+    gram = X.T @ X
+    wanted = np.linalg.pinv(gram, 1e-10) @ gram @ wanted
+    estimates = np.full(len(tasks), np.nan)
+    for k, task in enumerate(tasks):
+        positions = fit.problem.task_positions[task]
+        y, weight = rows.y[positions], rows.weight[positions]
+        root = np.sqrt(weight)
+        design = X[positions] * root[:, None]
+        inverse = np.linalg.pinv(design, 1e-10)
+        if np.linalg.norm(inverse @ (design @ wanted) - wanted) <= 1e-6 * np.linalg.norm(wanted):
             if fit.likelihood.has_noise:
-                found[k] = wanted @ inverse @ (root * problem.rows.y[rows])
+                estimates[k] = wanted @ inverse @ (root * y)
             else:
-                found[k] = wanted @ _logistic(
-                    X[rows], problem.rows.y[rows], problem.rows.weight[rows]
-                )
-    return found
+                estimates[k] = wanted @ _logistic(X[positions], y, weight)
+    return estimates
 
 
 def shrinkage(model: LinearEstimator, input: Hashable = None, ax: Axes | None = None) -> Axes:
@@ -118,7 +127,8 @@ def shrinkage(model: LinearEstimator, input: Hashable = None, ax: Axes | None = 
     The default ``input`` is the one in whose effect the tasks differ most. Of more than 1,000
     tasks it draws the 45 whose coefficient is furthest from the mean.
     """
-    j = _position(fit := _linear(model), input)
+    fit = _linear(model)
+    j = _position(fit, input)
     fit.problem.require_rows("plots.shrinkage")
     if not can_fit_alone(fit):
         raise ValueError(
@@ -126,14 +136,17 @@ def shrinkage(model: LinearEstimator, input: Hashable = None, ax: Axes | None = 
             "plots.coefficients, with an input."
         )
     ours = fit.coefficients(fit.effects[:-1])[:, j]
-    shown, title = np.arange(len(ours)), ""
+    shown = np.arange(len(ours))
+    title = ""
     if len(ours) > relations.MANY_TASKS:
         shown = np.sort(np.argsort(-np.abs(ours - ours.mean()))[:MOST_LABELS])
         title = f"\nthe {len(shown)} of {len(ours):,} tasks furthest from the mean"
-    alone, ours, sizes = _alone(fit, shown, j), ours[shown], fit.task_rows[shown]
+    alone = _alone(fit, shown, j)
+    ours, sizes = ours[shown], fit.task_rows[shown]
     if lacking := np.isnan(alone).sum():
         title += f"\n{lacking:,} of {len(alone):,} tasks cannot be fitted alone"
-    order, ax = np.lexsort((ours, sizes)), axes(ax)
+    order = np.lexsort((ours, sizes))
+    ax = axes(ax)
     # A task with barely enough rows can be wild enough to flatten all the others.
     low, high = np.nanquantile(np.r_[alone, ours], [0.05, 0.95])
     low, high = min(ours.min(), 2 * low - high), max(ours.max(), 2 * high - low)

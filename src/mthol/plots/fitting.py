@@ -22,7 +22,8 @@ def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
     """The degree's prior and posterior; after MAP, each degree's score in cross-validation."""
     if not knows_degree(model):
         raise ValueError("This fit has one fixed degree. Fit several tasks with degree='auto'.")
-    ax, run = axes(ax), bayesian_fit(model).run
+    ax = axes(ax)
+    run = bayesian_fit(model).run
     asked = run.degree
     ax.set(xlabel="degree", title="The degree of the prior")
     if run.scores is not None:
@@ -38,7 +39,8 @@ def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
         ax.set_xticks(at, [f"{t:g}" for t in asked])
         ax.set_ylabel("probability")
     else:
-        prior, grid = degree_prior(), np.linspace(0.01, max(6, np.quantile(draws, 0.995)), 200)
+        prior = degree_prior()
+        grid = np.linspace(0.01, max(6, np.quantile(draws, 0.995)), 200)
         density = stats.lognorm.pdf(grid, float(prior.scale), scale=np.exp(float(prior.loc)))
         ax.plot(grid, density, "--", color="black", label="prior")
         ax.hist(draws, 40, density=True, color=BLUE, alpha=0.7, label="posterior")
@@ -60,15 +62,17 @@ def convergence(
         if fit.solver.preconditioner is None or y is None:
             raise ValueError("Give a MultiTaskGP whose solver is PCG, and the y to solve for.")
         with interruptible():
-            residuals, ax = fit.solver.residuals(*fit.centered(y)), axes(ax)
+            residuals = fit.solver.residuals(*fit.centered(y))
+            ax = axes(ax)
         style = ("-", "--", "-.", ":")[len(ax.lines) % 4]
         color = ("black", BLUE, ORANGE, GREEN, PURPLE)[len(ax.lines) % 5]
         ax.semilogy(residuals, style, color=color, label=type(fit.solver.preconditioner).__name__)
         ax.set(xlabel="iteration", ylabel="preconditioned residual", title="Conjugate gradients")
         ax.legend(fontsize="small")
         return ax
-    held, ax = bayesian_fit(fit), axes(ax)
-    run = held.run
+    fitted = bayesian_fit(fit)
+    ax = axes(ax)
+    run = fitted.run
     if run.chains is None:
         assert run.gradients is not None
         ax.semilogy(
@@ -86,5 +90,5 @@ def convergence(
         ax.set(xlabel="draw", ylabel="log density")
         ax.legend(fontsize="small", ncols=4)
     what = "The search for the mode" if run.chains is None else "NUTS"
-    ax.set_title(f"{what} {'converged' if held.trouble is None else 'did not converge'}")
+    ax.set_title(f"{what} {'converged' if fitted.trouble is None else 'did not converge'}")
     return ax

@@ -15,14 +15,14 @@ NO_FONT = "No installed font has"
 
 def lacking(picture: Artist) -> dict[Text, set[str]]:
     """The texts with letters that their first font does not have, and those letters."""
-    found = {}
+    absent_by_text = {}
     for text in picture.findobj(Text):
         if not text.get_text().isascii():
             font = font_manager.get_font(font_manager.findfont(text.get_fontproperties()))
             letters = {c for c in text.get_text() if c.isprintable()}
             if absent := {c for c in letters if not font.get_char_index(ord(c))}:
-                found[text] = absent
-    return found
+                absent_by_text[text] = absent
+    return absent_by_text
 
 
 @cache
@@ -55,7 +55,7 @@ def _covering(letters: frozenset[str]) -> tuple[list[str], frozenset[str]]:
             font = FT2Font(path)
             has[name] = {c for c in letters if font.get_char_index(ord(c))}
     families = []
-    while any(letters & own for own in has.values()):
+    while any(letters & covered for covered in has.values()):
         families.append(max(has, key=lambda name: len(letters & has[name])))
         letters -= has[families[-1]]
     return families, letters

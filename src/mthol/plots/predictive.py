@@ -44,8 +44,8 @@ def observed(fit: Fit, new: NewRows, y: Table, width: int) -> Floats:
     """The truth of `predicted`: for classes, 0 or 1. A wide table's gaps are NaN."""
     if (classes := fit.schema.classes) is None:
         return fit.schema.observed(y, new, Numbers())[:, None]
-    found = fit.schema.observed(y, new, ClassLabels(classes))[:, None]
-    return np.where(np.isnan(found), np.nan, found == np.arange(len(classes))[-width:])
+    codes = fit.schema.observed(y, new, ClassLabels(classes))[:, None]
+    return np.where(np.isnan(codes), np.nan, codes == np.arange(len(classes))[-width:])
 
 
 def _name(fit: Fit, width: int) -> str:
@@ -84,22 +84,24 @@ def draw_predictions(
     x = mean if along is None else along
     ends = fit.quantiles(new, settings.tails(level), of_targets=schema.classes is None)
     lower, upper = ends.reshape(2, *mean.shape)
-    for k, own in enumerate(np.broadcast_to(x.reshape(len(mean), -1), mean.shape).T):
-        order, hidden = np.flatnonzero(rows)[np.argsort(own[rows])], "_" * (k > 0)
-        band, label = (
-            (own[order], lower[order, k], upper[order, k]),
-            f"{hidden}{level:.0%} interval",
-        )
+    for k, place in enumerate(np.broadcast_to(x.reshape(len(mean), -1), mean.shape).T):
+        order = np.flatnonzero(rows)[np.argsort(place[rows])]
+        # The legend leaves out a label that starts with an underscore.
+        hidden = "_" if k > 0 else ""
+        band = place[order], lower[order, k], upper[order, k]
+        label = f"{hidden}{level:.0%} interval"
         if along is None:
             ax.vlines(*band, color=SKY, lw=1, alpha=0.6, label=label)
         else:
             ax.fill_between(*band, color=SKY, alpha=0.4, lw=0, label=label)
-        each = width > 1 and along is not None
-        label = f" {literal(schema.class_names[k])}" if each else f"{hidden}prediction"
-        ax.plot(own[order], mean[order, k], zorder=3, color=None if each else BLUE, label=label)
+        by_class = width > 1 and along is not None
+        label = f" {literal(schema.class_names[k])}" if by_class else f"{hidden}prediction"
+        ax.plot(
+            place[order], mean[order, k], zorder=3, color=None if by_class else BLUE, label=label
+        )
         if truth is not None:
             size = 5 if len(order) < 200 else 2
-            ax.plot(own[order], truth[order, k], ".k", ms=size, label=f"{hidden}observed")
+            ax.plot(place[order], truth[order, k], ".k", ms=size, label=f"{hidden}observed")
     ax.set(xlabel="prediction" if along is None else ax.get_xlabel(), ylabel=_name(fit, width))
     # A few large counts would squeeze all the others into a corner.
     skewed = mean.max() > 10 * max(1, float(np.median(mean)))
@@ -132,7 +134,8 @@ def predictions(
     task : label, optional
         Draw only this task. ``along`` needs it if X holds several.
     """
-    schema = (fit := fit_of(model)).schema
+    fit = fit_of(model)
+    schema = fit.schema
     new = schema.read(X, type(model).__name__)
     mean = predicted(fit, new)
     x = None
@@ -145,9 +148,11 @@ def predictions(
     if along is not None:
         if len(np.unique(numbers[rows])) > 1:
             raise ValueError("A curve along an input is of one task. Choose it with task=.")
-        x = along_column(schema, X, along, ax := axes(ax)).repeat(len(mean) // shape[0])
-    truth, ax = None if y is None else observed(fit, new, y, width), axes(ax)
-    ax.set_title("Predictions" + f" for {literal(task)}" * (task is not None))
+        ax = axes(ax)
+        x = along_column(schema, X, along, ax).repeat(len(mean) // shape[0])
+    truth = None if y is None else observed(fit, new, y, width)
+    ax = axes(ax)
+    ax.set_title("Predictions" if task is None else f"Predictions for {literal(task)}")
     if width > 1 and along is None and truth is not None:
         return _by_class(fit, mean[rows], truth[rows], ax)
     draw_predictions(fit, new, mean, x, rows, truth, level, ax)
@@ -170,17 +175,21 @@ def calibration(
 
     For numbers it is the intervals' coverage; for classes, the rate in each of ten bins.
     """
-    new = (fit := fit_of(model)).schema.read(X, type(model).__name__)
-    truth = observed(fit, new, y, width := (mean := predicted(fit, new)).shape[1])
-    seen, ax = ~np.isnan(truth[:, 0]), axes(ax, 4.5, 4.5)
+    fit = fit_of(model)
+    new = fit.schema.read(X, type(model).__name__)
+    mean = predicted(fit, new)
+    width = mean.shape[1]
+    truth = observed(fit, new, y, width)
+    seen = ~np.isnan(truth[:, 0])
+    ax = axes(ax, 4.5, 4.5)
     ax.plot([0, 1], [0, 1], "--", color=GREY, label="ideal")
     if is_classifier(model):
         apart = 1 < width <= _FEW_CLASSES
         names = [f" {literal(name)}" for name in fit.schema.class_names] if apart else ["observed"]
         chances, truths = (x[seen].T.reshape(len(names), -1) for x in (mean, truth))
-        for name, chance, own, color in zip(names, chances, truths, COLORS, strict=False):
+        for name, chance, happened, color in zip(names, chances, truths, COLORS, strict=False):
             bins = np.array_split(np.argsort(chance), np.clip(len(chance) // 10, 1, 10))
-            _rates(ax, [chance[b].mean() for b in bins], [own[b] for b in bins], color, name)
+            _rates(ax, [chance[b].mean() for b in bins], [happened[b] for b in bins], color, name)
         ax.set(xlabel=f"predicted {_name(fit, width)}", ylabel="observed share")
     else:
         bounds = [np.reshape(model.predict_interval(X, p), (2, -1))[:, seen] for p in _LEVELS]

@@ -24,7 +24,8 @@ def terms(
 
     Given rows of one task in X, it shows each term's posterior mean ``along`` that column instead.
     """
-    if not isinstance(fit := fit_of(model), GPFit):
+    fit = fit_of(model)
+    if not isinstance(fit, GPFit):
         raise TypeError(f"{type(model).__name__} has no terms. Use a MultiTaskGP estimator.")
     shares = fit.variance_shares()
     if X is None:
@@ -41,7 +42,8 @@ def terms(
             "Curves of the terms need the rows of one task, a column as along=, and one latent "
             "function. Leave out X for the terms' shares."
         )
-    x = along_column(fit.schema, X, along, ax := axes(ax))
+    ax = axes(ax)
+    x = along_column(fit.schema, X, along, ax)
     styles = zip(cycle(COLORS), cycle(("-", "--", ":")))
     for (title, mean), (color, line) in zip(fit.term_means(new).items(), styles, strict=False):
         label = f"{literal(title)} ({shares[title]:.0%})"

@@ -15,13 +15,17 @@ from mthol.fitted import relations
 from mthol.plots.canvas import BLUE, MOST_LABELS, RED, axes, label_ticks, literal, wide_letters
 from mthol.plots.fonts import legible
 
-_MOST_NAMED_NODES, _MOST_OPTIMALLY_ORDERED = 150, 500
+_MOST_NAMED_NODES = 150
+# The best order of a tree's leaves is too slow to find for more tasks than this.
+_MOST_OPTIMALLY_ORDERED = 500
+# If every correlation is above this, the colours span only the range in use.
 _ALL_ALIKE = 0.8
 
 
 def _telling(model: BayesianEstimator, order: float, deviations: bool) -> pd.DataFrame:
     """The correlations of all the tasks; of many, those of as many as can be named."""
-    if len(tasks := bayesian_fit(model).schema.tasks) <= relations.MANY_TASKS:
+    tasks = bayesian_fit(model).schema.tasks
+    if len(tasks) <= relations.MANY_TASKS:
         return model.task_correlation(order, deviations=deviations)
     factors = bayesian_fit(model).correlation_factors(
         settings.positive("order", order), deviations, False
@@ -33,7 +37,7 @@ def _telling(model: BayesianEstimator, order: float, deviations: bool) -> pd.Dat
 
 def _choice(model: BayesianEstimator, shown: int) -> str:
     m = len(bayesian_fit(model).schema.tasks)
-    return f"\nthe {shown} most varied of {m:,} tasks" * (shown < m)
+    return f"\nthe {shown} most varied of {m:,} tasks" if shown < m else ""
 
 
 def _clustered(model: BayesianEstimator, order: float, deviations: bool) -> pd.DataFrame:
@@ -47,7 +51,8 @@ def _clustered(model: BayesianEstimator, order: float, deviations: bool) -> pd.D
 
 
 def _nothing_to_show(reason: str, ax: Axes | None) -> Axes:
-    ax, text = axes(ax), textwrap.fill(f"There are no task correlations to show. {reason}", 45)
+    ax = axes(ax)
+    text = textwrap.fill(f"There are no task correlations to show. {reason}", 45)
     ax.text(0.5, 0.5, text, ha="center", va="center", transform=ax.transAxes)
     ax.set_axis_off()
     return ax
@@ -63,7 +68,8 @@ def task_correlation(
     """
     if reason := bayesian_fit(model).unrelatable:
         return _nothing_to_show(reason, ax)
-    correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 6)
+    correlation = _clustered(model, order, deviations)
+    ax = axes(ax, 7, 6)
     colors, lowest, label = "RdBu_r", -1.0, "correlation"
     if len(correlation) > 2 and correlation.min(axis=None) > _ALL_ALIKE:
         colors, lowest = "Reds", min(correlation.min(axis=None), 0.999)
@@ -93,20 +99,22 @@ def task_graph(
     links = settings.count("links", links)
     if reason := bayesian_fit(model).unrelatable:
         return _nothing_to_show(reason, ax)
-    correlation, ax = _clustered(model, order, deviations), axes(ax, 7, 7)
-    m, values = len(correlation), correlation.to_numpy() - np.eye(len(correlation))
+    correlation = _clustered(model, order, deviations)
+    ax = axes(ax, 7, 7)
+    m = len(correlation)
+    values = correlation.to_numpy() - np.eye(m)
     angles = 2 * np.pi * np.arange(m) / m
     nodes = np.column_stack([np.cos(angles), np.sin(angles)])
     nearest = np.argsort(-np.abs(values), axis=1)[:, :links]
     pairs = sorted({(min(i, j), max(i, j)) for i in range(m) for j in nearest[i] if i != j})
     t = np.linspace(0, 1, 25)[:, None]
     for sign, color, style in ((1, RED, "solid"), (-1, BLUE, "dashed")):
-        own = [(i, j) for i, j in pairs if sign * values[i, j] > 0]
+        signed_pairs = [(i, j) for i, j in pairs if sign * values[i, j] > 0]
         arcs = [
             (1 - t) ** 2 * nodes[i] + 0.7 * t * (1 - t) * (nodes[i] + nodes[j]) + t**2 * nodes[j]
-            for i, j in own
+            for i, j in signed_pairs
         ]
-        widths = [(3 if m < 50 else 0.8) * abs(values[pair]) for pair in own]
+        widths = [(3 if m < 50 else 0.8) * abs(values[pair]) for pair in signed_pairs]
         ax.add_collection(LineCollection(arcs, linewidths=widths, colors=color, linestyles=style))
     ax.plot(*nodes.T, "o", color="black", ms=5 if m < 50 else 2)
     for i in range(0, m, -(-m // _MOST_NAMED_NODES)):
@@ -127,7 +135,8 @@ def task_graph(
     widest = max(wide_letters(text.get_text()) for text in ax.texts)
     reach = np.clip(1.08 / (1 - 0.04 * widest), 1.3, 3.0)
     ax.set(xlim=(-reach, reach), ylim=(-reach, reach), aspect="equal")
-    title = f"Each task's strongest links{' in its deviations' * deviations}, order {order:g}"
+    which = " in its deviations" if deviations else ""
+    title = f"Each task's strongest links{which}, order {order:g}"
     ax.set_title(title + _choice(model, m))
     ax.set_axis_off()
     return legible(ax)

@@ -20,9 +20,12 @@ from mthol.estimators.validation import Entries, Validated, make_splits, task_co
 from mthol.tables.files.frames import Training
 
 OURS, POOLED, SEPARATE = "this model", "pooled", "separate"
-FOLDS, MOST_TASKS, MOST_ROWS = 3, 500, 20_000
+FOLDS = 3
+#: A larger table is checked on a random part of this size.
+MOST_TASKS = 500
+MOST_ROWS = 20_000
 _FAILURES = (ValueError, MemoryError, FloatingPointError)
-Targets: TypeAlias = pd.Series | pd.DataFrame
+TargetTable: TypeAlias = pd.Series | pd.DataFrame
 
 
 class Check(NamedTuple):
@@ -32,7 +35,7 @@ class Check(NamedTuple):
     entries: Entries
     model: BayesianEstimator
     X: pd.DataFrame
-    y: Targets
+    y: TargetTable
 
 
 class Evidence(NamedTuple):
@@ -81,34 +84,39 @@ def _check(
     model: BayesianEstimator,
     data: Training,
     hold_out: str,
-    test: tuple[pd.DataFrame, Targets] | None,
+    test: tuple[pd.DataFrame, TargetTable] | None,
     rng: np.random.Generator,
     notes: list[str],
 ) -> Check:
     X, y = data.X, data.y
     if test is None:
-        if len(rows := _part(task_codes(X, data.task), rng)) < len(X):
+        rows = _part(task_codes(X, data.task), rng)
+        if len(rows) < len(X):
             notes.append(f"To be quick, the check used a random {len(rows):,} of the rows.")
         X, y = X.iloc[rows], y.iloc[rows]
         task = task_codes(X, data.task)
         parts = make_splits(X, task, hold_out, data.time, FOLDS, rng)
         unseen = X.iloc[parts[0].test], y.iloc[parts[0].test]
         quick = {"inference": "map", "degree": max(model.degree_, 1), "checkpoint": None}
-        notes += ["The check's fits are by MAP, not NUTS."] * (model.inference == "nuts")
+        if model.inference == "nuts":
+            notes.append("The check's fits are by MAP, not NUTS.")
 
-        def judge(own: BaseEstimator) -> Validated:
-            own = clone(own).set_params(**quick) if own is model else own
-            return validate(own, X, y, task, parts)
+        def judge(candidate: BaseEstimator) -> Validated:
+            candidate = clone(candidate).set_params(**quick) if candidate is model else candidate
+            return validate(candidate, X, y, task, parts)
     else:
-        unseen, truth = test, pd.DataFrame(test[1])
-        entries = Entries.of(truth.notna().to_numpy(), task_codes(test[0], data.task))
+        unseen = test
+        test_X, test_y = test
+        truth = pd.DataFrame(test_y)
+        entries = Entries.of(truth.notna().to_numpy(), task_codes(test_X, data.task))
 
-        def judge(own: BaseEstimator) -> Validated:
-            own = own if own is model else own.fit(X, y)
-            return Validated(held_out(own, unseen[0], truth), entries, own, True)
+        def judge(candidate: BaseEstimator) -> Validated:
+            candidate = candidate if candidate is model else candidate.fit(X, y)
+            return Validated(held_out(candidate, test_X, truth), entries, candidate, converged=True)
 
     ours = judge(model)
-    notes += ["A fit that was made for the check did not converge."] * (not ours.converged)
+    if not ours.converged:
+        notes.append("A fit that was made for the check did not converge.")
     scores = {OURS: ours.scores}
     for name, rival in _rivals(model, data).items():
         try:
@@ -122,12 +130,14 @@ def gather(
     model: BayesianEstimator,
     data: Training,
     hold_out: str,
-    test: tuple[pd.DataFrame, Targets] | None = None,
+    test: tuple[pd.DataFrame, TargetTable] | None = None,
     seed: int = 0,
 ) -> Evidence:
     """On the ``test`` rows if there are any. A check that fails says why, and loses no report."""
     notes: list[str] = []
-    hold_out, check = hold_out if test is None else "test", None
+    check = None
+    if test is not None:
+        hold_out = "test"
     try:
         # What is wrong with the table was said when the whole of it was fitted.
         with warnings.catch_warnings(action="ignore"):

@@ -14,17 +14,22 @@ _NAMED_TASKS = 3
 
 
 def what_was_fitted(model: BayesianEstimator, data: Training | None) -> list[str]:
-    schema = (fit := bayesian_fit(model)).schema
+    fit = bayesian_fit(model)
+    schema = fit.schema
     rows, shape = reading(fit).num_rows, reading(fit).shape
-    tasks = f"{len(schema.tasks):,} task" + "s" * (len(schema.tasks) > 1)
+    several = len(schema.tasks) > 1
+    tasks = f"{len(schema.tasks):,} {'tasks' if several else 'task'}"
     tasks += "" if schema.task_column is None else f", one for each {schema.task_column}"
     inputs = listing([x.name for x in schema.inputs] or schema.input_names, 20)
+    from_inputs = f" from {inputs}" if inputs else ""
     lines = [
-        f"The model predicts {target_name(fit, data)}" + f" from {inputs}" * bool(inputs) + ". "
-        f"It was fitted to {rows:,} observations in {tasks}.",
-        f"Each task has {shape} of its own, and borrows from the others where its data are few."
-        * (len(schema.tasks) > 1),
+        f"The model predicts {target_name(fit, data)}{from_inputs}. "
+        f"It was fitted to {rows:,} observations in {tasks}."
     ]
+    if several:
+        lines += [
+            f"Each task has {shape} of its own, and borrows from the others where its data are few."
+        ]
     if schema.groups:
         lines += [f"It also allows for each {listing([x.name for x in schema.groups])}."]
     if schema.classes is not None:
@@ -33,7 +38,7 @@ def what_was_fitted(model: BayesianEstimator, data: Training | None) -> list[str
         names = {kind: name.replace("_", " ") for name, kind in NAMED.items()}
         kind = type(fit.likelihood)
         lines += [f"The likelihood is {names.get(kind, kind.__name__)}."]
-    return list(filter(None, lines))
+    return lines
 
 
 def target_name(fit: BayesianFit, data: Training | None) -> str:
@@ -64,23 +69,26 @@ def inputs_that_matter(model: BayesianEstimator, target: str) -> list[str]:
 
 def _ends(values: Floats, names: np.ndarray) -> tuple[str, str]:
     """The tasks with the highest values, and those with the lowest."""
-    order, count = np.argsort(values, kind="stable"), min(_NAMED_TASKS, len(values) // 2)
+    order = np.argsort(values, kind="stable")
+    count = min(_NAMED_TASKS, len(values) // 2)
     high, low = (
-        ", ".join(f"{plain(names[k])} ({values[k]:.3g})" for k in own[:count])
-        for own in (order[::-1], order)
+        ", ".join(f"{plain(names[k])} ({values[k]:.3g})" for k in ranking[:count])
+        for ranking in (order[::-1], order)
     )
     return high, low
 
 
 def tasks_that_stand_out(model: BayesianEstimator, target: str) -> list[str]:
     fit = bayesian_fit(model)
-    if len(names := fit.schema.tasks) < 2:
+    names = fit.schema.tasks
+    if len(names) < 2:
         return []
-    lines, levels = [], reading(fit).levels()
+    lines = []
+    levels = reading(fit).levels()
     kind = "task" if fit.schema.task_column is None else str(fit.schema.task_column)
-    for j, own in enumerate(levels.T[:MOST_SENTENCES]):
+    for j, task_levels in enumerate(levels.T[:MOST_SENTENCES]):
         which = f" ({fit.schema.class_names[j]})" if levels.shape[1] > 1 else ""
-        high, low = _ends(own, names)
+        high, low = _ends(task_levels, names)
         lines += [
             f"At average inputs, {_scale(fit, target)}{which} is highest for {kind} {high}, "
             f"and lowest for {low}."
@@ -88,9 +96,10 @@ def tasks_that_stand_out(model: BayesianEstimator, target: str) -> list[str]:
     if (varied := reading(fit).most_varied()) is not None:
         name, coef = varied
         daily = any(x.clock and str(x.name) == name for x in fit.schema.inputs)
+        unit = ", per day" if daily else ""
         high, low = _ends(coef, names)
         lines += [
-            f"The tasks differ most in the effect of {name}{', per day' * daily}: it is highest "
+            f"The tasks differ most in the effect of {name}{unit}: it is highest "
             f"for {kind} {high}, and lowest for {low}."
         ]
     if fit.likelihood.has_noise and model.noise_.max() > 1.5 * np.median(model.noise_):

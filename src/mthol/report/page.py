@@ -33,8 +33,10 @@ th, td { padding: 0.3em 0.8em 0.3em 0; text-align: left; border-bottom: 1px soli
 
 
 def _section(title: str, lines: Sequence[str], kind: str = "finding") -> str:
+    if not lines:
+        return ""
     items = "".join(f"<li>{escape(line)}</li>\n" for line in lines)
-    return f'<section class="{kind}"><h2>{title}</h2>\n<ul>\n{items}</ul></section>' * bool(lines)
+    return f'<section class="{kind}"><h2>{title}</h2>\n<ul>\n{items}</ul></section>'
 
 
 def page(
@@ -44,10 +46,11 @@ def page(
     wording: Callable[[str], str] = str,
 ) -> str:
     """``wording`` rewrites messages, such as the ``warnings`` that were raised along the way."""
-    fit, data = bayesian_fit(model), None if evidence is None else evidence.data
-    target, whole = findings.target_name(fit, data), not fit.likelihood.has_noise
-    whole &= fit.schema.classes is None
-    notes = ["This fit did not converge, so do not trust it."] * (fit.trouble is not None)
+    fit = bayesian_fit(model)
+    data = None if evidence is None else evidence.data
+    target = findings.target_name(fit, data)
+    whole = not fit.likelihood.has_noise and fit.schema.classes is None
+    notes = [] if fit.trouble is None else ["This fit did not converge, so do not trust it."]
     notes += dict.fromkeys(filter(None, [fit.trouble, fit.misfit, fit.schema.filled, *warnings]))
     standing = findings.tasks_that_stand_out(model, target)
     if standing and fit.unrelatable:

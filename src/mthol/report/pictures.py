@@ -89,24 +89,27 @@ def of_rows(model: BayesianEstimator, evidence: Evidence) -> Iterator[Picture]:
         yield Picture("Curves over time", caption, draw, size, panels=True)
     model, X, y = (model, data.X, data.y) if check is None else (check.model, check.X, check.y)
     rows = np.sort(np.random.default_rng(0).permutation(len(X))[:_MOST_ROWS])
-    which = "These are " + f"{len(rows):,} of " * (len(rows) < len(X))
+    which = f"These are {len(rows):,} of " if len(rows) < len(X) else "These are "
     if check is None:
         which += f"the {len(X):,} training rows, which flatter the model."
     elif evidence.hold_out == "test":
         which += f"the {len(X):,} test rows."
     else:
         which += f"the {len(X):,} rows that one of the check's fits did not see."
-    given, classes = (model, X.iloc[rows], y.iloc[rows]), fit_of(model).schema.class_names
-    caption = "A dark diagonal means that the model tells the classes apart. " * (len(classes) > 2)
-    yield Picture("Predictions", caption + which, partial(predictive.predictions, *given))
+    X, y = X.iloc[rows], y.iloc[rows]
+    caption = which
+    if len(fit_of(model).schema.class_names) > 2:
+        caption = f"A dark diagonal means that the model tells the classes apart. {which}"
+    yield Picture("Predictions", caption, partial(predictive.predictions, model, X, y))
     caption = f"Points near the diagonal mean that the uncertainty is honest. {which}"
-    yield Picture("Calibration", caption, partial(predictive.calibration, *given), (4.8, 4.8))
+    yield Picture("Calibration", caption, partial(predictive.calibration, model, X, y), (4.8, 4.8))
     caption = f"The means should stay near 0. A bend is something that the model misses. {which}"
-    yield Picture("Residuals", caption, partial(checks.residuals, *given))
+    yield Picture("Residuals", caption, partial(checks.residuals, model, X, y))
 
 
 def of_model(model: BayesianEstimator) -> Iterator[Picture]:
-    several = len((fit := bayesian_fit(model)).schema.tasks) > 1
+    fit = bayesian_fit(model)
+    several = len(fit.schema.tasks) > 1
     if several and not fit.unrelatable:
         for order, caption in (
             (1, "Red tasks respond to the inputs alike, and blue ones in opposite ways."),

@@ -1,6 +1,6 @@
 """What each kind of model says of its inputs and its tasks."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -15,13 +15,18 @@ from mthol.tables.inputs import Input
 from mthol.tables.schema import NewRows
 
 MOST_SENTENCES = 6
-_ROWS, _LEAST_ROWS, _MOST_LEVELS = 2000, 10, 8
+# A GP's effects are read from about this many predictions in all.
+_ROWS = 2000
+# Each effect is averaged over at least this many rows.
+_LEAST_ROWS = 10
+# Of a category, only this many of the commonest levels are compared.
+_MOST_LEVELS = 8
 # An input of a GP goes unnamed if it moves the prediction by less than this share of the most.
 _SLIGHT = 0.1
 _YEAR = 365.25
 
 
-class Lines(NamedTuple):
+class LinearReading(NamedTuple):
     fit: LinearFit
 
     @property
@@ -38,8 +43,8 @@ class Lines(NamedTuple):
 
     def levels(self) -> Floats:
         """``(tasks, functions)`` latent values at average inputs."""
-        found = self.fit.units.latent(self.fit.effects[:-1, ..., -1])
-        return found.reshape(len(found), -1)
+        levels = self.fit.units.latent(self.fit.effects[:-1, ..., -1])
+        return levels.reshape(len(levels), -1)
 
     def most_varied(self) -> tuple[str, Floats] | None:
         """The name of the coefficient in which the tasks differ most, and each task's."""
@@ -74,11 +79,14 @@ class Lines(NamedTuple):
                         f"{mean:+.3g} in {scale}{end} (90% interval {lower:+.3g} to {upper:+.3g})"
                     )
                     clear.append((abs(mean) * spreads[name] / unit, f"{step} goes with {change}."))
-            unclear += [column.name] * (len(clear) == count)
+            if len(clear) == count:
+                unclear.append(column.name)
         lines = [line for _, line in sorted(clear, reverse=True)]
         if more := len(lines[MOST_SENTENCES:]):
             lines[MOST_SENTENCES:] = [f"The summary below has {more} smaller effects."]
-        return lines + [f"No clear effect in an average task: {listing(unclear)}."] * bool(unclear)
+        if unclear:
+            lines.append(f"No clear effect in an average task: {listing(unclear)}.")
+        return lines
 
 
 def _latent(fit: GPFit, X: Floats, task: Integers) -> Floats:
@@ -87,6 +95,17 @@ def _latent(fit: GPFit, X: Floats, task: Integers) -> Floats:
     new = NewRows(Rows.of(X, task, levels=levels), (len(task),))
     means = [latent.mean.mean(0) for *_, latent in fit.blocks(new, None, False)]
     return np.concatenate(means).reshape(len(task), -1)
+
+
+class _Move(NamedTuple):
+    """A change in one input."""
+
+    name: Hashable
+    #: The input's place among the encoded ones.
+    cells: slice
+    description: str
+    #: The values of those cells before, and after.
+    ends: Floats
 
 
 def _moves(column: Input, values: Floats) -> Iterator[tuple[str, Floats]]:
@@ -108,8 +127,8 @@ def _moves(column: Input, values: Floats) -> Iterator[tuple[str, Floats]]:
         )
 
 
-class Curves(NamedTuple):
-    """It answers the same questions as `Lines`."""
+class GPReading(NamedTuple):
+    """It answers the same questions as `LinearReading`."""
 
     fit: GPFit
 
@@ -137,33 +156,41 @@ class Curves(NamedTuple):
     def effects(self, scale: str) -> list[str]:
         """What moving one input does to the predictions of some training rows."""
         fit = self.fit
-        rows, moves, end = fit.problem.rows, [], 0
+        rows = fit.problem.rows
+        moves = []
+        end = 0
         for column in fit.schema.inputs:
-            cells = slice(end, end := end + len(column.names))
-            moves += [(column.name, cells, *move) for move in _moves(column, rows.X[:, cells])]
+            cells = slice(end, end + len(column.names))
+            end = cells.stop
+            for description, ends in _moves(column, rows.X[:, cells]):
+                moves.append(_Move(column.name, cells, description, ends))
         if not moves:
             return []
-        some = np.random.default_rng(0).permutation(len(rows.y))[
-            : max(_LEAST_ROWS, _ROWS // (2 * len(moves)))
-        ]
-        X = np.tile(rows.X[some], (len(moves), 2, 1, 1))
-        for own, (_, cells, _, ends) in zip(X, moves, strict=True):
-            own[..., cells] = ends[:, None]
-        found = _latent(fit, X.reshape(-1, X.shape[-1]), np.tile(rows.task[some], 2 * len(moves)))
-        changes = np.diff(found.reshape(*X.shape[:3], -1), axis=1)[:, 0]
-        sizes, lines, named = np.abs(changes).mean(1).max(1), [], set()
+        num_sampled = max(_LEAST_ROWS, _ROWS // (2 * len(moves)))
+        sample = np.random.default_rng(0).permutation(len(rows.y))[:num_sampled]
+        X = np.tile(rows.X[sample], (len(moves), 2, 1, 1))
+        for moved, move in zip(X, moves, strict=True):
+            moved[..., move.cells] = move.ends[:, None]
+        task = np.tile(rows.task[sample], 2 * len(moves))
+        latent = _latent(fit, X.reshape(-1, X.shape[-1]), task)
+        changes = np.diff(latent.reshape(*X.shape[:3], -1), axis=1)[:, 0]
+        sizes = np.abs(changes).mean(1).max(1)
+        lines = []
+        named = set()
         for k in np.argsort(-sizes)[: min(MOST_SENTENCES, (sizes > _SLIGHT * sizes.max()).sum())]:
             j = np.abs(changes[k]).mean(0).argmax()
             which = f" ({fit.schema.class_names[j]})" if changes.shape[-1] > 1 else ""
-            mean, (low, high) = changes[k, :, j].mean(), np.quantile(changes[k, :, j], [0.1, 0.9])
+            mean = changes[k, :, j].mean()
+            low, high = np.quantile(changes[k, :, j], [0.1, 0.9])
             lines.append(
-                f"{moves[k][2]} goes with {mean:+.3g} in {scale}{which} on average, and with "
-                f"{low:+.3g} to {high:+.3g} in most rows."
+                f"{moves[k].description} goes with {mean:+.3g} in {scale}{which} on average, and "
+                f"with {low:+.3g} to {high:+.3g} in most rows."
             )
-            named.add(moves[k][0])
-        rest = [column.name for column in fit.schema.inputs if column.name not in named]
-        return lines + [f"These matter less: {listing(rest)}."] * bool(rest)
+            named.add(moves[k].name)
+        if rest := [column.name for column in fit.schema.inputs if column.name not in named]:
+            lines.append(f"These matter less: {listing(rest)}.")
+        return lines
 
 
-def reading(fit: BayesianFit) -> Lines | Curves:
-    return Lines(fit) if isinstance(fit, LinearFit) else Curves(cast(GPFit, fit))
+def reading(fit: BayesianFit) -> LinearReading | GPReading:
+    return LinearReading(fit) if isinstance(fit, LinearFit) else GPReading(cast(GPFit, fit))
