@@ -8,9 +8,11 @@ import jax
 import numpy as np
 import pytest
 import simulate
+from sklearn.base import clone
 
 import mthol
 from mthol import programs
+from mthol.estimators.ablation import without
 from mthol.estimators.base import fit_of
 from mthol.gp.model.data import GPData
 
@@ -59,12 +61,10 @@ def test_padded_rows_change_no_prediction(kind, monkeypatch):
 
 def test_a_warm_start_reaches_the_same_mode_sooner():
     X, y = simulate.small()
-    cold = mthol.MultiTaskGPRegressor("task", kernel="rbf").fit(X, y)
-    warm = (
-        mthol.MultiTaskGPRegressor("task", kernel="rbf", warm_start=True)
-        .fit(X[1:], y[1:])
-        .fit(X, y)
-    )
+    # The points that predictions average over turn with W, so it is the modes that are compared.
+    at_mode = without(mthol.MultiTaskGPRegressor("task", kernel="rbf"), "averaging")
+    cold = clone(at_mode).fit(X, y)
+    warm = at_mode.set_params(warm_start=True).fit(X[1:], y[1:]).fit(X, y)
     assert len(fit_of(warm).run.gradients) < len(fit_of(cold).run.gradients) / 1.5
     np.testing.assert_allclose(warm.predict(X), cold.predict(X), atol=0.03)
 

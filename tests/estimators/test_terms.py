@@ -54,7 +54,7 @@ def test_a_gp_prints_its_terms(tmp_path):
 
 
 def test_a_fold_shrinks_no_slope_that_the_whole_table_determines():
-    X, y = simulate.table(simulate.related(10, 12), 14)
+    X, y = simulate.table(simulate.related(10, 12), 6)
     model = mthol.MultiTaskRegressor("task", shared_columns=list(X.columns.drop("task")))
     fold, train = first_fold(model, X, y)
     assert "shrunk" not in names(model.fit(X, y))

@@ -15,7 +15,7 @@ REGRESSORS = [getattr(baselines, name) for name in baselines.__all__ if "Regress
 @pytest.mark.parametrize("n", [40, 1100])
 def test_components_are_those_of_kernel_pca(n):
     X, new = np.split(np.random.default_rng(0).normal(size=(n + 5, 2)) * [1, 2], [n])
-    rows = Rows(X, np.zeros(n, int), X[:, 0], np.ones(n), None, None)
+    rows = Rows.of(X, np.zeros(n, int), X[:, 0])
     ours = KernelMap.start(kernels.RBF(1.5), rows, False).on(X, 6).apply(new)
     theirs = KernelPCA(6, kernel="precomputed").fit(rbf_kernel(X, gamma=1 / 4.5))
     expected = theirs.transform(rbf_kernel(new, X, gamma=1 / 4.5))

@@ -108,8 +108,9 @@ def test_renaming_fields_of_private_records_changes_no_file(tmp_path):
     names = ["linear-panel-nuts", "gp-time"]
     paths = []
     for name in names:
-        mthol.load(HERE / f"format_2/python3.11/{name}.mthol").save(tmp_path / name)
-        paths += [tmp_path / name, tmp_path / f"{name}-again"]
+        sample = HERE / f"format_2/python3.11/{name}.mthol"
+        mthol.load(sample).save(tmp_path / name)
+        paths += [sample, tmp_path / f"{name}-again"]
     subprocess.run([sys.executable, "-c", RESAVE, tmp_path, *paths], cwd=tmp_path, check=True)
     for name in names:
         assert members(tmp_path / f"{name}-again") == members(tmp_path / name)

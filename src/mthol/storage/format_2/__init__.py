@@ -29,6 +29,7 @@ def _filler(old: FileState) -> FileState:
 
 
 def upgrade(kind: str, old: FileState) -> FileState:
-    schema = old["schema"] | {"fillers": list(map(_filler, old["schema"].get("fillers", [])))}
+    fillers = old["schema"].get("fillers") or []
+    schema = old["schema"] | {"fillers": list(map(_filler, fillers))}
     unchanged = {key: old[key] for key in _UNCHANGED if key in old}
     return unchanged | {"schema": schema} | _OWN_PARTS[kind](old)

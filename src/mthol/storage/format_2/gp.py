@@ -8,6 +8,8 @@ from mthol.storage.format_2.rows import upgraded_rows
 from mthol.storage.layout import FileState
 
 _NO_INPUTS = np.zeros(0, np.intp)
+# A part's prior was a tuple of these.
+_PRIOR_KEYS = "center", "between", "within", "follows"
 
 
 def _log_normals(center: object, within: float = 0.0) -> FileState:
@@ -52,7 +54,10 @@ def _kernel_term(part: FileState, unit: float | None, rows: FileState) -> FileSt
     if name.startswith("group_"):
         grouping = int(name.removeprefix("group_"))
     return {
-        **{key: part[key] for key in ("name", "title", "kernel", "priors")},
+        **{key: part[key] for key in ("name", "title", "kernel")},
+        "priors": {
+            x: dict(zip(_PRIOR_KEYS, row, strict=True)) for x, row in part["priors"].items()
+        },
         "inputs": _inputs(part["kernel"], rows),
         "grouping": grouping,
         "unit": unit if part["raw"] else None,
