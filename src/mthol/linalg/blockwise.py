@@ -12,7 +12,7 @@ from jax import Array
 from jax.scipy.linalg import cho_solve
 
 from mthol.linalg import sharding
-from mthol.linalg.low_rank import inverse_from_root, row_keys
+from mthol.linalg.low_rank import inverse_from_root, log_det_from_root, row_keys
 from mthol.linalg.precision import full_precision
 from mthol.linalg.tiles import flipped
 from mthol.linalg.woodbury import BlockDiagonal
@@ -20,61 +20,75 @@ from mthol.trees import Node, static
 
 
 class Columns(Node):
-    """``F``: the ``dense`` columns, then ``count`` where a row has a ``value`` at a ``level``."""
+    """``F``: some dense columns, and then an indicator column for each level of each grouping."""
 
+    #: ``(n, r)``: the dense columns.
     dense: Array
+    #: ``(n, groupings)``: the indicator columns in which each row has an entry, and those entries.
     level: Array
     value: Array
+    #: The number of indicator columns.
     count: int = static()
 
     def take(self, rows: Array) -> Self:
-        """A position past the end gives zeros."""
+        """These rows of ``F``. A position past the end gives zeros."""
         return jax.tree.map(lambda x: x.at[rows].get(mode="fill", fill_value=0), self)
 
     def times(self, w: Array) -> Array:
+        """``F w``."""
         r = self.dense.shape[1]
         return self.dense @ w[:r] + (self.value[..., None] * w[r + self.level]).sum(1)
 
-    def gathered(self, v: Array) -> Array:
+    def _level_sums(self, v: Array) -> Array:
         """The indicators' part of `transposed_times`."""
         empty = jnp.zeros((self.count, v.shape[1]), v.dtype)
         return empty.at[self.level].add(self.value[..., None] * v[:, None])
 
     def transposed_times(self, v: Array) -> Array:
-        return jnp.vstack([flipped(self.dense) @ v, self.gathered(v)])
+        """``Fᵀ v``."""
+        return jnp.vstack([flipped(self.dense) @ v, self._level_sums(v)])
 
 
 def _times(blocks: tuple[BlockDiagonal, ...], v: Array) -> Array:
+    """The product with a block-diagonal matrix that is held in one part for each size of block."""
     return sum((part @ v for part in blocks[1:]), blocks[0] @ v)
 
 
 @jax.custom_jvp
 def _known_inverse(matrix: Array, inverse: Array) -> Array:
+    """``inverse``, computed beforehand, with the derivative ``-M⁻¹ dM M⁻¹`` in ``matrix``."""
     return inverse
 
 
 @_known_inverse.defjvp
 @full_precision
 def _inverse_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    return primals[1], -primals[1] @ tangents[0] @ primals[1]
+    _, inverse = primals
+    d_matrix, _ = tangents
+    return inverse, -inverse @ d_matrix @ inverse
 
 
 def _gram(F: Columns, inverse: tuple[BlockDiagonal, ...]) -> Array:
     """``Fᵀ D⁻¹ F``."""
-    left = F.transposed_times(_times(inverse, F.dense))
-    corner = jnp.zeros((F.count, F.count), left.dtype)
-    for part in inverse if F.count else ():
-        own = F.take(part.rows)
-        pairs = (
-            own.value[..., None, None] * own.value[:, None, None] * part.blocks[:, :, None, :, None]
-        )
-        corner = corner.at[own.level[..., None, None], own.level[:, None, None]].add(pairs)
-    return jnp.hstack([left, jnp.vstack([left[F.dense.shape[1] :].T, corner])])
+    with_dense = F.transposed_times(_times(inverse, F.dense))
+    between_levels = jnp.zeros((F.count, F.count), with_dense.dtype)
+    if F.count:
+        for part in inverse:
+            # Rows a and b of a block add value_a value_b D⁻¹[a, b] at each pair of their levels.
+            by_block = F.take(part.rows)
+            level, value = by_block.level, by_block.value
+            pairs = value[..., None, None] * value[:, None, None]
+            pairs *= part.blocks[:, :, None, :, None]
+            places = level[..., None, None], level[:, None, None]
+            between_levels = between_levels.at[places].add(pairs)
+    with_levels = jnp.vstack([with_dense[F.dense.shape[1] :].T, between_levels])
+    return jnp.hstack([with_dense, with_levels])
 
 
-class Split(NamedTuple):
-    """The matrix. Its blocks come in a few sizes, and hold each row once."""
+class BlocksPlusLowRank(NamedTuple):
+    """``A = D + F Fᵀ``."""
 
+    #: ``D``, in one part for each size of block. Together they hold each row once.
     blocks: tuple[BlockDiagonal, ...]
     F: Columns
 
@@ -83,61 +97,70 @@ class Split(NamedTuple):
 
 
 class Blockwise(Node):
-    """A `Split`, factorised. ``core`` is the Cholesky factor of ``I + Fᵀ D⁻¹ F``."""
+    """``A = D + F Fᵀ``, factorised for Woodbury's identity. Its fields carry no derivative."""
 
-    split: Split
+    parts: BlocksPlusLowRank
+    #: ``D⁻¹``.
     inverse: tuple[BlockDiagonal, ...]
+    #: The Cholesky factor of ``I + Fᵀ D⁻¹ F``.
     core: Array
+    #: ``log det A``.
     log_det: Array
     axis: sharding.Axis = static()
 
     @classmethod
-    def of(cls, split: Split, axis: sharding.Axis = None) -> Self:
-        split = jax.lax.stop_gradient(split)
-        inverse, log_dets = zip(*(part.inverse() for part in split.blocks), strict=True)
-        gram, log_det = sharding.total((_gram(split.F, inverse), sum(log_dets)), axis)
+    def of(cls, parts: BlocksPlusLowRank, axis: sharding.Axis = None) -> Self:
+        parts = jax.lax.stop_gradient(parts)
+        inverse, log_dets = zip(*(part.inverse() for part in parts.blocks), strict=True)
+        gram, log_det = sharding.total((_gram(parts.F, inverse), sum(log_dets)), axis)
         core = jnp.linalg.cholesky(jnp.eye(len(gram), dtype=gram.dtype) + gram)
-        return cls(split, inverse, core, log_det + 2 * jnp.log(jnp.diagonal(core)).sum(), axis)
+        return cls(parts, inverse, core, log_det + log_det_from_root(core), axis)
 
     def weights(self, v: Array) -> Array:
-        """``Fᵀ A⁻¹ v``."""
-        pulled = self.split.F.transposed_times(_times(self.inverse, v))
-        return cho_solve((self.core, True), sharding.total(pulled, self.axis))
+        """``Fᵀ A⁻¹ v``, which is ``(I + Fᵀ D⁻¹ F)⁻¹ Fᵀ D⁻¹ v``."""
+        projected = self.parts.F.transposed_times(_times(self.inverse, v))
+        return cho_solve((self.core, True), sharding.total(projected, self.axis))
 
     def solve(self, v: Array) -> Array:
-        return _times(self.inverse, v - self.split.F.times(self.weights(v)))
+        return _times(self.inverse, v - self.parts.F.times(self.weights(v)))
 
     def quadratic(self, v: Array) -> Array:
         """Each column's ``vᵀ A⁻¹ v``, as a sum of squares, which cancels no digits."""
-        left = v - self.split.F.times(weights := self.weights(v))
-        inside = sharding.total((left * _times(self.inverse, left)).sum(0), self.axis)
-        return inside + (weights**2).sum(0)
+        weights = self.weights(v)
+        residual = v - self.parts.F.times(weights)
+        squares = sharding.total((residual * _times(self.inverse, residual)).sum(0), self.axis)
+        return squares + (weights**2).sum(0)
 
-    def misfit(self, live: Split, v: Array) -> Array:
-        """What has the derivative of ``log det A + trace(vᵀ A⁻¹ v)``, in ``live`` and ``v``.
+    def misfit(self, parts: BlocksPlusLowRank, v: Array) -> Array:
+        """What has the derivative of ``log det A + trace(vᵀ A⁻¹ v)``, in ``parts`` and ``v``.
 
-        The weights minimise the second part, so they can be held fixed.
+        ``parts`` has this matrix's values, with their derivatives. The weights minimise the second
+        term, so they can be held fixed.
         """
-        pairs = list(zip(self.inverse, live.blocks, strict=True))
-        inverse = tuple(a._replace(blocks=_known_inverse(b.blocks, a.blocks)) for a, b in pairs)
-        left = v - live.F.times(self.weights(jax.lax.stop_gradient(v)))
-        out = sum(jnp.vdot(a.blocks, b.blocks) for a, b in pairs)
-        out += jnp.vdot(inverse_from_root(self.core), _gram(live.F, inverse))
-        return out + jnp.vdot(left, _times(inverse, left))
+        pairs = list(zip(self.inverse, parts.blocks, strict=True))
+        inverse = tuple(
+            D_inv._replace(blocks=_known_inverse(D.blocks, D_inv.blocks)) for D_inv, D in pairs
+        )
+        residual = v - parts.F.times(self.weights(jax.lax.stop_gradient(v)))
+        # d log det A = trace(D⁻¹ dD) + trace((I + Fᵀ D⁻¹ F)⁻¹ d(Fᵀ D⁻¹ F)).
+        traces = sum(jnp.vdot(D_inv.blocks, D.blocks) for D_inv, D in pairs)
+        traces += jnp.vdot(inverse_from_root(self.core), _gram(parts.F, inverse))
+        return traces + jnp.vdot(residual, _times(inverse, residual))
 
     def inverse_diagonal(self) -> Array:
-        """It is the derivative of the log determinant in the diagonal."""
-        zero = jnp.zeros(len(self.split.F.dense), self.core.dtype)
+        """The diagonal of ``A⁻¹``, as the derivative of the log determinant in that of ``A``."""
+        zero = jnp.zeros(len(self.parts.F.dense), self.core.dtype)
 
-        def raised(diagonal: Array) -> Array:
-            blocks = tuple(part.plus(diagonal) for part in self.split.blocks)
-            return self.misfit(Split(blocks, self.split.F), zero[:, None])
+        def misfit_with(diagonal: Array) -> Array:
+            blocks = tuple(part.plus(diagonal) for part in self.parts.blocks)
+            return self.misfit(BlocksPlusLowRank(blocks, self.parts.F), zero[:, None])
 
-        return jax.grad(raised)(zero)
+        return jax.grad(misfit_with)(zero)
 
     def sample(self, key: Array, count: int, draw: Callable[..., Array]) -> Array:
         """Columns whose covariance is ``A``, from ``draw(key, shape)`` of unit variance."""
-        keys, n = jax.random.split(key), len(self.split.F.dense)
-        white = jax.vmap(lambda k: draw(k, (count,)))(row_keys(keys[1], n, self.axis))
-        own = _times(tuple(part.root() for part in self.split.blocks), white)
-        return own + self.split.F.times(draw(keys[0], (len(self.core), count)))
+        keys = jax.random.split(key)
+        by_row = row_keys(keys[1], len(self.parts.F.dense), self.axis)
+        white = jax.vmap(lambda k: draw(k, (count,)))(by_row)
+        within_blocks = _times(tuple(part.root() for part in self.parts.blocks), white)
+        return within_blocks + self.parts.F.times(draw(keys[0], (len(self.core), count)))

@@ -15,7 +15,8 @@ from mthol.linalg.sharding import Axis, total
 from mthol.linalg.sparse import as_floats
 from mthol.trees import require_count
 
-Operator: TypeAlias = Callable[[Array], Array]
+#: A function that multiplies an ``(n, k)`` array by a matrix.
+MatVec: TypeAlias = Callable[[Array], Array]
 
 
 class Status(IntEnum):
@@ -32,7 +33,9 @@ class Status(IntEnum):
 class Solution(NamedTuple):
     """The result, and each column's iterations, relative residual and `Status`."""
 
+    #: The result, in the shape of the right-hand side.
     x: Array
+    #: These have one value for each column.
     iterations: Array
     residual: Array
     status: Array
@@ -51,24 +54,35 @@ class Solution(NamedTuple):
         return jax.tree.map(lambda leaf: leaf[..., j], self)
 
 
-class Run(NamedTuple):
-    """A solution with CG's ``(max_iterations, k)`` coefficients, and ``P⁻¹ b``."""
+class CGRun(NamedTuple):
+    """A solution, with what the log determinant needs of the iterations."""
 
     solution: Solution
+    #: ``(max_iterations, k)``: the lengths ``α`` of the steps, and the weights ``β`` of the last
+    #: direction in the next. They are 0 once a column has stopped.
     alphas: Array
     betas: Array
+    #: ``P⁻¹ b``.
     preconditioned: Array
 
 
 class _State(NamedTuple):
+    """Each field has a last axis of columns."""
+
     x: Array
+    #: ``b - A x``, by its recurrence.
     r: Array
     direction: Array
+    #: ``rᵀ P⁻¹ r``.
     rho: Array
+    #: ``bᵀ x``, which rises to ``bᵀ A⁻¹ b``.
     energy: Array
+    #: The measure of ``r`` that is compared with the tolerance.
     residual: Array
+    #: Whether ``A`` or ``P`` has proved not to be positive definite.
     broken: Array
     iterations: Array
+    #: As in `CGRun`.
     alphas: Array
     betas: Array
 
@@ -79,9 +93,9 @@ def ratio(top: Array, bottom: Array) -> Array:
 
 
 def iterate(
-    matvec: Operator,
+    matvec: MatVec,
     b: Array,
-    precondition: Operator,
+    precondition: MatVec,
     measure: Callable[[Array, Array], Array],
     tolerance: float | Array,
     max_iterations: int,
@@ -89,7 +103,7 @@ def iterate(
     flexible: bool = False,
     verify: bool | Array = True,
     axis: Axis = None,
-) -> Run:
+) -> CGRun:
     """Run each column of ``b`` until ``measure(residuals, bᵀx)`` is at most the tolerance.
 
     ``verify`` ends with the true residual, from which the recurrence's can drift by rounding.
@@ -102,7 +116,8 @@ def iterate(
         return (s.residual > tolerance) & ~s.broken & (s.iterations < max_iterations)
 
     def step(s: _State) -> _State:
-        active, product = running(s), matvec(s.direction)
+        active = running(s)
+        product = matvec(s.direction)
         curvature = dot(s.direction, product)
         sound = (curvature > 0) & (s.rho > 0) & jnp.isfinite(curvature)
         moving = active & sound
@@ -110,8 +125,11 @@ def iterate(
         r = jnp.where(moving, s.r - alpha * product, s.r)
         z = precondition(r)
         rho = dot(r, z)
-        beta = jnp.where(moving, (dot(r - s.r, z) if flexible else rho) / s.rho, 0.0)
-        energy, j = s.energy + jnp.where(moving, alpha * s.rho, 0.0), s.iterations.max()
+        # Polak and Ribière's form of β allows a preconditioner that varies.
+        numerator = dot(r - s.r, z) if flexible else rho
+        beta = jnp.where(moving, numerator / s.rho, 0.0)
+        energy = s.energy + jnp.where(moving, alpha * s.rho, 0.0)
+        j = s.iterations.max()
         return _State(
             x=jnp.where(moving, s.x + alpha * s.direction, s.x),
             r=r,
@@ -125,10 +143,21 @@ def iterate(
             betas=s.betas.at[j].set(beta),
         )
 
-    z, zero = precondition(b), jnp.zeros(b.shape[1], b.dtype)
+    z = precondition(b)
+    zero = jnp.zeros(b.shape[1], b.dtype)
     history = jnp.zeros((max_iterations, b.shape[1]), b.dtype)
-    counters = zero.astype(bool), zero.astype(np.int32), history, history
-    first = _State(jnp.zeros_like(b), b, z, dot(b, z), zero, measure(b, zero), *counters)
+    first = _State(
+        broken=zero.astype(bool),
+        iterations=zero.astype(np.int32),
+        x=jnp.zeros_like(b),
+        r=b,
+        direction=z,
+        rho=dot(b, z),
+        energy=zero,
+        residual=measure(b, zero),
+        alphas=history,
+        betas=history,
+    )
     last = jax.lax.while_loop(lambda s: running(s).any(), step, first)
     residual = last.residual
     if verify is not False:
@@ -139,10 +168,10 @@ def iterate(
         [last.broken | jnp.isnan(residual), last.residual > tolerance, residual > 10 * tolerance],
         [Status.BREAKDOWN.value, Status.OUT_OF_ITERATIONS.value, Status.INACCURATE.value],
     )
-    return Run(Solution(last.x, last.iterations, residual, status), last.alphas, last.betas, z)
+    return CGRun(Solution(last.x, last.iterations, residual, status), last.alphas, last.betas, z)
 
 
-def as_problem(A: ArrayLike | Operator, b: ArrayLike) -> tuple[Operator, Array]:
+def as_problem(A: ArrayLike | MatVec, b: ArrayLike) -> tuple[MatVec, Array]:
     """A matrix or a function as a function, and a vector or a matrix as columns."""
     b = as_floats(b)
     if b.ndim not in (1, 2):
@@ -152,16 +181,17 @@ def as_problem(A: ArrayLike | Operator, b: ArrayLike) -> tuple[Operator, Array]:
         if shape.shape != (len(b), b.size // len(b)):
             raise ValueError(f"The operator must map (n, k) to (n, k), but gave {shape.shape}.")
         return A, b.reshape(len(b), -1).astype(shape.dtype)
-    if (A := jnp.asarray(A)).shape != (len(b), len(b)):
+    A = jnp.asarray(A)
+    if A.shape != (len(b), len(b)):
         raise ValueError(f"The matrix must be {len(b)} x {len(b)}, but has shape {A.shape}.")
     return as_problem(lambda v: A @ v, b)
 
 
 @full_precision
 def cg(
-    A: ArrayLike | Operator,
+    A: ArrayLike | MatVec,
     b: ArrayLike,
-    preconditioner: Operator | None = None,
+    preconditioner: MatVec | None = None,
     *,
     tolerance: float = 1e-5,
     max_iterations: int = 1000,

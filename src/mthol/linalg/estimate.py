@@ -12,11 +12,18 @@ from mthol.linalg.cg import Solution, Status
 LOG_2PI = float(np.log(2 * np.pi))
 
 
+def normal_log_prob(quadratic: Array, log_det: Array, n: int) -> Array:
+    """The log density of ``r`` under ``Normal(0, A)``, from ``rᵀ A⁻¹ r`` and ``log det A``."""
+    return -(quadratic + log_det + n * LOG_2PI) / 2
+
+
 class Estimate(NamedTuple):
     """A log density, its standard error, and the worst iterations, residual and `Status`."""
 
     value: Array
+    #: Of ``value``, from random probes and rounding. It is 0 for an exact method.
     standard_error: Array
+    #: The largest of each over the solves behind ``value``, as in a `Solution`.
     iterations: Array
     residual: Array
     status: Array
@@ -27,12 +34,15 @@ class Estimate(NamedTuple):
 
     @classmethod
     def direct(cls, value: Array) -> "Estimate":
-        _, iterations, zero, status = Solution.direct(value[None])
-        return cls(value, zero, iterations, zero, status)
+        """The result of a method that does not iterate, and has no random error."""
+        solution = Solution.direct(value[None])
+        zero = solution.residual
+        return cls(value, zero, solution.iterations, zero, solution.status)
 
 
 @jax.custom_jvp
 def _one(_: object) -> Array:
+    """1, but an error if it is differentiated in its argument."""
     return jnp.ones((), np.float32)
 
 
@@ -51,4 +61,7 @@ def with_gradient_of(value: Array, surrogate: Array, inputs: object) -> Array:
 
 @with_gradient_of.defjvp
 def _with_gradient_of(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return primals[0], tangents[1] * _one(primals[2])
+    value, _, inputs = primals
+    _, d_surrogate, _ = tangents
+    # The surrogate's second derivative is not the value's, so `_one` refuses to give any.
+    return value, d_surrogate * _one(inputs)

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mthol.linalg.cg import Operator, Run, Solution, Status, as_problem, ratio
+from mthol.linalg.cg import CGRun, MatVec, Solution, Status, as_problem, ratio
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import Axis, total
 from mthol.trees import require_count
@@ -20,10 +20,11 @@ _NAMED = {"sqrt": jnp.sqrt, "inverse_sqrt": jax.lax.rsqrt, "log": jnp.log}
 # The trapezoid rule in log s, whose error is about exp(-2π² / step).
 _STEP = 0.75
 _SHIFTS = np.exp(np.arange(-39, 48, _STEP))[:, None]
+# The number of steps after which the result is first formed.
 _FIRST_CHECK = 8
 
 
-def log_quadrature(run: Run) -> Array:
+def log_quadrature(run: CGRun) -> Array:
     """Each column's ``e₁ᵀ log(T) e₁``, where ``T`` is the Lanczos matrix behind CG's coefficients.
 
     ``log x = ∫ 1/(1 + s) - 1/(x + s) ds``, and ``e₁ᵀ (T + s)⁻¹ e₁`` follows from a recurrence. So
@@ -32,35 +33,47 @@ def log_quadrature(run: Run) -> Array:
     shifts = jnp.asarray(_SHIFTS, run.alphas.dtype)
 
     def step(j: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        # One step of CG on the system shifted by s, whose step is ``shrink`` times as long.
         resolvent, weight, excess = carry
         alpha, beta = run.alphas[j], run.betas[j]
         shrink = 1 / (1 + alpha * excess)
         resolvent += weight * alpha * shrink
         return resolvent, weight * beta * shrink**2, shifts + beta * excess * shrink
 
-    ones, iterations = jnp.ones((len(shifts), run.alphas.shape[1]), shifts.dtype), run.solution[1]
-    resolvent = jax.lax.fori_loop(0, iterations.max(), step, (0 * ones, ones, shifts * ones))[0]
+    iterations = run.solution.iterations
+    ones = jnp.ones((len(shifts), run.alphas.shape[1]), shifts.dtype)
+    resolvent, _, _ = jax.lax.fori_loop(0, iterations.max(), step, (0 * ones, ones, shifts * ones))
     integral = _STEP * (shifts * (1 / (1 + shifts) - resolvent)).sum(0)
     return jnp.where(iterations > 0, integral, 0.0)
 
 
 class _Basis(NamedTuple):
-    """``(k, steps + 1, n)`` Lanczos vectors, and the diagonals of their tridiagonal matrices."""
+    """The Lanczos process so far, for each of ``k`` columns."""
 
+    #: ``(k, steps + 1, n)``: the Lanczos vectors, orthonormal in the inner product ``uᵀ P⁻¹ v``.
     vectors: Array
+    #: ``(n, k)``: ``P⁻¹`` times the latest of them.
     dual: Array
+    #: ``(k, steps + 1)``: the diagonals of the tridiagonal matrices ``T``.
     diagonal: Array
-    beside: Array
+    off_diagonal: Array
 
 
-#: The number of checks so far, the basis, and each column's last ``f(T) e₁``, change and steps.
-_Stage = tuple[int, _Basis, Array, Array, Array]
+class _Stage(NamedTuple):
+    """The state after a check of convergence."""
+
+    num_checks: int | Array
+    basis: _Basis
+    #: Each column's last ``f(T) e₁``, its relative change at that check, and the steps it took.
+    coefficients: Array
+    change: Array
+    steps: Array
 
 
-def _first_column(f: Callable[[Array], Array], diagonal: Array, beside: Array) -> Array:
+def _first_column(f: Callable[[Array], Array], diagonal: Array, off_diagonal: Array) -> Array:
     """``f(T) e₁``. Past the end of an exhausted Krylov space, ``T`` repeats its first entry."""
-    used = jnp.concatenate([jnp.ones(1, bool), beside[:-1] > 0])
-    lower = jnp.diag(jnp.where(used, diagonal, diagonal[0])) + jnp.diag(beside[:-1], -1)
+    used = jnp.concatenate([jnp.ones(1, bool), off_diagonal[:-1] > 0])
+    lower = jnp.diag(jnp.where(used, diagonal, diagonal[0])) + jnp.diag(off_diagonal[:-1], -1)
     values, vectors = jnp.linalg.eigh(lower, symmetrize_input=False)
     rounding = 10 * jnp.finfo(values.dtype).eps * jnp.abs(values).max()
     values = jnp.where((values < 0) & (values > -rounding), 0.0, values)
@@ -68,12 +81,12 @@ def _first_column(f: Callable[[Array], Array], diagonal: Array, beside: Array) -
 
 
 def lanczos(
-    matvec: Operator,
+    matvec: MatVec,
     v: Array,
     f: Callable[[Array], Array],
     tolerance: float | Array,
     max_iterations: int,
-    precondition: Operator | None = None,
+    precondition: MatVec | None = None,
     axis: Axis = None,
 ) -> Solution:
     """``f(A P⁻¹) v`` for each column, with full reorthogonalisation.
@@ -85,13 +98,13 @@ def lanczos(
     eps = jnp.finfo(v.dtype).eps
 
     def normalized(u: Array, least: ArrayLike) -> tuple[Array, Array, Array]:
+        """``u`` and ``P⁻¹ u`` over the norm of ``u``, and that norm; all 0 up to ``least``."""
         dual = inverse(u)
-        size = jnp.sqrt(jnp.maximum(total((u * dual).sum(0), axis), 0.0))
-        size = jnp.where(size <= least, 0.0, size)
-        return jnp.where(size == 0, 0.0, u / size), jnp.where(size == 0, 0.0, dual / size), size
+        norm = jnp.sqrt(jnp.maximum(total((u * dual).sum(0), axis), 0.0))
+        norm = jnp.where(norm <= least, 0.0, norm)
+        return jnp.where(norm == 0, 0.0, u / norm), jnp.where(norm == 0, 0.0, dual / norm), norm
 
     def extend(j: Array, basis: _Basis) -> _Basis:
-        # With a near-perfect preconditioner the space is soon exhausted, and only rounding is left.
         u = matvec(basis.dual)
         alpha = total((u * basis.dual).sum(0), axis)
 
@@ -100,49 +113,57 @@ def lanczos(
             return u - jnp.einsum("kjn,kj->nk", basis.vectors, overlap)
 
         u = jax.lax.fori_loop(0, 2, orthogonalize, u)
-        u, dual, beta = normalized(
-            u, jnp.maximum(eps, tolerance / 2 * (precondition is not None)) * jnp.abs(alpha)
-        )
-        diagonals = basis.diagonal.at[:, j].set(alpha), basis.beside.at[:, j].set(beta)
-        return _Basis(basis.vectors.at[:, j + 1].set(u.T), dual, *diagonals)
+        # With a near-perfect preconditioner the space is soon exhausted, and only rounding is left.
+        negligible = 0.0 if precondition is None else tolerance / 2
+        u, dual, beta = normalized(u, jnp.maximum(eps, negligible) * jnp.abs(alpha))
+        diagonal = basis.diagonal.at[:, j].set(alpha)
+        off_diagonal = basis.off_diagonal.at[:, j].set(beta)
+        return _Basis(basis.vectors.at[:, j + 1].set(u.T), dual, diagonal, off_diagonal)
 
     checks = [min(_FIRST_CHECK, max_iterations)]
     while checks[-1] < max_iterations:
         checks.append(min(checks[-1] * 3 // 2, max_iterations))
 
-    def weights(size: int, basis: _Basis) -> Array:
-        parts = basis.diagonal[:, :size], basis.beside[:, :size]
-        found = jax.lax.map(lambda part: _first_column(f, *part), parts)
-        return jnp.pad(found, ((0, 0), (0, max_iterations + 1 - size)))
+    def coefficients_after(steps: int, basis: _Basis) -> Array:
+        diagonals = basis.diagonal[:, :steps], basis.off_diagonal[:, :steps]
+        coefficients = jax.lax.map(lambda of_column: _first_column(f, *of_column), diagonals)
+        return jnp.pad(coefficients, ((0, 0), (0, max_iterations + 1 - steps)))
 
-    def stage(state: _Stage) -> _Stage:
-        number, basis, before, change, steps = state
+    def to_next_check(stage: _Stage) -> _Stage:
+        number, before = stage.num_checks, stage.coefficients
         bounds = jnp.array([0, *checks])
-        basis = jax.lax.fori_loop(bounds[number], bounds[number + 1], extend, basis)
-        after = jax.lax.switch(number, [partial(weights, size) for size in checks], basis)
-        moved = ratio(jnp.linalg.norm(after - before, axis=1), jnp.linalg.norm(after, axis=1))
-        exhausted = basis.beside[:, bounds[number + 1] - 1] == 0
-        moved = jnp.where(exhausted & jnp.isfinite(moved), 0.0, moved)
-        active = change > tolerance
-        return (
-            number + 1,
-            basis,
-            jnp.where(active[:, None], after, before),
-            jnp.where(active, moved, change),
-            jnp.where(active, bounds[number + 1], steps),
+        basis = jax.lax.fori_loop(bounds[number], bounds[number + 1], extend, stage.basis)
+        after = jax.lax.switch(number, [partial(coefficients_after, n) for n in checks], basis)
+        change = ratio(jnp.linalg.norm(after - before, axis=1), jnp.linalg.norm(after, axis=1))
+        exhausted = basis.off_diagonal[:, bounds[number + 1] - 1] == 0
+        change = jnp.where(exhausted & jnp.isfinite(change), 0.0, change)
+        active = stage.change > tolerance
+        return _Stage(
+            num_checks=number + 1,
+            basis=basis,
+            coefficients=jnp.where(active[:, None], after, before),
+            change=jnp.where(active, change, stage.change),
+            steps=jnp.where(active, bounds[number + 1], stage.steps),
         )
 
-    start, dual, size = normalized(v, 0.0)
+    def unfinished(stage: _Stage) -> Array:
+        return (stage.num_checks < len(checks)) & (stage.change > tolerance).any()
+
+    start, dual, norm = normalized(v, 0.0)
     empty = jnp.zeros((v.shape[1], max_iterations + 1), v.dtype)
     vectors = jnp.zeros((*empty.shape, len(v)), v.dtype).at[:, 0].set(start.T)
-    unknown = jnp.where(size == 0, 0.0, size * jnp.inf)
-    first = 0, _Basis(vectors, dual, empty, empty), empty, unknown, jnp.zeros(len(size), int)
-    _, basis, found, change, steps = jax.lax.while_loop(
-        lambda state: (state[0] < len(checks)) & (state[3] > tolerance).any(), stage, first
+    first = _Stage(
+        num_checks=0,
+        basis=_Basis(vectors, dual, empty, empty),
+        coefficients=empty,
+        change=jnp.where(norm == 0, 0.0, norm * jnp.inf),
+        steps=jnp.zeros(len(norm), int),
     )
+    last = jax.lax.while_loop(unfinished, to_next_check, first)
     failures = [Status.BREAKDOWN.value, Status.OUT_OF_ITERATIONS.value]
-    status = jnp.select([jnp.isnan(change), change > tolerance], failures)
-    return Solution(size * jnp.einsum("kjn,kj->nk", basis.vectors, found), steps, change, status)
+    status = jnp.select([jnp.isnan(last.change), last.change > tolerance], failures)
+    x = norm * jnp.einsum("kjn,kj->nk", last.basis.vectors, last.coefficients)
+    return Solution(x, last.steps, last.change, status)
 
 
 def _as_function(f: Function) -> Callable[[Array], Array]:
@@ -155,7 +176,7 @@ def _as_function(f: Function) -> Callable[[Array], Array]:
 
 @full_precision
 def matrix_function(
-    A: ArrayLike | Operator,
+    A: ArrayLike | MatVec,
     v: ArrayLike,
     f: Function,
     *,
@@ -186,7 +207,7 @@ def matrix_function(
 
 
 def solve_function(
-    A: ArrayLike | Operator,
+    A: ArrayLike | MatVec,
     v: ArrayLike,
     f: Function,
     *,

@@ -11,7 +11,10 @@ from mthol.linalg import sharding
 from mthol.linalg.sharding import Axis
 from mthol.linalg.tiles import flipped
 
-_ROUNDS, _SMALLEST_SPLIT = 8, 400
+# Pivots are drawn in at most this many blocks.
+_ROUNDS = 8
+# A matrix of fewer rows is inverted whole.
+_SMALLEST_SPLIT = 400
 
 
 def nugget_cholesky(matrix: Array, trace: Array | None = None) -> Array:
@@ -31,10 +34,17 @@ def triangular_inverse(root: Array) -> Array:
     return solve_triangular(root, jnp.eye(len(root), dtype=root.dtype), lower=True)
 
 
+def log_det_from_root(root: Array) -> Array:
+    """``log det(L Lᵀ)``, for a triangular ``L``."""
+    return 2 * jnp.log(jnp.diagonal(root)).sum()
+
+
 def inverse_from_root(root: Array) -> Array:
     """``(L Lᵀ)⁻¹``, by halves, which spares most of the work on the zeros of ``L``."""
-    if (half := len(root) // 2) < _SMALLEST_SPLIT // 2:
+    half = len(root) // 2
+    if half < _SMALLEST_SPLIT // 2:
         return cho_solve((root, True), jnp.eye(len(root), dtype=root.dtype))
+    # The inverse of a 2 × 2 block matrix A, whose Schur complement is L₂₂ L₂₂ᵀ. link is A₁₁⁻¹ A₁₂.
     link = solve_triangular(root[:half, :half], root[half:, :half].T, lower=True, trans=1)
     lower = inverse_from_root(root[half:, half:])
     across = link @ lower
@@ -61,32 +71,39 @@ def random_pivots(
     Each block is drawn in proportion to ``importance`` times the diagonal that is still unexplained
     (Chen, Epperly, Tropp and Webber, 2022). ``columns(index)`` gives those columns of the matrix.
     """
-    n, size = len(diagonal), -(-rank // _ROUNDS)
-    rounds, offset = -(-rank // size), sharding.first_row(len(diagonal), axis)
+    n = len(diagonal)
+    size = -(-rank // _ROUNDS)
+    rounds = -(-rank // size)
+    offset = sharding.first_row(n, axis)
     tiny = jnp.finfo(diagonal.dtype).tiny
-    draw = jax.vmap(lambda k: jax.random.gumbel(k, (rounds,), jnp.float32), out_axes=1)
+    gumbel_noise = jax.vmap(lambda k: jax.random.gumbel(k, (rounds,), jnp.float32), out_axes=1)
 
-    def add_block(carry: tuple[Array, Array, Array], turn: tuple[Array, Array]) -> tuple:
-        (factor, left, taken), (number, luck) = carry, turn
-        score = jnp.log(jnp.maximum(left * importance, tiny)) + luck
+    def add_block(
+        carry: tuple[Array, Array, Array], turn: tuple[Array, Array]
+    ) -> tuple[tuple[Array, Array, Array], Array]:
+        factor, unexplained, taken = carry
+        number, gumbel = turn
+        # The highest log weights after Gumbel noise are a weighted sample without replacement.
+        score = jnp.log(jnp.maximum(unexplained * importance, tiny)) + gumbel
         score = jnp.where(taken | (importance == 0), -jnp.inf, score)
         best, index = jax.lax.top_k(score.astype(jnp.float32), min(size, n))
         if axis is not None:
-            chosen = jax.lax.top_k(sharding.gathered(best, axis), size)[1]
+            _, chosen = jax.lax.top_k(sharding.gathered(best, axis), size)
             index = sharding.gathered(index + offset, axis)[chosen]
-        known = factor @ flipped(sharding.take(factor, index, axis))
-        block = jax.lax.optimization_barrier(columns(index)) - known
+        explained = factor @ flipped(sharding.take(factor, index, axis))
+        block = jax.lax.optimization_barrier(columns(index)) - explained
         # The rounding error of a Schur complement is set by the matrix that it came from.
         trace = rounds * sharding.take(diagonal, index, axis).sum()
         root = nugget_cholesky(sharding.take(block, index, axis), trace)
         block = block @ jnp.nan_to_num(triangular_inverse(root)).T
         factor = jax.lax.dynamic_update_slice_in_dim(factor, block, number * size, 1)
         taken |= (offset + jnp.arange(n)[:, None] == index).any(1)
-        return (factor, left - (block**2).sum(1), taken), index
+        return (factor, unexplained - (block**2).sum(1), taken), index
 
     start = jnp.zeros((n, rounds * size), diagonal.dtype), diagonal, jnp.zeros(n, bool)
-    turns = jnp.arange(rounds), draw(row_keys(key, n, axis))
-    return jax.lax.scan(add_block, start, turns)[1].ravel()[:rank]
+    turns = jnp.arange(rounds), gumbel_noise(row_keys(key, n, axis))
+    _, pivots = jax.lax.scan(add_block, start, turns)
+    return pivots.ravel()[:rank]
 
 
 def square_root(matrix: Array) -> Array:
@@ -98,4 +115,4 @@ def square_root(matrix: Array) -> Array:
 def inverse_factor(matrix: Array) -> tuple[Array, Array]:
     """The inverse of the Cholesky factor, and the matrix's log determinant."""
     root = jnp.linalg.cholesky(matrix, symmetrize_input=False)
-    return triangular_inverse(root), 2 * jnp.log(jnp.diagonal(root)).sum()
+    return triangular_inverse(root), log_det_from_root(root)

@@ -12,6 +12,7 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionS
 
 from mthol.trees import PyTree, T, is_traced
 
+#: The names of the mesh's axes along which the rows are divided, or None on one device.
 Axis: TypeAlias = tuple[str, ...] | None
 
 
@@ -37,9 +38,9 @@ def gathered(x: Array, axis: Axis) -> Array:
     return x if axis is None else jax.lax.all_gather(x, axis, tiled=True)
 
 
-def first_row(rows_each: int, axis: Axis) -> Array | int:
+def first_row(rows_per_device: int, axis: Axis) -> Array | int:
     """The position of this device's first row among all the rows."""
-    return 0 if axis is None else jax.lax.axis_index(axis) * rows_each
+    return 0 if axis is None else jax.lax.axis_index(axis) * rows_per_device
 
 
 def take(rows: PyTree, index: Array, axis: Axis) -> PyTree:
@@ -47,24 +48,28 @@ def take(rows: PyTree, index: Array, axis: Axis) -> PyTree:
     if axis is None:
         return rows[index]
     local = index - first_row(len(rows), axis)
-    mine = (local >= 0) & (local < len(rows))
+    is_here = (local >= 0) & (local < len(rows))
 
-    def own(leaf: Array) -> Array:
-        return jnp.where(mine.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0)
+    def if_here(leaf: Array) -> Array:
+        return jnp.where(is_here.reshape(-1, *[1] * (leaf.ndim - 1)), leaf, 0)
 
-    return total(jax.tree.map(own, rows[local]), axis)
+    return total(jax.tree.map(if_here, rows[local]), axis)
 
 
-def around_ring(visit: Callable[[PyTree], Array], rows: PyTree, own: Array, axis: Axis) -> Array:
-    """``own`` plus ``visit(rows)`` for every other device's rows, held one device at a time."""
-    if axis is None or (size := jax.lax.axis_size(axis)) == 1:
-        return own
+def around_ring(visit: Callable[[PyTree], Array], rows: PyTree, local: Array, axis: Axis) -> Array:
+    """``local`` plus ``visit(rows)`` for every other device's rows, held one device at a time."""
+    size = 1 if axis is None else jax.lax.axis_size(axis)
+    if size == 1:
+        return local
+    to_next_device = [(i, (i + 1) % size) for i in range(size)]
 
     def step(carry: tuple[Array, PyTree], _: None) -> tuple[tuple[Array, PyTree], None]:
-        visiting = jax.lax.ppermute(carry[1], axis, [(i, (i + 1) % size) for i in range(size)])
-        return (carry[0] + visit(visiting), visiting), None
+        so_far, visiting = carry
+        visiting = jax.lax.ppermute(visiting, axis, to_next_device)
+        return (so_far + visit(visiting), visiting), None
 
-    return jax.lax.scan(step, (own, rows), length=size - 1)[0][0]
+    (summed, _), _ = jax.lax.scan(step, (local, rows), length=size - 1)
+    return summed
 
 
 def _mesh_in_use(tree: PyTree) -> AbstractMesh:
@@ -105,8 +110,8 @@ def over_rows(
             f"The solver's mesh has {mesh.size} devices, but that of jax.set_mesh or of the "
             f"arrays has {used.size}. Give the solver the same mesh."
         )
-    own = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
-    chosen = own if used.empty else used
+    automatic = Mesh(mesh.devices, mesh.axis_names, (AxisType.Auto,) * len(mesh.axis_names))
+    chosen = automatic if used.empty else used
     axis = chosen.axis_names
     specs = PartitionSpec(axis), PartitionSpec()
     mapped = jax.shard_map(

@@ -15,22 +15,30 @@ from jax.typing import ArrayLike, DTypeLike
 from mthol.linalg.sharding import replicated
 from mthol.trees import Node, is_known, static
 
-# Rows are made dense this many at a time, and stored entries are visited in runs of this length.
-_PANEL, _RUN = 64, 1024
+# Rows are made dense this many at a time.
+_PANEL = 64
+# Stored entries are visited in runs of this length.
+_RUN = 1024
 
 
 class _Packed(NamedTuple):
-    """A CSR matrix whose ``columns`` are positions in ``used``, the columns that hold an entry."""
+    """A CSR matrix without its empty columns."""
 
+    #: The position of each row's first entry, and then the number of entries.
     starts: np.ndarray
+    #: The columns that hold an entry.
     used: np.ndarray
+    #: Each entry's column, as a position in ``used``, and its value.
     columns: np.ndarray
     values: np.ndarray
 
     def fold(self, index: Array, add: Callable[..., Array], total: Array) -> Array:
         """``total = add(total, rows, columns, values)`` for runs of the entries of these rows."""
-        starts, columns = jnp.asarray(self.starts), jnp.asarray(self.columns)
-        values, stops = jnp.asarray(self.values, total.dtype), starts[index + 1]
+        starts = jnp.asarray(self.starts)
+        columns = jnp.asarray(self.columns)
+        values = jnp.asarray(self.values, total.dtype)
+        stops = starts[index + 1]
+        # Where each row ends, when the chosen rows' entries are laid end to end.
         ends = jnp.cumsum(stops - starts[index])
 
         def visit(number: Array, total: Array) -> Array:
@@ -39,10 +47,11 @@ class _Packed(NamedTuple):
             entry = stops[row] - ends[row] + place
             return add(total, row, columns[entry], jnp.where(place < ends[-1], values[entry], 0))
 
-        return jax.lax.fori_loop(0, -(-ends[-1] // _RUN), visit, total)
+        num_runs = -(-ends[-1] // _RUN)
+        return jax.lax.fori_loop(0, num_runs, visit, total)
 
 
-class Source:
+class HostMatrix:
     """A matrix on the host. With ``keep``, its rows' inner products are computed only once."""
 
     def __init__(self, matrix: scipy.sparse.sparray, keep: bool) -> None:
@@ -54,12 +63,15 @@ class Source:
         used, columns = np.unique(self.matrix.indices, return_inverse=True)
         return _Packed(self.matrix.indptr, used, columns.astype(np.int32), self.matrix.data)
 
-    def products(self, other: "Source", mine: Array, theirs: Array, dtype: DTypeLike) -> Array:
-        """The inner products of these rows with those of ``other``, on the device."""
+    def products(
+        self, other: "HostMatrix", rows: Array, other_rows: Array, dtype: DTypeLike
+    ) -> Array:
+        """The inner products of ``rows`` with the other matrix's ``other_rows``, on the device."""
         left, right = self._packed, other._packed
-        if not (len(left.used) and len(right.used) and len(mine) and len(theirs)):
-            return jnp.zeros((len(mine), len(theirs)), dtype)
-        size, width = min(_PANEL, len(theirs)), len(right.used)
+        if not (len(left.used) and len(right.used) and len(rows) and len(other_rows)):
+            return jnp.zeros((len(rows), len(other_rows)), dtype)
+        size = min(_PANEL, len(other_rows))
+        width = len(right.used)
         shared = np.isin(left.used, right.used)
         # A column that the other matrix lacks points at a row of zeros, past the end of its own.
         place = jnp.asarray(np.where(shared, np.searchsorted(right.used, left.used), width))
@@ -68,25 +80,26 @@ class Source:
             def scatter(dense: Array, row: Array, column: Array, value: Array) -> Array:
                 return dense.at[column, row].add(value)
 
-            def multiply(out: Array, row: Array, column: Array, value: Array) -> Array:
-                return out.at[row].add(value[:, None] * dense[place[column]])
+            def multiply(total: Array, row: Array, column: Array, value: Array) -> Array:
+                return total.at[row].add(value[:, None] * dense[place[column]])
 
             dense = right.fold(index, scatter, jnp.zeros((width + 1, size), dtype))
-            return left.fold(mine, multiply, jnp.zeros((len(mine), size), dtype))
+            return left.fold(rows, multiply, jnp.zeros((len(rows), size), dtype))
 
-        panels = jax.lax.map(panel, jnp.pad(theirs, (0, -len(theirs) % size)).reshape(-1, size))
-        return panels.swapaxes(0, 1).reshape(len(mine), -1)[:, : len(theirs)]
+        padded = jnp.pad(other_rows, (0, -len(other_rows) % size))
+        panels = jax.lax.map(panel, padded.reshape(-1, size))
+        return panels.swapaxes(0, 1).reshape(len(rows), -1)[:, : len(other_rows)]
 
 
 class SparseRows(Node):
-    """The rows at ``index`` of a source, with their squared norms.
+    """Some rows of a sparse matrix."""
 
-    If the source keeps them, ``gram`` holds these rows' inner products with all of its rows.
-    """
-
+    #: Their positions in ``source``.
     index: Array | np.ndarray
+    #: Their squared norms.
     squares: Array | np.ndarray
-    source: Source = static()
+    source: HostMatrix = static()
+    #: Their inner products with all of the source's rows, if the source keeps them.
     gram: Array | None = None
 
     def __post_init__(self) -> None:
@@ -109,13 +122,14 @@ class SparseRows(Node):
         return jax.tree.map(lambda leaf: leaf[rows], self)
 
     def products(self, other: "SparseRows") -> Array:
+        """``X Zᵀ``, where ``X`` is these rows and ``Z`` the others."""
         if self.gram is not None and other.source is self.source:
             return jax.lax.stop_gradient(self.gram)[:, other.index]
         if is_known(self.index, other.index):
             left, right = (x.source.matrix[np.asarray(x.index)] for x in (self, other))
             return jnp.asarray((left @ right.T).toarray(), self.dtype)
-        mine, theirs = jnp.asarray(self.index), jnp.asarray(other.index)
-        return self.source.products(other.source, mine, theirs, self.dtype)
+        rows, other_rows = jnp.asarray(self.index), jnp.asarray(other.index)
+        return self.source.products(other.source, rows, other_rows, self.dtype)
 
 
 Inputs: TypeAlias = Array | np.ndarray | SparseRows
@@ -127,7 +141,8 @@ def as_floats(values: ArrayLike) -> Array:
 
 
 def sparse_rows(X: scipy.sparse.sparray, keep_bytes: float) -> SparseRows:
-    source = Source(X, 8 * X.shape[0] ** 2 <= keep_bytes)
+    """All the rows of ``X``. Their Gram matrix is kept if it takes at most ``keep_bytes``."""
+    source = HostMatrix(X, 8 * X.shape[0] ** 2 <= keep_bytes)
     squares = source.matrix.multiply(source.matrix).sum(1)
     index = np.arange(X.shape[0], dtype=np.int32)
     return jax.tree.map(jnp.asarray, SparseRows(index, squares, source))
@@ -145,9 +160,10 @@ def as_rows(
     if isinstance(X, BCSR):
         X = X.to_bcoo()
     if isinstance(X, BCOO):
-        real = (np.asarray(X.indices) < X.shape).all(1)
-        entries = np.asarray(X.data)[real], tuple(np.asarray(X.indices)[real].T)
-        X = scipy.sparse.coo_array(entries, X.shape)
+        # BCOO pads its entries with indices that are out of bounds.
+        is_entry = (np.asarray(X.indices) < X.shape).all(1)
+        coordinates = tuple(np.asarray(X.indices)[is_entry].T)
+        X = scipy.sparse.coo_array((np.asarray(X.data)[is_entry], coordinates), X.shape)
     if scipy.sparse.issparse(X):
         return sparse_rows(X, keep_bytes)
     return X if isinstance(X, SparseRows) else as_floats(X)

@@ -15,7 +15,8 @@ from jax.typing import DTypeLike
 from mthol.linalg.sharding import Axis, around_ring
 from mthol.trees import PyTree
 
-Entries = Callable[[PyTree, PyTree], Array]
+#: ``entries(rows, columns)``: that block of the matrix.
+EntryFunction = Callable[[PyTree, PyTree], Array]
 # A tile of this side stays in the cache, and is large enough to share among cores.
 TILE = 1024
 # A kernel of several terms holds a few arrays of its own size while it is built.
@@ -28,6 +29,8 @@ def flipped(matrix: Array) -> Array:
 
 
 def _split(rows: PyTree, mode: str, tile: int = TILE) -> PyTree:
+    """Give each leaf a first axis of equal tiles. ``mode`` is how `jnp.pad` fills up the last."""
+
     def split(leaf: Array) -> Array:
         count = -(-len(leaf) // tile)
         size = len(leaf) if count == 1 else -(-len(leaf) // (16 * count)) * 16
@@ -51,7 +54,7 @@ def _lower_triangle(count: int, dtype: DTypeLike) -> tuple[np.ndarray, ...]:
     return i, j, np.where(i == j, 0.5, 1.0).astype(dtype)
 
 
-def stored(entries: Entries, rows: PyTree, room: float) -> Callable[[Array], Array]:
+def stored(entries: EntryFunction, rows: PyTree, room: float) -> Callable[[Array], Array]:
     """Build the whole matrix, in ``room`` times its own size, and return the product with it."""
     n = _length(rows)
     if room >= _COPIES_TO_BUILD:
@@ -62,48 +65,53 @@ def stored(entries: Entries, rows: PyTree, room: float) -> Callable[[Array], Arr
     return lambda v: (matrix @ v)[:n]
 
 
-def product(entries: Entries, rows: PyTree, columns: PyTree, v: Array) -> Array:
+def product(entries: EntryFunction, rows: PyTree, columns: PyTree, v: Array) -> Array:
     """The product with a rectangular matrix."""
-    right = _split(columns, "edge"), _split(v, "constant")
+    column_tiles = _split(columns, "edge"), _split(v, "constant")
 
-    def panel(own: PyTree) -> Array:
-        part = jax.checkpoint(lambda other, u: entries(own, other) @ u)
-        zero = jnp.zeros((_length(own), v.shape[1]), v.dtype)
-        return jax.lax.scan(lambda out, tile: (out + part(*tile), None), zero, right)[0]
+    def panel(row_tile: PyTree) -> Array:
+        part = jax.checkpoint(lambda column_tile, u: entries(row_tile, column_tile) @ u)
+        zero = jnp.zeros((_length(row_tile), v.shape[1]), v.dtype)
+        total, _ = jax.lax.scan(lambda total, tile: (total + part(*tile), None), zero, column_tiles)
+        return total
 
-    out = jax.lax.map(jax.checkpoint(panel), _split(rows, "edge"))
-    return out.reshape(-1, v.shape[1])[: _length(rows)]
+    panels = jax.lax.map(jax.checkpoint(panel), _split(rows, "edge"))
+    return panels.reshape(-1, v.shape[1])[: _length(rows)]
 
 
-def symmetric_product(entries: Entries, rows: PyTree, v: Array, axis: Axis = None) -> Array:
+def symmetric_product(entries: EntryFunction, rows: PyTree, v: Array, axis: Axis = None) -> Array:
     """The product with a symmetric matrix, building each pair of mirrored tiles once."""
-    tiles, parts = _split(rows, "edge"), _split(v, "constant")
-    across = flipped(parts)
+    tiles = _split(rows, "edge")
+    parts = _split(v, "constant")
+    transposed_parts = flipped(parts)
 
-    def step(out: tuple[Array, Array], place: PyTree) -> tuple[tuple[Array, Array], None]:
+    def step(totals: tuple[Array, Array], place: PyTree) -> tuple[tuple[Array, Array], None]:
+        """Add tile ``(i, j)`` to the lower triangle's product, and to the upper one's transpose."""
+        lower, upper = totals
         i, j, share = place
         tile = entries(_at(tiles, i), _at(tiles, j))
-        down, up = tile @ parts[j], across[i] @ tile
-        return (out[0].at[i].add(share * down), out[1].at[j].add(share * up)), None
+        below, above = tile @ parts[j], transposed_parts[i] @ tile
+        return (lower.at[i].add(share * below), upper.at[j].add(share * above)), None
 
-    zeros = jnp.zeros_like(parts), jnp.zeros_like(across)
-    down, up = jax.lax.scan(step, zeros, _lower_triangle(len(parts), v.dtype))[0]
-    own = (down + up.mT).reshape(-1, v.shape[1])[: len(v)]
-    return around_ring(lambda other: product(entries, rows, *other), (rows, v), own, axis)
+    zeros = jnp.zeros_like(parts), jnp.zeros_like(transposed_parts)
+    (lower, upper), _ = jax.lax.scan(step, zeros, _lower_triangle(len(parts), v.dtype))
+    local = (lower + upper.mT).reshape(-1, v.shape[1])[: len(v)]
+    return around_ring(lambda other: product(entries, rows, *other), (rows, v), local, axis)
 
 
-def bilinear(entries: Entries, rows: PyTree, u: Array, v: Array, axis: Axis = None) -> Array:
+def bilinear(entries: EntryFunction, rows: PyTree, u: Array, v: Array, axis: Axis = None) -> Array:
     """This device's part of ``trace(uᵀ A v)``, for a symmetric ``A`` and constant ``u``, ``v``."""
     tiles = _split(rows, "edge")
-    left, right = (_split(jnp.hstack(pair), "constant") for pair in ((u, v), (v, u)))
-    right = flipped(right)
+    # A tile and its mirror image together meet u vᵀ + v uᵀ, which is [u, v] [v, u]ᵀ.
+    uv = _split(jnp.hstack([u, v]), "constant")
+    vu = flipped(_split(jnp.hstack([v, u]), "constant"))
 
     @jax.checkpoint
     def term(place: tuple[Array, ...]) -> Array:
         i, j, share = place
-        return (entries(_at(tiles, i), _at(tiles, j)) * ((share * left[i]) @ right[j])).sum()
+        return (entries(_at(tiles, i), _at(tiles, j)) * ((share * uv[i]) @ vu[j])).sum()
 
-    own = jax.lax.map(term, _lower_triangle(len(left), v.dtype)).sum()
+    local = jax.lax.map(term, _lower_triangle(len(uv), v.dtype)).sum()
     return around_ring(
-        lambda other: (u * product(entries, rows, *other)).sum(), (rows, v), own, axis
+        lambda other: (u * product(entries, rows, *other)).sum(), (rows, v), local, axis
     )

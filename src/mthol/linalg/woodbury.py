@@ -8,18 +8,20 @@ import jax.numpy as jnp
 from jax import Array
 from jax.scipy.linalg import cho_solve
 
-from mthol.linalg.low_rank import inverse_factor, nystrom
+from mthol.linalg.low_rank import inverse_factor, log_det_from_root, nystrom
 from mthol.linalg.tiles import flipped
 from mthol.trees import Node
 
 
 class BlockDiagonal(Node):
-    """A symmetric matrix whose ``(count, size, size)`` blocks lie on the ``(count, size)`` rows.
+    """A symmetric matrix that is block diagonal in some order of its rows.
 
     The last block is filled up with rows past the end, where it must be the identity.
     """
 
+    #: ``(count, size)``: the rows that each block lies on.
     rows: Array
+    #: ``(count, size, size)``.
     blocks: Array
 
     def __matmul__(self, v: Array) -> Array:
@@ -27,8 +29,8 @@ class BlockDiagonal(Node):
         return jnp.zeros_like(v).at[self.rows].set(parts, mode="drop")
 
     def diagonal(self, n: int) -> Array:
-        found = jnp.diagonal(self.blocks, axis1=1, axis2=2)
-        return jnp.zeros(n, found.dtype).at[self.rows].set(found, mode="drop")
+        by_block = jnp.diagonal(self.blocks, axis1=1, axis2=2)
+        return jnp.zeros(n, by_block.dtype).at[self.rows].set(by_block, mode="drop")
 
     def plus(self, diagonal: Array) -> Self:
         added = diagonal.at[self.rows].get(mode="fill", fill_value=0)
@@ -67,11 +69,16 @@ class Diagonal(Node):
 class Woodbury(Node):
     """``P = L Lᵀ + D``, factorised. Everything here can be differentiated."""
 
+    #: ``L``.
     factor: Array
+    #: ``D`` and ``D⁻¹``.
     rest: BlockDiagonal | Diagonal
     rest_inverse: BlockDiagonal | Diagonal
+    #: ``Lᵀ D⁻¹``.
     scaled: Array
+    #: The Cholesky factor of ``I + Lᵀ D⁻¹ L``.
     core: Array
+    #: ``log det P``.
     log_det: Array
 
     @classmethod
@@ -79,11 +86,11 @@ class Woodbury(Node):
         inverse, log_det = rest.inverse()
         scaled = flipped(inverse @ factor)
         core = jnp.linalg.cholesky(jnp.eye(factor.shape[1], dtype=factor.dtype) + scaled @ factor)
-        log_det += 2 * jnp.log(jnp.diagonal(core)).sum()
+        log_det += log_det_from_root(core)
         return cls(factor, rest, inverse, scaled, core, log_det)
 
     def weights(self, v: Array) -> Array:
-        """``Lᵀ P⁻¹ v``."""
+        """``Lᵀ P⁻¹ v``, which is ``(I + Lᵀ D⁻¹ L)⁻¹ Lᵀ D⁻¹ v``."""
         return cho_solve((self.core, True), self.scaled @ v)
 
     def solve(self, v: Array) -> Array:
@@ -92,15 +99,17 @@ class Woodbury(Node):
     def quadratic(self, v: Array) -> Array:
         """Each column's ``vᵀ P⁻¹ v``, as a sum of squares, which cancels no digits."""
         weights = self.weights(v)
-        left = v - self.factor @ weights
-        return (left * (self.rest_inverse @ left)).sum(0) + (weights**2).sum(0)
+        residual = v - self.factor @ weights
+        return (residual * (self.rest_inverse @ residual)).sum(0) + (weights**2).sum(0)
 
     def inverse_diagonal(self) -> Array:
+        """The diagonal of ``P⁻¹ = D⁻¹ - D⁻¹ L (I + Lᵀ D⁻¹ L)⁻¹ Lᵀ D⁻¹``."""
         explained = (nystrom(self.scaled.T, self.core) ** 2).sum(1)
         return self.rest_inverse.diagonal(len(explained)) - explained
 
     def sample(self, key: Array, count: int, draw: Callable[..., Array]) -> Array:
         """Columns whose covariance is ``P``, from ``draw(key, shape)`` of unit variance."""
-        (n, rank), keys = self.factor.shape, jax.random.split(key)
+        n, rank = self.factor.shape
+        keys = jax.random.split(key)
         low_rank = self.factor @ draw(keys[0], (rank, count))
         return low_rank + self.rest.root() @ draw(keys[1], (n, count))

@@ -21,7 +21,7 @@ from jax.sharding import Mesh
 from mthol import kernels, likelihoods, preconditioners, solvers
 from mthol.distributions.frechet import Frechet
 from mthol.gp.model import terms
-from mthol.linalg.sparse import Source, SparseRows
+from mthol.linalg.sparse import HostMatrix, SparseRows
 from mthol.trees import AnyArray, Node
 
 #: The user's classes, by their role and their name.
@@ -104,7 +104,7 @@ _VALUES: dict[str, tuple[type, Callable[..., object], Callable[..., object]]] = 
     "sparse_rows": (
         SparseRows,
         lambda x: [x.index, x.squares, x.source.matrix, x.source.keep],
-        lambda index, squares, *source: SparseRows(index, squares, Source(*source)),
+        lambda index, squares, *source: SparseRows(index, squares, HostMatrix(*source)),
     ),
     "time": (datetime.datetime, lambda x: [x.isoformat(), _zone(x)], _timestamp),
     "date": (datetime.date, lambda x: [x.isoformat()], datetime.date.fromisoformat),

@@ -14,12 +14,14 @@ _SPARSEST_GRID = 5
 
 
 class Grid(Node):
-    """Inputs that tasks share. ``first`` is a row at each point, and ``point`` each row's point.
+    """Inputs that tasks share.
 
     A task seen twice at one input makes a second point, so that no cell holds two rows.
     """
 
+    #: The first row at each point.
     first: np.ndarray
+    #: Each row's point.
     point: np.ndarray
 
 
@@ -27,9 +29,15 @@ def find_grid(X: Inputs, task: ArrayLike, num_tasks: int) -> Grid | None:
     """The grid of points by tasks, if the inputs are known and enough of them are shared."""
     if num_tasks == 1 or isinstance(X, SparseRows) or not is_known(X, task) or not X.shape[1]:
         return None
-    X, task, n = np.ascontiguousarray(np.asarray(X) + 0.0), np.asarray(task), len(task)
-    distinct = np.unique(X.view(f"V{X.itemsize * X.shape[1]}").ravel(), return_inverse=True)[1]
-    order = np.argsort(cell := distinct * num_tasks + task, kind="stable")
+    task = np.asarray(task)
+    n = len(task)
+    # Rows are compared by their bytes. Adding 0 turns -0 into 0.
+    X = np.ascontiguousarray(np.asarray(X) + 0.0)
+    as_bytes = X.view(f"V{X.itemsize * X.shape[1]}").ravel()
+    _, distinct = np.unique(as_bytes, return_inverse=True)
+    cell = distinct * num_tasks + task
+    order = np.argsort(cell, kind="stable")
+    # How many earlier rows have the same input and task.
     repeat = np.empty(n, int)
     repeat[order] = np.arange(n) - np.searchsorted(cell[order], cell[order])
     _, first, point = np.unique(repeat * n + distinct, return_index=True, return_inverse=True)
@@ -39,13 +47,17 @@ def find_grid(X: Inputs, task: ArrayLike, num_tasks: int) -> Grid | None:
 
 
 class Covariance(Node):
-    """A sum of terms, plus each row's noise on the diagonal. A sum of several has no ``grid``."""
+    """``A``: a sum of terms, plus the diagonal ``D`` of the rows' noise."""
 
     terms: tuple[TermCovariance, ...]
+    #: ``(n, p)`` inputs, and each row's task.
     X: Inputs
     task: Array
+    #: ``(m,)``: the noise of each task.
     noise_variance: Array
+    #: ``(n,)``: known variances that add to it.
     row_noise: Array | None = None
+    #: The inputs that the tasks share. A sum of several terms has none.
     grid: Grid | None = None
 
     def __len__(self) -> int:
@@ -61,6 +73,7 @@ class Covariance(Node):
 
     @property
     def noise(self) -> Array:
+        """The diagonal of ``D``."""
         return self.noise_variance[self.task] + (0.0 if self.row_noise is None else self.row_noise)
 
     @property
@@ -81,9 +94,11 @@ class Covariance(Node):
         return entries(self.terms, rows, columns)
 
     def variances(self, rows: Points) -> Array:
+        """The variance without noise at each of these rows."""
         return variances(self.terms, rows)
 
     def dense(self) -> Array:
+        """``A`` as an ``(n, n)`` array."""
         eye = jnp.eye(len(self), dtype=bool)
         return self.entries(self.rows, self.rows) + jnp.where(eye, self.noise, 0.0)
 

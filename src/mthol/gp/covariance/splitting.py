@@ -15,66 +15,81 @@ from mthol.linalg.woodbury import BlockDiagonal
 
 # A grouping of more levels is held by each row's level, and not as dense columns.
 _MOST_DENSE_LEVELS = 64
+# A term with more features is treated as one of full rank.
 _MOST_FEATURES = 2048
 
 
 class Kinds(NamedTuple):
-    """Block-diagonal terms; groupings of many levels; terms with ``width`` features; the rest."""
+    """A sum's terms, by their structure."""
 
+    #: Each task's own, which are block diagonal.
     own: list[TermCovariance]
+    #: Groupings of many levels.
     grouped: list[TermCovariance]
+    #: Terms with few features.
     finite: list[TermCovariance]
+    #: Terms with none of these structures.
     rest: list[TermCovariance]
+    #: The number of features of all the ``finite`` terms.
     width: int
-    known: int
+    #: The number of observed tasks, which come first.
+    num_known: int
 
     @property
     def levels(self) -> list[int]:
+        """The number of levels of each grouped term."""
         return [cast(int, cast(Same, term.kernel).levels) for term in self.grouped]
 
     def columns(self, rows: Points) -> Columns:
         """The features of the grouped and the finite terms. A new level has none."""
-        none = jnp.zeros((len(rows[1]), 0), rows[0].dtype)
-        level, value, count = [none.astype(int)], [none], 0
+        X, task = rows
+        empty = jnp.zeros((len(task), 0), X.dtype)
+        levels, values = [empty.astype(int)], [empty]
+        count = 0
         for term, size in zip(self.grouped, self.levels, strict=True):
-            code = cast(Same, term.kernel).codes(rows[0]).astype(int)[:, None]
-            level.append(count + code.clip(0, size - 1))
-            value.append(term.root(rows[1]) * ((code >= 0) & (code < size)))
+            code = cast(Same, term.kernel).codes(X).astype(int)[:, None]
+            levels.append(count + code.clip(0, size - 1))
+            values.append(term.root(task) * ((code >= 0) & (code < size)))
             count += size
-        dense = jnp.hstack(
-            [none, *(cast(Array, term.features(rows, self.known)) for term in self.finite)]
+        features = [cast(Array, term.features(rows, self.num_known)) for term in self.finite]
+        return Columns(
+            jnp.hstack([empty, *features]), jnp.hstack(levels), jnp.hstack(values), count
         )
-        return Columns(dense, jnp.hstack(level), jnp.hstack(value), count)
+
+
+def _is_large_grouping(term: TermCovariance) -> bool:
+    if not isinstance(term, Shared) or not isinstance(term.kernel, Same):
+        return False
+    return term.loadings.shape[1] == 1 and (term.kernel.levels or 0) > _MOST_DENSE_LEVELS
 
 
 def sort_terms(
-    terms: Sequence[TermCovariance], rows: Points, known: int, blocks: bool = True
+    terms: Sequence[TermCovariance], rows: Points, num_known: int, blocks: bool = True
 ) -> Kinds:
-    """The first ``known`` tasks are observed. Without ``blocks``, own terms are as any other."""
-    found, width = Kinds([], [], [], [], 0, known), 0
-    features = partial(TermCovariance.features, known=known)
+    """The first ``num_known`` tasks are observed. Without ``blocks``, no term counts as own."""
+    kinds = Kinds(own=[], grouped=[], finite=[], rest=[], width=0, num_known=num_known)
+    features_of = partial(TermCovariance.features, num_known=num_known)
     for term in terms:
-        levels = (term.kernel.levels or 0) if isinstance(term.kernel, Same) else 0
         if isinstance(term, Own) and blocks:
-            found.own.append(term)
-        elif (
-            isinstance(term, Shared) and term.loadings.shape[1] == 1 and levels > _MOST_DENSE_LEVELS
-        ):
-            found.grouped.append(term)
-        elif (x := jax.eval_shape(features, term, rows)) is None or x.shape[1] > _MOST_FEATURES:
-            found.rest.append(term)
+            kinds.own.append(term)
+        elif _is_large_grouping(term):
+            kinds.grouped.append(term)
         else:
-            found.finite.append(term)
-            width += x.shape[1]
-    return found._replace(width=width)
+            features = jax.eval_shape(features_of, term, rows)
+            if features is None or features.shape[1] > _MOST_FEATURES:
+                kinds.rest.append(term)
+            else:
+                kinds.finite.append(term)
+                kinds = kinds._replace(width=kinds.width + features.shape[1])
+    return kinds
 
 
 def blocks_of(block: Callable[[Array], Array], members: Array, noise: Array) -> BlockDiagonal:
     """``block(positions)`` and the noise, for each row of ``members``, padded past the last row."""
 
-    def one(index: Array) -> Array:
-        real = index < len(noise)
-        inside = jnp.where(jnp.outer(real, real), block(index), 0.0)
-        return inside + jnp.diag(jnp.where(real, noise[index], 1.0))
+    def with_noise(index: Array) -> Array:
+        is_row = index < len(noise)
+        signal = jnp.where(jnp.outer(is_row, is_row), block(index), 0.0)
+        return signal + jnp.diag(jnp.where(is_row, noise[index], 1.0))
 
-    return BlockDiagonal(members, jax.vmap(one)(members))
+    return BlockDiagonal(members, jax.vmap(with_noise)(members))

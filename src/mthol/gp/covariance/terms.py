@@ -16,6 +16,7 @@ from mthol.trees import Node
 
 #: Inputs, and each one's task.
 Points = tuple[Inputs, Array]
+# With more tasks, a product with their indicators costs more than a scatter.
 _MOST_ONE_HOT = 256
 
 
@@ -38,31 +39,43 @@ class TermCovariance(Node):
         raise NotImplementedError
 
     def inputs(self, rows: Points) -> Inputs:
-        return rows[0]
+        """What the kernel sees of these rows."""
+        X, _ = rows
+        return X
 
     def entries(self, rows: Points, columns: Points) -> Array:
+        _, row_task = rows
+        _, column_task = columns
         block = self.kernel(self.inputs(rows), self.inputs(columns))
-        return block * self.coupling(rows[1], columns[1])
+        return block * self.coupling(row_task, column_task)
 
     def variances(self, rows: Points) -> Array:
-        return self.kernel.diagonal(self.inputs(rows)) * self.amplitude[rows[1]]
+        _, task = rows
+        return self.kernel.diagonal(self.inputs(rows)) * self.amplitude[task]
 
-    def features(self, rows: Points, known: int) -> Array | None:
-        """Features whose inner products are the term among the first ``known`` tasks, if finite."""
-        found = self.kernel._features(self.inputs(rows))
-        return None if found is None else outer_rows(self.root(rows[1])[:, :known], found)
+    def features(self, rows: Points, num_known: int) -> Array | None:
+        """Features whose inner products are the term among the first ``num_known`` tasks.
+
+        None, if there are infinitely many.
+        """
+        _, task = rows
+        of_kernel = self.kernel._features(self.inputs(rows))
+        return None if of_kernel is None else outer_rows(self.root(task)[:, :num_known], of_kernel)
 
     def chains(self, rows: Points) -> list[Chain] | None:
         """The term as a sum of state-space models, if it is one."""
-        if (found := self.kernel._chains(rows[0])) is None:
+        X, task = rows
+        chains = self.kernel._chains(X)
+        if chains is None:
             return None
-        root = self.root(rows[1])
-        return [chain.times(root, root) for chain in found]
+        root = self.root(task)
+        return [chain.times(root, root) for chain in chains]
 
 
 class Related(TermCovariance):
     """``B`` is a whole matrix."""
 
+    #: ``(m, m)``.
     B: Array
 
     @property
@@ -70,7 +83,7 @@ class Related(TermCovariance):
         return jnp.diagonal(self.B)
 
     def coupling(self, first: Array, second: Array) -> Array:
-        return self.B[0, 0] if len(self.B) == 1 else _pairs(self.B[first], second)
+        return self.B[0, 0] if len(self.B) == 1 else _take_columns(self.B[first], second)
 
     def root(self, task: Array) -> Array:
         return nugget_cholesky(self.B)[task]
@@ -79,7 +92,9 @@ class Related(TermCovariance):
 class Shared(TermCovariance):
     """``B = variance loadings loadingsᵀ``: each task mixes the same few functions."""
 
+    #: One number.
     variance: Array
+    #: ``(m, functions)``.
     loadings: Array
 
     @property
@@ -95,9 +110,11 @@ class Shared(TermCovariance):
 
 
 class Own(TermCovariance):
-    """``B = diag(variance)``. A task's row of ``stretch`` multiplies its Matérn lengthscales."""
+    """``B = diag(variance)``: each task has a function to itself."""
 
+    #: ``(m,)``.
     variance: Array
+    #: Each task's row multiplies its Matérn lengthscales.
     stretch: Array | None = None
 
     @property
@@ -108,47 +125,61 @@ class Own(TermCovariance):
         return jnp.where(first[:, None] == second, self.variance[first][:, None], 0.0)
 
     def root(self, task: Array) -> Array:
-        alone = task[:, None] == jnp.arange(len(self.variance))
-        return alone * jnp.sqrt(self.variance)
+        indicators = task[:, None] == jnp.arange(len(self.variance))
+        return indicators * jnp.sqrt(self.variance)
 
     def inputs(self, rows: Points) -> Inputs:
-        return rows[0] if self.stretch is None else jnp.asarray(rows[0]) / self.stretch[rows[1]]
+        X, task = rows
+        return X if self.stretch is None else jnp.asarray(X) / self.stretch[task]
 
     def chains(self, rows: Points) -> list[Chain] | None:
-        if (found := super().chains(rows)) is None or (stretch := self.stretch) is None:
-            return found
+        chains = super().chains(rows)
+        stretch = self.stretch
+        if chains is None or stretch is None:
+            return chains
 
         def slowed(chain: Chain) -> Chain:
             column = min(chain.column or 0, stretch.shape[1] - 1)
-            each = stretch[:, column].repeat(chain.h.shape[1] // len(stretch))
-            return chain._replace(rate=chain.rate / each, speed=chain.speed / each)
+            states_per_task = chain.h.shape[1] // len(stretch)
+            by_state = stretch[:, column].repeat(states_per_task)
+            return chain._replace(rate=chain.rate / by_state, speed=chain.speed / by_state)
 
-        return list(map(slowed, found))
+        return list(map(slowed, chains))
 
 
 def entries(terms: Iterable[TermCovariance], rows: Points, columns: Points) -> Array:
     """The covariance of the terms' sum between two sets of rows."""
     parts = [term.entries(rows, columns) for term in terms]
-    return (
-        reduce(add, parts) if parts else jnp.zeros((len(rows[1]), len(columns[1])), rows[0].dtype)
-    )
+    if parts:
+        return reduce(add, parts)
+    X, row_task = rows
+    _, column_task = columns
+    return jnp.zeros((len(row_task), len(column_task)), X.dtype)
 
 
 @full_precision
 def variances(terms: Iterable[TermCovariance], rows: Points) -> Array:
-    return sum((term.variances(rows) for term in terms), jnp.zeros(len(rows[1]), rows[0].dtype))
+    """The variance of the terms' sum at each row."""
+    X, task = rows
+    return sum((term.variances(rows) for term in terms), jnp.zeros(len(task), X.dtype))
 
 
 @jax.custom_jvp
-def _pairs(rows: Array, second: Array) -> Array:
-    return rows.at[:, second].get(mode="promise_in_bounds", wrap_negative_indices=False)
+def _take_columns(matrix: Array, index: Array) -> Array:
+    return matrix.at[:, index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-@_pairs.defjvp
+@_take_columns.defjvp
 @full_precision
-def _pairs_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
-    # In reverse mode a gather becomes a slow scatter, but a one-hot product stays a product.
-    (rows, second), m = primals, primals[0].shape[1]
+def _take_columns_jvp(
+    primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    matrix, index = primals
+    d_matrix, _ = tangents
+    columns = _take_columns(matrix, index)
+    m = matrix.shape[1]
     if m > _MOST_ONE_HOT:
-        return _pairs(rows, second), tangents[0][:, second]
-    return _pairs(rows, second), tangents[0] @ (jnp.arange(m)[:, None] == second).astype(rows.dtype)
+        return columns, d_matrix[:, index]
+    # In reverse mode a gather becomes a slow scatter, but a one-hot product stays a product.
+    one_hot = (jnp.arange(m)[:, None] == index).astype(matrix.dtype)
+    return columns, d_matrix @ one_hot

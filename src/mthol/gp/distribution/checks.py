@@ -19,10 +19,15 @@ from mthol.trees import as_dtype, is_known
 
 
 def _require(value: ArrayLike, test: Callable[[np.ndarray], np.ndarray], message: str) -> None:
-    if is_known(value) and not (good := test(np.asarray(value))).all():
-        position = np.argwhere(~good)[0]
+    """If the value is known, raise an error that names its first entry to fail the test."""
+    if not is_known(value):
+        return
+    entries = np.asarray(value)
+    passes = test(entries)
+    if not passes.all():
+        position = np.argwhere(~passes)[0]
         where = f" at {position.tolist()}" if position.size else ""
-        raise ValueError(f"{message}, but has {np.asarray(value)[tuple(position)]}{where}.")
+        raise ValueError(f"{message}, but has {entries[tuple(position)]}{where}.")
 
 
 def check_rows(
@@ -30,7 +35,8 @@ def check_rows(
 ) -> Points:
     """Inputs and tasks as arrays; with ``like``, of the same kind as those inputs."""
     with jax.ensure_compile_time_eval():
-        X, task = as_rows(X, keep_bytes), replicated(jnp.asarray(task))
+        X = as_rows(X, keep_bytes)
+        task = replicated(jnp.asarray(task))
     if len(X.shape) != 2 or not len(X):
         raise ValueError(f"X must have shape (n, p), not {X.shape}. For one input, use X[:, None].")
     if task.shape != (len(X),) or not jnp.issubdtype(task.dtype, jnp.integer):
@@ -49,11 +55,11 @@ def check_rows(
     return as_dtype(X, like.dtype), task
 
 
-def check_vector(name: str, value: ArrayLike, size: int, each: str, signed: bool = False) -> Array:
-    """One finite number, or ``size`` of them."""
+def check_vector(name: str, value: ArrayLike, size: int, items: str, signed: bool = False) -> Array:
+    """One finite number, or ``size`` of them. ``items`` says what they are of, for the message."""
     if np.shape(value) not in ((), (1,), (size,)):
         raise ValueError(
-            f"{name} must be one number, or one for each of the {size} {each}, but has shape "
+            f"{name} must be one number, or one for each of the {size} {items}, but has shape "
             f"{np.shape(value)}."
         )
     rule = "finite" if signed else "finite and not negative"
@@ -71,6 +77,7 @@ def check_observations(y: ArrayLike, size: int) -> Array:
 
 
 def _check_term(kernel: Kernel, B: ArrayLike, num_tasks: int, alone: bool) -> TermCovariance:
+    """The term that ``B``'s shape stands for. A kernel that is ``alone`` needs a matrix."""
     if not isinstance(kernel, Kernel):
         raise TypeError(
             f"kernel must be an instance of mthol.kernels.Kernel, such as RBF(1.0), not {kernel!r}."
@@ -85,8 +92,10 @@ def _check_term(kernel: Kernel, B: ArrayLike, num_tasks: int, alone: bool) -> Te
         raise ValueError(f"task_covariance must be {rule}, but has shape {np.shape(B)}.")
     _require(B, np.isfinite, "task_covariance must be finite")
     if is_known(B):
-        slack = 1e-5 * np.abs(known := np.asarray(B, float)).max()
-        if (lowest := np.linalg.eigvalsh(known + known.T)[0] / 2) < -slack:
+        matrix = np.asarray(B, float)
+        slack = 1e-5 * np.abs(matrix).max()
+        lowest = np.linalg.eigvalsh(matrix + matrix.T)[0] / 2
+        if lowest < -slack:
             raise ValueError(
                 f"task_covariance must be positive semidefinite; an eigenvalue is {lowest:.3g}."
             )
@@ -98,19 +107,22 @@ def _check_terms(
     kernel: Kernel | Sequence[Kernel], B: ArrayLike | Sequence[ArrayLike], noise: ArrayLike
 ) -> tuple[TermCovariance, ...]:
     if not isinstance(kernel, list | tuple):
-        whole = cast(ArrayLike, B)
-        return (_check_term(cast(Kernel, kernel), whole, (*np.shape(whole), 0)[0], True),)
+        matrix = cast(ArrayLike, B)
+        num_tasks = np.shape(matrix)[0] if np.ndim(matrix) else 0
+        return (_check_term(cast(Kernel, kernel), matrix, num_tasks, alone=True),)
     if not isinstance(B, list | tuple) or not len(B) == len(kernel) > 0:
         raise ValueError(
             f"With a list of {len(kernel)} kernels, task_covariance must be a list as long: a "
             "matrix, a vector or a number for each."
         )
-    if not (sizes := [np.shape(x)[0] for x in (*B, noise) if np.ndim(x)]):
+    sizes = [np.shape(x)[0] for x in (*B, noise) if np.ndim(x)]
+    if not sizes:
         raise ValueError("Nothing says how many tasks there are. Give each its noise_variance.")
-    return tuple(_check_term(*pair, sizes[0], False) for pair in zip(kernel, B, strict=True))
+    return tuple(_check_term(*pair, sizes[0], alone=False) for pair in zip(kernel, B, strict=True))
 
 
 def _check_levels(terms: tuple[TermCovariance, ...], X: Inputs) -> None:
+    """Check the codes of each `Same` with ``levels``, unless it is restricted to some columns."""
     nodes = jax.tree.leaves(terms, lambda node: isinstance(node, Same | Restricted))
     for same in nodes:
         if not isinstance(same, Same) or same.levels is None or not is_known(X):
@@ -130,7 +142,9 @@ def check_covariance(
     keep_bytes: float,
     grid: Grid | None,
 ) -> Covariance:
-    m = len((terms := _check_terms(kernel, B, noise_variance))[0].amplitude)
+    """The checked arguments as a `Covariance` in one type, with any grid that they form."""
+    terms = _check_terms(kernel, B, noise_variance)
+    m = len(terms[0].amplitude)
     X, task = check_rows(X, task, m, keep_bytes=keep_bytes)
     _check_levels(terms, X)
     noise = check_vector("noise_variance", noise_variance, m, "tasks")

@@ -30,10 +30,11 @@ from mthol.trees import as_dtype
 @full_precision
 @on_their_mesh
 def estimate_by(solver: Solver, covariance: Covariance, r: Array) -> Estimate:
-    each = jnp.vectorize(
-        lambda one: tuple(solver.estimate(covariance, one)), signature="(n)->(),(),(),(),()"
+    """The log density of each vector along the last axis of ``r``, under a zero mean."""
+    batched = jnp.vectorize(
+        lambda vector: tuple(solver.estimate(covariance, vector)), signature="(n)->(),(),(),(),()"
     )
-    return Estimate(*each(r))
+    return Estimate(*batched(r))
 
 
 @program()
@@ -152,17 +153,19 @@ class MultiTaskGP(Distribution):
         stack = self.loc.shape[:-1]
         batch = jnp.broadcast_shapes(stack, y.shape[:-1])
 
-        def one(place: tuple[Array, ...]) -> Estimate:
-            member = jax.tree.map(lambda leaf: leaf[place[1:]], self)
-            return member.estimate(place[0])
+        def of_member(item: tuple[Array, tuple[Array, ...]]) -> Estimate:
+            vector, place = item
+            member = jax.tree.map(lambda leaf: leaf[place], self)
+            return member.estimate(vector)
 
-        places = [jnp.broadcast_to(index, batch).ravel() for index in jnp.indices(stack)]
-        rows = jnp.broadcast_to(y, (*batch, y.shape[-1])).reshape(-1, y.shape[-1])
-        return jax.tree.map(lambda leaf: leaf.reshape(batch), jax.lax.map(one, (rows, *places)))
+        places = tuple(jnp.broadcast_to(index, batch).ravel() for index in jnp.indices(stack))
+        vectors = jnp.broadcast_to(y, (*batch, y.shape[-1])).reshape(-1, y.shape[-1])
+        estimates = jax.lax.map(of_member, (vectors, places))
+        return jax.tree.map(lambda leaf: leaf.reshape(batch), estimates)
 
     def log_prob(self, value: ArrayLike) -> Array:
-        found = self.estimate(value)
-        return checked(found.value, found.status, self.solver.is_stochastic)
+        estimate = self.estimate(value)
+        return checked(estimate.value, estimate.status, self.solver.is_stochastic)
 
     def solve(self, v: ArrayLike) -> Solution:
         """The inverse covariance times an ``(n,)`` or ``(n, k)`` array, and how the solve went."""

@@ -9,7 +9,7 @@ from jax import Array
 
 from mthol.gp.covariance.matrix import Covariance, only_term
 from mthol.gp.covariance.operator import Operator, Placement
-from mthol.linalg.cg import Operator as Product
+from mthol.linalg.cg import MatVec
 from mthol.linalg.sparse import SparseRows
 from mthol.linalg.woodbury import Diagonal, Woodbury
 from mthol.trees import Node, T, require_counts
@@ -51,10 +51,12 @@ class Setting(NamedTuple):
     operator: Operator
     #: This alone carries derivatives.
     covariance: Covariance
+    #: Where its rows lie among the operator's cells.
     placement: Placement
     key: Array
     #: The choices of an earlier build, which this one must keep.
     pivots: Array | None
+    #: In bytes, on each device.
     memory_budget: float
 
 
@@ -62,13 +64,14 @@ class Built(NamedTuple):
     """A preconditioner over the operator's cells, and its random choices."""
 
     P: Factor
+    #: Its pivots or neighbours, if it has any.
     pivots: Array | None = None
     #: Of the operator, the probes and ``P⁻¹`` times them. Its derivative has the mean 0.
     control_variate: Callable[[Operator, Array, Array], Array | float] = lambda *_: 0.0
     #: The operator's `kernel_product`, if it had to be built already.
-    times: Product | None = None
+    times: MatVec | None = None
     #: Takes the place of ``P.solve`` in all but the log determinant.
-    inner: Product | None = None
+    inner: MatVec | None = None
 
 
 class Preconditioner(Node):
@@ -84,12 +87,12 @@ class Preconditioner(Node):
     def __post_init__(self) -> None:
         require_counts(self, rank=1, task_rank=1, block_size=1, grid_size=2, num_neighbors=1)
 
-    def build(self, covariance: Covariance, matvec: Product, key: Array) -> Woodbury:
+    def build(self, covariance: Covariance, matvec: MatVec, key: Array) -> Woodbury:
         """``P`` over the rows, by default the identity. ``matvec`` includes the noise."""
         ones = jnp.ones_like(covariance.noise)
         return Woodbury.of(jnp.zeros((len(ones), 1), covariance.dtype), Diagonal(ones))
 
-    def inner_solve(self, covariance: Covariance, matvec: Product) -> Product | None:
+    def inner_solve(self, covariance: Covariance, matvec: MatVec) -> MatVec | None:
         """A rough product with ``P⁻¹`` over the rows, for a ``P`` that has no factors."""
         return None
 
@@ -103,7 +106,8 @@ class Preconditioner(Node):
             return placement.gather(operator.matvec(times, placement.scatter(v)))
 
         built = Built(OnRows(self.build(covariance, matvec, setting.key), placement), times=times)
-        if (solve := self.inner_solve(covariance, matvec)) is None:
+        solve = self.inner_solve(covariance, matvec)
+        if solve is None:
             return built
         return built._replace(inner=lambda v: placement.scatter(solve(placement.gather(v))))
 

@@ -10,12 +10,15 @@ from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.covariance.terms import Points
 from mthol.gp.preconditioners.base import Preconditioner, require_kernel
 from mthol.kernels import Stationary
-from mthol.linalg.cg import Operator
+from mthol.linalg.cg import MatVec
 from mthol.linalg.low_rank import nugget_cholesky, nystrom, square_root
 from mthol.linalg.woodbury import BlockDiagonal, Diagonal, Woodbury
 from mthol.trees import static
 
-_OVERSAMPLING, _POWER_STEPS = 10, 2
+# Subspace iteration takes this many columns beyond the rank, and this many further products
+# (Halko, Martinsson and Tropp, 2011).
+_OVERSAMPLING = 10
+_POWER_STEPS = 2
 
 
 def default_rank(rank: int | None, n: int) -> int:
@@ -29,20 +32,21 @@ def inducing_factor(covariance: Covariance, index: Array, rows: Points | None = 
     return nystrom(covariance.entries(covariance.rows if rows is None else rows, chosen), root)
 
 
-def left_diagonal(covariance: Covariance, L: Array) -> Diagonal:
+def residual_diagonal(covariance: Covariance, L: Array) -> Diagonal:
     """``diag(K - L Lᵀ)``."""
     return Diagonal(jnp.maximum(covariance.variances(covariance.rows) - (L**2).sum(1), 0.0))
 
 
-def left_blocks(covariance: Covariance, L: Array, size: int) -> BlockDiagonal:
+def residual_blocks(covariance: Covariance, L: Array, size: int) -> BlockDiagonal:
     """``blockdiag(K - L Lᵀ)``, over runs of rows after a stable sort by task."""
     n = len(covariance)
     rows = jnp.pad(jnp.argsort(covariance.task), (0, -n % size), constant_values=n)
 
     def block(index: Array) -> Array:
-        own, real = covariance.at(index), index < n
-        left = covariance.entries(own, own) - L[index] @ L[index].T
-        return jnp.where(jnp.outer(real, real), left, jnp.eye(size, dtype=L.dtype))
+        points = covariance.at(index)
+        is_row = index < n
+        residual = covariance.entries(points, points) - L[index] @ L[index].T
+        return jnp.where(jnp.outer(is_row, is_row), residual, jnp.eye(size, dtype=L.dtype))
 
     return BlockDiagonal(rows.reshape(-1, size), jax.lax.map(block, rows.reshape(-1, size)))
 
@@ -56,16 +60,16 @@ class Nystrom(Preconditioner):
 
     rank: int | None = static(default=None)
 
-    def left(self, covariance: Covariance, L: Array) -> Diagonal | BlockDiagonal:
+    def residual(self, covariance: Covariance, L: Array) -> Diagonal | BlockDiagonal:
         """What is kept of ``K - Q``, where ``Q = L Lᵀ``."""
         return Diagonal(jnp.zeros(len(L), L.dtype))
 
     def through(self, covariance: Covariance, index: Array) -> Woodbury:
         """``P``, with the rows at ``index`` as ``U``."""
         L = inducing_factor(covariance, index)
-        return Woodbury.of(L, self.left(covariance, L).plus(covariance.noise))
+        return Woodbury.of(L, self.residual(covariance, L).plus(covariance.noise))
 
-    def build(self, covariance: Covariance, matvec: Operator, key: Array) -> Woodbury:
+    def build(self, covariance: Covariance, matvec: MatVec, key: Array) -> Woodbury:
         order = jax.random.permutation(key, len(covariance))
         return self.through(covariance, order[: default_rank(self.rank, len(order))])
 
@@ -73,8 +77,8 @@ class Nystrom(Preconditioner):
 class FITC(Nystrom):
     """``P = Q + diag(K - Q) + D``."""
 
-    def left(self, covariance: Covariance, L: Array) -> Diagonal:
-        return left_diagonal(covariance, L)
+    def residual(self, covariance: Covariance, L: Array) -> Diagonal:
+        return residual_diagonal(covariance, L)
 
 
 class PITC(Nystrom):
@@ -82,8 +86,8 @@ class PITC(Nystrom):
 
     block_size: int | None = static(default=None)
 
-    def left(self, covariance: Covariance, L: Array) -> BlockDiagonal:
-        return left_blocks(covariance, L, min(len(L), self.block_size or L.shape[1]))
+    def residual(self, covariance: Covariance, L: Array) -> BlockDiagonal:
+        return residual_blocks(covariance, L, min(len(L), self.block_size or L.shape[1]))
 
 
 class BlockJacobi(Preconditioner):
@@ -91,9 +95,9 @@ class BlockJacobi(Preconditioner):
 
     block_size: int | None = static(default=None)
 
-    def build(self, covariance: Covariance, matvec: Operator, key: Array) -> Woodbury:
+    def build(self, covariance: Covariance, matvec: MatVec, key: Array) -> Woodbury:
         L = jnp.zeros((len(covariance), 1), covariance.dtype)
-        blocks = left_blocks(covariance, L, default_rank(self.block_size, len(L)))
+        blocks = residual_blocks(covariance, L, default_rank(self.block_size, len(L)))
         return Woodbury.of(L, blocks.plus(covariance.noise))
 
 
@@ -105,9 +109,10 @@ class Spectral(Preconditioner):
 
     rank: int | None = static(default=None)
 
-    def build(self, covariance: Covariance, matvec: Operator, key: Array) -> Woodbury:
+    def build(self, covariance: Covariance, matvec: MatVec, key: Array) -> Woodbury:
         needs = "Spectral needs an RBF or a Matérn kernel"
-        (kernel, B, X), n = require_kernel(covariance, Stationary, needs), len(covariance)
+        kernel, B, X = require_kernel(covariance, Stationary, needs)
+        n = len(covariance)
         count = max(1, (self.rank or default_rank(None, n)) // (2 * len(B)))
         angles = X @ kernel.frequencies(key, count, X).T
         waves = jnp.hstack([jnp.cos(angles), jnp.sin(angles)]) / count**0.5
@@ -120,17 +125,19 @@ class PartialSVD(Preconditioner):
 
     rank: int | None = static(default=None)
 
-    def build(self, covariance: Covariance, matvec: Operator, key: Array) -> Woodbury:
-        n, noise = len(covariance), covariance.noise
+    def build(self, covariance: Covariance, matvec: MatVec, key: Array) -> Woodbury:
+        n = len(covariance)
+        noise = covariance.noise
         rank = default_rank(self.rank, n)
 
         def signal(v: Array) -> Array:
             return matvec(v) - noise[:, None] * v
 
+        def power_step(_: Array, basis: Array) -> Array:
+            return jnp.linalg.qr(signal(basis)).Q
+
         basis = jax.random.normal(key, (n, min(n, rank + _OVERSAMPLING)), noise.dtype)
-        basis = jax.lax.fori_loop(
-            0, _POWER_STEPS + 1, lambda _, q: jnp.linalg.qr(signal(q))[0], basis
-        )
+        basis = jax.lax.fori_loop(0, _POWER_STEPS + 1, power_step, basis)
         values, vectors = jnp.linalg.eigh(basis.T @ signal(basis))
         L = basis @ vectors[:, -rank:] * jnp.sqrt(jnp.maximum(values[-rank:], 0.0))
         return Woodbury.of(L, Diagonal(noise))

@@ -13,14 +13,17 @@ import numpy as np
 from jax import Array
 
 from mthol.gp.covariance.operator import Operator
-from mthol.gp.covariance.splitting import blocks_of, sort_terms
-from mthol.gp.covariance.terms import Points, entries, variances
+from mthol.gp.covariance.splitting import Kinds, blocks_of, sort_terms
+from mthol.gp.covariance.terms import Points, TermCovariance, entries, variances
 from mthol.gp.preconditioners.base import Built, Setting
 from mthol.linalg import sharding
-from mthol.linalg.blockwise import Blockwise, Split
+from mthol.linalg.blockwise import BlocksPlusLowRank, Blockwise
 from mthol.linalg.low_rank import nugget_cholesky, nystrom, random_pivots
 
-_LARGEST_PIECE, _LARGEST_RANK = 128, 2048
+# A task of more rows is cut into pieces.
+_LARGEST_PIECE = 128
+# The most pivots that are taken by default.
+_LARGEST_RANK = 2048
 
 
 def packed(task: Array, size: int) -> Array:
@@ -28,18 +31,22 @@ def packed(task: Array, size: int) -> Array:
 
     In the order of the tasks, a block takes each piece that starts within its stretch of ``size``.
     """
-    n, order = len(task), jnp.argsort(task)
-    place, first = jnp.arange(n), jnp.searchsorted(task[order], task[order])
-    block = (place - (place - first) % size) // size
+    n = len(task)
+    order = jnp.argsort(task)
+    place = jnp.arange(n)
+    task_start = jnp.searchsorted(task[order], task[order])
+    piece_start = place - (place - task_start) % size
+    block = piece_start // size
     slot = place - jnp.searchsorted(block, block)
     return jnp.full((-(-n // size), 2 * size - 1), n).at[block, slot].set(order)
 
 
-class _Live(NamedTuple):
+class _Masked(NamedTuple):
     """A factor whose draws are 0 in the cells that hold no row."""
 
     inner: Blockwise
-    live: Array
+    #: As in `Cells`.
+    occupied: Array
 
     @property
     def log_det(self) -> Array:
@@ -49,44 +56,73 @@ class _Live(NamedTuple):
         return self.inner.solve(v)
 
     def sample(self, key: Array, count: int, draw: Callable[..., Array]) -> Array:
-        return self.live[:, None] * self.inner.sample(key, count, draw)
+        return self.occupied[:, None] * self.inner.sample(key, count, draw)
 
     def inverse_diagonal(self) -> Array:
         return self.inner.inverse_diagonal()
 
 
+def _rows_at(operator: Operator, index: Array) -> Points:
+    """These cells' inputs and tasks, whichever device holds them."""
+    X, task = operator.rows
+    return sharding.take(X, index, operator.axis), sharding.take(task, index, operator.axis)
+
+
+def _choose_pivots(setting: Setting, terms: list[TermCovariance], rank: int | None) -> Array:
+    """Cells where the unexplained variance of these terms is large beside the noise."""
+    operator = setting.operator
+    n = len(setting.covariance)
+    affordable = int(setting.memory_budget / (8 * n * operator.dtype.itemsize))
+    default_rank = max(16, min(int(8 * n**0.5), _LARGEST_RANK, affordable))
+    rank = min(n, rank or default_rank)
+
+    def columns(index: Array) -> Array:
+        return entries(terms, operator.rows, _rows_at(operator, index))
+
+    diagonal = variances(terms, operator.rows)
+    importance = operator.cells.occupied / operator.cells.noise
+    return random_pivots(columns, diagonal, importance, rank, setting.key, operator.axis)
+
+
 def factorize_sum(setting: Setting, rank: int | None) -> Built:
-    fixed, n, m = setting.operator, len(setting.covariance), setting.covariance.num_tasks
-    each, axis, live = n / m, fixed.axis, fixed.cells.live
-    size, small = int(np.clip(3 * each, 8, _LARGEST_PIECE)), each <= _LARGEST_PIECE
-    members = packed(fixed.cells.task, size)
-    members = jnp.where(live[members] > 0, members, len(live))
+    """``P`` is blocks plus ``F Fᵀ``: the terms' features, and ``rank`` columns for the others."""
+    cells = setting.operator.cells
+    occupied = cells.occupied
+    m = setting.covariance.num_tasks
+    rows_per_task = len(setting.covariance) / m
+    members = packed(cells.task, int(np.clip(3 * rows_per_task, 8, _LARGEST_PIECE)))
+    members = jnp.where(occupied[members] > 0, members, len(occupied))
 
-    def chosen(operator: Operator, index: Array) -> Points:
-        X, task = (sharding.take(x, index, axis) for x in operator.rows)
-        return X, task
+    def kinds_of(operator: Operator) -> Kinds:
+        return sort_terms(operator.terms, operator.rows, m, blocks=rows_per_task <= _LARGEST_PIECE)
 
-    def split(operator: Operator, pivots: Array | None) -> Split:
-        kinds, (X, task) = sort_terms(operator.terms, operator.rows, m, small), operator.rows
-        F, L = kinds.columns(operator.rows), jnp.zeros((len(task), 0), operator.dtype)
+    pivots = setting.pivots
+    if pivots is None and (unstructured := kinds_of(setting.operator).rest):
+        pivots = _choose_pivots(setting, unstructured, rank)
+
+    def parts_of(operator: Operator) -> BlocksPlusLowRank:
+        kinds = kinds_of(operator)
+        X, task = operator.rows
+        F = kinds.columns(operator.rows)
+        L = jnp.zeros((len(task), 0), operator.dtype)
         if pivots is not None:
-            root = nugget_cholesky(entries(kinds.rest, at := chosen(operator, pivots), at))
-            L = nystrom(entries(kinds.rest, operator.rows, at), root)
+            chosen = _rows_at(operator, pivots)
+            root = nugget_cholesky(entries(kinds.rest, chosen, chosen))
+            L = nystrom(entries(kinds.rest, operator.rows, chosen), root)
 
         def block(index: Array) -> Array:
             rows = X[index], task[index]
             return entries(kinds.own + kinds.rest, rows, rows) - L[index] @ L[index].T
 
         blocks = (blocks_of(block, members, operator.cells.noise),)
-        dense, value = live[:, None] * jnp.hstack([F.dense, L]), live[:, None] * F.value
-        return Split(blocks, F._replace(dense=dense, value=value))
+        dense = occupied[:, None] * jnp.hstack([F.dense, L])
+        value = occupied[:, None] * F.value
+        return BlocksPlusLowRank(blocks, F._replace(dense=dense, value=value))
 
-    pivots = setting.pivots
-    if pivots is None and (rest := sort_terms(fixed.terms, fixed.rows, m, small).rest):
-        affordable = int(setting.memory_budget / (8 * n * fixed.dtype.itemsize))
-        rank = min(n, rank or max(16, min(int(8 * n**0.5), _LARGEST_RANK, affordable)))
-        given = variances(rest, fixed.rows), live / fixed.cells.noise, rank, setting.key, axis
-        pivots = random_pivots(lambda j: entries(rest, fixed.rows, chosen(fixed, j)), *given)
-    P = Blockwise.of(split(fixed, pivots), axis)
-    # The probes z have the covariance P, so the derivative of their misfit has the mean 0.
-    return Built(_Live(P, live), pivots, lambda now, z, _: P.misfit(split(now, pivots), z))
+    P = Blockwise.of(parts_of(setting.operator), setting.operator.axis)
+
+    def control_variate(operator: Operator, probes: Array, solved: Array) -> Array:
+        # The probes have the covariance P, so the derivative of their misfit has the mean 0.
+        return P.misfit(parts_of(operator), probes)
+
+    return Built(_Masked(P, occupied), pivots, control_variate)

@@ -5,7 +5,6 @@ is good where low rank is poor: when the lengthscales are short beside the sprea
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, Self
 
 import jax
@@ -14,31 +13,35 @@ import numpy as np
 from jax import Array
 
 from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.operator import Operator
 from mthol.gp.preconditioners.base import Built, OnRows, Preconditioner, Setting
 from mthol.linalg.sparse import SparseRows
 from mthol.trees import as_dtype, static
 
+# Rows are worked on this many at a time, which bounds the memory.
 _BATCH = 128
 
 
 def _in_batches(function: Callable[[Array], Array], rows: Array, fill: int) -> Array:
+    """Apply it to batches of rows, of which the last is padded with ``fill``."""
     # A separate last batch would be a second batched LAPACK call, and two can deadlock jaxlib.
     padding = [(0, -len(rows) % _BATCH)] + [(0, 0)] * (rows.ndim - 1)
     batches = jnp.pad(rows, padding, constant_values=fill).reshape(-1, _BATCH, *rows.shape[1:])
-    found = jax.lax.map(jax.checkpoint(function), batches)
-    return found.reshape(-1, *found.shape[2:])[: len(rows)]
+    results = jax.lax.map(jax.checkpoint(function), batches)
+    return results.reshape(-1, *results.shape[2:])[: len(rows)]
 
 
 def find_neighbors(covariance: Covariance, count: int, key: Array) -> Array:
     """In a random order: each row's most correlated earlier rows, then itself. ``n`` is no row."""
-    rough, n = as_dtype(covariance, np.float32), len(covariance)
+    n = len(covariance)
+    rough = as_dtype(covariance, np.float32)
     order = jax.random.permutation(key, n)
-    everyone = rough.at(order)
-    unit = jax.lax.rsqrt(rough.variances(everyone) + rough.noise[order])
+    ordered_rows = rough.at(order)
+    inverse_std = jax.lax.rsqrt(rough.variances(ordered_rows) + rough.noise[order])
 
-    def nearest(turns: Array) -> Array:
-        strength = jnp.abs(rough.entries(rough.at(order[turns]), everyone)) * unit
-        strength = jnp.where(jnp.arange(n) < turns[:, None], strength, -1.0)
+    def nearest(places: Array) -> Array:
+        strength = jnp.abs(rough.entries(rough.at(order[places]), ordered_rows)) * inverse_std
+        strength = jnp.where(jnp.arange(n) < places[:, None], strength, -1.0)
         best, index = jax.lax.top_k(strength.astype(np.float32), min(count, n))
         return jnp.where(best < 0, n, order[index])
 
@@ -46,16 +49,22 @@ def find_neighbors(covariance: Covariance, count: int, key: Array) -> Array:
 
 
 def _block(covariance: Covariance, members: Array) -> Array:
-    own, real = covariance.at(members), members < len(covariance)
-    noise = covariance.noise_variance[own[1]]
+    """The covariance of these rows, with their noise."""
+    X, task = covariance.at(members)
+    is_row = members < len(covariance)
+    noise = covariance.noise_variance[task]
     noise += 0.0 if covariance.row_noise is None else covariance.row_noise[members]
     # A missing neighbour is one of endless noise. Masking its entries would take thrice as long.
-    noise = jnp.where(real, noise, jnp.finfo(noise.dtype).max ** 0.5)
-    return covariance.entries(own, own) + np.eye(len(members), dtype=noise.dtype) * noise
+    noise = jnp.where(is_row, noise, jnp.finfo(noise.dtype).max ** 0.5)
+    signal = covariance.entries((X, task), (X, task))
+    return signal + np.eye(len(members), dtype=noise.dtype) * noise
 
 
 def _whitening(covariance: Covariance, members: Array) -> Array:
-    """One row of ``G``, on the columns ``members``."""
+    """One row of ``G``, on the columns ``members``.
+
+    It is the last column of their covariance's inverse, over the root of that column's last entry.
+    """
     block = _block(covariance, members)
     last = jax.scipy.linalg.solve(block, jnp.zeros_like(block[0]).at[-1].set(1), assume_a="pos")
     return last * jax.lax.rsqrt(last[-1])
@@ -63,14 +72,15 @@ def _whitening(covariance: Covariance, members: Array) -> Array:
 
 def explained_nearby(covariance: Covariance, cross: Array, count: int) -> Array:
     """For each column of ``cross``, the variance that its most correlated rows explain."""
-    unit = jax.lax.rsqrt(covariance.variances(covariance.rows) + covariance.noise)
-    strength = (jnp.abs(cross.T) * unit).astype(np.float32)
-    members = jax.lax.top_k(strength, min(count, len(cross)))[1]
+    inverse_std = jax.lax.rsqrt(covariance.variances(covariance.rows) + covariance.noise)
+    strength = (jnp.abs(cross.T) * inverse_std).astype(np.float32)
+    _, neighbors = jax.lax.top_k(strength, min(count, len(cross)))
 
-    def one(own: tuple[Array, Array]) -> Array:
-        return own[1] @ jax.scipy.linalg.solve(_block(covariance, own[0]), own[1], assume_a="pos")
+    def explained(new_row: tuple[Array, Array]) -> Array:
+        members, k = new_row
+        return k @ jax.scipy.linalg.solve(_block(covariance, members), k, assume_a="pos")
 
-    return jax.lax.map(one, (members, jnp.take_along_axis(cross.T, members, 1)))
+    return jax.lax.map(explained, (neighbors, jnp.take_along_axis(cross.T, neighbors, 1)))
 
 
 def _at(v: Array, members: Array) -> Array:
@@ -80,17 +90,19 @@ def _at(v: Array, members: Array) -> Array:
 def misfit(covariance: Covariance, neighbors: Array, v: Array) -> Array:
     """``log det P + trace(vᵀ P⁻¹ v)``, with its derivative."""
 
-    def one(members: Array) -> Array:
+    def of_row(members: Array) -> Array:
         row = _whitening(covariance, members)
         return ((row @ _at(v, members)) ** 2).sum() - 2 * jnp.log(row[-1])
 
-    return _in_batches(jax.vmap(one), neighbors, len(covariance)).sum()
+    return _in_batches(jax.vmap(of_row), neighbors, len(covariance)).sum()
 
 
 class SparseInverse(NamedTuple):
-    """``P``, held as the entries of ``G`` at the columns ``neighbors``."""
+    """``P``, held as the sparse factor of ``P⁻¹ = Gᵀ G``."""
 
+    #: ``(n, count + 1)``, from `find_neighbors`.
     neighbors: Array
+    #: The entries of each row of ``G`` at those columns.
     G: Array
 
     @classmethod
@@ -103,16 +115,20 @@ class SparseInverse(NamedTuple):
         return -2 * jnp.log(self.G[:, -1]).sum()
 
     def solve(self, v: Array) -> Array:
-        columns = self.neighbors.T, self.G.T[..., None]
+        # One neighbour of every row at a time, so that no array is larger than ``v``.
+        slots = self.neighbors.T, self.G.T[..., None]
 
-        def forward(out: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
-            return out + column[1] * _at(v, column[0]), None
+        def times_G(total: Array, slot: tuple[Array, ...]) -> tuple[Array, None]:
+            neighbor, g = slot
+            return total + g * _at(v, neighbor), None
 
-        def backward(out: Array, column: tuple[Array, ...]) -> tuple[Array, None]:
-            return out.at[column[0]].add(column[1] * white, mode="drop"), None
+        def times_G_transposed(total: Array, slot: tuple[Array, ...]) -> tuple[Array, None]:
+            neighbor, g = slot
+            return total.at[neighbor].add(g * white, mode="drop"), None
 
-        white = jax.lax.scan(forward, jnp.zeros_like(v), columns)[0]
-        return jax.lax.scan(backward, jnp.zeros_like(v), columns)[0]
+        white, _ = jax.lax.scan(times_G, jnp.zeros_like(v), slots)
+        solved, _ = jax.lax.scan(times_G_transposed, jnp.zeros_like(v), slots)
+        return solved
 
     def inverse_diagonal(self) -> Array:
         return jnp.zeros_like(self.G[:, 0]).at[self.neighbors].add(self.G**2, mode="drop")
@@ -120,12 +136,14 @@ class SparseInverse(NamedTuple):
     def sample(self, key: Array, count: int, draw: Callable[..., Array]) -> Array:
         """Columns whose covariance is ``P``, from ``draw(key, shape)`` of unit variance."""
 
-        def next_row(out: Array, row: tuple[Array, ...]) -> tuple[Array, None]:
+        def next_row(draws: Array, row: tuple[Array, ...]) -> tuple[Array, None]:
             members, g, white = row
-            return out.at[members[-1]].set((white - g @ _at(out, members)) / g[-1]), None
+            return draws.at[members[-1]].set((white - g @ _at(draws, members)) / g[-1]), None
 
         white = draw(key, (len(self.G), count))
-        return jax.lax.scan(next_row, jnp.zeros_like(white), (self.neighbors, self.G, white))[0]
+        # G⁻¹ white, by forward substitution.
+        draws, _ = jax.lax.scan(next_row, jnp.zeros_like(white), (self.neighbors, self.G, white))
+        return draws
 
 
 class Vecchia(Preconditioner):
@@ -137,12 +155,16 @@ class Vecchia(Preconditioner):
     num_neighbors: int = static(default=48)
 
     def factorize(self, setting: Setting) -> Built:
-        covariance, placement = jax.lax.stop_gradient(setting.covariance), setting.placement
+        covariance = jax.lax.stop_gradient(setting.covariance)
         if isinstance(covariance.X, SparseRows):
             raise ValueError("Vecchia needs dense inputs. Use the default, PivotedCholesky.")
-        if (neighbors := setting.pivots) is None:
+        neighbors = setting.pivots
+        if neighbors is None:
             neighbors = find_neighbors(covariance, self.num_neighbors, setting.key)
-        P = OnRows(SparseInverse.of(covariance, neighbors), placement)
-        # The probes z have the covariance P, so the derivative of their misfit has the mean 0.
-        live = partial(misfit, setting.covariance, neighbors)
-        return Built(P, neighbors, lambda _, z, __: live(placement.gather(z)))
+        P = OnRows(SparseInverse.of(covariance, neighbors), setting.placement)
+
+        def control_variate(operator: Operator, probes: Array, solved: Array) -> Array:
+            # The probes have the covariance P, so the derivative of their misfit has the mean 0.
+            return misfit(setting.covariance, neighbors, setting.placement.gather(probes))
+
+        return Built(P, neighbors, control_variate)

@@ -56,17 +56,25 @@ class Auto(Keyed):
         check_resources(self.memory_budget, self.mesh)
 
     def _exact(self, covariance: Covariance) -> Solver | None:
+        """The cheapest exact solver, if any is quick and fits the budget."""
         side, most = len(covariance), MOST_DENSE_ROWS
         if covariance.is_kronecker:
             side, most = side // covariance.num_tasks, _MOST_KRONECKER_POINTS
-        plain = is_affordable(side, covariance.dtype, self.memory_budget, most)
-        best: Solver | None = exact_solver(covariance) if plain else None
         # A structured solver must beat the factorisation, or else one iterative gradient.
-        least = float(side) ** 2 * (side + _ENTRY_COST if plain else 10 * _ENTRY_COST)
+        best: Solver | None = None
+        if is_affordable(side, covariance.dtype, self.memory_budget, most):
+            best = exact_solver(covariance)
+            least_work = float(side) ** 2 * (side + _ENTRY_COST)
+        else:
+            least_work = float(side) ** 2 * (10 * _ENTRY_COST)
+        if side <= LEAST_STRUCTURED_ROWS:
+            return best
         room = self.memory_budget / (COPIES * covariance.dtype.itemsize)
-        for kind in (Blocks, StateSpace) if side > LEAST_STRUCTURED_ROWS else ():
-            if (cost := kind.cost(covariance)) is not None and cost[0] < least and cost[1] < room:
-                best, least = kind().resolve(covariance), cost[0]
+        for structured in (Blocks, StateSpace):
+            cost = structured.cost(covariance)
+            if cost is not None and cost.work < least_work and cost.largest_array < room:
+                best = structured().resolve(covariance)
+                least_work = cost.work
         return best
 
     def resolve(self, covariance: Covariance) -> Solver:
@@ -77,9 +85,11 @@ class Auto(Keyed):
 
     def for_prediction(self, covariance: Covariance) -> Solver:
         """One factorisation serves every prediction, so it pays for as long as it fits."""
-        if not (solver := self.resolve(covariance)).is_stochastic or self.mesh is not None:
+        solver = self.resolve(covariance)
+        if not solver.is_stochastic or self.mesh is not None:
             return solver
-        n, room = len(covariance), self.memory_budget / covariance.dtype.itemsize
+        n = len(covariance)
+        room = self.memory_budget / covariance.dtype.itemsize
         if gapped := Gapped.of(covariance):
             points = num_points(covariance)
             if gapped.side(points) < n and 2 * (gapped.gaps.size + points) ** 2 <= room:

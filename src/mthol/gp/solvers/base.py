@@ -1,6 +1,6 @@
 """What every solver provides."""
 
-from typing import ClassVar, Protocol, Self, cast
+from typing import ClassVar, NamedTuple, Protocol, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +12,23 @@ from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.covariance.terms import Points
 from mthol.gp.preconditioners.base import Preconditioner
 from mthol.linalg import tiles
+from mthol.linalg.blockwise import Blockwise
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import Estimate
+from mthol.linalg.woodbury import Woodbury
 from mthol.trees import Node
 
+#: The default ``memory_budget``, in bytes.
 MEMORY_BUDGET = 2e9
+
+
+class SolverCost(NamedTuple):
+    """Roughly what a structured solver takes for a log density and its gradient."""
+
+    #: In operations of a matrix product.
+    work: float
+    #: In numbers.
+    largest_array: float
 
 
 class System(Protocol):
@@ -37,6 +49,25 @@ class DirectSystem(System, Protocol):
 
     @property
     def log_det(self) -> Array: ...
+
+
+class FactoredSystem(Node):
+    """The `DirectSystem` of a matrix that Woodbury's identity inverts."""
+
+    matrix: Woodbury | Blockwise
+
+    @property
+    def log_det(self) -> Array:
+        return self.matrix.log_det
+
+    def solve(self, v: Array) -> Solution:
+        return Solution.direct(self.matrix.solve(v))
+
+    def remaining(self, cross: Array, prior: Array) -> Solution:
+        return Solution.direct(prior - self.matrix.quadratic(cross))
+
+    def inverse_diagonal(self) -> Solution:
+        return Solution.direct(self.matrix.inverse_diagonal())
 
 
 class Solver(Node):
@@ -118,9 +149,10 @@ class Solver(Node):
     ) -> tuple[Array, Solution | None]:
         """At new rows, given ``alpha = A⁻¹ y``: the means, and with ``spread`` the variances."""
         cross = self.cross(covariance, rows)
-        return alpha @ cross, system.remaining(
-            cross, covariance.variances(rows)
-        ) if spread else None
+        mean = alpha @ cross
+        if not spread:
+            return mean, None
+        return mean, system.remaining(cross, covariance.variances(rows))
 
     def residuals(self, covariance: Covariance, r: Array) -> np.ndarray:
         """The relative residual at each iteration of a solve, in the preconditioner's norm."""

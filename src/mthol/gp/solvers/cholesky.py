@@ -9,7 +9,7 @@ from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.solvers.base import Solver
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import LOG_2PI, Estimate
-from mthol.linalg.low_rank import inverse_from_root
+from mthol.linalg.low_rank import inverse_from_root, log_det_from_root
 from mthol.linalg.precision import full_precision
 from mthol.memory import require_memory
 from mthol.trees import Node
@@ -21,6 +21,7 @@ def _root(A: Array) -> Array:
 
 
 def _factorize(A: Array, r: Array) -> tuple[Array, Array, Array]:
+    """The Cholesky factor, ``A⁻¹ r``, and the log density of ``r``."""
     root = _root(A)
     alpha = cho_solve((root, True), r)
     return root, alpha, -(r @ alpha + len(r) * LOG_2PI) / 2 - jnp.log(jnp.diagonal(root)).sum()
@@ -28,7 +29,8 @@ def _factorize(A: Array, r: Array) -> tuple[Array, Array, Array]:
 
 @jax.custom_jvp
 def _log_density(A: Array, r: Array) -> Array:
-    return _factorize(A, r)[2]
+    _, _, value = _factorize(A, r)
+    return value
 
 
 @_log_density.defjvp
@@ -37,16 +39,21 @@ def _log_density_jvp(
     primals: tuple[Array, ...], tangents: tuple[Array, ...]
 ) -> tuple[Array, Array]:
     root, alpha, value = _factorize(*primals)
-    slope = (jnp.outer(alpha, alpha) - inverse_from_root(root)) / 2
-    return value, (slope * tangents[0]).sum() - alpha @ tangents[1]
+    d_A, d_r = tangents
+    # Rasmussen and Williams (2006), Eq. (5.9).
+    gradient = (jnp.outer(alpha, alpha) - inverse_from_root(root)) / 2
+    return value, (gradient * d_A).sum() - alpha @ d_r
 
 
 class Triangle(Node):
+    """The `DirectSystem` of a dense matrix."""
+
+    #: Its lower Cholesky factor.
     root: Array
 
     @property
     def log_det(self) -> Array:
-        return 2 * jnp.log(jnp.diagonal(self.root)).sum()
+        return log_det_from_root(self.root)
 
     def solve(self, v: Array) -> Solution:
         return Solution.direct(cho_solve((self.root, True), v))
@@ -61,7 +68,8 @@ class Triangle(Node):
 class Cholesky(Solver):
     """Factorise the dense covariance: exact, in time ``n³`` and memory ``n²``."""
 
-    is_dense = is_direct = True
+    is_dense = True
+    is_direct = True
 
     def resolve(self, covariance: Covariance) -> Solver:
         remedy = "Use solvers.Auto or solvers.PCG."

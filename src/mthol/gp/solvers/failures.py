@@ -33,7 +33,8 @@ class SolverWarning(RuntimeWarning):
 
 
 def _warn(status: ArrayLike) -> None:
-    if worst := int(np.asarray(status).max(initial=0)):
+    worst = int(np.asarray(status).max(initial=0))
+    if worst != Status.CONVERGED:
         warnings.warn(REMEDIES[Status(worst)], SolverWarning, stacklevel=1)
 
 
@@ -58,8 +59,9 @@ def _checked_when_run(value: Array, status: Array) -> Array:
 @_checked_when_run.defjvp
 def _nan_on_failure(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     value, status = primals
+    d_value, _ = tangents
     factor = jnp.where(status.any(), jnp.nan, 1).astype(value.dtype)
-    return factor * value, factor * tangents[0]
+    return factor * value, factor * d_value
 
 
 def checked(value: Array, status: Array, compiled: bool = True) -> Array:

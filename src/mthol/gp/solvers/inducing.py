@@ -12,32 +12,21 @@ from jax import Array
 from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.covariance.terms import Points
 from mthol.gp.preconditioners import low_rank
-from mthol.gp.preconditioners.low_rank import default_rank, inducing_factor, left_diagonal
-from mthol.gp.solvers.base import Keyed, Solver
+from mthol.gp.preconditioners.low_rank import default_rank, inducing_factor, residual_diagonal
+from mthol.gp.solvers.base import FactoredSystem, Keyed, Solver
 from mthol.linalg.cg import Solution
-from mthol.linalg.estimate import LOG_2PI, Estimate
+from mthol.linalg.estimate import Estimate, normal_log_prob
 from mthol.linalg.low_rank import random_pivots
 from mthol.linalg.woodbury import Woodbury
-from mthol.trees import Node, is_traced, require_counts, static
-
-
-class _LowRank(Node):
-    matrix: Woodbury
-
-    def solve(self, v: Array) -> Solution:
-        return Solution.direct(self.matrix.solve(v))
-
-    def remaining(self, cross: Array, prior: Array) -> Solution:
-        return Solution.direct(prior - self.matrix.quadratic(cross))
-
-    def inverse_diagonal(self) -> Solution:
-        return Solution.direct(self.matrix.inverse_diagonal())
+from mthol.trees import is_traced, require_counts, static
 
 
 class Inducing(Keyed):
     """The matrix of the `Nystrom` preconditioner, or of a relative, in place of the covariance."""
 
-    is_approximate, keeps_covariance, suits_sums = True, False, False
+    is_approximate = True
+    keeps_covariance = False
+    suits_sums = False
     _: KW_ONLY
     num_inducing: int | None = static(default=None)
     rows: Array | np.ndarray | None = None
@@ -65,31 +54,33 @@ class Inducing(Keyed):
 
         rank = default_rank(self.num_inducing, len(covariance))
         diagonal = covariance.variances(covariance.rows)
-        return self._replace(
-            rows=random_pivots(columns, diagonal, 1 + 0 * diagonal, rank, self._key)
-        )
+        importance = 1 + 0 * diagonal
+        return self._replace(rows=random_pivots(columns, diagonal, importance, rank, self._key))
 
     def _index(self, n: int) -> Array:
+        """The positions of the inducing rows."""
         if self.rows is not None:
             return jnp.asarray(self.rows)
         return jax.random.permutation(self._key, n)[: default_rank(self.num_inducing, n)]
 
     def _form(self) -> low_rank.Nystrom:
+        """The preconditioner whose matrix this is."""
         return low_rank.Nystrom()
 
     def _matrix(self, covariance: Covariance) -> Woodbury:
         return self._form().through(covariance, self._index(len(covariance)))
 
     def _penalty(self, covariance: Covariance, L: Array) -> Array | float:
+        """What is added to ``rᵀ A⁻¹ r`` in the density, where ``Q = L Lᵀ``."""
         return 0.0
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
         matrix = self._matrix(covariance)
-        fit = matrix.quadratic(r[:, None])[0] + self._penalty(covariance, matrix.factor)
-        return Estimate.direct(-(fit + matrix.log_det + len(r) * LOG_2PI) / 2)
+        quadratic = matrix.quadratic(r[:, None])[0] + self._penalty(covariance, matrix.factor)
+        return Estimate.direct(normal_log_prob(quadratic, matrix.log_det, len(r)))
 
-    def system(self, covariance: Covariance) -> _LowRank:
-        return _LowRank(self._matrix(covariance))
+    def system(self, covariance: Covariance) -> FactoredSystem:
+        return FactoredSystem(self._matrix(covariance))
 
     def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
         normal = partial(jax.random.normal, dtype=covariance.dtype)
@@ -97,7 +88,7 @@ class Inducing(Keyed):
 
     def signal(self, covariance: Covariance, v: Array) -> Array:
         L = inducing_factor(covariance, self._index(len(covariance)))
-        return L @ (v.T @ L).T + self._form().left(covariance, L) @ v
+        return L @ (v.T @ L).T + self._form().residual(covariance, L) @ v
 
     def cross(self, covariance: Covariance, rows: Points) -> Array:
         index = self._index(len(covariance))
@@ -119,7 +110,8 @@ class VAR(Inducing):
     """
 
     def _penalty(self, covariance: Covariance, L: Array) -> Array:
-        return (left_diagonal(covariance, L).values / covariance.noise).sum()
+        """``trace(D⁻¹ (K - Q))`` (Titsias, 2009)."""
+        return (residual_diagonal(covariance, L).values / covariance.noise).sum()
 
 
 class FITC(Inducing):

@@ -11,7 +11,9 @@ from mthol.linalg.estimate import LOG_2PI, Estimate
 class Neighborly(Solver):
     """Each row given its ``neighbors``. Its mode is a cheap start for the exact likelihood's."""
 
-    is_approximate, keeps_covariance = True, False
+    is_approximate = True
+    keeps_covariance = False
+    #: From `find_neighbors`.
     neighbors: Array
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:

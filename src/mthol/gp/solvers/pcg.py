@@ -22,13 +22,16 @@ from mthol.linalg.estimate import Estimate
 from mthol.linalg.precision import full_precision
 from mthol.trees import Node, PyTree, is_known, require_count, saved_as, static
 
+#: What one device does: see `PCG.on_cells`.
 Work = Callable[[Engine, Operator, Array, Array], tuple[Array | None, PyTree]]
 # The square root of the largest relative error in a predictive variance.
 _VARIANCE_TOLERANCE = 0.095
 # Predictive means magnify the error in A⁻¹ y, so that one solve runs to a tighter tolerance.
 _SOLVE_TIGHTENING = 1e-3
 # Where neighbours suffice to precondition, a solve for each new row's variance would be wasted.
-_LEAST_ROWS_FOR_NEARBY, _NEARBY = 10_000, 192
+# From this many rows, the variance is conditioned on the `_NEARBY` most correlated ones.
+_LEAST_ROWS_FOR_NEARBY = 10_000
+_NEARBY = 192
 
 
 def check_resources(memory_budget: object, mesh: object) -> None:
@@ -39,12 +42,16 @@ def check_resources(memory_budget: object, mesh: object) -> None:
 
 
 class _Iterative(Node):
+    """The `System` of `PCG`. Nothing is kept, so each call builds the preconditioner again."""
+
     solver: "PCG"
     covariance: Covariance
 
     def solve(self, v: Array) -> Solution:
         tolerance = self.solver.tolerance * _SOLVE_TIGHTENING
-        return self.solver._solution(self.covariance, lambda e, b, _: e.solve(b, tolerance), v)
+        return self.solver._solution(
+            self.covariance, lambda engine, b, _: engine.solve(b, tolerance), v
+        )
 
     def remaining(self, cross: Array, prior: Array) -> Solution:
         if isinstance(self.solver.preconditioner, Vecchia) and len(cross) >= _LEAST_ROWS_FOR_NEARBY:
@@ -53,10 +60,11 @@ class _Iterative(Node):
         def work(engine: Engine, _: Operator, b: Array, prior: Array) -> tuple[None, Solution]:
             return None, engine.remaining(b, prior, _VARIANCE_TOLERANCE)
 
-        return self.solver.on_cells(self.covariance, work, cross, prior)[1]
+        _, solution = self.solver.on_cells(self.covariance, work, cross, prior)
+        return solution
 
     def inverse_diagonal(self) -> Solution:
-        return self.solver._solution(self.covariance, lambda e, *_: e.inverse_diagonal())
+        return self.solver._solution(self.covariance, lambda engine, *_: engine.inverse_diagonal())
 
 
 class PCG(Keyed):
@@ -83,7 +91,8 @@ class PCG(Keyed):
         Divide the rows among all of its devices.
     """
 
-    is_stochastic = is_approximate = True
+    is_stochastic = True
+    is_approximate = True
     _: KW_ONLY
     preconditioner: Preconditioner = PivotedCholesky()
     num_probes: int = static(default=15)
@@ -134,45 +143,62 @@ class PCG(Keyed):
     ) -> tuple[PyTree, PyTree]:
         """Run ``work(engine, operator, v, whole)`` on each device, with its cells of ``v``.
 
-        ``work`` returns an array over cells, which comes back over rows, and any other result.
+        That operator carries the derivatives, and the engine's does not. ``work`` returns an array
+        over cells, which comes back over rows, and any other result.
         """
         cells, placement = lay_out(covariance, 1 if self.mesh is None else self.mesh.size)
         accuracy = Accuracy(self.num_probes, self.tolerance, self.max_iterations)
 
         def on_device(split: PyTree, shared: PyTree, axis: sharding.Axis) -> tuple[PyTree, PyTree]:
+            cells, v = split
             key, pivots, terms, whole = shared
-            live = Operator(terms, split[0], is_crossed(covariance), axis)
-            operator = jax.lax.stop_gradient(live)
+            differentiable = Operator(terms, cells, is_crossed(covariance), axis)
+            operator = jax.lax.stop_gradient(differentiable)
             setting = Setting(operator, covariance, placement, key, pivots, self.memory_budget)
             engine = Engine(setting, self.preconditioner, accuracy, self.mixed_precision)
-            return work(engine, live, split[1], whole)
+            return work(engine, differentiable, v, whole)
 
         split = cells, jax.tree.map(placement.scatter, v)
         shared = self._key, self._pivots, covariance.terms, whole
-        out, rest = sharding.over_rows(on_device, self.mesh, split, shared)
-        return jax.tree.map(placement.gather, out), rest
+        over_cells, others = sharding.over_rows(on_device, self.mesh, split, shared)
+        return jax.tree.map(placement.gather, over_cells), others
 
     def _solution(
-        self, covariance: Covariance, find: Callable[..., Solution], *arrays: Array | None
+        self,
+        covariance: Covariance,
+        find: Callable[..., Solution],
+        v: Array | None = None,
+        whole: Array | None = None,
     ) -> Solution:
-        def work(engine: Engine, _: Operator, v: Array, whole: Array) -> tuple[Array, list[Array]]:
-            x, *rest = find(engine, v, whole)
-            return x, rest
+        """`on_cells`, for a ``find(engine, v, whole)`` whose ``x`` is over the cells."""
 
-        x, rest = self.on_cells(covariance, work, *arrays)
-        return Solution(x, *rest)
+        def work(engine: Engine, _: Operator, v: Array, whole: Array) -> tuple[Array, Solution]:
+            solution = find(engine, v, whole)
+            return solution.x, solution._replace(x=None)  # type: ignore[arg-type]
+
+        x, solution = self.on_cells(covariance, work, v, whole)
+        return solution._replace(x=x)
 
     def fixed(self, covariance: Covariance) -> Self:
-        return self.prepared(covariance)[0]
+        solver, _, _ = self.prepared(covariance)
+        return solver
 
     def prepared(self, covariance: Covariance) -> tuple[Self, Array, Array]:
         """The `fixed` solver, its pivots or neighbours, and the preconditioner's ``log det``."""
-        _, found = self.on_cells(covariance, lambda e, *_: (None, (e.built.pivots, e.P.log_det)))
-        return self._replace(_pivots=found[0]), found[0], found[1]
+
+        def work(engine: Engine, *_: object) -> tuple[None, PyTree]:
+            return None, (engine.built.pivots, engine.P.log_det)
+
+        _, (pivots, log_det) = self.on_cells(covariance, work)
+        return self._replace(_pivots=pivots), pivots, log_det
 
     @jax.jit
     def _ratios(self, covariance: Covariance, r: Array) -> tuple[Array, Array]:
-        return self.on_cells(covariance, lambda e, _, r, __: (None, e.ratios(r[:, None])), r)[1]
+        def work(engine: Engine, _: Operator, r: Array, __: Array) -> tuple[None, PyTree]:
+            return None, engine.ratios(r[:, None])
+
+        _, (ratios, count) = self.on_cells(covariance, work, r)
+        return ratios, count
 
     def residuals(self, covariance: Covariance, r: Array) -> np.ndarray:
         ratios, count = self._ratios(covariance, r)
@@ -182,13 +208,23 @@ class PCG(Keyed):
         return self._replace(tolerance=self.tolerance / _SOLVE_TIGHTENING)
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
-        return self.on_cells(covariance, lambda e, live, r, _: (None, e.estimate(live, r)), r)[1]
+        def work(engine: Engine, operator: Operator, r: Array, _: Array) -> tuple[None, Estimate]:
+            return None, engine.estimate(operator, r)
+
+        _, estimate = self.on_cells(covariance, work, r)
+        return estimate
 
     def system(self, covariance: Covariance) -> _Iterative:
         return _Iterative(self, covariance)
 
     def sample(self, covariance: Covariance, key: Array, count: int) -> Solution:
-        return self._solution(covariance, lambda e, _, key: e.sample(key, count), None, key)
+        return self._solution(
+            covariance, lambda engine, _, key: engine.sample(key, count), whole=key
+        )
 
     def signal(self, covariance: Covariance, v: Array) -> Array:
-        return self.on_cells(covariance, lambda _, live, v, __: (live.signal(v), None), v)[0]
+        def work(_: Engine, operator: Operator, v: Array, __: Array) -> tuple[Array, None]:
+            return operator.signal(v), None
+
+        product, _ = self.on_cells(covariance, work, v)
+        return product
