@@ -51,12 +51,15 @@ class LatentGaussian(Protocol):
 
 
 class Targets(NamedTuple):
-    """Observed rows, each counted ``weight`` times. The likelihood sees ``origin + f``."""
+    """Observed rows, and their likelihood as a function of the latent values ``f``."""
 
     likelihood: Likelihood
     y: Array
+    #: How many times each row counts.
     weight: Array
+    #: Each row's exposure, trials or noise: see `Likelihood.size_is`.
     size: Array
+    #: The likelihood sees ``origin + f``.
     origin: AnyArray | float = 0.0
 
     @classmethod
@@ -75,12 +78,14 @@ class Targets(NamedTuple):
     def log_likelihood(self, f: Array) -> Array:
         return (self.weight * self.likelihood.log_prob(self.y, f + self.origin, self.size)).sum()
 
-    def slope(self, f: Array) -> Array:
+    def gradient(self, f: Array) -> Array:
+        """Of `log_likelihood`."""
         return jax.grad(self.log_likelihood)(f)
 
     def curvature(self, f: Array) -> Array:
-        each = self.likelihood.curvature(self.y, f + self.origin, self.size)
-        return jnp.maximum(self.spread(self.weight) * each, 1e-9)
+        """``W``: the likelihood's curvature, for all of each row's copies."""
+        of_one_copy = self.likelihood.curvature(self.y, f + self.origin, self.size)
+        return jnp.maximum(self.spread(self.weight) * of_one_copy, 1e-9)
 
     def log_mass(self, mean: Array, variance: Array) -> Array:
         """Each row's log density, counted once, under a normal latent value."""

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from mthol.approximate.latent import Targets
 
+# In any one unconstrained parameter.
 _LONGEST_STEP = 0.5
 # In nats: a smaller difference between two log densities is taken to be none.
 _ROUNDING = 1e-9
@@ -22,27 +23,28 @@ def improved(
     """A step of Fisher scoring in the unconstrained parameters, which ``targets`` leaves open."""
     if not free:
         return free
-    family, (flat, unravel) = targets.likelihood, ravel_pytree(free)
+    family = targets.likelihood
+    flat, unravel = ravel_pytree(free)
 
-    def each(z: Array) -> Array:
+    def log_masses(z: Array) -> Array:
         return targets._replace(likelihood=family.at_free(unravel(z))).log_mass(mean, variance)
 
-    def prior(z: Array) -> Array | float:
-        return sum(fn.log_prob(unravel(z)[name]) for name, fn in family.free_priors().items())
+    def log_prior(z: Array) -> Array | float:
+        return sum(prior.log_prob(unravel(z)[name]) for name, prior in family.free_priors().items())
 
-    scores = jax.jacfwd(each)(flat)
+    scores = jax.jacfwd(log_masses)(flat)
     information = scores.T * targets.weight @ scores
-    information += jnp.diag(jnp.maximum(-jnp.diag(jax.hessian(prior)(flat)), 1.0))
-    slope = targets.weight @ scores + jax.grad(prior)(flat)
-    step = jnp.linalg.solve(information, slope)
+    information += jnp.diag(jnp.maximum(-jnp.diag(jax.hessian(log_prior)(flat)), 1.0))
+    gradient = targets.weight @ scores + jax.grad(log_prior)(flat)
+    step = jnp.linalg.solve(information, gradient)
     step /= jnp.maximum(1, jnp.abs(step).max() / _LONGEST_STEP)
     # The scores understate the curvature where few rows inform a parameter, as for a class that no
     # row has. So the step stops at the top of the parabola through its two ends.
     before, after = jax.lax.map(
-        lambda z: targets.weight @ each(z) + prior(z), jnp.stack([flat, flat + step])
+        lambda z: targets.weight @ log_masses(z) + log_prior(z), jnp.stack([flat, flat + step])
     )
-    bend = 2 * (slope @ step - (after - before))
-    length = jnp.where(bend > slope @ step + _ROUNDING, slope @ step / bend, 1.0)
+    curvature = 2 * (gradient @ step - (after - before))
+    length = jnp.where(curvature > gradient @ step + _ROUNDING, gradient @ step / curvature, 1.0)
     return unravel(flat + jnp.maximum(length, 0.05) * step)
 
 

@@ -16,10 +16,14 @@ from mthol.approximate.latent import LatentGaussian, Marginals, Targets, of_copi
 from mthol.linalg.cg import Status
 from mthol.linalg.estimate import Estimate, with_gradient_of
 
+# A site's precision stays positive, so that its pseudo-target is finite.
 _LEAST_PRECISION = 1e-7
 _MOST_SWEEPS = 300
-# On the root mean square move of the latent values, in their standard deviations.
-_TOLERANCE, _ASTRAY = 1e-3, 1.0
+# Sites have settled when the latent values' root mean square move, in their standard deviations,
+# is this small.
+_TOLERANCE = 1e-3
+# Sites whose last move is this large are far from settled.
+_ASTRAY = 1.0
 
 
 class Sites(NamedTuple):
@@ -30,19 +34,27 @@ class Sites(NamedTuple):
 
     @classmethod
     def matching(cls, targets: Targets, mean: Array, variance: Array) -> Self:
-        """The sites that give these cavities the moments that the likelihood gives them."""
-        slope, by_variance = jax.grad(lambda *x: targets.log_mass(*x).sum(), (0, 1))(mean, variance)
+        """The sites that give these cavities the moments that the likelihood gives them.
+
+        With ``g`` and ``h`` the first two derivatives of the log mass in the cavity's mean, those
+        moments are ``mean + variance g`` and ``variance (1 + variance h)``.
+        """
+
+        def log_mass(mean: Array, variance: Array) -> Array:
+            return targets.log_mass(mean, variance).sum()
+
+        g, gradient_in_variance = jax.grad(log_mass, (0, 1))(mean, variance)
         # The heat equation turns the derivative in the variance into the second in the mean.
-        bend = 2 * by_variance - slope**2
-        precision = jnp.maximum(-bend / jnp.maximum(1 + bend * variance, 1e-9), _LEAST_PRECISION)
+        h = 2 * gradient_in_variance - g**2
+        precision = jnp.maximum(-h / jnp.maximum(1 + h * variance, 1e-9), _LEAST_PRECISION)
         precision = jnp.minimum(precision, targets.likelihood.most_curvature)
-        return cls(precision, slope + precision * (mean + variance * slope))
+        return cls(precision, g + precision * (mean + variance * g))
 
     @classmethod
     def first(cls, targets: Targets) -> Self:
         """The family's own start, or else the match to a wide cavity."""
-        if fixed := targets.likelihood.first_sites(targets.y):
-            return cls(*fixed)
+        if family_start := targets.likelihood.first_sites(targets.y):
+            return cls(*family_start)
         zero = jnp.zeros((len(targets.y), *targets.likelihood.shape))
         return cls.matching(targets, zero, zero + 4)
 
@@ -54,21 +66,26 @@ class Sites(NamedTuple):
         """The precision of all of a row's copies."""
         return targets.spread(targets.weight) * self.precision
 
-    def cavities(self, targets: Targets, found: Marginals) -> tuple[Array, Array]:
-        """Their means and variances."""
-        own = targets.spread(jnp.minimum(targets.weight, 1.0)) * found.variance
-        rest = jnp.maximum(1 - own * self.precision, 1e-12)
+    def cavities(self, targets: Targets, marginals: Marginals) -> tuple[Array, Array]:
+        """Means and variances with one copy of each site taken out; less, if its weight is less."""
+        copies = targets.spread(jnp.minimum(targets.weight, 1.0))
+        gain = copies * marginals.variance
+        # The share of each marginal's precision that is not from that copy: 1 less its leverage.
+        rest = jnp.maximum(1 - gain * self.precision, 1e-12)
         # A part that the likelihood ignores is 0 once the sites settle, but would get there slowly.
-        mean = targets.likelihood.centered(jnp.asarray(found.mean))
-        return (mean - own * self.shift) / rest, jnp.maximum(found.variance / rest, 1e-12)
+        mean = targets.likelihood.centered(jnp.asarray(marginals.mean))
+        return (mean - gain * self.shift) / rest, jnp.maximum(marginals.variance / rest, 1e-12)
 
 
 class Sweep(NamedTuple):
-    """The sites, with the last proposed move, its size, and the share of it that was taken."""
+    """The sites after an update."""
 
     sites: Sites
+    #: The proposed move of each marginal's mean and precision, relative to its spread.
     move: Array
+    #: That move's root mean square.
     size: Array
+    #: The share of it that was taken.
     step: Array
 
     @classmethod
@@ -76,18 +93,29 @@ class Sweep(NamedTuple):
         zero = jnp.zeros((), sites.shift.dtype)
         return cls(sites, jnp.zeros_like(jnp.stack(sites)), zero + jnp.inf, zero + step)
 
-    def advance(self, targets: Targets, found: Marginals, longest: float) -> Self:
+    def advance(self, targets: Targets, marginals: Marginals, longest: float) -> Self:
         """Move the sites towards their match, given the marginals that they led to."""
-        wanted = Sites.matching(targets, *self.sites.cavities(targets, found))
-        gap = Sites(*(new - old for new, old in zip(wanted, self.sites, strict=True)))
+        sites = self.sites
+        wanted = Sites.matching(targets, *sites.cavities(targets, marginals))
+        change = Sites(wanted.precision - sites.precision, wanted.shift - sites.shift)
         weight = targets.spread(targets.weight)
-        shifted = (gap.shift - gap.precision * found.mean) * found.variance**0.5
-        move = jnp.sqrt(weight) * jnp.stack([shifted, gap.precision * found.variance])
+        mean_move = (change.shift - change.precision * marginals.mean) * marginals.variance**0.5
+        move = jnp.sqrt(weight) * jnp.stack([mean_move, change.precision * marginals.variance])
         # Sites that move together overshoot. A move that turns back calls for shorter steps.
         turn = jnp.vdot(move, self.move) / jnp.maximum(jnp.vdot(self.move, self.move), 1e-300)
         step = jnp.clip(self.step / jnp.maximum(1 - turn, 0.7), 0.02, longest)
-        sites = Sites(*(old + step * change for old, change in zip(self.sites, gap, strict=True)))
-        return type(self)(sites, move, jnp.sqrt((move**2).mean() / weight.mean()), step)
+        moved = Sites(sites.precision + step * change.precision, sites.shift + step * change.shift)
+        return type(self)(moved, move, jnp.sqrt((move**2).mean() / weight.mean()), step)
+
+
+class _Settling(NamedTuple):
+    """The loop of `settle`."""
+
+    sweep: Sweep
+    #: The sites before that sweep, and the marginals that they gave.
+    sites: Sites
+    marginals: Marginals
+    num_sweeps: Array
 
 
 def settle(
@@ -98,40 +126,42 @@ def settle(
     Sites that end far from settled are NaN, as their evidence could be any number, and a search
     would take a high one for progress.
     """
-    State = tuple[Sweep, Sites, Marginals, Array]
 
-    def sweep(state: State) -> State:
-        sites = state[0].sites
-        found = latent.condition(sites.pseudo_targets, sites.weighted(targets))
-        return state[0].advance(targets, found, 1.0), sites, found, state[3] + 1
+    def advance(now: _Settling) -> _Settling:
+        sites = now.sweep.sites
+        marginals = latent.condition(sites.pseudo_targets, sites.weighted(targets))
+        sweep = now.sweep.advance(targets, marginals, longest=1.0)
+        return _Settling(sweep, sites, marginals, now.num_sweeps + 1)
 
     usable = jnp.isfinite(jnp.stack(start)).all() & (start.precision > 0).all()
     start = jax.tree.map(lambda a, b: jnp.where(usable, a, b), start, Sites.first(targets))
+    # Only the shapes of these matter.
     blank = Marginals(start.precision, start.shift)
-    last, sites, found, _ = jax.lax.while_loop(
-        lambda state: (state[0].size > _TOLERANCE) & (state[3] < _MOST_SWEEPS),
-        sweep,
-        (Sweep.start(start, 0.7), start, blank, jnp.zeros((), int)),
+    last = jax.lax.while_loop(
+        lambda now: (now.sweep.size > _TOLERANCE) & (now.num_sweeps < _MOST_SWEEPS),
+        advance,
+        _Settling(Sweep.start(start, step=0.7), start, blank, jnp.zeros((), int)),
     )
-    sites = Sites(*(jnp.where(last.size < _ASTRAY, x, jnp.nan) for x in sites))
-    return sites, found, jnp.where(last.size <= _TOLERANCE, 0, Status.BREAKDOWN.value)
+    size = last.sweep.size
+    sites = Sites(*(jnp.where(size < _ASTRAY, x, jnp.nan) for x in last.sites))
+    return sites, last.marginals, jnp.where(size <= _TOLERANCE, 0, Status.BREAKDOWN.value)
 
 
-def log_normalizer(targets: Targets, sites: Sites, found: Marginals) -> Array:
+def log_normalizer(targets: Targets, sites: Sites, marginals: Marginals) -> Array:
     """What turns the pseudo-targets' log density into the targets'. Weights are 1, or about 0."""
-    mean, variance = sites.cavities(targets, found)
+    mean, variance = sites.cavities(targets, marginals)
     scale = jnp.sqrt(variance + 1 / sites.precision)
-    pseudo = norm.logpdf(sites.pseudo_targets, mean, scale)
+    log_pseudo_mass = norm.logpdf(sites.pseudo_targets, mean, scale)
     weight = targets.spread(targets.weight)
-    rest = of_copies(weight, 1 / sites.precision) - weight * pseudo
-    return (targets.weight * targets.log_mass(mean, variance)).sum() + rest.sum()
+    correction = of_copies(weight, 1 / sites.precision) - weight * log_pseudo_mass
+    return (targets.weight * targets.log_mass(mean, variance)).sum() + correction.sum()
 
 
 def log_evidence(latent: LatentGaussian, targets: Targets, start: Sites) -> tuple[Estimate, Sites]:
     """The approximate log evidence. It is stationary in settled sites, so they are held fixed."""
-    held, fixed, start = jax.lax.stop_gradient((latent, targets, start))
-    sites, marginals, status = settle(held, fixed, start)
-    found = latent.log_density(sites.pseudo_targets - latent.loc, sites.weighted(fixed))
-    value = found.value + log_normalizer(targets, sites, marginals)
+    held_latent, held_targets, start = jax.lax.stop_gradient((latent, targets, start))
+    sites, marginals, status = settle(held_latent, held_targets, start)
+    estimate = latent.log_density(sites.pseudo_targets - latent.loc, sites.weighted(held_targets))
+    value = estimate.value + log_normalizer(targets, sites, marginals)
     value = with_gradient_of(value, value, (latent, targets))
-    return found._replace(value=value, status=jnp.maximum(found.status, status)), sites
+    return estimate._replace(value=value, status=jnp.maximum(estimate.status, status)), sites

@@ -21,6 +21,7 @@ from mthol.programs import program
 from mthol.trees import Node
 
 Size = Literal["exposure", "trials", "noise"] | None
+# A row's curvature stays positive, since its inverse is a variance.
 _LEAST_CURVATURE = 1e-9
 
 
@@ -111,13 +112,14 @@ class Likelihood(Node):
     def require_valid(self) -> None:
         """Before a fit: refuse a fixed parameter under which nothing can be predicted."""
 
-    def _open(self) -> dict[str, dist.Distribution]:
+    def _learned_priors(self) -> dict[str, dist.Distribution]:
+        """The priors of the fields that were left as None."""
         return {k: prior for k, prior in self.priors().items() if getattr(self, k) is None}
 
     @property
     def sites(self) -> list[str]:
         """The NumPyro sites of the parameters to learn."""
-        return [f"y_{name}" for name in self._open()]
+        return [f"y_{name}" for name in self._learned_priors()]
 
     def free_priors(self) -> dict[str, dist.Distribution]:
         """Their priors on an unconstrained scale, where a mode cannot lie at the support's edge."""
@@ -125,7 +127,7 @@ class Likelihood(Node):
             f"y_{name}_free": dist.TransformedDistribution(
                 prior.to_event(len(prior.batch_shape)), dist.biject_to(prior.support).inv
             )
-            for name, prior in self._open().items()
+            for name, prior in self._learned_priors().items()
         }
 
     def start(self) -> dict[str, Floats]:
@@ -134,16 +136,18 @@ class Likelihood(Node):
 
     def constrain(self, free: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The values of the `sites`, from the unconstrained ones."""
-        each = self._open().items()
-        return {f"y_{k}": dist.biject_to(prior.support)(free[f"y_{k}_free"]) for k, prior in each}
+        return {
+            f"y_{name}": dist.biject_to(prior.support)(free[f"y_{name}_free"])
+            for name, prior in self._learned_priors().items()
+        }
 
     def sample(self) -> dict[str, Array]:
         """In a NumPyro model: sample the unconstrained values, and return the `sites`."""
         return self.constrain({k: numpyro.sample(k, fn) for k, fn in self.free_priors().items()})
 
     def at(self, sites: Mapping[str, ArrayLike]) -> Self:
-        """With the open parameters at the values of their `sites`."""
-        return self._replace(**{name: sites[f"y_{name}"] for name in self._open()})
+        """With the learned parameters at the values of their `sites`."""
+        return self._replace(**{name: sites[f"y_{name}"] for name in self._learned_priors()})
 
     def at_free(self, free: Mapping[str, ArrayLike]) -> Self:
         return self.at(self.constrain(free))
@@ -156,8 +160,8 @@ class Likelihood(Node):
 
     def invalid(self, y: Floats, size: Floats) -> Mask:
         """The targets that break the `rule`."""
-        found = self.at_free(self.start()).distribution(jnp.zeros(len(y)), jnp.asarray(size))
-        return ~np.asarray(found.support(y))
+        at_start = self.at_free(self.start()).distribution(jnp.zeros(len(y)), jnp.asarray(size))
+        return ~np.asarray(at_start.support(y))
 
     def tamed(self, y: Floats, task: Integers) -> Floats:
         """The targets as they should count in standardising them, for a family with noise."""
@@ -166,11 +170,15 @@ class Likelihood(Node):
     def level(self, y: Floats, weight: Floats, size: Floats) -> Floats:
         """The one latent value that best fits all the rows, under a wide prior."""
         rows = spaced(len(y), 4096, repeat=True)
-        given = self.at_free(self.start()), y[rows], weight[rows] * len(y) / len(rows), size[rows]
-        found = scipy.optimize.minimize_scalar(
-            lambda f: f**2 / 200 - float(_total(np.float64(f), *given)), bounds=(-40, 40)
-        )
-        return np.asarray(found.x)
+        family = self.at_free(self.start())
+        row_weight = weight[rows] * len(y) / len(rows)
+
+        def loss(f: float) -> float:
+            """Minus the log posterior, under the prior Normal(0, 10)."""
+            log_likelihood = _log_likelihood(np.float64(f), family, y[rows], row_weight, size[rows])
+            return f**2 / 200 - float(log_likelihood)
+
+        return np.asarray(scipy.optimize.minimize_scalar(loss, bounds=(-40, 40)).x)
 
     def origin(self, y: Floats, weight: Floats, size: Floats) -> Floats:
         """The latent value that the models count from."""
@@ -181,25 +189,29 @@ class Likelihood(Node):
     def log_prob(self, y: Array, f: Array, size: Array) -> Array:
         return self.distribution(f, size).log_prob(y)
 
-    def slope(self, y: Array, f: Array, size: Array) -> Array:
+    def gradient(self, y: Array, f: Array, size: Array) -> Array:
+        """Each row's derivative of `log_prob` in ``f``."""
         return jax.grad(lambda f: self.log_prob(y, f, size).sum())(f)
 
     def curvature(self, y: Array, f: Array, size: Array) -> Array:
         """Minus the second derivative in ``f``, or a stand-in where that is not positive."""
-        bend = jax.jvp(lambda f: self.slope(y, f, size), (f,), (jnp.ones_like(f),))[1]
-        return jnp.maximum(-bend, _LEAST_CURVATURE)
+        _, second_derivative = jax.jvp(
+            lambda f: self.gradient(y, f, size), (f,), (jnp.ones_like(f),)
+        )
+        return jnp.maximum(-second_derivative, _LEAST_CURVATURE)
 
     def peak(self, y: Array, mean: Array, variance: Array, size: Array) -> tuple[Array, Array]:
         """Where the likelihood times a normal peaks, as a distance from its mean; and how wide."""
-        away = quadrature.tilted_mode(lambda f: self.slope(y, f, size), mean, variance)
-        return away, jax.lax.rsqrt(1 / variance + self.curvature(y, mean + away, size))
+        offset = quadrature.tilted_mode(lambda f: self.gradient(y, f, size), mean, variance)
+        return offset, jax.lax.rsqrt(1 / variance + self.curvature(y, mean + offset, size))
 
     def log_mass(self, y: Array, mean: Array, variance: Array, size: Array) -> Array:
         """``log E[p(y | f)]`` for a normal ``f``. Its derivatives give the tilted moments."""
         variance = jnp.maximum(variance, 1e-200)
-        fixed, *given = jax.lax.stop_gradient((self, y, mean, variance, size))
+        held, *held_arguments = jax.lax.stop_gradient((self, y, mean, variance, size))
+        offset, width = held.peak(*held_arguments)
         log_prob = partial(self.log_prob, y, size=size)
-        return quadrature.log_integral(log_prob, mean, variance, *fixed.peak(*given))
+        return quadrature.log_integral(log_prob, mean, variance, offset, width)
 
     def centered(self, f: Array) -> Array:
         """``f`` without any part that the likelihood ignores."""
@@ -260,5 +272,6 @@ class Likelihood(Node):
 
 
 @program()
-def _total(f: Array, family: Likelihood, y: Array, weight: Array, size: Array) -> Array:
+def _log_likelihood(f: Array, family: Likelihood, y: Array, weight: Array, size: Array) -> Array:
+    """Of all the rows, at one latent value."""
     return weight @ family.log_prob(y, jnp.full(y.shape, f), size)

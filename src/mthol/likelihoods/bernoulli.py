@@ -20,8 +20,11 @@ from mthol.trees import AnyArray, static
 
 # A logistic variable is a normal one scaled by twice a Kolmogorov variable. A quadrature over that
 # scale makes the logistic function a mixture of probits, whose normal integrals are closed.
-_SCALES, _FURTHEST = np.geomspace(0.6, 7.0, 12), 10.0
+_SCALES = np.geomspace(0.6, 7.0, 12)
 _WEIGHTS = scipy.special.softmax(np.log(kstwobign.pdf(_SCALES / 2) * _SCALES))
+# Beyond this many standard deviations of the widest probit, only its tail counts.
+_FURTHEST = 10.0
+#: The logarithm of each link's distribution function.
 LINKS: dict[str, Callable[[Array], Array]] = {
     "logit": jax.nn.log_sigmoid,
     "probit": jax.scipy.special.log_ndtr,
@@ -54,8 +57,8 @@ class Bernoulli(Classes):
         return 5.0 if self.link == "logit" else 3.0
 
     def distribution(self, f: Array, size: Array) -> dist.Distribution:
-        odds = f if self.link == "logit" else LINKS[self.link](f) - LINKS[self.link](-f)
-        return dist.Bernoulli(logits=odds)
+        log_odds = f if self.link == "logit" else LINKS[self.link](f) - LINKS[self.link](-f)
+        return dist.Bernoulli(logits=log_odds)
 
     def level(self, y: Floats, weight: Floats, size: Floats) -> Floats:
         return (logit if self.link == "logit" else ndtri)((weight @ y + 1) / (weight.sum() + 2))
@@ -101,20 +104,25 @@ class Bernoulli(Classes):
         best = scipy.optimize.minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 1e-9})
         return best.fun, float(np.exp(best.x))
 
-    def _odds(self, latent: Latent) -> Floats:
+    def _log_odds(self, latent: Latent) -> Floats:
         """The log odds under each draw."""
-        odds = np.array(latent.mean)
+        log_odds = np.array(latent.mean)
         # Under the logit link, a latent value that is known is the log odds itself.
         unsure = (latent.variance > 1e-8) | (self.link != "logit")
         for i in np.flatnonzero(unsure.any(1)):
-            both = np.outer([1, -1], odds[i, unsure[i]]), latent.variance[i, unsure[i]]
-            odds[i, unsure[i]] = np.subtract(*self._log_chance(*both, np, scipy.special))
-        return odds
+            rows = unsure[i]
+            signed_means = np.outer([1, -1], log_odds[i, rows])
+            variance = latent.variance[i, rows]
+            log_one, log_zero = self._log_chance(signed_means, variance, np, scipy.special)
+            log_odds[i, rows] = log_one - log_zero
+        return log_odds
 
     def scores(self, latent: Latent) -> Floats:
         """The log odds of the second class."""
-        odds = self._odds(latent)
-        return latent.sharpness * (logsumexp(log_expit(odds), 0) - logsumexp(log_expit(-odds), 0))
+        log_odds = self._log_odds(latent)
+        return latent.sharpness * (
+            logsumexp(log_expit(log_odds), 0) - logsumexp(log_expit(-log_odds), 0)
+        )
 
     def chances(self, scores: Floats) -> Floats:
         return expit(scores)
@@ -133,7 +141,7 @@ class Bernoulli(Classes):
         return (log_expit if self.link == "logit" else scipy.special.log_ndtr)((2 * y - 1) * f)
 
     def log_masses(self, y: Floats, latent: Latent) -> Floats:
-        return log_expit((2 * y - 1) * latent.sharpness * self._odds(latent))
+        return log_expit((2 * y - 1) * latent.sharpness * self._log_odds(latent))
 
     def mean_quantiles(self, latent: Latent, tails: Floats) -> Floats:
         return (expit if self.link == "logit" else ndtr)(latent.sharpness * latent.quantiles(tails))

@@ -20,7 +20,8 @@ _LOGISTIC_VARIANCE = 1.7**2
 class Binomial(Counts):
     """``y ~ Binomial(trials, sigmoid(f))``. A fit warns if the counts vary more than that."""
 
-    size_is, latent_name = "trials", "log odds"
+    size_is = "trials"
+    latent_name = "log odds"
     rule = "a count of successes: a whole number from 0 to the row's trials_column, or else 1"
 
     def distribution(self, f: Array, size: Array) -> dist.Distribution:
@@ -28,8 +29,8 @@ class Binomial(Counts):
 
     def log_prob(self, y: Array, f: Array, size: Array) -> Array:
         # NumPyro's form has a kink at f = 0, where its second derivative comes out wrong.
-        ways = gammaln(size + 1) - gammaln(y + 1) - gammaln(size - y + 1)
-        return ways + y * log_sigmoid(f) + (size - y) * log_sigmoid(-f)
+        log_choose = gammaln(size + 1) - gammaln(y + 1) - gammaln(size - y + 1)
+        return log_choose + y * log_sigmoid(f) + (size - y) * log_sigmoid(-f)
 
     def invalid(self, y: Floats, size: Floats) -> Mask:
         return super().invalid(y, size) | (y > size)

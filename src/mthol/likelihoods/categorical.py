@@ -11,6 +11,7 @@ from mthol.likelihoods.classes import Classes
 from mthol.likelihoods.quadrature import normal_points
 from mthol.trees import static
 
+# Quasi-random points, over which the latent values are integrated out.
 _POINTS = 256
 
 
@@ -48,8 +49,8 @@ class Categorical(Classes):
 
     def log_mass(self, y: Array, mean: Array, variance: Array, size: Array) -> Array:
         z = np.expand_dims(normal_points(_POINTS, self.num_classes), tuple(range(1, mean.ndim)))
-        each = self.log_prob(y, mean + z * jnp.sqrt(variance), size)
-        return jax.nn.logsumexp(each, 0) - np.log(_POINTS)
+        log_probs = self.log_prob(y, mean + z * jnp.sqrt(variance), size)
+        return jax.nn.logsumexp(log_probs, 0) - np.log(_POINTS)
 
     def centered(self, f: Array) -> Array:
         return f - f.mean(-1, keepdims=True)

@@ -15,7 +15,8 @@ from mthol.likelihoods.mixtures import Latent
 class Classes(Likelihood):
     """The methods that give a classifier's results, each with a last axis of classes."""
 
-    is_log_concave, latent_name = True, "log odds"
+    is_log_concave = True
+    latent_name = "log odds"
     #: Whether the likeliest class under one normal follows from its mean, without its variance.
     mean_decides: ClassVar[bool] = False
 
@@ -35,8 +36,8 @@ class Classes(Likelihood):
 
     def scores(self, latent: Latent) -> Floats:
         """scikit-learn's decision function: each class's log probability."""
-        each = [self.log_density(np.full(1, float(k)), latent) for k in range(self.count)]
-        return log_softmax(np.stack(each, -1), -1)
+        by_class = [self.log_density(np.full(1, float(k)), latent) for k in range(self.count)]
+        return log_softmax(np.stack(by_class, -1), -1)
 
     def chances(self, scores: Floats) -> Floats:
         """The probabilities that the scores are of."""

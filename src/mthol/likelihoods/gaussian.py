@@ -16,7 +16,10 @@ def normal_log_density(y: Floats, mean: Floats | float, variance: Floats) -> Flo
 class Gaussian(Likelihood):
     """``y ~ Normal(f, noise)``, with a noise for each task."""
 
-    size_is, is_log_concave, is_conjugate, latent_name = "noise", True, True, "target"
+    size_is = "noise"
+    is_log_concave = True
+    is_conjugate = True
+    latent_name = "target"
 
     def distribution(self, f: Array, size: Array) -> dist.Distribution:
         return dist.Normal(f, size)
@@ -34,7 +37,7 @@ class Gaussian(Likelihood):
         return normal_log_density(y, latent.mean, latent.variance + latent.size**2)
 
     def moments(self, latent: Latent) -> Floats:
-        mean, variance, noise, _ = latent
+        mean, variance, noise = latent.mean, latent.variance, latent.size
         return np.array([mean.mean(0), variance.mean(0) + mean.var(0), (noise**2).mean(0)])
 
     def quantiles(self, latent: Latent, tails: Floats) -> Floats:

@@ -9,15 +9,14 @@ from mthol.arrays import Floats, Integers
 
 
 class Latent(NamedTuple):
-    """The latent values of some rows: normal in each draw, which is the first axis.
+    """The latent values ``f`` of some rows: normal in each draw, which is the first axis."""
 
-    ``mean`` and ``variance`` are ``(draws, rows)``, with a last axis for several latent functions.
-    ``size`` is ``(draws, rows)``: see `Likelihood`. ``sharpness`` is from `Likelihood.sharpen`.
-    """
-
+    #: ``(draws, rows)``, with a last axis for several latent functions.
     mean: Floats
     variance: Floats
+    #: ``(draws, rows)``: the exposure, trials or noise. See `Likelihood.size_is`.
     size: Floats
+    #: A factor on the log odds, from `Likelihood.sharpen`: one, or one for each row.
     sharpness: Floats | float = 1.0
 
     def take(self, rows: Integers) -> "Latent":
@@ -39,8 +38,9 @@ def mixture_quantile(means: Floats, scales: Floats, probability: float) -> Float
     """A quantile for each column of ``(draws, n)`` means, by Newton steps inside a bracket."""
     # A slight blur gives draws without noise a distribution function that can be inverted.
     scales = np.broadcast_to(np.maximum(scales, 0.02 * means.std(0) + 1e-100), means.shape)
-    each = means + ndtri(probability) * scales
-    low, high = each.min(0), each.max(0)
+    # The mixture's quantile lies between the least and the greatest of its components'.
+    quantiles = means + ndtri(probability) * scales
+    low, high = quantiles.min(0), quantiles.max(0)
     width = np.sqrt((scales**2).mean(0) + means.var(0))
     x = np.clip(means.mean(0) + ndtri(probability) * width, low, high)
     for _ in range(100):
@@ -49,10 +49,10 @@ def mixture_quantile(means: Floats, scales: Floats, probability: float) -> Float
         moving = (np.abs(excess) > 1e-7) & (high - low > 1e-12 * np.abs(x))
         if not moving.any():
             break
-        low, high = np.where(excess < 0, x, low), np.where(excess < 0, high, x)
+        low = np.where(excess < 0, x, low)
+        high = np.where(excess < 0, high, x)
         density = (np.exp(-(z**2) / 2) / scales).mean(0) / np.sqrt(2 * np.pi)
         newton = x - excess / np.maximum(density, 1e-300)
-        x = np.where(
-            moving, np.where((low < newton) & (newton < high), newton, (low + high) / 2), x
-        )
+        trial = np.where((low < newton) & (newton < high), newton, (low + high) / 2)
+        x = np.where(moving, trial, x)
     return x

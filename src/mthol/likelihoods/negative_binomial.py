@@ -46,6 +46,7 @@ class NegativeBinomial(Counts):
         return dist.NegativeBinomialLogits(self._theta, f + jnp.log(size / self._theta))
 
     def draw(self, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
+        """A Poisson count, whose rate has a gamma factor of mean 1."""
         factor = rng.gamma(self._theta, 1 / self._theta, f.shape)
         return Poisson().draw(f + np.log(factor + 1e-300), size, rng)
 

@@ -44,11 +44,14 @@ class Ordinal(Classes):
 
     def _between(self, low: Array, high: Array) -> Array:
         """``log(link(high) - link(low))``, taken in the tail where it does not cancel."""
-        flip, link = low + high > 0, LINKS[self.link]
-        upper, lower = link(jnp.where(flip, -low, high)), link(jnp.where(flip, -high, low))
+        log_link = LINKS[self.link]
+        flip = low + high > 0
+        upper = log_link(jnp.where(flip, -low, high))
+        lower = log_link(jnp.where(flip, -high, low))
         return upper + jnp.log(-jnp.expm1(lower - upper))
 
     def _edges(self) -> Array:
+        """The cut points, with one at either infinity."""
         ends = self.cutpoints[..., :1] * 0 + _FAR
         return jnp.concatenate([-ends, self.cutpoints, ends], -1)
 
@@ -57,7 +60,8 @@ class Ordinal(Classes):
         return dist.Categorical(logits=self._between(edges[..., :-1], edges[..., 1:]))
 
     def log_prob(self, y: Array, f: Array, size: Array) -> Array:
-        edges, own = self._edges(), y[..., None] == jnp.arange(self.num_classes)
-        return self._between(
-            (own * edges[..., :-1]).sum(-1) - f, (own * edges[..., 1:]).sum(-1) - f
-        )
+        edges = self._edges()
+        one_hot = y[..., None] == jnp.arange(self.num_classes)
+        low = (one_hot * edges[..., :-1]).sum(-1) - f
+        high = (one_hot * edges[..., 1:]).sum(-1) - f
+        return self._between(low, high)

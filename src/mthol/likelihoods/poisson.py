@@ -19,6 +19,7 @@ from mthol.likelihoods.predictive import solved_quantiles
 _OVERDISPERSED = 4.8
 # NumPy refuses a rate near the largest integer. A count is then its rate, to eight digits.
 _HUGE_RATE = np.exp(40)
+# The exponential of much more overflows.
 _LARGEST_LOG = 709.0
 
 
@@ -27,7 +28,8 @@ class Counts(Likelihood):
 
     size_is: ClassVar[Size] = "exposure"
     is_log_concave = True
-    rule, latent_name = "a count: a whole number of 0 or more", "log rate"
+    rule = "a count: a whole number of 0 or more"
+    latent_name = "log rate"
 
     def invalid(self, y: Floats, size: Floats) -> Mask:
         return (y < 0) | (y % 1 != 0)
@@ -52,8 +54,10 @@ class Counts(Likelihood):
     def overdispersion(self, y: Floats, weight: Floats, left_out: Latent, name: str) -> str | None:
         """A likelihood ratio test for such noise, in words if it finds any."""
         variances = np.append(0, 0.5 ** np.arange(-3, 12))
-        totals = [weight @ self.log_density(y, self.noisier(left_out, v)) for v in variances]
-        gain = np.max(totals) - totals[0]
+        log_likelihoods = [
+            weight @ self.log_density(y, self.noisier(left_out, v)) for v in variances
+        ]
+        gain = np.max(log_likelihoods) - log_likelihoods[0]
         if gain < _OVERDISPERSED:
             return None
         return (

@@ -16,7 +16,10 @@ from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.likelihoods.quadrature import normal_points
 from mthol.programs import program
 
-_CELLS, _QUANTILE_DRAWS = 4_000_000, 2048
+# The most values that the work on one block of rows holds.
+_CELLS = 4_000_000
+# The latent values of each row from which its quantiles are taken.
+_QUANTILE_DRAWS = 2048
 # Standard normal values. Integrating over them moves a quantile by 0.05 deviations at most.
 _GRID = np.linspace(-4.5, 4.5, 91)
 
@@ -42,8 +45,11 @@ def _by_rows(function: Callable[..., Array | Floats], *arrays: Floats, cost: int
     Blocks are padded to a power of 2, so that few are compiled. ``cost`` is how many values the
     function holds for each draw and row.
     """
-    count, most = arrays[0].shape[1], max(1, _CELLS // (cost * len(arrays[0])))
-    size = min(1 << max(4, (count - 1).bit_length()), 1 << (most.bit_length() - 1))
+    num_draws, count = arrays[0].shape[:2]
+    most = max(1, _CELLS // (cost * num_draws))
+    holds_all = 1 << max(4, (count - 1).bit_length())
+    fits_memory = 1 << (most.bit_length() - 1)
+    size = min(holds_all, fits_memory)
     blocks = (np.minimum(np.arange(i, i + size), count - 1) for i in range(0, count, size))
     return np.hstack([function(*(x[:, rows] for x in arrays)) for rows in blocks])[:, :count]
 
@@ -78,36 +84,45 @@ def _log_masses(
 def log_masses(
     family: Family, y: Floats, mean: Floats, variance: Floats | None, size: Floats
 ) -> Floats:
-    given = np.broadcast_to(y, size.shape), size, mean, *([] if variance is None else [variance])
-    return _by_rows(partial(_log_masses, family), *given, cost=1 if variance is None else 128)
+    """``log E[p(y | f)]`` for a normal ``f``; without a ``variance``, at ``f = mean``."""
+    y = np.broadcast_to(y, size.shape)
+    if variance is None:
+        return _by_rows(partial(_log_masses, family), y, size, mean)
+    return _by_rows(partial(_log_masses, family), y, size, mean, variance, cost=128)
 
 
 @program()
 def _moments(family: Family, mean: Array, variance: Array, size: Array, ceiling: Array) -> Array:
+    """`Likelihood.moments`, by Gauss-Hermite quadrature in each draw."""
     z, weights = np.polynomial.hermite_e.hermegauss(32)
     f = jnp.minimum(mean + z[:, None, None] * jnp.sqrt(variance), ceiling)
 
     def average(x: Array) -> Array:
         return (weights[:, None] / weights.sum() * x.mean(1)).sum(0)
 
-    first = average(each := family.mean(f, size))
+    means_at_nodes = family.mean(f, size)
+    overall_mean = average(means_at_nodes)
     noise = family.distribution(f, size).variance
-    return jnp.stack([first, average((each - first) ** 2), average(noise)])
+    return jnp.stack([overall_mean, average((means_at_nodes - overall_mean) ** 2), average(noise)])
 
 
 def moments(family: Family, latent: Latent, ceiling: Floats | float = np.inf) -> Floats:
     """A latent value above its row's ``ceiling`` counts as that."""
     ceiling = np.broadcast_to(ceiling, (1, *latent.mean.shape[1:]))
-    return _by_rows(partial(_moments, family), *latent[:3], ceiling, cost=32)
+    return _by_rows(
+        partial(_moments, family), latent.mean, latent.variance, latent.size, ceiling, cost=32
+    )
 
 
 def _take(family: F, chosen: Integers) -> F:
+    """The family with these draws of its learned parameters."""
     return jax.tree.map(lambda x: x[chosen] if np.ndim(x) > 1 else x, family)
 
 
 def _points(latent: Latent, count: int) -> tuple[Integers, Floats]:
-    """Evenly spread values of the mixture, and the draw that each is of."""
-    chosen, shape = spaced(len(latent.mean), count, True), latent.mean.shape[2:]
+    """The draw that each of ``count`` evenly spread values of the mixture is of, and the values."""
+    chosen = spaced(len(latent.mean), count, repeat=True)
+    shape = latent.mean.shape[2:]
     z = normal_points(count, max(shape, default=1)).reshape(count, 1, *shape)
     return chosen, latent.mean[chosen] + z * np.sqrt(latent.variance[chosen])
 
@@ -124,10 +139,12 @@ def sampled_quantiles(family: Family, latent: Latent, tails: Floats, of_targets:
 
     def block(mean: Floats, variance: Floats, size: Floats) -> Floats:
         chosen, f = _points(Latent(mean, variance, size), _QUANTILE_DRAWS)
-        values = (_draw_alike if of_targets else _means)(_take(family, chosen), f, size[chosen])
+        predict = _draw_alike if of_targets else _means
+        values = predict(_take(family, chosen), f, size[chosen])
         return np.quantile(values, tails, axis=0, method="inverted_cdf")
 
-    return _by_rows(block, *latent[:3], cost=max(1, _QUANTILE_DRAWS // len(latent.mean)))
+    cost = max(1, _QUANTILE_DRAWS // len(latent.mean))
+    return _by_rows(block, latent.mean, latent.variance, latent.size, cost=cost)
 
 
 def solved_quantiles(
@@ -141,10 +158,15 @@ def solved_quantiles(
     if len(latent.mean) == 1:
         f = latent.mean + _GRID[:, None] * np.sqrt(latent.variance)
     else:
-        f = np.quantile(_points(latent, _QUANTILE_DRAWS)[1], ndtr(_GRID), axis=0)
+        _, values = _points(latent, _QUANTILE_DRAWS)
+        f = np.quantile(values, ndtr(_GRID), axis=0)
     # Neighbouring nodes take the parameters of draws that are far apart.
-    chosen = spaced(len(latent.mean), len(f), True)[np.arange(len(f)) * 34 % len(f)]
-    family, size, weights = _take(family, chosen), latent.size[chosen], softmax(-(_GRID**2) / 2)
+    shuffled = np.arange(len(f)) * 34 % len(f)
+    chosen = spaced(len(latent.mean), len(f), repeat=True)[shuffled]
+    family = _take(family, chosen)
+    size = latent.size[chosen]
+    weights = softmax(-(_GRID**2) / 2)
+    # The search starts at the mean under the median latent value, in steps of about a deviation.
     middle, high = means(family, f, size)[[len(f) // 2, 2 * len(f) // 3]]
     width = np.abs(high - middle) + (1.0 if whole else size[0])
 
@@ -163,14 +185,17 @@ def _invert(
 ) -> Floats:
     """Each row's least ``y`` with ``below(y, rows) >= probability``, by doubling and bisection."""
     low, high = np.full((2, len(start)), [[-np.inf], [np.inf]])
-    trial, reach, rows = start.copy(), width.copy(), np.arange(len(start))
-    while len(rows := rows[np.isfinite(trial[rows])]):
+    trial, reach = start.copy(), width.copy()
+    rows = np.flatnonzero(np.isfinite(trial))
+    while len(rows):
         y = np.floor(trial[rows]) if whole else trial[rows]
         enough = below(y, rows) >= probability
-        high[rows[enough]], low[rows[~enough]] = y[enough], y[~enough]
+        high[rows[enough]] = y[enough]
+        low[rows[~enough]] = y[~enough]
         a, b = low[rows], high[rows]
         outward = np.where(enough, y - reach[rows], y + reach[rows])
         trial[rows] = np.where(np.isinf(b - a), outward, a / 2 + b / 2)
         reach[rows] *= 2
-        rows = rows[b - a > np.maximum(1.0 if whole else 1e-6 * width[rows], 1e-12 * np.abs(y))]
+        resolution = np.maximum(1.0 if whole else 1e-6 * width[rows], 1e-12 * np.abs(y))
+        rows = rows[(b - a > resolution) & np.isfinite(trial[rows])]
     return high

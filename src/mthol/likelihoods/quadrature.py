@@ -12,20 +12,22 @@ from scipy.stats import qmc
 
 from mthol.arrays import Floats
 
-_NODES, _REACH = 48, 8.0
+_NODES = 48
+# The nodes extend this many standard deviations past the normal's mean and the integrand's peak.
+_REACH = 8.0
 
 
-def tilted_mode(slope: Callable[[Array], Array], mean: Array, variance: Array) -> Array:
+def tilted_mode(gradient: Callable[[Array], Array], mean: Array, variance: Array) -> Array:
     """The distance from ``mean`` to a mode of the likelihood times the normal, by bisection.
 
-    ``slope`` is the log likelihood's derivative. The distance is ``std * sinh(u)``, so that the
-    search is fine nearby and still reaches a mode that is a million deviations away.
+    ``gradient`` is the log likelihood's. The distance is ``std * sinh(u)``, so that the search is
+    fine nearby and still reaches a mode that is a million deviations away.
     """
     std = jnp.sqrt(variance)
 
     def halve(i: Array, u: Array) -> Array:
-        rising = slope(mean + std * jnp.sinh(u)) * std - jnp.sinh(u)
-        # A slope that overflows is far past the mode.
+        rising = gradient(mean + std * jnp.sinh(u)) * std - jnp.sinh(u)
+        # A gradient that overflows is far past the mode.
         return u + 8 * 0.5**i * jnp.where(jnp.isnan(rising), -jnp.sign(u), jnp.sign(rising))
 
     return std * jnp.sinh(jax.lax.fori_loop(0, 24, halve, jnp.zeros_like(mean)))
@@ -43,12 +45,15 @@ def log_integral(
     low = jnp.arcsinh((jnp.minimum(-peak, 0) - _REACH * std) / width)
     high = jnp.arcsinh((jnp.maximum(-peak, 0) + _REACH * std) / width)
     u = jnp.linspace(low, high, _NODES)
-    away, step = peak + width * jnp.sinh(u), width * jnp.cosh(u) * (high - low) / (_NODES - 1)
-    normal = -((away + (center - mean)) ** 2 / variance + jnp.log(2 * np.pi * variance)) / 2
+    offset = peak + width * jnp.sinh(u)
+    step = width * jnp.cosh(u) * (high - low) / (_NODES - 1)
+    log_normal = -((offset + (center - mean)) ** 2 / variance + jnp.log(2 * np.pi * variance)) / 2
     # Nodes with no weight could overflow the likelihood, and make its derivatives NaN.
-    f = center + away
-    f = jnp.where(usable := jnp.isfinite(log_prob(f)), f, center + peak)
-    return jax.nn.logsumexp(jnp.where(usable, log_prob(f) + normal + jnp.log(step), -jnp.inf), 0)
+    f = center + offset
+    usable = jnp.isfinite(log_prob(f))
+    f = jnp.where(usable, f, center + peak)
+    log_terms = log_prob(f) + log_normal + jnp.log(step)
+    return jax.nn.logsumexp(jnp.where(usable, log_terms, -jnp.inf), 0)
 
 
 @cache
@@ -61,7 +66,10 @@ def normal_points(count: int, dimension: int) -> Floats:
 
 def antithetic_points(count: int, dimension: int) -> Floats:
     """Antithetic points whose columns have unit variance, and as many as can be are orthogonal."""
-    exact = min(count // 2, 64)
-    more = np.random.default_rng(0).normal(size=(max(dimension - exact, 0), exact)).T
-    mixing = np.hstack([np.eye(exact), more / np.linalg.norm(more, axis=0)])
-    return normal_points(count, exact) @ mixing[:, :dimension]
+    num_orthogonal = min(count // 2, 64)
+    # Further columns are random unit combinations of the orthogonal ones.
+    further = (
+        np.random.default_rng(0).normal(size=(max(dimension - num_orthogonal, 0), num_orthogonal)).T
+    )
+    mixing = np.hstack([np.eye(num_orthogonal), further / np.linalg.norm(further, axis=0)])
+    return normal_points(count, num_orthogonal) @ mixing[:, :dimension]

@@ -1,6 +1,6 @@
 """Probabilities from a regression on class labels (Rasmussen and Williams, 2006, section 6.5)."""
 
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import scipy.optimize
@@ -25,18 +25,17 @@ class Squash(NamedTuple):
             )
 
     @classmethod
-    def learn(cls, family: Classes, y: Floats, weight: Floats, left_out: Latent) -> Self:
+    def learn(cls, family: Classes, y: Floats, weight: Floats, left_out: Latent) -> "Squash":
         """Make the labels likeliest under their leave-one-out predictions, given a weak prior."""
 
-        def fields(z: Floats) -> tuple[float, float]:
-            return float(4 * np.exp(z[0])), float(z[1])
+        def at(z: Floats) -> Squash:
+            """``z`` is standard normal beforehand. 4 is the logit's derivative at 1/2."""
+            return cls(slope=float(4 * np.exp(z[0])), shift=float(z[1]))
 
         def loss(z: Floats) -> float:
-            return float(
-                z @ z / 2 - weight @ family.log_density(y, cls(*fields(z)).apply(left_out))
-            )
+            return float(z @ z / 2 - weight @ family.log_density(y, at(z).apply(left_out)))
 
-        return cls(*fields(scipy.optimize.minimize(loss, np.zeros(2), bounds=[(-5, 5)] * 2).x))
+        return at(scipy.optimize.minimize(loss, np.zeros(2), bounds=[(-5, 5)] * 2).x)
 
     def apply(self, latent: Latent) -> Latent:
         mean = self.slope * (latent.mean - 0.5) + self.shift

@@ -13,6 +13,7 @@ from mthol.likelihoods.base import Likelihood, is_number
 from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.predictive import solved_quantiles
 
+# A task with fewer rows is clipped by the median and the spread of all the rows.
 _ROWS_FOR_A_SPREAD = 10
 
 
@@ -27,7 +28,8 @@ class StudentT(Likelihood):
     """
 
     df: ArrayLike | None = None
-    size_is, latent_name = "noise", "target"
+    size_is = "noise"
+    latent_name = "target"
 
     def priors(self) -> dict[str, dist.Distribution]:
         shift = transforms.AffineTransform(2.0, 1.0, domain=constraints.positive)
@@ -51,11 +53,11 @@ class StudentT(Likelihood):
             reach = 3 * stats.median_abs_deviation(values, scale="normal") or np.inf
             return values.clip(np.median(values) - reach, np.median(values) + reach)
 
-        out = clipped(y)
+        tamed = clipped(y)
         for rows in rows_by_task(task):
             if len(rows) >= _ROWS_FOR_A_SPREAD:
-                out[rows] = clipped(y[rows])
-        return out
+                tamed[rows] = clipped(y[rows])
+        return tamed
 
     def curvature(self, y: Array, f: Array, size: Array) -> Array:
         """The weights of iteratively reweighted least squares, scaled to Fisher's information.
@@ -67,9 +69,9 @@ class StudentT(Likelihood):
 
     def peak(self, y: Array, mean: Array, variance: Array, size: Array) -> tuple[Array, Array]:
         """Beside a mode near the normal's mean, there may be a narrow one at the target."""
-        away, width = super().peak(y, mean, variance, size)
+        offset, width = super().peak(y, mean, variance, size)
         narrow = (size**2 < variance) & ((y - mean) ** 2 < 25 * variance)
-        return jnp.where(narrow, y - mean, away), jnp.where(narrow, size, width)
+        return jnp.where(narrow, y - mean, offset), jnp.where(narrow, size, width)
 
     def mean(self, f: Array, size: Array) -> Array:
         return f
