@@ -17,6 +17,7 @@ from mthol.trees import PyTree, T
 
 # Writing takes at most this share of a fit's time.
 _SHARE_OF_TIME = 0.01
+# The shortest time between two writes of a stage.
 _LEAST_SECONDS = 2.0
 
 
@@ -49,13 +50,14 @@ class Checkpoint:
     """
 
     def __init__(self, folder: str | os.PathLike[str] | None = None, fingerprint: str = "") -> None:
-        self.folder, self.fingerprint = None if folder is None else Path(folder), fingerprint
-        self._next: dict[str, float] = {}
+        self.folder = None if folder is None else Path(folder)
+        self.fingerprint = fingerprint
+        self._due_at: dict[str, float] = {}
         if self.folder is not None:
             self.folder.mkdir(parents=True, exist_ok=True)
 
     def is_due(self, stage: str) -> bool:
-        return self.folder is not None and time.monotonic() >= self._next.get(stage, 0)
+        return self.folder is not None and time.monotonic() >= self._due_at.get(stage, 0)
 
     def save(self, stage: str, state: PyTree) -> None:
         """Keep a pytree of arrays. Of several processes, only the first writes."""
@@ -65,11 +67,15 @@ class Checkpoint:
         leaves = (jax.random.key_data(x) if _is_key(x) else x for x in jax.tree.leaves(state))
         with replacing(self.folder / f"{stage}.npz") as file:
             np.savez(file, self.fingerprint, *leaves, allow_pickle=False)
-        self._next[stage] = begin + max(_LEAST_SECONDS, (time.monotonic() - begin) / _SHARE_OF_TIME)
+        seconds = time.monotonic() - begin
+        self._due_at[stage] = begin + max(_LEAST_SECONDS, seconds / _SHARE_OF_TIME)
 
     def load(self, stage: str, like: T) -> T | None:
         """The saved state, with the structure of ``like``; None if there is none."""
-        if self.folder is None or not (path := self.folder / f"{stage}.npz").exists():
+        if self.folder is None:
+            return None
+        path = self.folder / f"{stage}.npz"
+        if not path.exists():
             return None
         remedy = "Delete the folder to start again, or name another."
         try:
@@ -80,7 +86,8 @@ class Checkpoint:
         leaves, structure = jax.tree.flatten(like)
         if str(fingerprint) != self.fingerprint or len(saved) != len(leaves):
             raise ValueError(f"The checkpoint {path} is of other data or settings. {remedy}")
-        pairs = zip(saved, leaves, strict=True)
-        return jax.tree.unflatten(
-            structure, [jax.random.wrap_key_data(a) if _is_key(b) else a for a, b in pairs]
-        )
+        restored = [
+            jax.random.wrap_key_data(array) if _is_key(leaf) else array
+            for array, leaf in zip(saved, leaves, strict=True)
+        ]
+        return jax.tree.unflatten(structure, restored)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from mthol.arrays import Floats, Integers, Mask
 
+#: ``t``: one value, a continuous one to learn, or several to choose among.
 Degree = float | Literal["auto"] | tuple[float, ...]
 
 
@@ -55,11 +56,13 @@ def choose_degree(
     """
     if not isinstance(degrees, tuple):
         return float(degrees), None, []
-    fold, totals, converged = scoring_folds(task, rng), np.zeros(len(degrees)), True
+    fold = scoring_folds(task, rng)
+    totals = np.zeros(len(degrees))
+    all_converged = True
     for number in np.unique(fold[fold >= 0]):
-        for j, (densities, done) in enumerate(score(degrees, fold == number, number)):
+        for j, (densities, converged) in enumerate(score(degrees, fold == number, number)):
             totals[j] += weight[fold == number] @ densities / weight[fold >= 0].sum()
-            converged &= done
+            all_converged &= converged
     scores = dict(zip(degrees, (totals - totals.max()).tolist(), strict=True))
     trouble = "A fit made to choose the degree did not converge. Raise max_steps."
-    return degrees[totals.argmax()], scores, [trouble] * (not converged)
+    return degrees[totals.argmax()], scores, [] if all_converged else [trouble]

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from mthol.arrays import Floats
 from mthol.inference.nuts import cores
 
+# The limits that Vehtari et al. recommend.
 _HIGHEST_R_HAT = 1.01
 _LEAST_ESS_PER_CHAIN = 100
 
@@ -18,22 +19,25 @@ def _rank_normalize(draws: Floats) -> Floats:
     """Replace ``(chains, draws, k)`` values by the normal scores of their ranks. Ties share one."""
     flat = np.array(draws.reshape(-1, draws.shape[-1]).T, float, order="C")
     size = flat.shape[1]
+    # Blom's scores, Φ⁻¹((rank - 3/8) / (size + 1/4)), at every whole and half rank from 1.
     scores = ndtri((np.arange(2 * size - 1) / 2 + 5 / 8) / (size + 1 / 4))
     for values in flat:
         order = values.argsort()
         first = np.flatnonzero(np.diff(values[order], prepend=-np.inf))
-        run = np.diff(first, append=size)
-        values[order] = np.repeat(scores[2 * first + run - 1], run)
+        num_tied = np.diff(first, append=size)
+        values[order] = np.repeat(scores[2 * first + num_tied - 1], num_tied)
     return flat.T.reshape(draws.shape)
 
 
 def _figures(draws: Floats) -> Floats:
+    """R-hat and the bulk ESS, from chains that are split in halves."""
     half = draws.shape[1] // 2
     split = np.concatenate([draws[:, :half], draws[:, -half:]])
     bulk = _rank_normalize(split)
     folded = _rank_normalize(np.abs(split - np.median(split, axis=(0, 1))))
     with np.errstate(invalid="ignore", divide="ignore"):
-        r_hat, ess = np.fmax(gelman_rubin(bulk), gelman_rubin(folded)), effective_sample_size(bulk)
+        r_hat = np.fmax(gelman_rubin(bulk), gelman_rubin(folded))
+        ess = effective_sample_size(bulk)
     # Strongly alternating draws can give a negative or an enormous estimate.
     most = split[..., 0].size * np.log10(split[..., 0].size)
     return np.array([r_hat, np.where((ess < 0) | (ess > most), most, ess)])
@@ -48,13 +52,17 @@ def r_hat_and_ess(draws: Floats) -> tuple[Floats, Floats]:
 
 
 class Diagnostics(NamedTuple):
-    """The worst figures of a run, each with the name of the quantity that has it."""
+    """The worst figures of a run."""
 
     chains: int
+    #: In each chain.
     draws: int
+    #: In all the chains.
     divergences: int
+    #: The highest R-hat, and the name of the quantity that has it.
     r_hat: float
     r_hat_at: str
+    #: The lowest bulk effective sample size, likewise.
     ess: float
     ess_at: str
 
@@ -63,9 +71,17 @@ class Diagnostics(NamedTuple):
         flat = {name: x.reshape(*x.shape[:2], -1) for name, x in quantities.items()}
         names = np.repeat(list(flat), [x.shape[-1] for x in flat.values()])
         r_hat, ess = r_hat_and_ess(np.concatenate(list(flat.values()), axis=-1))
-        i, j = np.nan_to_num(r_hat, nan=0).argmax(), np.nan_to_num(ess, nan=np.inf).argmin()
-        worst = float(r_hat[i]), str(names[i]), float(ess[j]), str(names[j])
-        return cls(len(diverging), diverging.shape[1], int(diverging.sum()), *worst)
+        highest = np.nan_to_num(r_hat, nan=0).argmax()
+        lowest = np.nan_to_num(ess, nan=np.inf).argmin()
+        return cls(
+            chains=len(diverging),
+            draws=diverging.shape[1],
+            divergences=int(diverging.sum()),
+            r_hat=float(r_hat[highest]),
+            r_hat_at=str(names[highest]),
+            ess=float(ess[lowest]),
+            ess_at=str(names[lowest]),
+        )
 
     def __str__(self) -> str:
         return (
@@ -84,7 +100,8 @@ class Diagnostics(NamedTuple):
             faults.append(f"R-hat is {self.r_hat:.3f} for {self.r_hat_at} (limit {_HIGHEST_R_HAT})")
         if not self.ess >= least:
             faults.append(f"bulk ESS is {self.ess:.0f} for {self.ess_at} (at least {least} needed)")
-        if len(faults) > len(remedies):
+        mixes_poorly = len(faults) > len(remedies)
+        if mixes_poorly:
             factor = np.clip(np.nan_to_num(1.5 * least / self.ess), 2, 10)
             remedies.append(f"num_samples={int(np.ceil(factor)) * self.draws}")
         if not faults:

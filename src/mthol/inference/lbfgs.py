@@ -23,12 +23,15 @@ Params = dict[str, Array]
 class State(NamedTuple):
     """The best point so far, and the trial point ``position + length * direction``."""
 
+    #: The parameters at ``z = 0``.
     origin: Params
+    #: The best ``z``, with its loss and gradient. The loss is infinite before any evaluation.
     position: Array
     loss: Array
     gradient: Array
     direction: Array
     length: Array
+    #: The last steps and their changes in the gradient, from which the curvature is estimated.
     memory: optax.ScaleByLBFGSState
 
     @property
@@ -39,7 +42,8 @@ class State(NamedTuple):
 @program()
 def adopt(state: State, memory: optax.ScaleByLBFGSState) -> State:
     """Go on from ``state`` with another search's curvature, by repeating its last update."""
-    last = (memory.count - 2) % (size := len(memory.weights_memory))
+    size = len(memory.weights_memory)
+    last = (memory.count - 2) % size
     memory = memory._replace(
         params=state.position - memory.diff_params_memory[last],
         updates=state.gradient - memory.diff_updates_memory[last],
@@ -53,7 +57,7 @@ class LBFGS(_NumPyroOptim):
 
     ``offsets`` is linear. The nearer it is to a square root of the posterior covariance, the fewer
     the steps, and the nearer the gradient is to a distance in standard deviations. Losses within
-    ``slack`` of each other are told apart by the slope, as a noisy estimate's must be.
+    ``slack`` of each other are told apart by the gradient, as a noisy estimate's must be.
     """
 
     def __init__(
@@ -70,8 +74,17 @@ class LBFGS(_NumPyroOptim):
         return optax.apply_updates(origin, self._offsets(z))
 
     def init(self, params: Params) -> State:
-        zero, far = jnp.zeros(self._size), jnp.full((), jnp.inf)
-        return State(params, zero, far, zero + far, zero, jnp.ones(()), self._curvature.init(zero))
+        zero = jnp.zeros(self._size)
+        infinity = jnp.full((), jnp.inf)
+        return State(
+            origin=params,
+            position=zero,
+            loss=infinity,
+            gradient=zero + infinity,
+            direction=zero,
+            length=jnp.ones(()),
+            memory=self._curvature.init(zero),
+        )
 
     def get_params(self, state: State) -> Params:
         return self._at(state.origin, state.position)
@@ -79,15 +92,18 @@ class LBFGS(_NumPyroOptim):
     def eval_and_update(
         self, fn: Callable[[Params], tuple[Array, T]], state: State, **_: object
     ) -> tuple[tuple[Array, T], State]:
-        both = jax.value_and_grad(lambda z: fn(self._at(state.origin, z)), has_aux=True)
-        (loss, carried), gradient = both(state.trial)
-        return (loss, carried), self._advance(state, loss, gradient)
+        with_gradient = jax.value_and_grad(lambda z: fn(self._at(state.origin, z)), has_aux=True)
+        (loss, mutable_state), gradient = with_gradient(state.trial)
+        return (loss, mutable_state), self._advance(state, loss, gradient)
 
     def _advance(self, state: State, loss: Array, gradient: Array) -> State:
+        """Accept the trial point, which has this loss and gradient, or shorten the step to it."""
         first = jnp.isinf(state.loss)
+        # The derivatives along the line, at the best point and at the trial.
         before, after = state.gradient @ state.direction, gradient @ state.direction
+        # Armijo's condition.
         lower = loss <= state.loss + 1e-4 * state.length * before
-        # Near the mode the loss is flat to rounding, but the slope still tells better from worse.
+        # Near the mode the loss is flat to rounding, but its derivative tells better from worse.
         flat = jnp.abs(loss - state.loss) <= jnp.fmax(1e-10 * (1 + jnp.abs(loss)), self._slack)
         better = jnp.where(flat, after <= -0.9 * before, lower | first)
         better &= jnp.isfinite(loss) & jnp.isfinite(after)

@@ -23,16 +23,19 @@ from mthol.linalg.precision import full_precision
 from mthol.programs import program
 from mthol.trees import AnyArray
 
+#: From the search's coordinates ``z`` to the unconstrained sites' distances from their start.
 Offsets = Callable[[Array], dict[str, Array]]
 # Steps in a row without a new low in the loss or in the gradient: rounding has taken over.
 _PATIENCE = 50
+# The gradient's size is kept for this many steps.
 _RECORDED_STEPS = 20_000
 
 
 class Mode(NamedTuple):
-    """Where the search stopped: the sites' values, the gradient's largest entry and the steps."""
+    """Where the search stopped."""
 
     values: SiteValues
+    #: The gradient's largest entry there.
     gradient: float
     steps: int
     #: That entry after each of the first steps.
@@ -40,14 +43,14 @@ class Mode(NamedTuple):
 
 
 class Method(NamedTuple):
-    """What a descent is compiled for. ``sites`` samples the ``model``'s latent sites alone.
-
-    ``optimizer`` is an optax one, or None for L-BFGS that remembers ``memory`` steps.
-    """
+    """What a descent is compiled for."""
 
     model: Callable[..., object]
+    #: Samples the model's latent sites alone.
     sites: Callable[..., object]
+    #: An optax optimiser, or None for L-BFGS.
     optimizer: optax.GradientTransformation | None = None
+    #: The steps that L-BFGS remembers.
     memory: int = 10
 
     def stepper(self, offsets: Offsets, widths: AnyArray, slack: AnyArray | float = 0.0) -> LBFGS:
@@ -60,17 +63,17 @@ class Method(NamedTuple):
 
 
 class Descent(NamedTuple):
-    """``record`` is the model's mutable site of that name, which one evaluation hands to the next.
-
-    ``idle`` counts the steps since a new ``lowest`` loss or gradient, and ``gradients`` has the
-    gradient's largest entry after each of the first steps.
-    """
+    """The loop of `descend`."""
 
     state: State
+    #: The model's mutable site of this name, which one evaluation hands to the next.
     record: Mapping[str, AnyArray]
     steps: AnyArray
+    #: The steps since either of ``lowest`` fell.
     idle: AnyArray
+    #: The lowest loss so far, and the lowest size of the gradient: its largest entry.
     lowest: AnyArray
+    #: That size after each of the first steps.
     gradients: AnyArray
 
     @classmethod
@@ -102,6 +105,7 @@ class PointLoss(ELBO):
 
 
 def as_params(sites: Mapping[str, AnyArray]) -> dict[str, Array]:
+    """The sites under the names that ``AutoDelta`` gives their parameters."""
     return {f"{name}_auto_loc": jnp.asarray(value) for name, value in sites.items()}
 
 
@@ -127,10 +131,8 @@ def descend(
     The unconstrained sites are ``start + offsets(z)``, for a vector ``z`` as long as ``widths``.
     The first result is the best point.
     """
-    args, guide = (
-        arguments.unpack(),
-        AutoDelta(method.sites, init_loc_fn=init_to_value(values=start)),
-    )
+    args = arguments.unpack()
+    guide = AutoDelta(method.sites, init_loc_fn=init_to_value(values=start))
     slack = 4 * before.record.get("standard_error", 0.0)
     svi = SVI(method.sites, guide, method.stepper(offsets, widths, slack), PointLoss())
     begun = svi.init(jax.random.key(0), *args, init_params=as_params(start))
@@ -144,7 +146,8 @@ def descend(
     def advance(now: Descent) -> Descent:
         mutable = {"record": now.record} if now.record else None
         after, _ = svi.update(begun._replace(optim_state=now.state, mutable_state=mutable), *args)
-        best, record = after.optim_state, after.mutable_state["record"] if now.record else {}
+        best = after.optim_state
+        record = after.mutable_state["record"] if now.record else {}
         latest = jnp.stack([best.loss, jnp.abs(best.gradient).max()])
         idle = jnp.where((latest < now.lowest).any(), 0, now.idle + 1)
         gradients = jnp.asarray(now.gradients).at[now.steps].set(latest[1], mode="drop")
@@ -170,12 +173,16 @@ def find_mode(
 
     For a costly or noisy one, `mthol.inference.search` judges each step.
     """
-    setting = Method(model, model), start, offsets, np.ones(size)
-    now = jax.device_put(Descent.start(fresh_state(*setting), {}, _RECORDED_STEPS))
-    resume, steps = partial(descend, *setting, Arguments.of(args)), 0
+    method = Method(model, sites=model)
+    widths = np.ones(size)
+    state = fresh_state(method, start, offsets, widths)
+    now = jax.device_put(Descent.start(state, record={}, recorded=_RECORDED_STEPS))
+    resume = partial(descend, method, start, offsets, widths, Arguments.of(args))
+    steps = 0
     for stride in progress.strides():
         values, now = resume(now, tolerance, min(steps + stride, max_steps))
-        taken, steps = int(now.steps) - steps, int(now.steps)
+        taken = int(now.steps) - steps
+        steps += taken
         gradient = float(np.abs(np.asarray(now.state.gradient)).max())
         progress.advance(f"searching for the mode, gradient {gradient:.0e}", taken)
         if taken < stride:

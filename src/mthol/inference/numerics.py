@@ -14,8 +14,14 @@ from mthol.programs import compiling
 
 # NumPyro's handler stack and the BLAS thread limit are global, so threads must take turns.
 _TURN = threading.RLock()
-# Finding the libraries takes longer than a small prediction.
-_blas = cache(lambda: ThreadpoolController().select(user_api="blas"))
+# Work on a matrix below this size counts as small.
+_LEAST_LARGE_SIZE = 300
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    # Finding the libraries takes longer than a small prediction.
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
@@ -24,7 +30,7 @@ def numerics(matrix_size: float = math.inf) -> Iterator[None]:
 
     Ctrl-C takes effect once the program that is being compiled, if any, is finished.
     """
-    small = matrix_size < 300
+    small = matrix_size < _LEAST_LARGE_SIZE
     threads = partial(_blas().limit, limits=1 if small else None)
     with _TURN, interruptible(), jax.enable_x64(True), compiling(small), threads():
         yield

@@ -31,7 +31,9 @@ from mthol.programs import options
 from mthol.trees import PyTree, T
 
 Model = Callable[..., None]
+#: For some sites, a value on the unconstrained scale: one for each entry, or one for all.
 Guesses = Mapping[str, Floats | float]
+# Warm-up, whose step size is not yet tuned, stops two doublings short of this.
 _MAX_TREE_DEPTH = 10
 # A potential so high that the first move is always taken. That move then finds the true potential
 # and gradient, which saves compiling the model a second time.
@@ -64,6 +66,7 @@ class _Layout(NamedTuple):
     A leapfrog step over two arrays costs far less than one over a dozen.
     """
 
+    #: The name and the shape of each site in each vector.
     dense: tuple[tuple[str, tuple[int, ...]], ...]
     diagonal: tuple[tuple[str, tuple[int, ...]], ...]
 
@@ -76,14 +79,28 @@ class _Layout(NamedTuple):
         return sites
 
     def pack(self, values: Guesses, default: float) -> dict[str, Floats]:
+        """The vectors that have any site, with ``default`` for a site that ``values`` lacks."""
         return {
-            block: np.concatenate([np.full(s, values.get(k, default)).ravel() for k, s in members])
+            block: np.concatenate(
+                [np.full(shape, values.get(name, default)).ravel() for name, shape in members]
+            )
             for block, members in self._asdict().items()
             if members
         }
 
 
+class _ChainProgress(NamedTuple):
+    """What a chain's checkpoint holds."""
+
+    state: HMCState
+    #: Draws and statistics along a first axis. A blank comes first, so that it is never empty.
+    kept: PyTree
+    #: Whether the step size has been halved after a divergence.
+    halved: bool
+
+
 def _potentials(model: Model, arguments: Arguments, sites: dict[str, Array]) -> Array:
+    """Minus the log density at each of the discrete degrees, or once if there are none."""
     degrees, args = arguments.unpack()
     if degrees is None:
         return potential_energy(model, (None, *args), {}, sites)[None]
@@ -125,12 +142,12 @@ def _programs(
 
     def record(state: HMCState, arguments: Arguments) -> tuple[dict[str, Array], dict[str, Array]]:
         degrees, args = arguments.unpack()
-        z, chosen = layout.unpack(state.z), {}
+        z = layout.unpack(state.z)
+        chosen = {}
         if degrees is not None:
             key = jax.random.fold_in(state.rng_key, 7)
-            chosen["degree"] = degrees[
-                jax.random.categorical(key, -_potentials(model, arguments, z))
-            ]
+            index = jax.random.categorical(key, -_potentials(model, arguments, z))
+            chosen["degree"] = degrees[index]
         sites = constrain_fn(model, (chosen.get("degree"), *args), {}, z, True) | chosen
         statistics = {
             "diverging": state.diverging,
@@ -142,11 +159,14 @@ def _programs(
         }
         return {name: sites[name] for name in keep if name in sites}, statistics
 
-    plain, fast = (partial(jax.jit, compiler_options=options(x)) for x in (True, False))
+    plain = partial(jax.jit, compiler_options=options(plain=True))
+    fast = partial(jax.jit, compiler_options=options(plain=False))
     return plain(begin), fast(advance), plain(record)
 
 
 def _latent_shapes(model: Model, arguments: Arguments) -> dict[str, tuple[int, ...]]:
+    """The shape of each latent site, on its unconstrained scale."""
+
     def unconstrained(arguments: Arguments) -> dict[str, Array]:
         degrees, args = arguments.unpack()
         feasible = handlers.substitute(handlers.seed(model, 0), substitute_fn=init_to_feasible)
@@ -183,13 +203,16 @@ def run_nuts(
     arguments = Arguments.of((None if degrees is None else np.array(degrees, float), args))
     shapes = _latent_shapes(model, arguments).items()
     layout = _Layout(
-        *(tuple(x for x in shapes if (x[0] in dense) == flag) for flag in (True, False))
+        dense=tuple((name, shape) for name, shape in shapes if name in dense),
+        diagonal=tuple((name, shape) for name, shape in shapes if name not in dense),
     )
     begin, advance, record = _programs(
         model, keep, layout, sampler.num_warmup, sampler.target_accept
     )
-    center, width = layout.pack(start, 0.0), layout.pack(widths, 1.0)
-    reach, states = layout.pack(scatter or {}, 1.0), []
+    center = layout.pack(start, 0.0)
+    width = layout.pack(widths, 1.0)
+    reach = layout.pack(scatter or {}, 1.0)
+    states = []
     for _ in range(sampler.num_chains):
         z = {block: x + reach[block] * rng.uniform(-1, 1, x.shape) for block, x in center.items()}
         state = begin(z, width, jax.random.key(rng.integers(2**31)), arguments)
@@ -201,25 +224,32 @@ def run_nuts(
             )
 
     # NumPyro's handlers are not thread-safe, so the threads get programs that are already compiled.
-    move, draw = (f.lower(states[0], arguments).compile() for f in (advance, record))
-    length = sampler.num_warmup + sampler.num_samples
+    move = advance.lower(states[0], arguments).compile()
+    draw = record.lower(states[0], arguments).compile()
+    blank = jax.device_get(draw(states[0], arguments))
+    checkpoint = sampler.checkpoint
     stop = threading.Event()
 
-    checkpoint, blank = sampler.checkpoint, jax.device_get(draw(states[0], arguments))
+    def save(stage: str, state: HMCState, kept: list[PyTree], halved: bool) -> None:
+        checkpoint.save(stage, _ChainProgress(state, _stack(blank, *kept), halved))
 
     def resume(stage: str, state: HMCState) -> tuple[HMCState, list[PyTree], bool]:
-        if not (saved := checkpoint.load(stage, (state, blank, False))):
+        """What `save` was last given, or else a chain that begins at ``state``."""
+        saved = checkpoint.load(stage, _ChainProgress(state, blank, halved=False))
+        if saved is None:
             return state, [], False
-        count = min(len(saved[1][1]["lp"]) - 1, sampler.num_samples)
-        bar.update(min(int(saved[0].i), sampler.num_warmup) + count)
-        return saved[0], [jax.tree.map(itemgetter(1 + i), saved[1]) for i in range(count)], saved[2]
+        _, statistics = saved.kept
+        count = min(len(statistics["lp"]) - 1, sampler.num_samples)
+        bar.update(min(int(saved.state.i), sampler.num_warmup) + count)
+        kept = [jax.tree.map(itemgetter(1 + i), saved.kept) for i in range(count)]
+        return saved.state, kept, saved.halved
 
     def chain(number: int, state: HMCState) -> PyTree:
         def step(state: HMCState) -> HMCState:
             if stop.is_set():
                 raise CancelledError
             if checkpoint.is_due(stage):
-                checkpoint.save(stage, (state, _stack(blank, *kept), halved))
+                save(stage, state, kept, halved)
             bar.update()
             return jax.block_until_ready(move(state, arguments))
 
@@ -236,16 +266,19 @@ def run_nuts(
                     # a posterior which steps this short cannot follow still shows divergences.
                     shorter = state.adapt_state._replace(step_size=state.adapt_state.step_size / 2)
                     bar.total += len(kept)
-                    state, kept, halved = state._replace(adapt_state=shorter), [], True
+                    state = state._replace(adapt_state=shorter)
+                    kept = []
+                    halved = True
             if checkpoint.folder:
-                checkpoint.save(stage, (state, _stack(blank, *kept), halved))
+                save(stage, state, kept, halved)
         return _stack(*kept)
 
     workers = 1 if sampler.serial else min(len(states), cores())
+    length = sampler.num_warmup + sampler.num_samples
     bar = tqdm(total=len(states) * length, desc="NUTS", disable=not sampler.progress, mininterval=1)
     with bar, ThreadPoolExecutor(workers) as pool:
         try:
-            runs = [pool.submit(chain, *each) for each in enumerate(states)]
+            runs = [pool.submit(chain, number, state) for number, state in enumerate(states)]
             for run in runs:
                 # Not every system lets Ctrl-C end a wait that has no limit.
                 while wait([run], timeout=0.1).not_done:

@@ -7,7 +7,9 @@ from contextvars import ContextVar
 
 from tqdm import tqdm
 
+#: A fit that is over within this time shows no progress.
 QUIET_SECONDS = 15
+# The strides double until one takes this long.
 _STRIDE_SECONDS = 0.25
 _BAR: ContextVar["tqdm | None"] = ContextVar("bar", default=None)
 
@@ -39,4 +41,5 @@ def strides() -> Iterator[int]:
     while True:
         begin = time.monotonic()
         yield steps
-        steps *= 2 if time.monotonic() - begin < _STRIDE_SECONDS else 1
+        if time.monotonic() - begin < _STRIDE_SECONDS:
+            steps *= 2

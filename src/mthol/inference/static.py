@@ -21,6 +21,7 @@ def _on_device(x: AnyArray | float) -> jax.Array:
 class Arguments:
     """A pytree whose arrays and floats are traced, and whose other leaves (sizes) are static."""
 
+    #: Each leaf is in one of these two, with None at its place in the other.
     traced: list[jax.Array | None]
     fixed: tuple[Hashable, ...] = field(metadata={"static": True})
     structure: jax.tree_util.PyTreeDef = field(metadata={"static": True})
@@ -30,9 +31,11 @@ class Arguments:
         leaves, structure = jax.tree.flatten(args)
         numeric = [isinstance(x, jax.Array | np.ndarray | float) for x in leaves]
         pairs = list(zip(leaves, numeric, strict=True))
-        traced = [_on_device(x) if keep else None for x, keep in pairs]
-        return cls(traced, tuple(None if keep else x for x, keep in pairs), structure)
+        traced = [_on_device(x) if is_numeric else None for x, is_numeric in pairs]
+        return cls(traced, tuple(None if is_numeric else x for x, is_numeric in pairs), structure)
 
     def unpack(self) -> PyTree:
         pairs = zip(self.traced, self.fixed, strict=True)
-        return self.structure.unflatten([b if a is None else a for a, b in pairs])
+        return self.structure.unflatten(
+            [fixed if traced is None else traced for traced, fixed in pairs]
+        )
