@@ -15,8 +15,12 @@ from contextlib import contextmanager
 from types import FrameType
 
 #: Modules whose calls must be left to finish.
-COMPILER, IMPORTER = "jax._src.compiler", "importlib._bootstrap"
-_RETRY_SECONDS, _CLEAN_UP_SECONDS = 0.02, 2.0
+COMPILER = "jax._src.compiler"
+IMPORTER = "importlib._bootstrap"
+# A postponed interrupt is tried again after this long.
+_RETRY_SECONDS = 0.02
+# For this long after an interrupt, its clean-up is safe from another.
+_CLEAN_UP_SECONDS = 2.0
 
 
 class Interrupts:
@@ -25,15 +29,19 @@ class Interrupts:
     def __init__(
         self, deliver: Callable[[int, FrameType | None], object], fragile: Collection[str]
     ) -> None:
-        self._deliver, self._fragile = deliver, fragile
+        self._deliver = deliver
+        self._fragile = fragile
         self._retry: threading.Timer | None = None
         self._delivered_at = -float("inf")
-        self.pending = self.received = False
+        #: Whether an interrupt is being held back.
+        self.pending = False
+        #: Whether any has come.
+        self.received = False
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
         self.received = True
         stack = traceback.walk_stack(frame) if frame else ()
-        if any(each.f_globals.get("__name__") in self._fragile for each, _ in stack):
+        if any(caller.f_globals.get("__name__") in self._fragile for caller, _ in stack):
             self.postpone()
             return
         self.pending = False
@@ -58,19 +66,20 @@ class Interrupts:
 @contextmanager
 def interruptible(fragile: Collection[str] = (COMPILER,)) -> Iterator[None]:
     """Hold Ctrl-C back while a ``fragile`` module runs, and never lose it. The outermost rules."""
-    before, report = signal.getsignal(signal.SIGINT), sys.unraisablehook
+    outer_handler = signal.getsignal(signal.SIGINT)
+    outer_hook = sys.unraisablehook
     in_main = threading.current_thread() is threading.main_thread()
-    if not in_main or not callable(before) or isinstance(before, Interrupts):
+    if not in_main or not callable(outer_handler) or isinstance(outer_handler, Interrupts):
         yield
         return
-    handler = Interrupts(before, fragile)
+    handler = Interrupts(outer_handler, fragile)
 
     def unraisable(event: "sys.UnraisableHookArgs") -> None:
         # Python drops an exception from a finaliser, or from JAX's hook in the garbage collector.
         if event.exc_type is KeyboardInterrupt:
             handler.postpone()
         else:
-            report(event)
+            outer_hook(event)
 
     try:
         sys.unraisablehook = unraisable
@@ -78,13 +87,13 @@ def interruptible(fragile: Collection[str] = (COMPILER,)) -> Iterator[None]:
         yield
     except Exception as error:
         # Compiled code can report an interrupt as an error of its own.
-        if handler.received and before is signal.default_int_handler:
+        if handler.received and outer_handler is signal.default_int_handler:
             handler.pending = False
             raise KeyboardInterrupt from error
         raise
     finally:
         handler.cancel_retry()
-        sys.unraisablehook = report
-        signal.signal(signal.SIGINT, before)
+        sys.unraisablehook = outer_hook
+        signal.signal(signal.SIGINT, outer_handler)
         if handler.pending:
-            before(signal.SIGINT, None)
+            outer_handler(signal.SIGINT, None)

@@ -20,12 +20,14 @@ def _process_limits() -> dict[str, float]:
         return {}
     import resource
 
-    used, limits = psutil.Process().memory_info(), {}
+    used = psutil.Process().memory_info()
     # Only Linux reports the size of the data segment, and macOS does not enforce these limits.
     data = getattr(used, "data", used.rss)
     mapped = used.rss if sys.platform == "darwin" else used.vms
+    limits = {}
     for flag, kind, taken in ("v", resource.RLIMIT_AS, mapped), ("d", resource.RLIMIT_DATA, data):
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+        limit = resource.getrlimit(kind)[0]
+        if limit != resource.RLIM_INFINITY:
             limits[f"this process's limit (ulimit -{flag}) leaves"] = max(limit - taken, 0)
     return limits
 
@@ -39,8 +41,9 @@ def _device_limits() -> dict[str, float]:
     return {f"the {device.platform.upper()} has": limit} if limit else {}
 
 
-def _size(count: float) -> str:
-    return f"{count / 1e9:,.{0 if count >= 1e11 else 1}f} GB"
+def _in_gigabytes(num_bytes: float) -> str:
+    decimals = 0 if num_bytes >= 1e11 else 1
+    return f"{num_bytes / 1e9:,.{decimals}f} GB"
 
 
 def require_bytes(needed: float, what: str, remedy: str, on_device: bool = True) -> None:
@@ -55,13 +58,14 @@ def require_bytes(needed: float, what: str, remedy: str, on_device: bool = True)
     name, limit = min(limits.items(), key=lambda item: item[1])
     if needed > limit:
         raise MemoryError(
-            f"{what} needs about {_size(needed)}, and {name} {_size(limit)}. {remedy}"
+            f"{what} needs about {_in_gigabytes(needed)}, and {name} {_in_gigabytes(limit)}. "
+            f"{remedy}"
         )
 
 
 def require_memory(
     side: int, dtype: DTypeLike, what: str, remedy: str, on_device: bool = True
 ) -> None:
-    """The same for a dense square matrix."""
+    """`require_bytes`, for factorising a dense ``side`` by ``side`` matrix."""
     needed = COPIES * side**2 * np.dtype(dtype).itemsize
     require_bytes(needed, f"{what} on {side:,} rows", remedy, on_device)

@@ -17,6 +17,7 @@ from mthol.trees import T
 
 P = ParamSpec("P")
 Options = dict[str, bool | int]
+# XLA's options for every program, and those that turn its optimisation off.
 _ALWAYS: Options = {"xla_cpu_parallel_codegen_split_count": 1}
 _PLAIN: Options = {
     "xla_backend_optimization_level": 0,
@@ -51,7 +52,7 @@ def _is_accepted(name: str, value: bool | int) -> bool:
 
 
 def options(plain: bool) -> Options:
-    """Those that this XLA has, for a CPU. They only save time, so any can be left out."""
+    """The options for plain or optimised code that this XLA has, for a CPU. They only save time."""
     if jax.default_backend() != "cpu":
         return {}
     wanted = _ALWAYS | _PLAIN if plain else _ALWAYS
@@ -66,13 +67,13 @@ def program(*static: str) -> Callable[[Callable[P, T]], Callable[..., T]]:
 
         # JAX frees what it compiled for a function once the function is gone.
         @lru_cache(MOST_SHAPES)
-        def whole(plain: bool, *_shapes: object) -> Any:
+        def outermost(plain: bool, *_shapes: object) -> Any:
             @wraps(function)
-            def own(*args: P.args, **kwargs: P.kwargs) -> T:
+            def fresh_copy(*args: P.args, **kwargs: P.kwargs) -> T:
                 with compiling(None):
                     return function(*args, **kwargs)
 
-            return jax.jit(own, static_argnames=static, compiler_options=options(plain))
+            return jax.jit(fresh_copy, static_argnames=static, compiler_options=options(plain))
 
         @wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -82,7 +83,7 @@ def program(*static: str) -> Callable[[Callable[P, T]], Callable[..., T]]:
                 return cast(T, nested(*args, **kwargs))
             shapes = tuple(getattr(x, "shape", ()) for x in leaves)
             plain = small and sum(map(math.prod, shapes)) <= _MOST_PLAIN_NUMBERS
-            return cast(T, whole(plain, structure, shapes)(*args, **kwargs))
+            return cast(T, outermost(plain, structure, shapes)(*args, **kwargs))
 
         return call
 

@@ -71,20 +71,20 @@ class Node:
 
     def __init_subclass__(cls) -> None:
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True, eq=False)(cls))  # type: ignore[arg-type]
-        fixed = [f.name for f in fields if f.metadata.get("static")]
-        traced = [f.name for f in fields if f.name not in fixed]
+        untraced = [f.name for f in fields if f.metadata.get("static")]
+        traced = [f.name for f in fields if f.name not in untraced]
 
         def flatten(node: Node) -> tuple[list[object], tuple[object, ...]]:
-            if stray := set(vars(node)) - {*fixed, *traced}:
+            if stray := set(vars(node)) - {*untraced, *traced}:
                 raise TypeError(
                     f"{cls.__name__} must declare its attributes as annotated fields, such as "
                     f"'{min(stray)}: float', and define no __init__."
                 )
-            return [getattr(node, k) for k in traced], tuple(getattr(node, k) for k in fixed)
+            return [getattr(node, k) for k in traced], tuple(getattr(node, k) for k in untraced)
 
         def unflatten(constants: tuple[object, ...], leaves: Iterable[object]) -> Node:
             node = object.__new__(cls)
-            vars(node).update(zip([*fixed, *traced], [*constants, *leaves], strict=True))
+            vars(node).update(zip([*untraced, *traced], [*constants, *leaves], strict=True))
             return node
 
         def with_names(node: Node) -> tuple[list[tuple[object, object]], tuple[object, ...]]:

@@ -37,6 +37,7 @@ def _gaussian_term(matrix: Array, degree: Array, scale_tril: Array) -> tuple[Arr
     quadratic = norm ** (2 * degree) * jnp.square(white).sum((-2, -1))
     half_log_det = jnp.log(jnp.diagonal(scale_tril, axis1=-2, axis2=-1)).sum(-1)
     value = -quadratic / 2 - d * half_log_det - d * m / 2 * float(np.log(2 * np.pi))
+    # Undo the scaling, but leave a singular value of 0 at its floor, by which it is recognised.
     floor = 2 * float(np.log(jnp.finfo(spectrum.dtype).tiny))
     rescaled = spectrum + 2 * jnp.log(norm)[..., None]
     return value, jnp.where(spectrum < floor + 1, spectrum, rescaled)
@@ -89,10 +90,10 @@ class HighOrderMatrixNormal(Distribution):
         *,
         validate_args: bool | None = None,
     ) -> None:
-        given = [as_float(a) for a in (covariance_matrix, scale_tril) if a is not None]
-        if len(given) != 1:
+        matrices = [as_float(a) for a in (covariance_matrix, scale_tril) if a is not None]
+        if len(matrices) != 1:
             raise ValueError("Give exactly one of covariance_matrix and scale_tril.")
-        matrix = given[0]
+        [matrix] = matrices
         if matrix.ndim < 2 or matrix.shape[-1] != matrix.shape[-2]:
             raise ValueError(f"The task covariance must be (..., m, m), not {matrix.shape}.")
         if scale_tril is None:

@@ -85,6 +85,7 @@ class HighOrderMatrixT(Distribution):
 
     @property
     def _unit(self) -> Array:
+        """``scale √K``."""
         return self.scale * max(self.event_shape) ** 0.5
 
     @property
@@ -128,18 +129,25 @@ class HighOrderMatrixT(Distribution):
         return self._log_prob_at(log_spectrum(centered(value, self.loc)))
 
     def _log_prob_at(self, spectrum: Array, longer: Array | None = None) -> Array:
-        """``longer`` stands in for the length of the longer side, if the matrix was padded."""
-        k, own = sorted(self.event_shape)
-        K, t = own if longer is None else longer, self.degree
-        log_unit, log_psi = jnp.log(self.scale * K**0.5), jnp.log((self.df + k - 1) / K)
+        """The log density at a centred matrix of this log spectrum.
+
+        It is the spectral map's Jacobian times the matrix t density of ``Z``, which is in
+        proportion to ``det(I + ZᵀZ / ψ)^(-(df + k + K - 1) / 2)``. ``longer`` stands in for ``K``,
+        if the matrix was padded.
+        """
+        k = min(self.event_shape)
+        K = max(self.event_shape) if longer is None else longer
+        t = self.degree
+        log_unit = jnp.log(self.scale * K**0.5)
+        log_psi = jnp.log((self.df + k - 1) / K)
         half_df = self._bartlett_df / 2
         normalizer = (gammaln(half_df + K / 2) - gammaln(half_df)).sum(-1)
         normalizer -= k * K / 2 * (float(np.log(np.pi)) + log_psi)
         powered = t[..., None] * (spectrum - 2 * log_unit[..., None])
-        kernel = jax.nn.softplus(powered - log_psi[..., None]).sum(-1)
+        log_det = jax.nn.softplus(powered - log_psi[..., None]).sum(-1)
         jacobian = log_jacobian(spectrum, t, (k, k)) + (t - 1) * (K - k) / 2 * spectrum.sum(-1)
-        rest = jacobian - k * K * t * log_unit - (self.df + k + K - 1) / 2 * kernel
-        return normalizer.astype(rest.dtype) + rest
+        unnormalized = jacobian - k * K * t * log_unit - (self.df + k + K - 1) / 2 * log_det
+        return normalizer.astype(unnormalized.dtype) + unnormalized
 
     @full_precision
     def covariance_given(self, value: ArrayLike) -> InverseWishart:

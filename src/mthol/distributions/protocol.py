@@ -26,7 +26,8 @@ def _identity(constraint: _RealArray) -> Transform:
     return biject_to(constraints.independent(constraints.real, constraint.event_dim))
 
 
-real_vector, real_matrix = _RealArray(constraints.real, 1), _RealArray(constraints.real, 2)
+real_vector = _RealArray(constraints.real, 1)
+real_matrix = _RealArray(constraints.real, 2)
 
 
 def refused(reason: str) -> property:

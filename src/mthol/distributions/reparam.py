@@ -33,6 +33,7 @@ def sample_times(name: str, fn: dist.Distribution, factor: Array) -> Array:
 
 
 def _unwrap(name: str, fn: dist.Distribution) -> Prior:
+    """The high-order prior at a site, without the expansion that a plate gives it."""
     while isinstance(fn, dist.ExpandedDistribution):
         fn = fn.base_dist
     if not isinstance(fn, Prior):
@@ -64,7 +65,11 @@ def _degree_one(name: str, prior: Prior, batch: tuple[int, ...]) -> Array:
 
 
 class _Reached(Exception):
-    pass
+    """Ends a run of the model at a site, with that site's distribution."""
+
+    def __init__(self, fn: dist.Distribution) -> None:
+        super().__init__(fn)
+        self.fn = fn
 
 
 class _StopAt(Messenger):
@@ -78,10 +83,14 @@ class _StopAt(Messenger):
 
 
 class _NonCentered(Messenger):
+    """Makes the matrix, and its scale where it can, deterministic. ``run`` calls the model."""
+
     def __init__(self, run: Callable[[], object], site: str, scale: str | None) -> None:
         super().__init__()
         self.run, self.site, self.scale = run, site, scale
+        #: The values of the sites so far.
         self.seen: dict[str, Array] = {}
+        #: ``Z``, once it is sampled.
         self.z: Array | None = None
 
     def _look_ahead(self) -> dist.Distribution | None:
@@ -90,10 +99,11 @@ class _NonCentered(Messenger):
             with handlers.block(), handlers.seed(rng_seed=0), _StopAt(self.site):
                 handlers.substitute(self.run, self.seen)()
         except _Reached as reached:
-            return reached.args[0]
+            return reached.fn
         return None
 
     def _scale(self, fn: dist.Distribution) -> Array | None:
+        """The scale, by way of a site for the size of ``W``; None to leave its site as it is."""
         # Sampling the size of W in place of its scale stops a move in the degree from rescaling it.
         ahead = self._look_ahead()
         if self.z is not None or not isinstance(ahead, HighOrderMatrixT):
@@ -117,7 +127,8 @@ class _NonCentered(Messenger):
         if msg["type"] != "sample" or msg["is_observed"] or msg["value"] is not None:
             return
         rule = {self.scale: self._scale, self.site: self._matrix}.get(msg["name"])
-        if rule is not None and (value := rule(msg["fn"])) is not None:
+        value = None if rule is None else rule(msg["fn"])
+        if value is not None:
             for key in set(msg) - {"name", "cond_indep_stack"}:
                 del msg[key]
             msg.update(type="deterministic", value=value)

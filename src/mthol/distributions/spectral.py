@@ -38,9 +38,12 @@ def _log_sinhc(x: Array) -> Array:
 
 
 def log_divided_difference(log_a: Array, log_b: Array, power: Array) -> Array:
-    """``log((a^t - b^t) / (a - b))``, with its limit where ``a = b``."""
-    half_gap = (log_a - log_b) / 2
-    ratio = _log_sinhc(power * half_gap) - _log_sinhc(half_gap)
+    """``log((a^t - b^t) / (a - b))``, with its limit where ``a = b``.
+
+    With ``x = log(a / b) / 2``, the quotient is ``(a b)^((t - 1) / 2) sinh(t x) / sinh(x)``.
+    """
+    x = (log_a - log_b) / 2
+    ratio = _log_sinhc(power * x) - _log_sinhc(x)
     return jnp.log(power) + (power - 1) * (log_a + log_b) / 2 + ratio
 
 
@@ -50,7 +53,12 @@ def log_spectrum(matrix: Array) -> Array:
 
 
 def log_jacobian(spectrum: Array, exponent: ArrayLike, shape: tuple[int, ...]) -> Array:
-    """Log determinant of the spectral map at a matrix of this log spectrum and ``(d, m)`` shape."""
+    """Log determinant of the spectral map at a matrix of this log spectrum and ``(d, m)`` shape.
+
+    With ``λ = s²`` and ``k = min(d, m)``, as in docs/prior.md, it is::
+
+        k log t + (t - 1) (|d - m| + 1) / 2 Σ log λ_i + Σ_{i<j} log[(λ_i^t - λ_j^t) / (λ_i - λ_j)]
+    """
     d, m = shape[-2:]
     t = as_float(exponent)
     i, j = np.triu_indices(min(d, m), 1)
@@ -67,6 +75,7 @@ def _recompose(u: Array, values: Array, vt: Array) -> Array:
 
 @jax.custom_jvp
 def _tall_power(matrix: Array, exponent: Array) -> tuple[Array, Array]:
+    """`power_and_spectrum`, for a matrix with at least as many rows as columns."""
     u, s, vt = jnp.linalg.svd(matrix, full_matrices=False)
     return _recompose(u, s ** exponent[..., None], vt), _log_squared(s)
 
@@ -77,12 +86,17 @@ def _tall_power_jvp(
     primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     # Divided differences stay finite where two singular values meet; the SVD's derivative does not.
-    (matrix, exponent), (d_matrix, d_exponent) = primals, tangents
+    matrix, exponent = primals
+    d_matrix, d_exponent = tangents
     u, s, vt = jnp.linalg.svd(matrix, full_matrices=False)
     spectrum = _log_squared(s)
-    log_s, t = spectrum / 2, exponent[..., None]
+    log_s = spectrum / 2
+    t = exponent[..., None]
     powered = s**t
-    a, b, tt = log_s[..., :, None], log_s[..., None, :], t[..., None]
+    a, b = log_s[..., :, None], log_s[..., None, :]
+    tt = t[..., None]
+    # The symmetric part of Uᵀ dW V is scaled by (s_i^t - s_j^t) / (s_i - s_j), its skew part by
+    # (s_i^t + s_j^t) / (s_i + s_j), and the part of dW outside the span of U by s_j^(t - 1).
     stretch = jnp.exp(log_divided_difference(a, b, tt))
     turn = jnp.exp(jnp.logaddexp(tt * a, tt * b) - jnp.logaddexp(a, b))
     outward = jnp.exp((t - 1) * log_s)[..., None, :]
@@ -95,8 +109,9 @@ def _tall_power_jvp(
     else:
         d_left = u @ d_core
     d_left += u * (powered * log_s * d_exponent[..., None])[..., None, :]
-    slope = jnp.where(_is_zero(spectrum), 0.0, 2 * jnp.exp(-log_s))
-    d_spectrum = slope * jnp.diagonal(core, axis1=-2, axis2=-1)
+    # d log s² = 2 ds / s, and ds is the diagonal of Uᵀ dW V.
+    two_over_s = jnp.where(_is_zero(spectrum), 0.0, 2 * jnp.exp(-log_s))
+    d_spectrum = two_over_s * jnp.diagonal(core, axis1=-2, axis2=-1)
     return (_recompose(u, powered, vt), spectrum), (d_left @ vt, d_spectrum)
 
 
@@ -104,7 +119,8 @@ def power_and_spectrum(matrix: ArrayLike, exponent: ArrayLike) -> tuple[Array, A
     """Return ``spectral_power(matrix, exponent)`` and ``log_spectrum(matrix)`` from one SVD."""
     matrix = as_float(matrix)
     dtype = jnp.result_type(matrix, exponent)
-    matrix, exponent = matrix.astype(dtype), jnp.asarray(exponent, dtype)
+    matrix = matrix.astype(dtype)
+    exponent = jnp.asarray(exponent, dtype)
     if matrix.shape[-2] >= matrix.shape[-1]:
         return _tall_power(matrix, exponent)
     powered, spectrum = _tall_power(matrix.mT, exponent)

@@ -19,21 +19,26 @@ def outer_rows(first: Array, second: Array) -> Array:
 
 
 class Chain(NamedTuple):
-    """A covariance ``h[a] @ exp(dt (N - diag(rate))) @ g[b]``, where row ``a`` is ``dt`` later.
+    """A covariance ``h[a] @ exp(dt (N - diag(rate))) @ g[b]``, where row ``a`` is ``dt`` later."""
 
-    The time is that ``column`` of X, or None if nothing moves. ``N`` has ``speed`` just above its
-    diagonal, and its cube is 0. Both vectors have a value for each state, or one for all.
-    """
-
+    #: The column of X that is the time, or None if nothing moves.
     column: int | None
+    #: Each state's rate of decay, or one for all.
     rate: ArrayLike
+    #: Likewise, the entries just above the diagonal of ``N``, which has no others. ``N³ = 0``.
     speed: ArrayLike
+    #: ``(n, states)``: reads each row's value from the state.
     h: Array
+    #: ``(n, states)``: the covariance of the state with each row's value.
     g: Array
 
     def times(self, h: Array, g: Array) -> "Chain":
         """The product with the covariance ``h[a] @ g[b]``."""
-        rate, speed = (jnp.tile(x * jnp.ones(self.h.shape[1]), h.shape[1]) for x in self[1:3])
+
+        def tiled(by_state: ArrayLike) -> Array:
+            return jnp.tile(by_state * jnp.ones(self.h.shape[1]), h.shape[1])
+
+        rate, speed = tiled(self.rate), tiled(self.speed)
         return Chain(self.column, rate, speed, outer_rows(h, self.h), outer_rows(g, self.g))
 
 
@@ -86,7 +91,8 @@ class Kernel(Node):
     def __mul__(self, other: "Kernel | ArrayLike") -> "Kernel":
         return Product(self, other if isinstance(other, Kernel) else Constant(other))
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
 
 def require_positive(name: str, value: ArrayLike | Sequence[float]) -> None:
@@ -154,11 +160,14 @@ class Product(Kernel):
 
 
 class Restricted(Kernel):
+    """A kernel of the inputs at the positions ``columns``: see `Kernel.on`."""
+
     kernel: Kernel
     columns: tuple[int, ...] = static()
 
     def _select(self, X: Inputs) -> Array:
-        if isinstance(X := as_rows(X), SparseRows):
+        X = as_rows(X)
+        if isinstance(X, SparseRows):
             raise ValueError("Kernel.on needs dense inputs. Select the columns of X beforehand.")
         if not all(-X.shape[1] <= j < X.shape[1] for j in self.columns):
             raise ValueError(
@@ -177,7 +186,9 @@ class Restricted(Kernel):
         return self.kernel._features(self._select(X))
 
     def _chains(self, X: Inputs) -> list[Chain] | None:
-        if (chains := self.kernel._chains(self._select(X))) is None:
+        chains = self.kernel._chains(self._select(X))
+        if chains is None:
             return None
+        # A chain's time column counts among the selected ones, and must count among all.
         places = {None: None} | {i: j % X.shape[1] for i, j in enumerate(self.columns)}
         return [chain._replace(column=places[chain.column]) for chain in chains]

@@ -73,9 +73,11 @@ class Lines(Finite):
     odds: ArrayLike
 
     def _features(self, X: Inputs) -> Array:
-        scaled, odds = jnp.asarray(X) * self.slope, jnp.asarray(self.odds)
-        first = self.level + (scaled * (odds - 1) / (odds + 1)).sum(1)
-        return jnp.column_stack([first, scaled * 2 * jnp.sqrt(odds) / (odds + 1)])
+        """A slope loads ``r`` on the intercept's feature, and ``√(1 - r²)`` on a further one."""
+        scaled = jnp.asarray(X) * self.slope
+        odds = jnp.asarray(self.odds)
+        with_intercept = self.level + (scaled * (odds - 1) / (odds + 1)).sum(1)
+        return jnp.column_stack([with_intercept, scaled * 2 * jnp.sqrt(odds) / (odds + 1)])
 
 
 class Affine(Finite):
@@ -104,7 +106,10 @@ class Spanned(Finite):
 
 
 class Drift(Kernel):
-    """A function of one input that is 0 up to ``_start``. From there its slope is a random walk."""
+    """A function of one input that is 0 up to ``_start``. From there its slope is a random walk.
+
+    This is the integrated Wiener process, whose state is its value and its derivative.
+    """
 
     _start: ArrayLike = saved_as("start")
 
@@ -119,5 +124,8 @@ class Drift(Kernel):
         return self._since(X)[:, 0] ** 3 / 3
 
     def _chains(self, X: Inputs) -> list[Chain]:
-        s, first = self._since(X), jnp.array([1.0, 0.0])
-        return [Chain(0, 0.0, first, jnp.ones_like(s) * first, jnp.hstack([s**3 / 3, s**2 / 2]))]
+        s = self._since(X)
+        first_state = jnp.array([1.0, 0.0])
+        h = jnp.ones_like(s) * first_state
+        g = jnp.hstack([s**3 / 3, s**2 / 2])
+        return [Chain(column=0, rate=0.0, speed=first_state, h=h, g=g)]

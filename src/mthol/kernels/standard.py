@@ -28,6 +28,7 @@ class Scaled(Kernel):
         require_positive("lengthscale", self.lengthscale)
 
     def lengths(self, X: Inputs) -> Array:
+        """The lengthscales as an array, checked against the inputs."""
         lengths = jnp.asarray(self.lengthscale)
         if isinstance(X, SparseRows) and lengths.size > 1:
             raise ValueError("Sparse inputs take one lengthscale. Rescale their columns instead.")
@@ -39,6 +40,7 @@ class Scaled(Kernel):
         return lengths
 
     def _products(self, X: Inputs, Z: Inputs) -> Array:
+        """The inner products between the scaled rows."""
         lengths = self.lengths(X)
         if isinstance(X, SparseRows) and isinstance(Z, SparseRows):
             return X.products(Z) / lengths**2
@@ -47,6 +49,7 @@ class Scaled(Kernel):
         return jnp.matmul(X / lengths, (Z / lengths).T, precision="highest")
 
     def _squares(self, X: Inputs) -> Array:
+        """The squared norms of the scaled rows."""
         lengths = self.lengths(X)
         return X.squares / lengths**2 if isinstance(X, SparseRows) else ((X / lengths) ** 2).sum(1)
 
@@ -61,15 +64,19 @@ class Linear(Scaled):
         return self._squares(as_rows(X))
 
     def _features(self, X: Inputs) -> Array | None:
-        return None if isinstance(X := as_rows(X), SparseRows) else X / self.lengths(X)
+        X = as_rows(X)
+        return None if isinstance(X, SparseRows) else X / self.lengths(X)
 
 
 class Stationary(Scaled):
     """A function of the squared distance, with unit variance."""
 
+    #: Matérn's ``ν``: 1/2, 3/2, 5/2, or infinite.
     _smoothness: ClassVar[float]
 
     def _profile(self, squared: Array) -> Array:
+        """The kernel at these squared distances (Rasmussen and Williams, 2006, section 4.2.1)."""
+        # The square root has no derivative at 0.
         apart = squared > 0
         r = jnp.where(apart, jnp.sqrt(2 * self._smoothness * jnp.where(apart, squared, 1.0)), 0.0)
         terms = [r, r**2 / 3][: round(self._smoothness - 0.5)]
@@ -79,22 +86,26 @@ class Stationary(Scaled):
         X, Z = as_rows(X), as_rows(Z)
         lengths = self.lengths(X)
         if isinstance(X, SparseRows) or isinstance(Z, SparseRows):
-            size = self._squares(X)[:, None] + self._squares(Z)
-            squared = size - 2 * self._products(X, Z)
+            norms = self._squares(X)[:, None] + self._squares(Z)
+            squared = norms - 2 * self._products(X, Z)
         elif X.shape[1] <= _FEW_INPUTS:
             lengths = jnp.broadcast_to(lengths, X.shape[1:])
-            gaps = ((X[:, j, None] - Z[:, j]) / lengths[j] for j in range(X.shape[1]))
-            return self._profile(sum((g**2 for g in gaps), jnp.zeros((len(X), len(Z)), X.dtype)))
+            squared = jnp.zeros((len(X), len(Z)), X.dtype)
+            for j in range(X.shape[1]):
+                squared += ((X[:, j, None] - Z[:, j]) / lengths[j]) ** 2
+            return self._profile(squared)
         else:
             center = jax.lax.stop_gradient(Z.mean(0))
             x, z = (X - center) / lengths, (Z - center) / lengths
-            a, b = (x**2).sum(1), (z**2).sum(1)
+            xx, zz = (x**2).sum(1), (z**2).sum(1)
             # With the norms inside the product, its derivative needs no sums over the block.
-            left, right = jnp.c_[x, a, jnp.ones_like(a)], jnp.c_[-2 * z, jnp.ones_like(b), b]
-            size, squared = a[:, None] + b, jnp.matmul(left, right.T, precision="highest")
+            left = jnp.c_[x, xx, jnp.ones_like(xx)]
+            right = jnp.c_[-2 * z, jnp.ones_like(zz), zz]
+            norms = xx[:, None] + zz
+            squared = jnp.matmul(left, right.T, precision="highest")
         if self._smoothness < np.inf:
             # A square root would turn the rounding error between equal rows into a distance.
-            squared = jnp.where(squared > 4 * jnp.finfo(squared.dtype).eps * size, squared, 0.0)
+            squared = jnp.where(squared > 4 * jnp.finfo(squared.dtype).eps * norms, squared, 0.0)
         return self._profile(squared)
 
     def diagonal(self, X: Inputs) -> Array:
@@ -106,16 +117,20 @@ class Stationary(Scaled):
             return None
         order = round(self._smoothness + 0.5)
         rate = (2 * self._smoothness) ** 0.5 / self.lengths(X).reshape(())
-        h, g = (jnp.tile(jnp.array(x[:order]), (len(X), 1)) for x in ([1.0, 0, 0], [1.0, 1, 2 / 3]))
-        return [Chain(0, rate, rate * (jnp.arange(order) < order - 1), h, g)]
+        # With r = rate dt, the kernel is exp(-r) [1, r, r² / 2] · g, up to its order.
+        h = jnp.tile(jnp.array([1.0, 0, 0][:order]), (len(X), 1))
+        g = jnp.tile(jnp.array([1.0, 1, 2 / 3][:order]), (len(X), 1))
+        speed = rate * (jnp.arange(order) < order - 1)
+        return [Chain(column=0, rate=rate, speed=speed, h=h, g=g)]
 
     def frequencies(self, key: Array, count: int, X: Array) -> Array:
         """``(count, p)`` draws from the spectral density: a normal or a Student t."""
-        first, second = jax.random.split(key)
-        draws = jax.random.normal(first, (count, X.shape[1]), X.dtype) / self.lengths(X)
-        if (nu := self._smoothness) == np.inf:
+        normal_key, gamma_key = jax.random.split(key)
+        draws = jax.random.normal(normal_key, (count, X.shape[1]), X.dtype) / self.lengths(X)
+        nu = self._smoothness
+        if nu == np.inf:
             return draws
-        return draws / jnp.sqrt(jax.random.gamma(second, nu, (count, 1), X.dtype) / nu)
+        return draws / jnp.sqrt(jax.random.gamma(gamma_key, nu, (count, 1), X.dtype) / nu)
 
 
 class RBF(Stationary):
@@ -162,7 +177,8 @@ class Periodic(Kernel):
 
     def __post_init__(self) -> None:
         for name in ("period", "lengthscale"):
-            require_positive(name, value := getattr(self, name))
+            value = getattr(self, name)
+            require_positive(name, value)
             if np.size(value) != 1:
                 raise ValueError(
                     f"Periodic takes one {name}. For several, add or multiply kernels."
