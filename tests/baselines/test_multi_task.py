@@ -14,6 +14,7 @@ from mthol.baselines.published import Penalty, alternate
 from mthol.distributions import HighOrderMatrixNormal, printed_unnormalized_log_prob
 from mthol.estimators.base import fit_of
 from mthol.linear.problem import Problem
+from mthol.rows import Rows
 
 METHODS = ["MTFL", "MTRL", "MTGP", "MTHOL"]
 
@@ -22,15 +23,15 @@ def standardized(rows=(9, 14, 20), p=4):
     X, y = simulate.table(simulate.related(len(rows), p), rows, noise=0.8)
     inputs = X.drop(columns="task")
     X = ((inputs - inputs.mean()) / inputs.std(ddof=0)).assign(task=X.task)
-    y, ones = (y - y.mean()) / y.std(), np.ones(len(y))
-    return X, Problem(X.to_numpy()[:, :p], X.task.to_numpy(), y, ones, None, len(rows), None)
+    y = (y - y.mean()) / y.std()
+    return X, Problem(Rows.of(X.to_numpy()[:, :p], X.task.to_numpy(), y), len(rows))
 
 
 @pytest.mark.parametrize("method", ["MTFL", "MTRL"])
 def test_the_optimum_is_that_of_a_convex_solver_on_the_papers_own_form(method):
     X, problem = standardized()
-    model = getattr(baselines, f"{method}Regressor")("task").fit(X, problem.y)
-    units, design = Centered.of(problem), np.column_stack([problem.X, np.ones(len(X))])
+    model = getattr(baselines, f"{method}Regressor")("task").fit(X, problem.rows.y)
+    units, design = Centered.of(problem), np.column_stack([problem.rows.X, np.ones(len(X))])
     W = cp.Variable((3, 5))
     errors = [
         cp.sum_squares(design[g] @ W[t] - units.targets[g]) for t, g in enumerate(problem.groups)
@@ -51,25 +52,27 @@ def test_the_optimum_is_that_of_a_convex_solver_on_the_papers_own_form(method):
 
 def test_mtgp_matches_a_dense_gaussian_process():
     X, problem = standardized()
-    model = baselines.MTGPRegressor("task", rank=2).fit(X, problem.y)
-    units, task = Centered.of(problem), problem.task
+    model = baselines.MTGPRegressor("task", rank=2).fit(X, problem.rows.y)
+    units, task = Centered.of(problem), problem.rows.task
     noise = fit_of(model).noise[task] ** 2
     B = model.task_covariance_ * np.outer(units.scale, units.scale)
-    K = B[task][:, task] * (problem.X @ problem.X.T + 1)
+    K = B[task][:, task] * (problem.rows.X @ problem.rows.X.T + 1)
     gain = np.linalg.solve(K + np.diag(noise), K).T
     mean, std = model.predict(X, return_std=True)
-    np.testing.assert_allclose(mean, units.offset[task] + gain @ (problem.y - units.offset[task]))
+    np.testing.assert_allclose(
+        mean, units.offset[task] + gain @ (problem.rows.y - units.offset[task])
+    )
     np.testing.assert_allclose(std**2, np.diag(K - gain @ K) + noise)
 
 
 def test_mtgps_evidence_and_its_slopes():
     problem, z = standardized(rows=(3, 14, 20))[1], np.random.default_rng(0).uniform(0.3, 1, 12)
-    task = problem.task
+    task = problem.rows.task
 
     def dense(z):
         B = z[:6].reshape(3, 2) @ z[:6].reshape(3, 2).T + np.diag(z[6:9])
-        K = B[task][:, task] * (problem.X @ problem.X.T + 1) + np.diag(z[9:][task])
-        return multivariate_normal(cov=K).logpdf(problem.y)
+        K = B[task][:, task] * (problem.rows.X @ problem.rows.X.T + 1) + np.diag(z[9:][task])
+        return multivariate_normal(cov=K).logpdf(problem.rows.y)
 
     found = posterior(Quadratic.of(problem), z[:6].reshape(3, 2), z[6:9], z[9:])
     assert found.log_evidence == pytest.approx(dense(z))
@@ -109,7 +112,9 @@ def test_the_alternating_solver_never_raises_its_objective(printed, rows):
     assert found.converged
     assert len(found.objective) > 3
     assert np.diff(found.objective).max() < 1e-9
-    squares = problem.per_task((problem.y - (problem.X * found.W[problem.task]).sum(1)) ** 2)
+    squares = problem.per_task(
+        (problem.rows.y - (problem.rows.X * found.W[problem.rows.task]).sum(1)) ** 2
+    )
     noise = np.maximum(squares / rows, least)
     expected = (squares / noise + rows * np.log(noise)).sum() / 2 + penalty(found.W)[0]
     assert found.objective[-1] == pytest.approx(expected)

@@ -164,6 +164,7 @@ def test_a_drift_is_an_integrated_random_walk():
         ([kernels.RBF()], [1.0], None, "how many tasks"),
         ([kernels.RBF()] * 2, [OWN, np.eye(2)], None, "9 by 9"),
         ([kernels.Same(2, 5)], [OWN], None, "from 0 to levels - 1"),
+        ([kernels.Same(0, 5).on([2])], [OWN], None, "Column 2 of X must count from 0"),
         ([kernels.RBF()] * 2, [OWN, 1.0], solvers.Blocks(), "few features"),
         (
             [kernels.Matern12().on([j]) for j in (0, 1)],

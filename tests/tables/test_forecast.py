@@ -22,7 +22,7 @@ def ahead(moments, frame=None, groups=None, time="t", **columns):
     time = schema.numeric("time", time)
     frame = X if frame is None else frame(X)
     result = at_times(schema, frame, time, time.values(pd.Series(moments)))
-    return result, pd.DataFrame(result.new.X, columns=schema.input_names)
+    return result, pd.DataFrame(result.new.rows.X, columns=schema.input_names)
 
 
 def test_what_is_steady_stays_and_what_only_varies_is_estimated():
@@ -33,7 +33,7 @@ def test_what_is_steady_stays_and_what_only_varies_is_estimated():
     assert X["size"].tolist() == [30, 31, 32, 33, 34, 35]
     assert X["sex=m"].tolist() == [0, 1] * 3
     np.testing.assert_allclose(X.pulse, 70, atol=3)
-    np.testing.assert_allclose(np.linalg.norm(result.new.doubt.roots, axis=(1, 2)), 5, 0.2)
+    np.testing.assert_allclose(np.linalg.norm(result.new.imputed.roots, axis=(1, 2)), 5, 0.2)
 
 
 @given(st.integers(0, 1000), st.floats(-6, 6))
@@ -73,7 +73,7 @@ def test_a_smooth_curve_is_not_taken_for_a_line(curve):
 def test_a_curve_is_followed_a_short_way_within_its_interval():
     result, X = ahead([26], x=(TASK + STEP) ** 2)
     assert (result.carried, result.curved) == (["x"], [])
-    spread = np.linalg.norm(result.new.doubt.roots, axis=(1, 2))
+    spread = np.linalg.norm(result.new.imputed.roots, axis=(1, 2))
     assert (np.abs(X.x - (np.arange(6) + 26) ** 2) < 1.645 * spread).all()
 
 
@@ -88,30 +88,30 @@ def test_the_calendar_gives_the_inputs_that_it_decides():
     columns = {"year": dates.year, "month": dates.month, "weekend": 1 * (dates.day_of_week > 4)}
     result, X = ahead(pd.to_datetime(["2026-02-01", "2027-09-01"]), t=dates, **columns)
     assert X[list(columns)][:2].to_numpy().tolist() == [[2026, 2, 1], [2027, 9, 0]]
-    assert result.new.doubt is None
+    assert result.new.imputed is None
 
 
 def test_a_wide_table_has_each_of_its_tasks_at_each_moment():
     X = pd.DataFrame({"t": range(8), "age": np.arange(8) / 2, "shift": list("ab") * 4})
     schema, _ = learn(X, np.random.default_rng(0).normal(size=(8, 3)), None, Numbers())
     new = at_times(schema, X, schema.numeric("time", "t"), np.array([1.0, 20.0])).new
-    np.testing.assert_allclose(new.X, np.repeat([[1, 0.5, 0, 1], [20, 10, 0.5, 0.5]], 3, 0))
-    assert (new.shape, new.task.tolist()) == ((2, 3), [0, 1, 2] * 2)
+    np.testing.assert_allclose(new.rows.X, np.repeat([[1, 0.5, 0, 1], [20, 10, 0.5, 0.5]], 3, 0))
+    assert (new.shape, new.rows.task.tolist()) == ((2, 3), [0, 1, 2] * 2)
 
 
 def test_labels_that_change_with_time_are_new_only_past_the_rows():
     labels = {"region": TASK // 2, "half": np.array(["early", "late"])[STEP // 12], "week": STEP}
     result, _ = ahead([5, 30], groups=["region", "id:half", "week"], **labels)
     assert result.renewed == ["id:half", "week"]
-    assert (result.new.levels[::2] >= 0).all()
-    assert (result.new.levels[1::2] < 0).tolist() == [[False, True, True]] * 6
+    assert (result.new.rows.levels[::2] >= 0).all()
+    assert (result.new.rows.levels[1::2] < 0).tolist() == [[False, True, True]] * 6
 
 
 def test_one_task_that_moves_leaves_the_others_their_category():
     ward = np.array(["a", "b"])[np.where((TASK == 0) & (STEP > 9), 1, TASK % 2)]
     result, X = ahead([30], ward=ward)
     assert X["ward=b"][1:].tolist() == [1, 0, 1, 0, 1]
-    assert (result.new.unseen < 0).any(1).tolist() == [True] + [False] * 5
+    assert (result.new.categories < 0).any(1).tolist() == [True] + [False] * 5
 
 
 def test_a_later_row_gives_its_labels_only_at_its_own_time_and_where_it_has_them():
@@ -119,4 +119,4 @@ def test_a_later_row_gives_its_labels_only_at_its_own_time_and_where_it_has_them
         return pd.concat([X, X[STEP == 0].assign(t=30, season=["a", None] * 3)])
 
     result, _ = ahead([27, 30], with_plans, season=np.array(["a", "b"])[STEP % 2])
-    assert (result.new.unseen < 0).any(1).tolist() == [True, False, True, True] * 3
+    assert (result.new.categories < 0).any(1).tolist() == [True, False, True, True] * 3

@@ -81,7 +81,7 @@ def test_further_rows_go_by_name(convert):
     _, rows, _ = extend(schema, "It", convert(X[["x"]]), y, Numbers(), None, noise)
     seen = WIDE.notna().to_numpy()
     np.testing.assert_array_equal(rows.y, WIDE.to_numpy()[seen])
-    np.testing.assert_array_equal(rows.row_noise, WEIGHTS.to_numpy()[seen])
+    np.testing.assert_array_equal(rows.known_variance, WEIGHTS.to_numpy()[seen])
 
 
 @pytest.mark.parametrize("labels", [(False, True), ("1", "2"), (0, 1)])
@@ -97,7 +97,7 @@ def test_wide_classes_with_nulls(convert, labels):
 def test_series(series):
     weight = WEIGHTS.a.to_numpy()
     _, rows = learn(X, series(Y.to_numpy()), "task", Numbers(), series(weight), series(weight))
-    np.testing.assert_array_equal([rows.y, rows.weight, rows.row_noise], [Y, weight, weight])
+    np.testing.assert_array_equal([rows.y, rows.weight, rows.known_variance], [Y, weight, weight])
 
 
 def test_an_ordered_categorical_keeps_its_order():
@@ -130,7 +130,7 @@ def test_a_null_is_named(convert, name):
 def test_days_are_tasks_or_inputs_in_any_library(convert):
     days = X[["x"]].assign(day=[datetime.date(2024, 1, 1 + k % 3) for k in range(24)])
     schema, _ = learn(days, Y, "day", Numbers())
-    np.testing.assert_array_equal(schema.read(convert(days), "It")[1], np.arange(24) % 3)
+    np.testing.assert_array_equal(schema.read(convert(days), "It").rows.task, np.arange(24) % 3)
     for table in (days, convert(days)):
         np.testing.assert_array_equal(
             learn(table, Y, None, Numbers())[1].X[:, 1], np.arange(24) % 3

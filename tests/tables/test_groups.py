@@ -123,10 +123,10 @@ def test_a_date_is_the_same_level_however_it_is_spelled():
     schema, rows = learn(text, NOISE, "site", Numbers(), groups="site:year")
     assert rows.levels[:, 0].tolist() == (ROW // 3).tolist()
     for spelled in (X.assign(year=DATES), text, X.assign(year=DATES.astype(str))):
-        assert schema.read(spelled[:4], "").levels[:, 0].tolist() == [0, 0, 0, 1]
+        assert schema.read(spelled[:4], "").rows.levels[:, 0].tolist() == [0, 0, 0, 1]
     later = pd.DataFrame({"site": 0, "year": ["2022-01-11", "2023-01-01", None]})
     with pytest.warns(UserWarning, match="Missing inputs"):
-        assert (schema.read(later, "").levels[:, 0] < 0).tolist() == [False, True, True]
+        assert (schema.read(later, "").rows.levels[:, 0] < 0).tolist() == [False, True, True]
     assert extend(schema, "", later[:2], [1.0, 2.0], Numbers())[1].levels[:, 0].tolist() == [0, 24]
 
 

@@ -39,7 +39,7 @@ class MTGPParameters(NamedTuple):
     noise: Floats
 
 
-class Weights(NamedTuple):
+class WeightPosterior(NamedTuple):
     """The posterior of the weights, and the evidence."""
 
     log_evidence: float
@@ -51,7 +51,7 @@ class Weights(NamedTuple):
     covariance: Floats
 
 
-def posterior(loss: Quadratic, F: Floats, own: Floats, noise: Floats) -> Weights:
+def posterior(loss: Quadratic, F: Floats, own: Floats, noise: Floats) -> WeightPosterior:
     """Condition on the rows. ``noise`` holds variances.
 
     Task ``t`` shares the weights ``s = Σ_k F[t, k] z_k``, for standard normal factors ``z_k``.
@@ -101,7 +101,7 @@ def posterior(loss: Quadratic, F: Floats, own: Floats, noise: Floats) -> Weights
         own=(residual**2 - h + h**2 * shared_variance).sum(1) / 2,
         noise=(expected_errors / noise - loss.counts) / (2 * noise),
     )
-    return Weights(float(log_evidence), gradients, loss.unrotate(mean), covariance)
+    return WeightPosterior(float(log_evidence), gradients, loss.unrotate(mean), covariance)
 
 
 class _Maximum(NamedTuple):

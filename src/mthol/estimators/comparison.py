@@ -203,7 +203,7 @@ def compare(
     further = pd.DataFrame([score.columns for score in scored.values()], table.index)
     table = table.join(further)
     notes = {name: "; ".join(score.notes) for name, score in scored.items()}
-    table.insert(6 if X is None else 5, "warning", list(notes.values()))
+    table.insert(table.columns.get_loc(further.columns[1]) + 1, "warning", list(notes.values()))
     if troubled := [f"{name}: {note}." for name, note in notes.items() if note]:
         warnings.warn(" ".join(troubled), stacklevel=2)
     # Models that have no elpd are ranked by their error.

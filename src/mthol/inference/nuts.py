@@ -60,7 +60,7 @@ class Chains(NamedTuple):
     statistics: dict[str, np.ndarray]
 
 
-class _Layout(NamedTuple):
+class _SiteLayout(NamedTuple):
     """The latent sites, packed into one vector with a dense mass matrix and one with a diagonal.
 
     A leapfrog step over two arrays costs far less than one over a dozen.
@@ -109,7 +109,7 @@ def _potentials(model: Model, arguments: Arguments, sites: dict[str, Array]) -> 
 
 @lru_cache(maxsize=16)
 def _programs(
-    model: Model, keep: tuple[str, ...], layout: _Layout, num_warmup: int, target_accept: float
+    model: Model, keep: tuple[str, ...], layout: _SiteLayout, num_warmup: int, target_accept: float
 ) -> tuple[Wrapped, Wrapped, Wrapped]:
     """Jitted functions that begin a chain, advance it and record a draw."""
 
@@ -202,7 +202,7 @@ def run_nuts(
     """
     arguments = Arguments.of((None if degrees is None else np.array(degrees, float), args))
     shapes = _latent_shapes(model, arguments).items()
-    layout = _Layout(
+    layout = _SiteLayout(
         dense=tuple((name, shape) for name, shape in shapes if name in dense),
         diagonal=tuple((name, shape) for name, shape in shapes if name not in dense),
     )

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from mthol.linalg.sparse import Inputs, SparseRows, as_rows
+from mthol.linalg.sparse import KernelInputs, SparseRows, as_rows
 from mthol.trees import Node, is_traced, static
 
 
@@ -64,19 +64,19 @@ class Kernel(Node):
             if isinstance(value, list | tuple) and name != "columns":
                 vars(self)[name] = np.asarray(value, float) if not is_traced(value) else value
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         """The ``(n, k)`` covariances between the rows of X, ``(n, p)``, and of Z, ``(k, p)``."""
         raise NotImplementedError(f"{type(self).__name__} must define __call__(self, X, Z).")
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         """Each row's variance."""
         return jax.vmap(lambda x: self(x[None], x[None])[0, 0])(X)
 
-    def _features(self, X: Inputs) -> Array | None:
+    def _features(self, X: KernelInputs) -> Array | None:
         """``(n, k)`` features whose inner products are the kernel, if there are finitely many."""
         return None
 
-    def _chains(self, X: Inputs) -> list[Chain] | None:
+    def _chains(self, X: KernelInputs) -> list[Chain] | None:
         """The kernel as a sum of state-space models, if it is one."""
         features = self._features(X)
         return None if features is None else [Chain(None, 0.0, 0.0, features, features)]
@@ -108,13 +108,13 @@ class Constant(Kernel):
     def __post_init__(self) -> None:
         require_positive("A kernel's constant", self.variance)
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         return jnp.full((X.shape[0], Z.shape[0]), self.variance * 1.0)
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return jnp.full(X.shape[0], self.variance * 1.0)
 
-    def _features(self, X: Inputs) -> Array:
+    def _features(self, X: KernelInputs) -> Array:
         return jnp.sqrt(self.diagonal(X))[:, None]
 
 
@@ -122,17 +122,17 @@ class Sum(Kernel):
     left: Kernel
     right: Kernel
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         return self.left(X, Z) + self.right(X, Z)
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return self.left.diagonal(X) + self.right.diagonal(X)
 
-    def _features(self, X: Inputs) -> Array | None:
+    def _features(self, X: KernelInputs) -> Array | None:
         left, right = self.left._features(X), self.right._features(X)
         return None if left is None or right is None else jnp.hstack([left, right])
 
-    def _chains(self, X: Inputs) -> list[Chain] | None:
+    def _chains(self, X: KernelInputs) -> list[Chain] | None:
         left, right = self.left._chains(X), self.right._chains(X)
         return None if left is None or right is None else left + right
 
@@ -141,17 +141,17 @@ class Product(Kernel):
     left: Kernel
     right: Kernel
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         return self.left(X, Z) * self.right(X, Z)
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return self.left.diagonal(X) * self.right.diagonal(X)
 
-    def _features(self, X: Inputs) -> Array | None:
+    def _features(self, X: KernelInputs) -> Array | None:
         left, right = self.left._features(X), self.right._features(X)
         return None if left is None or right is None else outer_rows(left, right)
 
-    def _chains(self, X: Inputs) -> list[Chain] | None:
+    def _chains(self, X: KernelInputs) -> list[Chain] | None:
         for first, second in ((self.left, self.right), (self.right, self.left)):
             features, chains = first._features(X), second._chains(X)
             if features is not None and chains is not None:
@@ -165,7 +165,7 @@ class Restricted(Kernel):
     kernel: Kernel
     columns: tuple[int, ...] = static()
 
-    def _select(self, X: Inputs) -> Array:
+    def _select(self, X: KernelInputs) -> Array:
         X = as_rows(X)
         if isinstance(X, SparseRows):
             raise ValueError("Kernel.on needs dense inputs. Select the columns of X beforehand.")
@@ -176,16 +176,16 @@ class Restricted(Kernel):
             )
         return X[:, np.array(self.columns, int)]
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         return self.kernel(self._select(X), self._select(Z))
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return self.kernel.diagonal(self._select(X))
 
-    def _features(self, X: Inputs) -> Array | None:
+    def _features(self, X: KernelInputs) -> Array | None:
         return self.kernel._features(self._select(X))
 
-    def _chains(self, X: Inputs) -> list[Chain] | None:
+    def _chains(self, X: KernelInputs) -> list[Chain] | None:
         chains = self.kernel._chains(self._select(X))
         if chains is None:
             return None

@@ -6,7 +6,7 @@ from jax.typing import ArrayLike
 
 from mthol.kernels.base import Chain, Kernel
 from mthol.linalg.low_rank import nystrom
-from mthol.linalg.sparse import Inputs
+from mthol.linalg.sparse import KernelInputs
 from mthol.trees import AnyArray, require_count, saved_as, static
 
 # Of the anchors' mean variance. It keeps the features smooth where the anchors are redundant.
@@ -32,18 +32,18 @@ class Same(Kernel):
         if self.levels is not None:
             require_count("levels", self.levels)
 
-    def codes(self, X: Inputs) -> Array:
+    def codes(self, X: KernelInputs) -> Array:
         if self.column >= X.shape[1]:
             raise ValueError(f"Same is on column {self.column}, but there are {X.shape[1]} inputs.")
         return jnp.asarray(X)[:, self.column]
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         return (self.codes(X)[:, None] == self.codes(Z)).astype(X.dtype)
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return jnp.ones(len(X), X.dtype)
 
-    def _features(self, X: Inputs) -> Array | None:
+    def _features(self, X: KernelInputs) -> Array | None:
         if self.levels is None:
             return None
         return (self.codes(X)[:, None] == jnp.arange(self.levels)).astype(X.dtype)
@@ -52,13 +52,13 @@ class Same(Kernel):
 class Finite(Kernel):
     """A kernel that is defined by its features."""
 
-    def _features(self, X: Inputs) -> Array:
+    def _features(self, X: KernelInputs) -> Array:
         raise NotImplementedError
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         return jnp.matmul(self._features(X), self._features(Z).T, precision="highest")
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return (self._features(X) ** 2).sum(1)
 
 
@@ -72,7 +72,7 @@ class Lines(Finite):
     slope: ArrayLike
     odds: ArrayLike
 
-    def _features(self, X: Inputs) -> Array:
+    def _features(self, X: KernelInputs) -> Array:
         """A slope loads ``r`` on the intercept's feature, and ``√(1 - r²)`` on a further one."""
         scaled = jnp.asarray(X) * self.slope
         odds = jnp.asarray(self.odds)
@@ -85,7 +85,7 @@ class Affine(Finite):
 
     _root: AnyArray = saved_as("root")
 
-    def _features(self, X: Inputs) -> Array:
+    def _features(self, X: KernelInputs) -> Array:
         return self._root[0] + jnp.matmul(jnp.asarray(X), self._root[1:], precision="highest")
 
 
@@ -99,7 +99,7 @@ class Spanned(Finite):
     def num_anchors(self) -> int:
         return len(self._anchors)
 
-    def _features(self, X: Inputs) -> Array:
+    def _features(self, X: KernelInputs) -> Array:
         block = self.kernel(self._anchors, self._anchors)
         block += _NUGGET * jnp.diagonal(block).mean() * jnp.eye(len(block), dtype=block.dtype)
         return nystrom(self.kernel(X, self._anchors), jnp.linalg.cholesky(block))
@@ -113,17 +113,17 @@ class Drift(Kernel):
 
     _start: ArrayLike = saved_as("start")
 
-    def _since(self, X: Inputs) -> Array:
+    def _since(self, X: KernelInputs) -> Array:
         return jnp.maximum(jnp.asarray(X) - self._start, 0.0)
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         s, t = self._since(X), self._since(Z).T
         return jnp.minimum(s, t) ** 2 * (3 * jnp.maximum(s, t) - jnp.minimum(s, t)) / 6
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return self._since(X)[:, 0] ** 3 / 3
 
-    def _chains(self, X: Inputs) -> list[Chain]:
+    def _chains(self, X: KernelInputs) -> list[Chain]:
         s = self._since(X)
         first_state = jnp.array([1.0, 0.0])
         h = jnp.ones_like(s) * first_state

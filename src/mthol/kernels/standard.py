@@ -11,7 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mthol.kernels.base import Chain, Kernel, require_positive
-from mthol.linalg.sparse import Inputs, SparseRows, as_rows
+from mthol.linalg.sparse import KernelInputs, SparseRows, as_rows
 from mthol.trees import saved_as
 
 # With this few inputs, differences are as quick as a matrix product, and lose no digits.
@@ -27,7 +27,7 @@ class Scaled(Kernel):
         super().__post_init__()
         require_positive("lengthscale", self.lengthscale)
 
-    def lengths(self, X: Inputs) -> Array:
+    def lengths(self, X: KernelInputs) -> Array:
         """The lengthscales as an array, checked against the inputs."""
         lengths = jnp.asarray(self.lengthscale)
         if isinstance(X, SparseRows) and lengths.size > 1:
@@ -39,7 +39,7 @@ class Scaled(Kernel):
             )
         return lengths
 
-    def _products(self, X: Inputs, Z: Inputs) -> Array:
+    def _products(self, X: KernelInputs, Z: KernelInputs) -> Array:
         """The inner products between the scaled rows."""
         lengths = self.lengths(X)
         if isinstance(X, SparseRows) and isinstance(Z, SparseRows):
@@ -48,7 +48,7 @@ class Scaled(Kernel):
             raise ValueError("One of X and Z is sparse. Make both sparse, or both dense.")
         return jnp.matmul(X / lengths, (Z / lengths).T, precision="highest")
 
-    def _squares(self, X: Inputs) -> Array:
+    def _squares(self, X: KernelInputs) -> Array:
         """The squared norms of the scaled rows."""
         lengths = self.lengths(X)
         return X.squares / lengths**2 if isinstance(X, SparseRows) else ((X / lengths) ** 2).sum(1)
@@ -57,13 +57,13 @@ class Scaled(Kernel):
 class Linear(Scaled):
     """``x · z / lengthscale²``, with one lengthscale or one for each input."""
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         return self._products(as_rows(X), as_rows(Z))
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return self._squares(as_rows(X))
 
-    def _features(self, X: Inputs) -> Array | None:
+    def _features(self, X: KernelInputs) -> Array | None:
         X = as_rows(X)
         return None if isinstance(X, SparseRows) else X / self.lengths(X)
 
@@ -82,7 +82,7 @@ class Stationary(Scaled):
         terms = [r, r**2 / 3][: round(self._smoothness - 0.5)]
         return sum(terms, 1.0) * jnp.exp(-r)
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         X, Z = as_rows(X), as_rows(Z)
         lengths = self.lengths(X)
         if isinstance(X, SparseRows) or isinstance(Z, SparseRows):
@@ -108,11 +108,11 @@ class Stationary(Scaled):
             squared = jnp.where(squared > 4 * jnp.finfo(squared.dtype).eps * norms, squared, 0.0)
         return self._profile(squared)
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         X = as_rows(X)
         return jnp.ones(X.shape[0], jnp.result_type(X.dtype, self.lengths(X)))
 
-    def _chains(self, X: Inputs) -> list[Chain] | None:
+    def _chains(self, X: KernelInputs) -> list[Chain] | None:
         if self._smoothness == np.inf or isinstance(X, SparseRows) or X.shape[1] != 1:
             return None
         order = round(self._smoothness + 0.5)
@@ -184,7 +184,7 @@ class Periodic(Kernel):
                     f"Periodic takes one {name}. For several, add or multiply kernels."
                 )
 
-    def __call__(self, X: Inputs, Z: Inputs) -> Array:
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
         X, Z = as_rows(X), as_rows(Z)
         if isinstance(X, SparseRows) or isinstance(Z, SparseRows) or X.shape[1] != 1:
             raise ValueError(
@@ -194,5 +194,5 @@ class Periodic(Kernel):
         turns = (X - Z.T) * self._unit / self.period
         return jnp.exp(-2 * (jnp.sin(jnp.pi * turns) / self.lengthscale) ** 2)
 
-    def diagonal(self, X: Inputs) -> Array:
+    def diagonal(self, X: KernelInputs) -> Array:
         return jnp.ones(X.shape[0], as_rows(X).dtype)

@@ -66,7 +66,7 @@ class CGRun(NamedTuple):
     preconditioned: Array
 
 
-class _State(NamedTuple):
+class _CGState(NamedTuple):
     """Each field has a last axis of columns."""
 
     x: Array
@@ -112,10 +112,10 @@ def iterate(
     def dot(u: Array, v: Array) -> Array:
         return total((u * v).sum(0), axis)
 
-    def running(s: _State) -> Array:
+    def running(s: _CGState) -> Array:
         return (s.residual > tolerance) & ~s.broken & (s.iterations < max_iterations)
 
-    def step(s: _State) -> _State:
+    def step(s: _CGState) -> _CGState:
         active = running(s)
         product = matvec(s.direction)
         curvature = dot(s.direction, product)
@@ -130,7 +130,7 @@ def iterate(
         beta = jnp.where(moving, numerator / s.rho, 0.0)
         energy = s.energy + jnp.where(moving, alpha * s.rho, 0.0)
         j = s.iterations.max()
-        return _State(
+        return _CGState(
             x=jnp.where(moving, s.x + alpha * s.direction, s.x),
             r=r,
             direction=jnp.where(moving, z + beta * s.direction, 0.0),
@@ -146,7 +146,7 @@ def iterate(
     z = precondition(b)
     zero = jnp.zeros(b.shape[1], b.dtype)
     history = jnp.zeros((max_iterations, b.shape[1]), b.dtype)
-    first = _State(
+    first = _CGState(
         broken=zero.astype(bool),
         iterations=zero.astype(np.int32),
         x=jnp.zeros_like(b),

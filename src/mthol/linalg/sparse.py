@@ -132,7 +132,7 @@ class SparseRows(Node):
         return self.source.products(other.source, rows, other_rows, self.dtype)
 
 
-Inputs: TypeAlias = Array | np.ndarray | SparseRows
+KernelInputs: TypeAlias = Array | np.ndarray | SparseRows
 
 
 def as_floats(values: ArrayLike) -> Array:
@@ -148,7 +148,7 @@ def sparse_rows(X: scipy.sparse.sparray, keep_bytes: float) -> SparseRows:
     return jax.tree.map(jnp.asarray, SparseRows(index, squares, source))
 
 
-def on_host(X: np.ndarray | scipy.sparse.sparray) -> Inputs:
+def on_host(X: np.ndarray | scipy.sparse.sparray) -> KernelInputs:
     """Checked inputs, whose rows can be picked without compiling if they are dense."""
     return sparse_rows(X, 0) if scipy.sparse.issparse(X) else X
 

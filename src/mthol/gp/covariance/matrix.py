@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mthol.gp.covariance.terms import Points, Related, TermCovariance, entries, variances
-from mthol.linalg.sparse import Inputs, SparseRows
+from mthol.linalg.sparse import KernelInputs, SparseRows
 from mthol.trees import Node, is_known
 
 # Beyond this many cells for each observed one, the grid's vectors cost more than its product saves.
@@ -25,7 +25,7 @@ class Grid(Node):
     point: np.ndarray
 
 
-def find_grid(X: Inputs, task: ArrayLike, num_tasks: int) -> Grid | None:
+def find_grid(X: KernelInputs, task: ArrayLike, num_tasks: int) -> Grid | None:
     """The grid of points by tasks, if the inputs are known and enough of them are shared."""
     if num_tasks == 1 or isinstance(X, SparseRows) or not is_known(X, task) or not X.shape[1]:
         return None
@@ -51,7 +51,7 @@ class Covariance(Node):
 
     terms: tuple[TermCovariance, ...]
     #: ``(n, p)`` inputs, and each row's task.
-    X: Inputs
+    X: KernelInputs
     task: Array
     #: ``(m,)``: the noise of each task.
     noise_variance: Array

@@ -19,7 +19,7 @@ from mthol.kernels import Kernel
 from mthol.linalg import sharding, tiles
 from mthol.linalg.cg import MatVec
 from mthol.linalg.sharding import Axis
-from mthol.linalg.sparse import Inputs
+from mthol.linalg.sparse import KernelInputs
 from mthol.trees import Node, PyTree, as_dtype, static
 
 
@@ -27,7 +27,7 @@ class Cells(NamedTuple):
     """What is divided among devices."""
 
     #: The inputs: one row for each point.
-    points: Inputs
+    points: KernelInputs
     #: Each cell's task.
     task: Array
     #: The diagonal of ``D``; 1 in an empty cell.
@@ -142,7 +142,7 @@ class Operator(Node):
         """Whether the signal is ``K ⊗ B``. Then ``B`` acts on the vectors, and not in `_matrix`."""
         return self.crossed and len(self.terms[0].amplitude) > 1
 
-    def _matrix(self) -> tuple[tiles.EntryFunction, Inputs | Points]:
+    def _matrix(self) -> tuple[tiles.EntryFunction, KernelInputs | Points]:
         """The entries and the rows of the large matrix: ``K``, or else the whole signal."""
         if self._is_kronecker:
             return self.kernel, self.cells.points
@@ -193,7 +193,7 @@ class Operator(Node):
         block, rows = self._matrix()
         wide = self._wide(v, times_B=True)
 
-        def visit(other: tuple[Inputs | Points, Array]) -> Array:
+        def visit(other: tuple[KernelInputs | Points, Array]) -> Array:
             return tiles.product(block, rows, *other)
 
         product = sharding.around_ring(visit, (rows, wide), visit((rows, wide)), self.axis)

@@ -11,11 +11,11 @@ from jax import Array
 from mthol.kernels.base import Chain, Kernel, outer_rows
 from mthol.linalg.low_rank import nugget_cholesky
 from mthol.linalg.precision import full_precision
-from mthol.linalg.sparse import Inputs
+from mthol.linalg.sparse import KernelInputs
 from mthol.trees import Node
 
 #: Inputs, and each one's task.
-Points = tuple[Inputs, Array]
+Points = tuple[KernelInputs, Array]
 # With more tasks, a product with their indicators costs more than a scatter.
 _MOST_ONE_HOT = 256
 
@@ -38,7 +38,7 @@ class TermCovariance(Node):
         """These rows of a square root of ``B``."""
         raise NotImplementedError
 
-    def inputs(self, rows: Points) -> Inputs:
+    def inputs(self, rows: Points) -> KernelInputs:
         """What the kernel sees of these rows."""
         X, _ = rows
         return X
@@ -128,7 +128,7 @@ class Own(TermCovariance):
         indicators = task[:, None] == jnp.arange(len(self.variance))
         return indicators * jnp.sqrt(self.variance)
 
-    def inputs(self, rows: Points) -> Inputs:
+    def inputs(self, rows: Points) -> KernelInputs:
         X, task = rows
         return X if self.stretch is None else jnp.asarray(X) / self.stretch[task]
 

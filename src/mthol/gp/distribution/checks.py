@@ -14,7 +14,7 @@ from mthol.gp.covariance.matrix import Covariance, Grid, find_grid, only_term
 from mthol.gp.covariance.terms import Own, Points, Related, Shared, TermCovariance
 from mthol.kernels import Kernel, Restricted, Same
 from mthol.linalg.sharding import replicated
-from mthol.linalg.sparse import Inputs, SparseRows, as_floats, as_rows
+from mthol.linalg.sparse import KernelInputs, SparseRows, as_floats, as_rows
 from mthol.trees import as_dtype, is_known
 
 
@@ -31,7 +31,11 @@ def _require(value: ArrayLike, test: Callable[[np.ndarray], np.ndarray], message
 
 
 def check_rows(
-    X: Inputs, task: ArrayLike, num_tasks: int, like: Inputs | None = None, keep_bytes: float = 0
+    X: KernelInputs,
+    task: ArrayLike,
+    num_tasks: int,
+    like: KernelInputs | None = None,
+    keep_bytes: float = 0,
 ) -> Points:
     """Inputs and tasks as arrays; with ``like``, of the same kind as those inputs."""
     with jax.ensure_compile_time_eval():
@@ -121,20 +125,24 @@ def _check_terms(
     return tuple(_check_term(*pair, sizes[0], alone=False) for pair in zip(kernel, B, strict=True))
 
 
-def _check_levels(terms: tuple[TermCovariance, ...], X: Inputs) -> None:
-    """Check the codes of each `Same` with ``levels``, unless it is restricted to some columns."""
-    nodes = jax.tree.leaves(terms, lambda node: isinstance(node, Same | Restricted))
-    for same in nodes:
-        if not isinstance(same, Same) or same.levels is None or not is_known(X):
-            continue
-        rule = f"Column {same.column} of X must count from 0 to levels - 1 = {same.levels - 1}"
-        with jax.ensure_compile_time_eval():
-            _require(same.codes(X), partial(np.isin, test_elements=range(same.levels)), rule)
+def _check_levels(terms: object, X: KernelInputs, columns: Sequence[int]) -> None:
+    """Check the codes of each `Same` with ``levels``. The terms see these ``columns`` of X."""
+    for node in jax.tree.leaves(terms, lambda node: isinstance(node, Same | Restricted)):
+        # A column that is out of range is refused when the kernel is evaluated.
+        if isinstance(node, Restricted):
+            seen = [columns[j] for j in node.columns if -len(columns) <= j < len(columns)]
+            _check_levels(node.kernel, X, seen)
+        elif isinstance(node, Same) and node.levels is not None and node.column < len(columns):
+            column = columns[node.column]
+            rule = f"Column {column} of X must count from 0 to levels - 1 = {node.levels - 1}"
+            with jax.ensure_compile_time_eval():
+                codes = node._replace(column=column).codes(X)
+                _require(codes, partial(np.isin, test_elements=range(node.levels)), rule)
 
 
 def check_covariance(
     kernel: Kernel | Sequence[Kernel],
-    X: Inputs,
+    X: KernelInputs,
     task: ArrayLike,
     B: ArrayLike | Sequence[ArrayLike],
     noise_variance: ArrayLike,
@@ -146,7 +154,8 @@ def check_covariance(
     terms = _check_terms(kernel, B, noise_variance)
     m = len(terms[0].amplitude)
     X, task = check_rows(X, task, m, keep_bytes=keep_bytes)
-    _check_levels(terms, X)
+    if is_known(X):
+        _check_levels(terms, X, range(X.shape[1]))
     noise = check_vector("noise_variance", noise_variance, m, "tasks")
     if row_noise is not None:
         row_noise = check_vector("row_noise", row_noise, len(X), "rows")

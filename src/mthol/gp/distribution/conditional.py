@@ -25,7 +25,7 @@ from mthol.linalg.cg import Solution
 from mthol.linalg.low_rank import nugget_cholesky, square_root
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import on_their_mesh
-from mthol.linalg.sparse import Inputs, SparseRows
+from mthol.linalg.sparse import KernelInputs, SparseRows
 from mthol.programs import program
 from mthol.trees import Node, T, is_known
 
@@ -45,7 +45,7 @@ _NUGGET = 1e-6
 class Query(NamedTuple):
     """New rows."""
 
-    X: Inputs
+    X: KernelInputs
     task: Array
     #: The covariance's terms, which may add tasks after the observed ones.
     terms: tuple[TermCovariance, ...]
@@ -159,7 +159,7 @@ class Conditional(Node):
         """The prior, with terms that cover the query's tasks."""
         return self.prior._replace(terms=query.terms)
 
-    def _query(self, X: Inputs, task: ArrayLike) -> Query:
+    def _query(self, X: KernelInputs, task: ArrayLike) -> Query:
         X, task = check_rows(X, task, self.prior.num_tasks, like=self.prior.X)
         return Query(X, task, self.prior.terms, self.effects)
 
@@ -271,16 +271,16 @@ class Conditional(Node):
         error, variance, status = self._left_out()
         return error, checked(variance, status)
 
-    def predict(self, X: Inputs, task: ArrayLike) -> tuple[Array, Array]:
+    def predict(self, X: KernelInputs, task: ArrayLike) -> tuple[Array, Array]:
         """The mean and the variance, without noise, at each new row."""
         mean, variance = self.moments(self._query(X, task))
         return jnp.asarray(mean), jnp.asarray(variance)
 
-    def covariance(self, X: Inputs, task: ArrayLike) -> Array:
+    def covariance(self, X: KernelInputs, task: ArrayLike) -> Array:
         """The ``(k, k)`` covariance, without noise, between the new rows."""
         return self.covariance_at(self._query(X, task))
 
-    def sample(self, key: Array, X: Inputs, task: ArrayLike, num_draws: int = 1) -> Array:
+    def sample(self, key: Array, X: KernelInputs, task: ArrayLike, num_draws: int = 1) -> Array:
         """``(num_draws, k)`` joint draws, without noise, at the new rows."""
         return self.sample_at(self._query(X, task), key, num_draws)
 

@@ -21,7 +21,7 @@ from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import Estimate
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sharding import on_their_mesh
-from mthol.linalg.sparse import Inputs
+from mthol.linalg.sparse import KernelInputs
 from mthol.programs import program
 from mthol.trees import as_dtype
 
@@ -60,7 +60,7 @@ class MultiTaskGP(Distribution):
     ----------
     kernel : one of `mthol.kernels`, or a list of them for a sum of terms
     X : array or sparse matrix of shape (n, p)
-        Inputs that the tasks share are found and used, unless ``X`` or ``task`` is traced.
+        KernelInputs that the tasks share are found and used, unless ``X`` or ``task`` is traced.
     task : integers from 0, of shape (n,)
     task_covariance : array of shape (m, m), or a list with an entry for each kernel
         In a list, a number is the variance of one function that all the tasks share, and an array
@@ -98,7 +98,7 @@ class MultiTaskGP(Distribution):
     def __init__(
         self,
         kernel: Kernel | Sequence[Kernel],
-        X: Inputs,
+        X: KernelInputs,
         task: ArrayLike,
         task_covariance: ArrayLike | Sequence[ArrayLike],
         noise_variance: ArrayLike,

@@ -56,7 +56,7 @@ class Point(NamedTuple):
         return Point(mixed[0], mixed[1], mixed[2], move, damping)
 
 
-class _Family(NamedTuple):
+class _PooledVariances(NamedTuple):
     """Log variances that are partly pooled: each is normal about their weighted mean."""
 
     members: Integers
@@ -186,7 +186,7 @@ class Layout:
             sd[self.noise] * np.exp(point.noise.values / 2),
         )
 
-    def _family(self, number: int, theta: Floats, spreads: Floats) -> _Family | None:
+    def _family(self, number: int, theta: Floats, spreads: Floats) -> _PooledVariances | None:
         """The shared variances (0) or the slopes' (1).
 
         An input's natural unit may be its overall spread or that within tasks, so its variance is
@@ -198,7 +198,7 @@ class Layout:
             return None
         weight, away = 1 / (spreads[number] ** 2 + half**2), theta[members] - half
         share = weight / weight.sum()
-        return _Family(members, weight, share, share @ away, away - share @ away)
+        return _PooledVariances(members, weight, share, share @ away, away - share @ away)
 
     def shared_unit(self, point: Point) -> float:
         """The scale of the prior on the shared coefficients' size, over that size at the point."""

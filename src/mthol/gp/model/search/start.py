@@ -18,7 +18,7 @@ from mthol.gp.model.terms.noise import NOISE_SPREAD, NoiseTerm
 from mthol.inference.search import Start, Widths
 
 #: The value and the width of each of some sample sites.
-_Guesses = dict[str, tuple[Floats, Floats | float]]
+_SiteGuesses = dict[str, tuple[Floats, Floats | float]]
 # Each further start has lengthscales that are this many times shorter.
 _SHORTER = 3.0
 _MOST_SHORTER_STARTS = 5
@@ -44,9 +44,9 @@ def _function_freedom(data: GPData) -> float:
     return float(data.rows.weight.sum() ** 0.5 * (3 if data.likelihood.has_noise else 1))
 
 
-def _kernel_guesses(terms: GPTerms, freedom: float) -> _Guesses:
+def _kernel_guesses(terms: GPTerms, freedom: float) -> _SiteGuesses:
     centers = dict(terms.held)
-    guesses: _Guesses = {}
+    guesses: _SiteGuesses = {}
     for name, prior in terms.positive_priors().items():
         if name in terms.held:
             continue
@@ -63,22 +63,22 @@ def _kernel_guesses(terms: GPTerms, freedom: float) -> _Guesses:
     return guesses
 
 
-def _matrix_guesses(terms: GPTerms, freedom: float) -> _Guesses:
+def _matrix_guesses(terms: GPTerms, freedom: float) -> _SiteGuesses:
     d, m = terms.rank, terms.num_tasks
     if not d or "W" in terms.held:
         return {}
     width = (2 + freedom / min(d, m)) ** -0.5 * min(1, d / m) ** -0.25
-    guesses: _Guesses = {"W_unit": (_even_matrix(d, m), width)}
+    guesses: _SiteGuesses = {"W_unit": (_even_matrix(d, m), width)}
     if "scale" not in terms.held:
         guesses["log_size"] = np.log(related.SCALE), (1 + freedom) ** -0.5
     return guesses
 
 
-def _noise_guesses(noise: NoiseTerm, counts: Floats) -> _Guesses:
+def _noise_guesses(noise: NoiseTerm, counts: Floats) -> _SiteGuesses:
     log_level = np.log(noise.priors["level"].center)
     if not (noise.is_common or noise.learns_spread):
         return {"log_noise": (np.full(len(counts), log_level), (noise.spread**-2 + counts) ** -0.5)}
-    guesses: _Guesses = {"log_noise": (log_level[None], counts.sum() ** -0.5)}
+    guesses: _SiteGuesses = {"log_noise": (log_level[None], counts.sum() ** -0.5)}
     if noise.learns_spread:
         width = (1 + NOISE_SPREAD.center**2 * counts) ** -0.5
         guesses["noise_offsets"] = np.zeros(len(counts)), width

@@ -16,7 +16,7 @@ from mthol import kernels
 from mthol.gp.model.terms.context import TermContext
 from mthol.gp.model.terms.kernel_term import KernelTerm
 from mthol.kernels.grouped import Finite
-from mthol.linalg.sparse import Inputs
+from mthol.linalg.sparse import KernelInputs
 from mthol.trees import saved_as, static
 
 # Six harmonics give any pattern of twelve months.
@@ -38,7 +38,7 @@ class Harmonics(Finite):
     _period: ArrayLike = saved_as("period")
     count: int = static()
 
-    def _features(self, X: Inputs) -> Array:
+    def _features(self, X: KernelInputs) -> Array:
         orders = np.arange(1.0, self.count + 1)
         amplitudes = jnp.power(orders, -jnp.asarray(self.smoothness))
         amplitudes /= jnp.linalg.norm(amplitudes)
