@@ -43,7 +43,8 @@ def run(benchmark, settings):
     reason = reason_not_to_record(benchmark, settings)
     print(f"\n{benchmark.__name__}" + (f" (not recorded: {reason})" if reason else ""))
     print(page.heading(benchmark.columns), flush=True)
-    stamp = None if reason else records.present_stamp()
+    release = settings.release if "release" in benchmark.peers else None
+    stamp = None if reason else records.present_stamp(release)
     rows = []
     for values in benchmark(settings):
         rows.append(records.rounded_row(benchmark.columns, values))

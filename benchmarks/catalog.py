@@ -1,6 +1,6 @@
 """Every benchmark, in the order of docs/results.md. Each goes by the name of its function."""
 
-from benchmarks.both import families, mixed_models, panels
+from benchmarks.both import families, mixed_models, panels, releases
 from benchmarks.costs import files, gp_fits, grouped, sampling
 from benchmarks.gp import accuracy as gp_accuracy
 from benchmarks.gp import likelihood, solvers
@@ -59,5 +59,6 @@ _FUNCTIONS = [
     solvers.gp_inducing,
     files.large_files,
     files.many_tasks,
+    releases.pinned,
 ]
 BENCHMARKS = {function.__name__: function for function in _FUNCTIONS}

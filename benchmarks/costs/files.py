@@ -12,10 +12,8 @@ import numpy as np
 import pandas as pd
 
 import mthol
-from benchmarks.harness.processes import in_new_process, peak_gb, wall_timed
+from benchmarks.harness.processes import COMPILE_AFRESH, in_new_process, peak_gb, wall_timed
 from benchmarks.harness.table import Column, memory_column, seconds_column, table
-
-COMPILE_AFRESH = {"JAX_ENABLE_COMPILATION_CACHE": "0"}
 
 
 def write_long_file(path, rows):

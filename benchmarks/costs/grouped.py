@@ -17,7 +17,14 @@ from scipy import special, stats
 import mthol
 from benchmarks.cases import league
 from benchmarks.harness.measures import rmse
-from benchmarks.harness.processes import in_new_process, in_peer, in_r, saved_arrays, timed
+from benchmarks.harness.processes import (
+    in_new_process,
+    in_peer,
+    in_r,
+    saved_arrays,
+    timed,
+    with_source,
+)
 from benchmarks.harness.table import (
     Column,
     extremes,
@@ -79,7 +86,7 @@ def first_fit(settings):
             cached = median_sleepstudy(settings, name, **cache)
         release = np.nan
         if settings.release:
-            release = median_sleepstudy(settings, name, PYTHONPATH=settings.release)["first"]
+            release = median_sleepstudy(settings, name, **with_source(settings.release))["first"]
         yield (
             label,
             cold["imports"],

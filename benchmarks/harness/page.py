@@ -20,6 +20,8 @@ def _cell_text(column, cell):
     if isinstance(cell, list):
         return " to ".join(_cell_text(column, end) for end in cell)
     number_format = column.format or ""
+    if number_format.endswith("e"):
+        return format(float(cell), number_format) if cell else "0"
     sign = "+" if number_format.startswith("+") and cell else ""
     kind = "%" if number_format.endswith("%") else "f"
     text = format(Decimal(cell), f"{sign}z,{kind}")
@@ -48,7 +50,8 @@ def markdown_table(columns, rows):
 
 def provenance(stamp):
     templates = {
-        "commit": "commit {}",
+        # The runner dates its runs. Other figures are known only to be no newer than the commit.
+        "commit": "commit {}" if stamp.date else "commit {} or earlier",
         "version": "version {}",
         "date": "{}",
         "cpu": "{}",

@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 ROOT = Path(__file__).parents[2]
+COMPILE_AFRESH = {"JAX_ENABLE_COMPILATION_CACHE": "0"}
 
 
 def timed(function, *arguments, clock=time.process_time, **options):
@@ -57,6 +58,14 @@ def in_new_process(function, *arguments, environment=None):
     return _call(
         sys.executable, function.__module__, function.__name__, arguments, environment or {}
     )
+
+
+def with_source(folder):
+    """The environment in which a new process imports mthol from this folder."""
+    # Python would pass over a wrong folder, and the present source would be measured twice.
+    if not Path(folder, "mthol", "__init__.py").is_file():
+        raise ValueError(f"{folder} holds no package mthol. Give the src folder of a commit.")
+    return {"PYTHONPATH": str(Path(folder).resolve())}
 
 
 def no_figures():

@@ -54,8 +54,29 @@ def _cpu_model():
     return model[1] if model else platform.processor() or platform.machine()
 
 
-def present_stamp():
-    changes = _git("status", "--porcelain", "--", "src", "benchmarks", f":!*{FIGURES.name}")
+def commit_with_source(folder):
+    """The latest commit that changed src to the Python files of this folder, or None."""
+    paths = Path(folder).resolve().rglob("*.py")
+    hashes = sorted(_git("hash-object", "--", *paths).split())
+    for commit in _git("log", "--format=%h", "--", "src").split():
+        entries = _git("ls-tree", "-r", commit, "src").splitlines()
+        if hashes == sorted(entry.split()[2] for entry in entries if entry.endswith(".py")):
+            return commit
+    return None
+
+
+def _notes(release):
+    if _git("status", "--porcelain", "--", "src", "benchmarks", f":!*{FIGURES.name}"):
+        yield "The code had uncommitted changes."
+    if not Path(mthol.__file__).resolve().is_relative_to(ROOT.resolve() / "src"):
+        yield "mthol was not imported from the repository."
+    if release:
+        commit = commit_with_source(release)
+        yield f"The earlier source is that of {f'commit {commit}' if commit else 'no commit'}."
+
+
+def present_stamp(release=None):
+    """``release`` is the folder of the earlier source, if the run compares with one."""
     return Stamp(
         commit=_git("rev-parse", "--short", "HEAD"),
         version=mthol.__version__,
@@ -65,7 +86,7 @@ def present_stamp():
         system=platform.system(),
         python=platform.python_version(),
         jax=version("jax"),
-        note="The code had uncommitted changes." if changes else None,
+        note=" ".join(_notes(release)) or None,
     )
 
 

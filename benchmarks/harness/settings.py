@@ -7,7 +7,7 @@ PEERS = {
     "gpytorch": "a Python that has torch, gpytorch and SciPy",
     "gpboost": "a Python that has gpboost",
     "bambi": "a Python that has bambi and mthol",
-    "release": "the src folder of an earlier release",
+    "release": "the src folder of an earlier commit",
 }
 
 
