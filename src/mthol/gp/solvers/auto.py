@@ -21,7 +21,7 @@ from mthol.memory import COPIES
 from mthol.trees import saved_as, static
 
 # Up to these sizes an exact answer costs only a few times as much as PCG's.
-# benchmarks/gp_crossover.py measures that.
+# `python -m benchmarks gp_crossover` measures that.
 MOST_DENSE_ROWS = 2000
 _MOST_KRONECKER_POINTS = 3000
 # Below this, compiling a structured solver costs more than it saves.

@@ -1,4 +1,8 @@
-"""The exact solver for many small tasks, whose coupling is of low rank."""
+"""The exact solver for many small tasks, whose coupling is of low rank.
+
+The covariance is ``A = D + F Fᵀ``. ``D`` has the noise and the tasks' own terms, in a block for
+each task, and ``F`` has the other terms' features.
+"""
 
 from bisect import bisect_right
 from dataclasses import KW_ONLY
@@ -55,6 +59,10 @@ def _members(task: Integers) -> tuple[Integers, ...]:
 
 
 def _kinds(covariance: Covariance) -> Kinds:
+    """The terms, sorted into the tasks' ``own``, those with features, and the ``rest``.
+
+    ``width`` counts the dense features, and ``levels`` the indicators of each further grouping.
+    """
     return sort_terms(covariance.terms, covariance.rows, covariance.num_tasks)
 
 
@@ -70,7 +78,7 @@ class Blocks(Solver):
 
     @staticmethod
     def cost(covariance: Covariance) -> SolverCost | None:
-        """None if it cannot apply."""
+        """Its operations, and the numbers in its largest array; None if it cannot apply."""
         if isinstance(covariance.X, SparseRows) or not is_known(covariance.task):
             return None
         kinds = _kinds(covariance)
@@ -108,7 +116,10 @@ class Blocks(Solver):
         return BlocksPlusLowRank(blocks, kinds.columns(covariance.rows))
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
+        """The log density of the residuals ``r`` under ``Normal(0, A)``."""
         parts = self._parts(covariance, covariance.noise)
+        # The factors carry no derivative. The surrogate has the density's, through `parts`, and
+        # costs less than to differentiate the factorisation.
         matrix = Blockwise.of(parts)
         quadratic = matrix.quadratic(jax.lax.stop_gradient(r)[:, None])[0]
         value = normal_log_prob(quadratic, matrix.log_det, len(r))

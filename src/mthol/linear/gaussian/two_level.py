@@ -1,7 +1,9 @@
 """The exact posterior of a two-level Gaussian linear model, in time linear in the tasks.
 
 Task ``i`` observes ``y_i = S_i g + A_i l_i + e_i``. The shared effects ``g``, the local effects
-``l_i`` and the errors are all standard normal: scales belong in ``S`` and ``A``.
+``l_i`` and the errors are all standard normal: scales belong in ``S`` and ``A``. There are ``m``
+tasks of ``R`` rows, ``r`` shared effects, ``q`` local ones and ``c`` sets of targets. ``V_i`` has
+the right singular vectors of ``A_i``.
 """
 
 from typing import NamedTuple, overload
@@ -52,7 +54,7 @@ class Shrinker(NamedTuple):
 
 
 class TwoLevelMeans(NamedTuple):
-    """Posterior means, with a last axis of targets. ``local`` is in the `TwoLevel`'s basis."""
+    """Posterior means, with a last axis of targets. ``local`` is in the basis ``V_i``."""
 
     shared: Floats
     local: Floats

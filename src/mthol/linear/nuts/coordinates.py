@@ -13,6 +13,14 @@ ever shorter steps. Where the degree can go so low, the singular values that are
 data to see are raised to a power, which makes the density finite there.
 
 In the noncentred form, ``W`` comes from `reparameterize`, and the population's effects follow it.
+
+``W`` is ``(q, m)``, for ``q`` effects in each of ``m`` tasks. Every effect and scale is in units of
+its scale at the mode, so there each prior has a precision of 1. A `Geometry` describes that mode:
+
+- The population's effects are ``shared + root @ ε``, and ``ε`` is standard normal in the posterior.
+- The *principal axes* are the directions among a task's effects, in order of what the data say.
+- Each task's rows are compressed to a small least squares problem, whose design on those axes has
+  the singular values ``s`` and the right singular vectors ``basis``.
 """
 
 from collections.abc import Callable
@@ -54,7 +62,11 @@ def _normal(name: str, precision: AnyArray, shift: AnyArray) -> Array:
 def _level_effects(
     levels: LevelGeometry, prior: LinearPrior, num_tasks: int
 ) -> tuple[Array, Array]:
-    """The levels' effects, and how far they move each task's targets of the least squares."""
+    """The levels' effects; and ``(m, height)``, what their moves take from the compressed targets.
+
+    ``u`` is the effects over ``levels.scales``, which are those of the mode. ``inside`` has the
+    entries of the sparse design of ``u``, in the columns ``level`` and the rows ``place``.
+    """
     scales = jnp.repeat(prior.group_scale, np.array(prior.level_counts))
     precision = levels.precision + (levels.scales / scales) ** 2
     u = _normal("levels", precision, (levels.precision + 1) * levels.mean)
@@ -65,13 +77,18 @@ def _level_effects(
 
 
 def _prior_precisions(geometry: Geometry, prior: LinearPrior) -> Array:
-    """Of the population's effects, over those at the mode."""
+    """Of the population's effects. Only the shrunk slopes' moves from 1, with ``mu_scale``."""
     of_slopes = jnp.where(prior.mu_shrunk, prior.mu_scale**-2.0, 1.0)
     return jnp.append(jnp.broadcast_to(of_slopes, len(geometry.shared) - 1), 1.0)
 
 
 def _population_offsets(geometry: Geometry, prior: LinearPrior, sizes: Array) -> Array:
-    """``ε``, given the sizes of the principal axes. Larger ones leave the population less known."""
+    """``ε``, given the size of ``W`` on each principal axis.
+
+    Its precision of 1 is a part ``from_prior`` of each effect, which follows that prior, and the
+    rest from the data. Tasks that differ more say less of the population, so that rest falls with
+    the ``sizes``, by the share of its variance that comes ``from_axes``.
+    """
     prior_precisions = _prior_precisions(geometry, prior)
     from_data = jnp.maximum(1 - geometry.from_prior.sum(1), 1e-12)
     widening = 1 + jnp.minimum(geometry.from_axes / from_data[:, None], 1) @ (sizes**2 - 1)
@@ -81,17 +98,22 @@ def _population_offsets(geometry: Geometry, prior: LinearPrior, sizes: Array) ->
 
 
 def _matrix(geometry: Geometry, scaled_estimates: Array, log_sizes: Array) -> Array:
-    """``Wᵀ`` on the principal axes: each task's ridge regression under a prior of these sizes."""
+    """``Wᵀ`` on the principal axes: a draw of each task's ridge regression, at these prior sizes.
+
+    ``scaled_estimates`` are the least squares estimates along ``basis``, times ``s``. There is a
+    size for each task if they are fewer than the axes, and otherwise for each axis.
+    """
     m, q = geometry.local_mean.shape
     basis, s = geometry.local
     free = _free("W", (m, q))
     size = jnp.exp(log_sizes[:, None] if m < q else log_sizes.mean())
     if q <= m:
-        # The axes are stretched before the data's constraints are applied, so those still hold.
+        # The ridge below has one size. So first each free variable is stretched for its own axis's
+        # size, as far as the data leave that entry's variance open, and its mean is moved to match.
         variances = 1 / (1 + geometry.open_share * (size**2 * jnp.exp(-2 * log_sizes) - 1))
         numpyro.factor("W_stretch", jnp.log(variances).sum() / 2)
-        pull = geometry.local_mean / size / jnp.sqrt(geometry.open_share + 1e-12)
-        free = free * jnp.sqrt(variances) + (variances - 1) * pull
+        standard_mean = geometry.local_mean / size / jnp.sqrt(geometry.open_share + 1e-12)
+        free = free * jnp.sqrt(variances) + (variances - 1) * standard_mean
     # The posterior's standard deviation over the prior's, along each of a task's singular vectors.
     narrowing = jax.lax.rsqrt(1 + (size * s) ** 2)
     log_jacobian = q * jnp.broadcast_to(jnp.log(size), (m, 1)).sum() + jnp.log(narrowing).sum()
@@ -145,16 +167,20 @@ def _centered(
     """The prior with its degree and scale drawn, the population's effects, and ``W``."""
     m, q = geometry.local_mean.shape
     degree = fixed_or_sampled("degree", prior.degree)
+    # The reflection makes the sizes' common move one coordinate.
     log_sizes = jnp.dot(geometry.reflection, _free("sizes", (min(m, q),)))
-    # The sampler moves the scale only as far as it is off what the sizes and the degree imply.
+    # At scale 1 an entry of W has its `typical_size`, so the sizes imply the scale 1 / factor.
+    # The site is the scale times the factor, which is near 1 whatever the sizes and the degree.
     factor = typical_size(q, m, degree) / jnp.exp(log_sizes.mean())
     scale = numpyro.deterministic("scale", sample_times("W_size", prior.scale, factor))
     axis_sizes = jnp.exp(log_sizes if q <= m else jnp.full(q, log_sizes.mean()))
     epsilon = _population_offsets(geometry, prior, axis_sizes)
     estimates = jnp.asarray(geometry.scaled_estimates)
     if geometry.levels is not None:
+        # The conditional means are linear in the targets, from which the levels have taken a part.
         epsilon -= geometry.levels.to_shared @ target_moves.ravel()
         estimates -= (geometry.levels.to_local * target_moves[:, None]).sum(-1)
+    # A task's own estimates are what the population's effects leave of its targets.
     on_axes = _matrix(geometry, estimates - geometry.coupling @ epsilon, log_sizes)
     W = jnp.dot(geometry.axes, on_axes.T)
     if geometry.unseen is not None:
@@ -166,7 +192,12 @@ def _centered(
 def _population_after_matrix(
     geometry: Geometry, prior: LinearPrior, W: Array, target_moves: Array
 ) -> Array:
-    """The population's effects, given a ``W`` that was drawn first."""
+    """The population's effects, given a ``W`` that was drawn first.
+
+    Their likelihood is diagonal in ``basis``, with these ``precisions``, and their prior is taken
+    as diagonal there too. At the mode, the precision ``precisions + 1`` and the mean ``shared``
+    give the shift, from which the moves of ``W`` and of the targets take their cross-products.
+    """
     assert geometry.given_matrix is not None
     basis, precisions, with_matrix, with_targets = geometry.given_matrix
     matrix_moves = (W.T @ geometry.axes - geometry.local_mean).ravel()
@@ -178,8 +209,10 @@ def _population_after_matrix(
 
 
 def _log_noise(noise: NoiseGeometry, fn: dist.Distribution) -> Array:
-    prior_precision = fn.base_dist.scale**-2.0
-    shift = noise.shift + prior_precision * fn.base_dist.loc
+    """Each ``log σ_i``, from its prior ``fn`` times the normal that stands for its likelihood."""
+    prior_of_each = fn.base_dist
+    prior_precision = prior_of_each.scale**-2.0
+    shift = noise.shift + prior_precision * prior_of_each.loc
     return _normal("log_noise", noise.precision + prior_precision, shift)
 
 

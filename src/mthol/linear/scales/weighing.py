@@ -29,7 +29,9 @@ _NOISE_STEPS = 50
 class Weighing(Enum):
     """What a task's noise sets, beside its intervals."""
 
+    #: The weight of its rows; and ``r_i``, the prior size of its deviation from the population.
     ROWS_AND_DEVIATIONS = auto()
+    #: The weight of its rows, with every ``r_i`` at 1.
     ROWS = auto()
     NOTHING = auto()
 
@@ -68,7 +70,9 @@ def choose_weighing(problem: Problem, term: TaskNoise | None, weighted: Solved) 
         # A robust family's centre is no mean, and it weighs each row by its residual.
         return Weighing.ROWS
     pooled = np.sqrt(np.average(noise**2, weights=problem.per_task(1.0)))
-    precision = problem.rows.weight / problem.sizes(np.full_like(noise, pooled)) ** 2
+    row_noise = problem.sizes(np.full_like(noise, pooled))
+    precision = problem.rows.weight / row_noise**2
+    # The same scales, with every r_i at 1.
     alike = weighted.scales._replace(tasks=np.ones_like(noise))
     equal_squares = LeastSquares.of(problem, weighted.squares.basis, problem.rows.y, precision)
     equal = Solved(equal_squares, alike).hierarchy
@@ -82,22 +86,29 @@ def choose_weighing(problem: Problem, term: TaskNoise | None, weighted: Solved) 
 class NoiseRatios(NamedTuple):
     """Each task's noise over the common one of a fit with equal weights."""
 
+    #: The posterior of each task's log noise variance less their mean, under a learned prior.
     offsets: NoiseOffsets
     task_weights: Floats
 
     @classmethod
     def learn(cls, scores: VarianceScores, task_weights: Floats) -> Self:
-        """From that fit's ``scores`` of each task's noise, with its residuals held fixed."""
+        """The offsets' posterior mode, by Newton steps in which that fit's residuals are fixed.
+
+        ``scores.squares`` is each task's sum of squared residuals over the common variance, and
+        ``scores.explained`` its degrees of freedom.
+        """
         offsets = NoiseOffsets.start(len(task_weights))
         for _ in range(_NOISE_STEPS):
             squares = scores.squares * np.exp(-offsets.values)
+            # This puts the common variance at its own optimum, so the offsets' mean need not move.
             squares *= scores.explained.sum() / max(squares.sum(), 1e-300)
-            offsets = offsets.step(scores._replace(squares=squares), 0.0)
+            offsets = offsets.step(scores._replace(squares=squares), shift=0.0)
         return cls(offsets, task_weights)
 
     def at(self, z: Floats) -> Floats:
-        """``(points, m + 1)``: each task's and a new task's, at these standard normal points.
+        """``(len(z), m + 1)`` ratios of standard deviations: each task's, and a new task's.
 
+        In row ``k``, every offset is ``z[k]`` posterior standard deviations from its median.
         The mean square is 1 over the training rows, and for the new task.
         """
         squares = np.exp([self.offsets.at(point) for point in z])

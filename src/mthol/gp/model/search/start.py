@@ -2,6 +2,9 @@
 
 A width only scales the search's coordinates, and the first steps of NUTS. Each is one over the root
 of a prior precision plus a rough count of the information in the rows.
+
+A positive hyperparameter ``x`` has the site ``log_x``. The related term's sites have no prefix: its
+``(d, m)`` matrix ``W`` is ``W_unit`` scaled to the root mean square ``exp(log_size)``.
 """
 
 import numpy as np
@@ -45,11 +48,16 @@ def _function_freedom(data: GPData) -> float:
 
 
 def _kernel_guesses(terms: GPTerms, freedom: float) -> _SiteGuesses:
+    """For the kernels' hyperparameters and the terms' sizes: their priors' centres.
+
+    The entries of a vector stray together by ``between``, and each alone by ``within``.
+    """
     centers = dict(terms.held)
     guesses: _SiteGuesses = {}
     for name, prior in terms.positive_priors().items():
         if name in terms.held:
             continue
+        # A centre can be a multiple of an earlier hyperparameter.
         centers[name] = np.asarray(prior.center_given(centers))
         size = centers[name].size
         spread = prior.within if size > 1 else np.hypot(prior.between, prior.within)
@@ -57,6 +65,7 @@ def _kernel_guesses(terms: GPTerms, freedom: float) -> _SiteGuesses:
         share = freedom / (1 + terms.num_tasks) if name == "shared_scale" else freedom
         # The terms of a sum share the data, and most end up hardly known.
         share /= 1 + len(terms.kernel_terms)
+        # A matrix has a row for each task, and those split the rows. A vector's entries share them.
         information = 2 * share / size ** (0.5 if centers[name].ndim < 2 else 1)
         width = ((spread or prior.between) ** -2 + information) ** -0.5
         guesses[f"log_{name}"] = np.log(centers[name]).ravel(), width
@@ -64,9 +73,11 @@ def _kernel_guesses(terms: GPTerms, freedom: float) -> _SiteGuesses:
 
 
 def _matrix_guesses(terms: GPTerms, freedom: float) -> _SiteGuesses:
+    """For ``W``: unrelated tasks, at the prior centre of its size, unless that is held."""
     d, m = terms.rank, terms.num_tasks
     if not d or "W" in terms.held:
         return {}
+    # With fewer rows than tasks, a column of W is one task's loadings, which are less well known.
     width = (2 + freedom / min(d, m)) ** -0.5 * min(1, d / m) ** -0.25
     guesses: _SiteGuesses = {"W_unit": (_even_matrix(d, m), width)}
     if "scale" not in terms.held:
@@ -135,9 +146,9 @@ def with_shorter_lengths(start: Start, data: GPData, terms: GPTerms) -> Start:
 
 
 def leading_starts(start: Start, terms: GPTerms) -> list[Start]:
-    """One for each curved term whose size is learned, in which the others stay small and smooth.
+    """One start for each term that could take up a wiggle, since each choice is a local mode.
 
-    Any of them can take up a wiggle, and each choice is a local mode.
+    Those are the related term and the ones that ``can_lead``, if their size is learned.
     """
     first = start.points[0]
     length_by_size = {"log_size": "log_lengthscale"}
@@ -147,15 +158,17 @@ def leading_starts(start: Start, terms: GPTerms) -> list[Start]:
     sizes = [size for size in length_by_size if size in first]
 
     def led_by(leader: str) -> Start:
+        """This term has a size of 1. The others keep their long lengths, and are held small."""
         still: SiteValues = {}
         for size in sizes:
             if size != leader:
+                # Two standard deviations of its prior below the centre.
                 still[size] = first[size] - 2 * LOG_SPREAD
                 length = length_by_size[size]
                 still |= {length: first[length]} if length in first else {}
         changes = still | {leader: 0 * first[leader]}
         if leader == "log_size" and terms.rank < terms.num_tasks:
-            # A W of low rank starts with some tasks opposed, and the shared curve cannot help here.
+            # An even W of low rank has some tasks opposed, and no shared term is left to offset it.
             changes["W_unit"] = _with_alike_tasks(first["W_unit"])
         widths = start.widths | dict.fromkeys(still, _STILL)
         return Start([point | changes for point in start.points], widths)
