@@ -35,7 +35,7 @@ def pairs(chosen):
 
 
 BOTH = pairs((name, model) for name in NAMES for model in ("linear", "gp"))
-# One of each structure. the benchmark families_by_nuts has every pair, with longer chains.
+# One of each structure. The benchmark families_by_nuts has every pair, with longer chains.
 STRUCTURES = "negative_binomial", "student_t", "ordinal", "categorical"
 SAMPLED = pairs([*((name, "linear") for name in STRUCTURES), ("poisson", "gp")])
 SAMPLED_ROWS = {"linear": 120, "gp": 32}

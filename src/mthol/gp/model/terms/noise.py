@@ -54,8 +54,8 @@ class NoiseTerm(Term):
             offsets = numpyro.sample("noise_offsets", dist.Normal().expand([num_tasks]).to_event(1))
             noise = one.sample("noise", {}) * jnp.exp(sites["noise_spread"] * offsets)
         else:
-            each = one._replace(center=one.center.repeat(num_tasks), within=self.spread)
-            noise = each.sample("noise", {})
+            of_tasks = one._replace(center=one.center.repeat(num_tasks), within=self.spread)
+            noise = of_tasks.sample("noise", {})
         return sites | {"noise": jnp.hypot(noise, LEAST_NOISE)}
 
 
