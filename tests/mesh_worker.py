@@ -164,7 +164,7 @@ if __name__ == "__main__":
         result = {"values": values(jax.make_mesh((2,), ("any",))), "memory": memory(mesh)}
         from mthol.solvers import PCG
 
-        result["summed"] = summed(PCG(0, mesh=mesh))
+        result["summed"] = [summed(PCG(seed, mesh=mesh)) for seed in range(30)]
     elif job == "recipe":
         lower_on_every_mesh()
         result = recipe()

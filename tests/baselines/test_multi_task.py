@@ -34,14 +34,15 @@ def test_the_optimum_is_that_of_a_convex_solver_on_the_papers_own_form(method):
     units, design = Centered.of(problem), np.column_stack([problem.rows.X, np.ones(len(X))])
     W = cp.Variable((3, 5))
     errors = [
-        cp.sum_squares(design[g] @ W[t] - units.targets[g]) for t, g in enumerate(problem.groups)
+        cp.sum_squares(design[g] @ W[t] - units.targets[g])
+        for t, g in enumerate(problem.task_positions)
     ]
     if method == "MTFL":
         covariance = cp.Variable((5, 5), PSD=True)
         loss, penalty = sum(errors), sum(cp.matrix_frac(W[t], covariance) for t in range(3))
     else:
         covariance = cp.Variable((3, 3), PSD=True)
-        loss = sum(e / len(g) for e, g in zip(errors, problem.groups, strict=True))
+        loss = sum(e / len(g) for e, g in zip(errors, problem.task_positions, strict=True))
         loss, penalty = loss + model.ridge_ * cp.sum_squares(W), cp.matrix_frac(W, covariance)
     goal = cp.Minimize(loss + model.penalty_ * penalty)
     cp.Problem(goal, [cp.trace(covariance) == 1]).solve(cp.CLARABEL)

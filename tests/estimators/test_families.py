@@ -196,9 +196,14 @@ def test_map_agrees_with_nuts(name, model):
     fits = fitted(name, model, SAMPLED_ROWS[model]), sampled(name, model)
     mode, full = (outputs(fit, X, y) for fit in fits)
     assert np.sqrt(np.mean((mode[0] - full[0]) ** 2)) < 0.15 * full[0].std()
-    # MAP takes the cut points as known, and the softmax's classes as independent.
-    slack = 0.3 if is_classifier(fits[0]) else 0.2
-    assert np.mean(mode[2] - mode[1]) == pytest.approx(np.mean(full[2] - full[1]), rel=slack)
+    ratio = np.mean(mode[2] - mode[1]) / np.mean(full[2] - full[1])
+    if name == "categorical":
+        # MAP takes K classes as independent. At equal chances, a row then gives a contrast the
+        # precision (1 - 1 / K) / K in place of 1 / K.
+        count = len(fits[0].classes_)
+        ratio *= np.sqrt(1 - 1 / count)
+    # It takes the cut points of ordered classes as known.
+    assert ratio == pytest.approx(1, abs=0.3 if name == "ordinal" else 0.2)
     assert mode[-1].mean() == pytest.approx(full[-1].mean(), abs=0.03)
 
 

@@ -46,7 +46,7 @@ def test_a_gap_draws_a_probability_towards_a_half():
 
 def test_a_model_of_format_1_says_that_it_cannot_fill():
     model = mthol.load(Path(__file__).parent.parent / "storage/format_1/python3.11/linear.mthol")
-    with pytest.raises(ValueError, match="NaN in 'x'.*fit again"):
+    with pytest.raises(ValueError, match="'x' would have to be estimated.*fit again"):
         model.predict(saved_models.table("real")[0].assign(x=np.nan))
 
 

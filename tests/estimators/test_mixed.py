@@ -5,12 +5,12 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from coverage_simulated import one_set
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
 import mthol
+from benchmarks.linear.intervals import one_set
 from mthol import MultiTaskClassifier, MultiTaskRegressor
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import simulate
-from recovery import error_over_blup
 from scipy.special import expit
 
+from benchmarks.linear.accuracy import error_over_blup
 from mthol import MultiTaskClassifier, MultiTaskRegressor
 
 

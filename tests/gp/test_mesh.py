@@ -10,6 +10,7 @@ import mesh_worker
 import numpy as np
 import pytest
 from dense_gp import Case, case
+from scipy import stats
 
 from mthol import MultiTaskGPRegressor, solvers
 from mthol.estimators.ablation import without
@@ -43,10 +44,11 @@ def test_two_devices_give_the_same_answer_in_half_the_memory_each(tmp_path):
     found = json.loads(out)
     np.testing.assert_allclose(found["values"], mesh_worker.values(None), rtol=1e-6, atol=1e-7)
     assert found["memory"] < 0.6 * mesh_worker.memory(None)
-    # One device gives the estimate's own spread over its probes, which is all of its error.
-    estimates = [mesh_worker.summed(solvers.PCG(seed)) for seed in range(1, 21)]
-    errors = np.subtract(found["summed"], mesh_worker.summed(solvers.Cholesky()))
-    np.testing.assert_array_less(np.abs(errors), 4 * np.std(estimates, axis=0, ddof=1))
+    # On a mesh a sum's preconditioner is not exact, so one estimate has the noise of its probes.
+    # The mean over many sets of probes must be the exact value and gradient.
+    (value, *gradient), exact = np.mean(found["summed"], 0), mesh_worker.summed(solvers.Cholesky())
+    assert abs(value - exact[0]) < 4 * stats.sem(found["summed"])[0] < 1
+    np.testing.assert_allclose(gradient, exact[1:], rtol=0.03, atol=0.05)
 
 
 def test_the_recipe_in_the_docs_runs_on_explicit_axes_and_under_set_mesh(tmp_path):

@@ -155,10 +155,10 @@ def test_the_linear_model(model):
     data = models.GaussianStatistics.from_rows(MADE.X, MADE.task, MADE.y, 3)
 
     def density(loadings):
-        prior = models.LinearPrior(loadings=loadings, task_loadings=MADE.B)
+        prior = models.LinearPrior(loadings=loadings, task_loadings=np.diag(MADE.B))
         return log_density(handlers.seed(model, 0), (data, 3, prior), {}, {})[0]
 
-    assert_fit_for_a_gpu(with_gradient(density), np.eye(2))
+    assert_fit_for_a_gpu(with_gradient(density), np.eye(3))
 
 
 def test_the_host_is_called_only_after_a_failure_and_never_for_a_gradient():

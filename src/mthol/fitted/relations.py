@@ -90,7 +90,7 @@ def in_extreme_pairs(factors: Floats, among: NDArray[np.intp], most: int) -> NDA
         block[np.arange(len(rows)), rows] = np.nan
         for sign in (-1, 1):
             # A pair can come twice, once from each of its members. NaN sorts last.
-            extreme = (sign * block).argpartition(2 * most, None)[: 2 * most]
+            extreme = (sign * block).argpartition(2 * most, None)[: 2 * most].copy()
             i, j = np.divmod(extreme, len(stacked))
             pairs += zip(block[i, j], rows[i], j, strict=True)
     pairs.sort()

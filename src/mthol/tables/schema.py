@@ -204,7 +204,7 @@ class Schema:
     def require_fillers(self, has_gaps: Mask) -> None:
         """Refuse gaps in the encoded inputs that are marked, if no filler models them."""
         modelled = {column for filler in self.fillers for column in filler.members}
-        lacking = [self.input_names[j] for j in np.flatnonzero(has_gaps) if j not in modelled]
+        lacking = [repr(self.input_names[j]) for j in np.flatnonzero(has_gaps) if j not in modelled]
         if lacking:
             raise ValueError(
                 f"{listing(lacking)} would have to be estimated, and this model could not fill "
