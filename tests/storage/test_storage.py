@@ -67,6 +67,12 @@ def test_a_loaded_model_exports_and_takes_in_rows():
     assert model.condition(X, ["up"] * 3).predict_proba(X)[0, 1] > before
 
 
+def test_a_loaded_sum_of_terms_exports_its_prior(tmp_path):
+    mthol.load(HERE / "format_2/python3.11/gp-blocks.mthol").save(tmp_path / "m")
+    log_scales = np.log(mthol.load(tmp_path / "m").to_arviz()["prior"]["shared.scale"])
+    assert float(log_scales.std()) == pytest.approx(1.5, rel=0.15)
+
+
 def round_trip(value):
     arrays = []
     encode = Encoder(lambda x, _: str(arrays.append(x) or len(arrays) - 1))
