@@ -10,6 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import mthol
+from benchmarks.linear.nuts import posterior_mode
 from mthol import MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.base import fit_of
 from mthol.fitted.arviz import leave_one_out
@@ -179,8 +180,6 @@ def test_a_short_run_warns_once_shows_progress_and_repeats_exactly(model, capsys
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.long
 def test_a_discrete_degree_is_found_in_a_large_matrix():
-    from degree_recovery import posterior_mode
-
     options = {"num_chains": 1, "num_warmup": 150, "num_samples": 100}
     assert [posterior_mode(t, seed=t, **options)[0] for t in (1, 2, 3)] == [1, 2, 3]
 
