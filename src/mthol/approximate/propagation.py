@@ -71,10 +71,11 @@ class Sites(NamedTuple):
         copies = targets.spread(jnp.minimum(targets.weight, 1.0))
         gain = copies * marginals.variance
         # The share of each marginal's precision that is not from that copy: 1 less its leverage.
-        rest = jnp.maximum(1 - gain * self.precision, 1e-12)
+        cavity_share = jnp.maximum(1 - gain * self.precision, 1e-12)
         # A part that the likelihood ignores is 0 once the sites settle, but would get there slowly.
         mean = targets.likelihood.centered(jnp.asarray(marginals.mean))
-        return (mean - gain * self.shift) / rest, jnp.maximum(marginals.variance / rest, 1e-12)
+        variance = jnp.maximum(marginals.variance / cavity_share, 1e-12)
+        return (mean - gain * self.shift) / cavity_share, variance
 
 
 class Sweep(NamedTuple):

@@ -125,8 +125,8 @@ def _maximize(loss: Quadratic, rank: int) -> _Maximum:
     def unpack(point: Floats) -> MTGPParameters:
         F = point[: m * rank].reshape(m, rank)
         variances = np.exp(point[m * rank :]).reshape(2, num_variances)
-        own, noise = np.broadcast_to(variances, (2, m))
-        return MTGPParameters(unit * F, unit**2 * own, noise)
+        own_variance, noise = np.broadcast_to(variances, (2, m))
+        return MTGPParameters(unit * F, unit**2 * own_variance, noise)
 
     def objective(point: Floats) -> tuple[float, Floats]:
         F, own, noise = unpack(point)

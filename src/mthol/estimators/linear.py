@@ -3,6 +3,7 @@
 import os
 from collections.abc import Hashable, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import compress
 from typing import cast
 
 import numpy as np
@@ -56,7 +57,7 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         if self.kernel is not None:
             is_shared = np.zeros(problem.num_inputs, bool)
             return LinearPreset.resolve(problem, [], is_shared, None, noise_weights, self._rules)
-        names = [schema.input_names[j] for j in np.flatnonzero(is_kept)]
+        names = list(compress(schema.input_names, is_kept))
         is_shared = schema.shared(self.shared_columns)[is_kept]
         sources = _sources(schema)[is_kept]
         preset = LinearPreset.resolve(

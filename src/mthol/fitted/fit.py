@@ -96,10 +96,8 @@ class Fit(ABC):
 
     def _for_likelihood(self, new: NewRows, block: LatentBlock) -> tuple[Likelihood, Latent]:
         """The likelihood at the block's draws, and the latent values with the rows' sizes."""
-        latent = block.latent
         rows = new.rows.without_inputs().take(block.positions)
-        size = rows.total_noise(latent.size) if self.likelihood.has_noise else rows.size
-        latent = latent._replace(size=np.broadcast_to(size, latent.mean.shape[:2]))
+        latent = self.likelihood.sized(block.latent, rows)
         return self.likelihood.over(self.parameters, block.draws), latent
 
     def widening(self, new: NewRows, spread: bool = True) -> Widening:

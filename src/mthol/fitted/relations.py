@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, chunks
 from mthol.memory import require_bytes
 
 #: With more tasks than this, summaries and pictures show a choice of them.
@@ -85,7 +85,7 @@ def in_extreme_pairs(factors: Floats, among: NDArray[np.intp], most: int) -> NDA
     stacked = _side_by_side(factors)
     pairs: list[tuple[float, int, int]] = []
     size = max(1, _BLOCK_ENTRIES // len(stacked))
-    for rows in np.split(among, range(size, len(among), size)):
+    for rows in chunks(among, size):
         block = stacked[rows] @ stacked.T
         block[np.arange(len(rows)), rows] = np.nan
         for sign in (-1, 1):

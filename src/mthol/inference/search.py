@@ -199,12 +199,12 @@ class Objective:
         return np.concatenate([np.ravel(sites[name]) for name in self.order])
 
     def named(self, z: AnyArray) -> dict[str, Floats]:
-        """The sites' values at ``z``, which may have leading axes."""
+        """The sites' values at ``z``."""
         origin = self.origin
         values = np.asarray(self.widths * z)
         ends = np.cumsum([np.size(origin[k]) for k in self.order])
-        parts = zip(self.order, np.split(values, ends[:-1], -1), strict=True)
-        moves = {k: part.reshape(z.shape[:-1] + np.shape(origin[k])) for k, part in parts}
+        parts = zip(self.order, np.split(values, ends[:-1]), strict=True)
+        moves = {k: part.reshape(np.shape(origin[k])) for k, part in parts}
         moves |= {name: moves[name] @ frame for name, frame in self.frames.items()}
         return {name: origin[name] + move for name, move in moves.items()}
 

@@ -18,6 +18,7 @@ from mthol.arrays import Floats, Integers, Mask
 from mthol.likelihoods import predictive, quadrature
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.programs import program
+from mthol.rows import Rows
 from mthol.trees import Node
 
 Size = Literal["exposure", "trials", "noise"] | None
@@ -83,6 +84,11 @@ class Likelihood(Node):
         return ()
 
     @property
+    def num_functions(self) -> int:
+        """How many numbers one row's latent value holds."""
+        return max(self.shape, default=1)
+
+    @property
     def has_noise(self) -> bool:
         return self.size_is == "noise"
 
@@ -98,6 +104,11 @@ class Likelihood(Node):
                 f"{what} needs a likelihood with noise, 'gaussian' or 'student_t', and "
                 f"{type(self).__name__} has none. Leave it out."
             )
+
+    def sized(self, latent: Latent, rows: Rows) -> Latent:
+        """``latent`` with the rows' exposures or trials, or with the known part of their noise."""
+        size = rows.total_noise(latent.size) if self.has_noise else rows.size
+        return latent._replace(size=np.broadcast_to(size, latent.mean.shape[:2]))
 
     @property
     def latent_scale(self) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -72,7 +73,7 @@ class LinearFit(BayesianFit):
 
     @property
     def term_input_names(self) -> list[str]:
-        return [self.input_names[j] for j in np.flatnonzero(self.units.inputs.kept)]
+        return list(compress(self.input_names, self.units.inputs.kept))
 
     @property
     def posterior(self) -> LinearPosterior:

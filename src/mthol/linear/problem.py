@@ -85,7 +85,7 @@ class Problem:
     @property
     def num_functions(self) -> int:
         """The latent functions: one, or one for each class."""
-        return max(self.likelihood.shape, default=1)
+        return self.likelihood.num_functions
 
     def take(self, chosen: Mask | Integers) -> Self:
         return replace(self, rows=self.rows.take(chosen))

@@ -144,9 +144,8 @@ def _log_densities(mode: ScalesMode, posterior: LinearPosterior, rows: Rows) -> 
     """Of standardised rows that were held out."""
     problem = mode.problem
     _, latent = posterior.latent(rows, MIXTURE_DRAWS)
-    size = rows.total_noise(latent.size) if problem.likelihood.has_noise else rows.size
-    size = np.broadcast_to(size, latent.size.shape)
-    latent = latent._replace(mean=problem.origin + latent.mean, size=size)
+    latent = problem.likelihood.sized(latent, rows)
+    latent = latent._replace(mean=problem.origin + latent.mean)
     return problem.likelihood.at_free(mode.free).log_density(rows.y, latent)
 
 

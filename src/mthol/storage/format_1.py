@@ -90,9 +90,10 @@ def _gp(old: FileState) -> FileState:
 
 def _baseline(old: FileState) -> FileState:
     names = "map", "coef", "intercept", "noise", "inputs", "covariance"
-    own = old.get("_own") and [{"map": mapping, "line": line} for mapping, line in old["_own"]]
+    pairs = old.get("_own")
+    task_functions = pairs and [{"map": mapping, "line": line} for mapping, line in pairs]
     shown = {k: v for k, v in old.items() if k[0] != "_" and k not in _SHOWN_BY_ALL}
-    return {k: old.get(f"_{k}") for k in names} | {"own": own, "shown": shown}
+    return {k: old.get(f"_{k}") for k in names} | {"own": task_functions, "shown": shown}
 
 
 def upgrade(estimator: str, old: FileState) -> tuple[str, FileState]:

@@ -157,6 +157,4 @@ class GPProblem(NamedTuple):
 
     def for_likelihood(self, latent: Latent, rows: Rows) -> Latent:
         """`in_units`, with the rows' exposures or trials, or the known part of their noise."""
-        latent = self.in_units(latent, rows.task)
-        size = rows.total_noise(latent.size) if self.likelihood.has_noise else rows.size
-        return latent._replace(size=np.broadcast_to(size, latent.size.shape))
+        return self.likelihood.sized(self.in_units(latent, rows.task), rows)

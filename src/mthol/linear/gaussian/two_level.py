@@ -87,7 +87,7 @@ class TwoLevel:
         """For ``(m, R, c)`` targets."""
         basis, s = self.shared
         shared = basis.T * (s / (1 + s**2)) @ (self.reader @ stacked(y))
-        rest = y - (stacked(self.design) @ shared).reshape(y.shape)
-        local = self.gain @ rest
-        residual = rest - self.left @ (self.local.values[..., None] * local)
+        y_less_shared = y - (stacked(self.design) @ shared).reshape(y.shape)
+        local = self.gain @ y_less_shared
+        residual = y_less_shared - self.left @ (self.local.values[..., None] * local)
         return TwoLevelMeans(shared, local, residual)

@@ -231,7 +231,7 @@ class GPPosterior(Posterior):
 
     @property
     def _num_functions(self) -> int:
-        return max(self.data.likelihood.shape, default=1)
+        return self.data.likelihood.num_functions
 
     def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
         means, variances = [], []
