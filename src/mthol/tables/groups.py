@@ -132,7 +132,7 @@ def grouped_inputs(
             warnings.warn(
                 f"Column {name!r} holds numbers, so it is an input as well as part of a pair. If "
                 "they are only labels, use astype(str); astype(float) confirms the input.",
-                stacklevel=4,
+                stacklevel=5,
             )
     return [name for name in members if name in named or name in unnamed]
 
@@ -189,7 +189,7 @@ def learn_groupings(
             warnings.warn(
                 f"The grouping {grouping.name!r} {flaw}, or remove it from group_columns. "
                 f"Until then it {outcome}.",
-                stacklevel=4,
+                stacklevel=5,
             )
         if is_kept:
             groupings.append(grouping)
@@ -208,5 +208,5 @@ def warn_of_lost_effects(
                 f"Column {name!r} only labels the levels of {':'.join(map(str, pair))!r}, but each "
                 "of its labels has an effect that those levels share. To fit that, make it an "
                 "input with astype('category'), or add it alone to group_columns.",
-                stacklevel=4,
+                stacklevel=5,
             )

@@ -104,7 +104,7 @@ def _warn_of_wild_cells(frame: pd.DataFrame, inputs: list[Input]) -> None:
                 f"{columns.place(cells, wild)}, where its other values run from "
                 f"{low} to {high}. One such cell can "
                 "decide a task's fit. If it is a slip or a code for a missing value, correct it.",
-                stacklevel=4,
+                stacklevel=5,
             )
 
 
@@ -175,7 +175,7 @@ def learn(
         warnings.warn(
             f"sample_weight counts copies of a row, so these {len(row):,} rows count as "
             f"{total_weight:.3g}. For relative weights, divide them by their mean.",
-            stacklevel=3,
+            stacklevel=4,
         )
 
     if task_column is None:
@@ -189,7 +189,7 @@ def learn(
         warnings.warn(
             f"These columns of y have no observation: {listing(np.delete(outputs, present))}. They "
             "are left out of tasks_, and predicted as new tasks.",
-            stacklevel=3,
+            stacklevel=4,
         )
     group_labels = as_labels(frame, members, inputs).iloc[row]
     groupings = learn_groupings(group_labels, members, task, context)
