@@ -13,8 +13,9 @@ from scipy import optimize, stats
 from mthol.linear.gaussian import crossed
 from mthol.linear.gaussian.least_squares import LeastSquares
 from mthol.linear.gaussian.solve import Scales, Solved, solve_with_variances
+from mthol.linear.levels import first_levels, numbered_through
 from mthol.linear.map.centre import unresolved_gram
-from mthol.linear.problem import Problem, first_levels, numbered_through
+from mthol.linear.problem import Problem
 from mthol.linear.scales import pooling
 from mthol.linear.scales.evidence import fit_scales
 from mthol.linear.scales.layout import Layout

@@ -17,9 +17,10 @@ from mthol.inference.numerics import numerics
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linear.export import LinearExport
 from mthol.linear.kernel_map import KernelMap
+from mthol.linear.levels import numbered_through
 from mthol.linear.model import EffectsPrior, sites_by_function
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
-from mthol.linear.problem import Problem, Units, numbered_through
+from mthol.linear.problem import Problem, Units
 from mthol.linear.terms import LinearTerms
 from mthol.linear.unshrunk import Unshrunk
 from mthol.rows import Rows

@@ -1,7 +1,7 @@
 """The multi-task linear model under the high-order prior, as a NumPyro model."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, Self, TypeVar
+from typing import NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,21 +9,18 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
-from scipy.special import digamma
 
 from mthol.arrays import Floats, Mask, SiteValues
 from mthol.distributions import HighOrderMatrixT
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.linalg.precision import full_precision
 from mthol.linear.observations import Observations
+from mthol.linear.priors import DF
 from mthol.trees import AnyArray
 
 GRAND_INTERCEPT_SCALE = 5.0
 #: The sample sites that are one number each, apart from the intercept.
 SCALAR_SITES = ("degree", "scale", "mu_scale", "noise_level", "noise_spread")
-# The degrees of freedom of the prior on W.
-_DF = 3.0
-DegreeT = TypeVar("DegreeT", float, Array)
 ModelFunction = Callable[..., tuple[Array, ...] | None]
 
 
@@ -91,7 +88,7 @@ class LinearPrior(NamedTuple):
         degree = fixed_or_sampled("degree", self.degree)
         scale = fixed_or_sampled("scale", self.scale)
         rank = num_inputs + 1 if self.loadings is None else self.loadings.shape[1]
-        W = numpyro.sample("W", HighOrderMatrixT(rank, num_tasks, degree, _DF, scale))
+        W = numpyro.sample("W", HighOrderMatrixT(rank, num_tasks, degree, DF, scale))
         deviations = jnp.asarray(self._deviations(W))
         coef = deviations[:-1]
         if num_inputs:
@@ -138,18 +135,6 @@ class EffectsPrior(Protocol):
 def scale_prior() -> dist.Distribution:
     """On the scale of a ``W`` that the loadings have whitened."""
     return dist.LogNormal(-0.5, 1.5, validate_args=False)
-
-
-def typical_size(d: int, m: int, degree: DegreeT) -> DegreeT:
-    """The size of an entry of ``W`` at scale 1: its singular values' expected geometric mean.
-
-    At degree 1, their squares' product is that of ratios of chi-squares (Bartlett's factors).
-    """
-    shorter, longer = sorted((d, m))
-    steps = np.arange(shorter)
-    expected_log_ratios = digamma((longer - steps) / 2) - digamma((_DF + steps) / 2)
-    psi = (_DF + shorter - 1) / longer
-    return float(psi * np.exp(expected_log_ratios.mean())) ** (0.5 / degree)
 
 
 def gram_log_prob(

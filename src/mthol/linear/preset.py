@@ -11,16 +11,15 @@ import numpyro.distributions as dist
 
 from mthol.arrays import Floats, Integers, Mask
 from mthol.distributions.frechet import Frechet
+from mthol.distributions.log_range import LogRange
 from mthol.linear.flat_prior import Room, flat_prior_root
-from mthol.linear.model import GRAND_INTERCEPT_SCALE, scale_prior
+from mthol.linear.model import GRAND_INTERCEPT_SCALE
 from mthol.linear.problem import Problem
 from mthol.linear.terms import (
-    LevelEffects,
+    GroupEffects,
     LinearTerms,
-    LogRange,
     Population,
     ShrunkSlopes,
-    TaskEffects,
     TaskNoise,
 )
 from mthol.rules import Rules
@@ -28,6 +27,9 @@ from mthol.terms import TASKS
 
 #: The scale of the half-normal prior on the spread of the tasks' log noise variances.
 NOISE_SPREAD = 0.7
+# The same for the log standard deviations of the shrunk slopes, and of a grouping's slopes.
+_SHRUNK_SPREAD = 0.175
+_SLOPES_SPREAD = 0.5
 # A large effect on the scale of a link. With noise it is the targets' standard deviation, 1.
 _LINK_UNIT = 2.5
 # The spread of a flat prior, in standard deviations of the targets.
@@ -39,6 +41,7 @@ _NEGLIGIBLE_NOISE = 1e-3
 _NO_INPUTS = np.zeros(0, np.intp)
 # A check of the arguments would compile several programs.
 _half_cauchy = partial(dist.HalfCauchy, validate_args=False)
+_half_normal = partial(dist.HalfNormal, validate_args=False)
 
 
 class _Sizes(NamedTuple):
@@ -116,16 +119,29 @@ class LinearPreset(NamedTuple):
                 is_flat[j] = whole.is_flat[places[name]]
         return self._replace(varies=varies, is_flat=is_flat)
 
-    def terms(self, problem: Problem) -> LinearTerms:
+    def _sizes(self, problem: Problem, level: Integers, inputs: Integers) -> _Sizes:
+        """For a grouping in which these ``inputs`` have slopes, given each row's ``level``."""
         unit = 1.0 if problem.likelihood.has_noise else _LINK_UNIT
-        ratios = problem.log_variance_ratios() * self.varies * self.rules.within_task_spread
-        sizes = _Sizes(unit, unit / max(problem.num_inputs, 1) ** 0.5, ratios)
-        numbered = enumerate(problem.level_counts, 1)
+        ratios = np.zeros(problem.num_inputs)
+        if self.rules.within_task_spread and len(inputs):
+            ratios[inputs] = problem.log_variance_ratios(level, inputs)
+        return _Sizes(unit, unit / max(problem.num_inputs, 1) ** 0.5, ratios)
+
+    def _further_grouping(self, problem: Problem, number: int) -> GroupEffects:
+        layout = problem.level_layout
+        inputs = np.array(layout.inputs[number], np.intp)
+        sizes = self._sizes(problem, problem.rows.levels[:, number], inputs)
+        return self._group_effects(number + 1, layout.counts[number], inputs, sizes)
+
+    def terms(self, problem: Problem) -> LinearTerms:
+        varying = np.flatnonzero(self.varies)
+        sizes = self._sizes(problem, problem.rows.task, varying)
+        numbers = range(len(problem.level_counts))
         return LinearTerms(
             population=self._population(problem, sizes),
             shrunk=self._shrunk_slopes(sizes),
-            tasks=self._task_effects(sizes),
-            groupings=[_level_effects(number, count, unit) for number, count in numbered],
+            tasks=self._group_effects(TASKS, problem.num_tasks, varying, sizes),
+            groupings=[self._further_grouping(problem, number) for number in numbers],
             noise=self._noise(problem) if problem.likelihood.has_noise else None,
         )
 
@@ -157,23 +173,24 @@ class LinearPreset(NamedTuple):
             title="the shared slopes that are shrunk towards 0",
             inputs=inputs,
             grouping=None,
-            priors={"typical": Frechet(sizes.slope)},
+            priors={"typical": Frechet(sizes.slope), "spread": _half_normal(_SHRUNK_SPREAD)},
             # A narrow start could hide an effect for good.
             start={"slopes": sizes.slopes[inputs]},
             log_variance_ratios=sizes.log_variance_ratios[inputs],
         )
 
-    def _task_effects(self, sizes: _Sizes) -> TaskEffects:
-        inputs = np.flatnonzero(self.varies)
-        least = _LEAST_SLOPES if self.rules.narrow_slope_prior else 1.0
-        priors = {"intercept": _half_cauchy(sizes.unit * sizes.reach), "scale": scale_prior()}
+    def _group_effects(
+        self, grouping: int, num_levels: int, inputs: Integers, sizes: _Sizes
+    ) -> GroupEffects:
+        priors = {"intercept": _half_cauchy(sizes.unit * sizes.reach)}
         if len(inputs):
-            priors["slopes"] = LogRange(least * sizes.slope, sizes.slope)
-        return TaskEffects(
-            name="tasks",
-            title="each task's deviation",
+            priors["slopes"] = LogRange(_LEAST_SLOPES * sizes.slope, sizes.slope)
+            priors["spread"] = _half_normal(_SLOPES_SPREAD)
+        return GroupEffects(
+            name="tasks" if grouping == TASKS else f"group_{grouping}",
+            title="each task's deviation" if grouping == TASKS else "each level's effect",
             inputs=inputs,
-            grouping=TASKS,
+            grouping=grouping,
             priors=priors,
             # The intercepts start narrower than the slopes imply at the reach. Were they equal, a
             # perfect correlation would cancel them in some tasks, and the search would follow that.
@@ -181,6 +198,7 @@ class LinearPreset(NamedTuple):
                 "intercept": np.asarray(sizes.reach**0.75 / np.e),
                 "slopes": sizes.slopes[inputs] / np.e,
             },
+            num_levels=num_levels,
             log_variance_ratios=sizes.log_variance_ratios[inputs],
         )
 
@@ -197,21 +215,9 @@ class LinearPreset(NamedTuple):
             grouping=TASKS,
             priors={
                 "level": _half_cauchy(scale),
-                "spread": dist.HalfNormal(NOISE_SPREAD / 2, validate_args=False),
+                "spread": _half_normal(NOISE_SPREAD / 2),
             },
             start={"level": np.asarray(scale / np.e**0.5)},
             sets_weights=self.noise_sets_weights,
             is_negligible=is_negligible,
         )
-
-
-def _level_effects(grouping: int, num_levels: int, unit: float) -> LevelEffects:
-    return LevelEffects(
-        name=f"group_{grouping}",
-        title="each level's effect",
-        inputs=_NO_INPUTS,
-        grouping=grouping,
-        priors={"spread": _half_cauchy(unit)},
-        start={"spread": np.asarray(1 / np.e)},
-        num_levels=num_levels,
-    )

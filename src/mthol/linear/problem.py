@@ -8,21 +8,12 @@ import numpy as np
 
 from mthol.arrays import Floats, Integers, Mask, batches, rows_by_task
 from mthol.likelihoods import Gaussian, Likelihood
+from mthol.linear.levels import LevelLayout, numbered_through
 from mthol.linear.observations import FamilyRows, GaussianStatistics, Observations
 from mthol.memory import require_bytes
 from mthol.rows import Rows
 from mthol.tables.scaling import Scaling, target_scaling
 from mthol.tables.wild import tamed
-
-
-def first_levels(level_counts: tuple[int, ...]) -> Integers:
-    """The number of each grouping's first level, when levels are numbered through them all."""
-    return np.cumsum([0, *level_counts])[:-1]
-
-
-def numbered_through(levels: Integers, level_counts: tuple[int, ...]) -> Integers:
-    """From levels that are numbered within each grouping. New ones stay negative."""
-    return np.where(levels < 0, levels, levels + first_levels(level_counts))
 
 
 class Units(NamedTuple):
@@ -56,6 +47,8 @@ class Problem:
     origin: Floats | float = 0.0
     #: How many levels each further grouping has.
     level_counts: tuple[int, ...] = ()
+    #: As in `LevelLayout`. If it is empty, every level has only an intercept.
+    level_inputs: tuple[tuple[int, ...], ...] = ()
 
     @classmethod
     def learn(
@@ -86,6 +79,10 @@ class Problem:
     def num_functions(self) -> int:
         """The latent functions: one, or one for each class."""
         return self.likelihood.num_functions
+
+    @property
+    def level_layout(self) -> LevelLayout:
+        return LevelLayout(self.level_counts, self.level_inputs or ((),) * len(self.level_counts))
 
     def take(self, chosen: Mask | Integers) -> Self:
         return replace(self, rows=self.rows.take(chosen))
@@ -118,17 +115,18 @@ class Problem:
         ranges = [np.ptp(self.rows.X[positions], axis=0) for positions in self.task_positions]
         return np.max(ranges, axis=0) > 1e-12
 
-    def log_variance_ratios(self) -> Floats:
-        """The log of each input's overall variance over its variance within tasks; at least 0."""
-        X, weight = self.rows.X, self.rows.weight
-        task_means = np.zeros((self.num_tasks, self.num_inputs))
-        squares_within = np.zeros(self.num_inputs)
-        for tasks, positions in batches(self.rows.task):
+    def log_variance_ratios(self, level: Integers, inputs: Integers) -> Floats:
+        """The log of these inputs' overall variance over that within levels; at least 0."""
+        X, weight = self.rows.X[:, inputs], self.rows.weight
+        counts, total = np.bincount(level, weight), weight.sum()
+        level_means = np.zeros((len(counts), len(inputs)))
+        squares_within = np.zeros(len(inputs))
+        for levels, positions in batches(level):
             weights = weight[positions][..., None]
-            task_means[tasks] = (weights * X[positions]).sum(1) / weights.sum(1)
-            squares_within += (weights * (X[positions] - task_means[tasks, None]) ** 2).sum((0, 1))
-        counts, total = self.per_task(1.0), weight.sum()
-        squares_between = counts @ (task_means - counts @ task_means / total) ** 2
+            means = (weights * X[positions]).sum(1) / weights.sum(1)
+            squares_within += (weights * (X[positions] - means[:, None]) ** 2).sum((0, 1))
+            level_means[levels] = means
+        squares_between = counts @ (level_means - counts @ level_means / total) ** 2
         overall = (squares_within + squares_between) / total
         freedom = max(total - np.minimum(counts, 1).sum(), 1e-3 * total)
         within = squares_within / freedom

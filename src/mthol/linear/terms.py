@@ -1,34 +1,31 @@
 """The kinds of term in a linear model, and the list of them that is one model.
 
-    f = xᵀ mu + xᵀ L w_i r_i + one effect for each further grouping,     y ~ likelihood(f, σ_i)
+    f = xᵀ mu + Σ_g z_gᵀ D_g W_g[:, level_g],     y ~ likelihood(f, σ_i)
 
 `docs/method.md` gives the reason for each prior.
 """
 
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from mthol.arrays import Floats, Mask
+from mthol.linear.levels import LevelLayout
+from mthol.linear.priors import EffectScales, PooledScales
 from mthol.terms import Term
 from mthol.trees import static
 
 
-class LogRange(NamedTuple):
-    """A prior that is about log-uniform in this range: half a half-Cauchy's weight at each end."""
-
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"LogUniform({self.low:.3g}, {self.high:.3g}) with half-Cauchy ends"
+def _halfway(log_variance_ratios: Floats) -> Floats:
+    """The log standard deviations that lie midway between two ways of scaling each input."""
+    return log_variance_ratios / 4
 
 
 class LinearTerm(Term):
     _: KW_ONLY
-    #: NumPyro distributions, or a `LogRange`.
+    #: NumPyro distributions.
     priors: dict[str, Any]
     #: The standard deviations that the search starts from.
     start: dict[str, Floats]
@@ -54,38 +51,49 @@ class Population(LinearTerm):
 class ShrunkSlopes(LinearTerm):
     """The other entries of ``mu``. Each is normal, with a learned standard deviation ``s_j``.
 
-    The prior "typical" is of their geometric mean.
+    The priors "typical" and "spread" are those of `PooledScales`.
     """
 
     _: KW_ONLY
     #: Of each input's overall variance over that within tasks; 0 if its slope does not vary.
     log_variance_ratios: Floats
 
+    @property
+    def scale_prior(self) -> PooledScales:
+        shifts = _halfway(self.log_variance_ratios)
+        return PooledScales(self.priors["typical"], self.priors["spread"], shifts)
+
     def describe_covariance(self) -> str:
         return "diagonal, with partly pooled variances"
 
 
-class TaskEffects(LinearTerm):
-    """Each task's deviation ``L w_i r_i`` in the intercept and in the slopes of ``inputs``.
+class GroupEffects(LinearTerm):
+    """The effects ``D W`` of a grouping's levels: their slopes in ``inputs``, and their intercepts.
 
-    The priors "intercept" and "slopes" are of their standard deviations, and "scale" is of ``W``.
+    The priors are those of ``D``: "intercept", and "slopes" and "spread" as in `PooledScales`. With
+    an intercept alone, ``W`` is standard normal. Otherwise it has the high-order prior.
     """
 
     _: KW_ONLY
+    num_levels: int = static()
     #: As in `ShrunkSlopes`.
     log_variance_ratios: Floats
 
+    @property
+    def num_effects(self) -> int:
+        return len(self.inputs) + 1
+
+    @property
+    def scale_prior(self) -> EffectScales:
+        if not len(self.inputs):
+            return EffectScales(self.priors["intercept"], None)
+        shifts = _halfway(self.log_variance_ratios)
+        slopes = PooledScales(self.priors["slopes"], self.priors["spread"], shifts)
+        return EffectScales(self.priors["intercept"], slopes)
+
     def describe_covariance(self) -> str:
-        return "an intercept and slopes, correlated, under HighOrderMatrixT"
-
-
-class LevelEffects(LinearTerm):
-    """An intercept for each level of a further grouping. The prior "spread" is of ``τ_g``."""
-
-    _: KW_ONLY
-    num_levels: int = static()
-
-    def describe_covariance(self) -> str:
+        if len(self.inputs):
+            return "an intercept and slopes, correlated, under HighOrderMatrixT"
         return f"an independent intercept for each of {self.num_levels:,} levels"
 
 
@@ -108,8 +116,9 @@ class LinearTerms:
 
     population: Population
     shrunk: ShrunkSlopes
-    tasks: TaskEffects
-    groupings: list[LevelEffects]
+    tasks: GroupEffects
+    #: The further ones.
+    groupings: list[GroupEffects]
     #: None for a likelihood without noise.
     noise: TaskNoise | None
 
@@ -136,6 +145,16 @@ class LinearTerms:
     @property
     def level_counts(self) -> tuple[int, ...]:
         return tuple(grouping.num_levels for grouping in self.groupings)
+
+    @property
+    def level_layout(self) -> LevelLayout:
+        inputs = tuple(tuple(grouping.inputs.tolist()) for grouping in self.groupings)
+        return LevelLayout(self.level_counts, inputs)
+
+    @property
+    def all_groupings(self) -> list[GroupEffects]:
+        """The tasks, and then the further ones."""
+        return [self.tasks, *self.groupings]
 
     @cached_property
     def basis(self) -> Floats | None:

@@ -20,7 +20,7 @@ from mthol.linear.kernel_map import KernelMap
 from mthol.linear.map.centre import ACCEPTED_GRADIENT, find_centre
 from mthol.linear.map.mixture import LeastSquaresMixture
 from mthol.linear.misfit import misfit
-from mthol.linear.model import LinearPrior, sites_by_function
+from mthol.linear.model import LinearPrior, scale_prior, sites_by_function
 from mthol.linear.nuts.draws import EffectDraws
 from mthol.linear.nuts.sampling import diagnose, is_pinned_down, sample_linear
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
@@ -98,10 +98,10 @@ def high_order_prior(mode: ScalesMode, function: FunctionMode, degree: Degree) -
     """The terms' priors, with the relative scales and the correlations of the ``mode``."""
     terms, scales = mode.terms, function.solved.scales
     has_shrunk_slopes = len(terms.shrunk.inputs) > 0
-    group_scales = np.array([term.priors["spread"].scale for term in terms.groupings])
+    group_scales = np.array([term.priors["intercept"].scale for term in terms.groupings])
     prior = LinearPrior(
         degree=degree_prior() if degree == "auto" else float(np.mean(degree)),
-        scale=terms.tasks.priors["scale"],
+        scale=scale_prior(),
         mu_scale=Frechet(mode.layout.shared_unit(function.point)) if has_shrunk_slopes else 1.0,
         loadings=scales.loadings,
         task_loadings=scales.tasks,

@@ -20,6 +20,7 @@ from jax.sharding import Mesh
 
 from mthol import kernels, likelihoods, preconditioners, solvers
 from mthol.distributions.frechet import Frechet
+from mthol.distributions.log_range import LogRange
 from mthol.gp.model import terms
 from mthol.linalg.sparse import HostMatrix, SparseRows
 from mthol.trees import AnyArray, Node
@@ -28,7 +29,7 @@ from mthol.trees import AnyArray, Node
 UsersClasses = Mapping[str, Mapping[str, type]]
 _ROLES = {"kernel": kernels.Kernel, "likelihood": likelihoods.Likelihood}
 _DISTRIBUTIONS = {
-    x.__name__: x for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, Frechet)
+    x.__name__: x for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, Frechet, LogRange)
 }
 
 

@@ -22,8 +22,9 @@ from mthol.inference.mode import Mode, find_mode
 from mthol.linear.gaussian.hierarchy import Hierarchy
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.gaussian.two_level import Shrinker, stacked
-from mthol.linear.model import LinearPrior, gram_log_prob, linear_model, scale_prior, typical_size
+from mthol.linear.model import LinearPrior, gram_log_prob, linear_model, scale_prior
 from mthol.linear.observations import GaussianStatistics
+from mthol.linear.priors import typical_size
 
 FloatsT = TypeVar("FloatsT", Floats, Array)
 #: The largest gradient, in posterior standard deviations, of a search that counts as converged.

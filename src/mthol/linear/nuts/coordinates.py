@@ -39,9 +39,10 @@ from mthol.arrays import Floats
 from mthol.distributions import reparameterize
 from mthol.distributions.quantities import fixed_or_sampled
 from mthol.distributions.reparam import sample_times
-from mthol.linear.model import LinearPrior, ModelFunction, gram_log_prob, joint_model, typical_size
+from mthol.linear.model import LinearPrior, ModelFunction, gram_log_prob, joint_model
 from mthol.linear.nuts.geometry import Geometry, LevelGeometry, NoiseGeometry
 from mthol.linear.observations import Observations
+from mthol.linear.priors import typical_size
 from mthol.trees import AnyArray
 
 #: What `numpyro.handlers.reparam` takes for a site.

@@ -125,7 +125,7 @@ class Layout:
         of_tasks = np.append(terms.tasks.start["slopes"], terms.tasks.start["intercept"])
         theta[self.shared] = 2 * np.log(terms.shrunk.start["slopes"])
         theta[self.deviations] = 2 * np.log(of_tasks)
-        theta[self.groups] = 2 * np.log([term.start["spread"] for term in terms.groupings])
+        theta[self.groups] = 2 * np.log([term.start["intercept"] for term in terms.groupings])
         if terms.noise is not None:
             theta[self.noise] = 2 * np.log(terms.noise.start["level"])
         spreads = np.array(self.spread_scales) / [1, 1, len(self.deviations) ** 0.5]
@@ -210,7 +210,7 @@ class Layout:
         theta, gradient, curvature = point.theta, np.zeros(self.size), np.zeros((self.size,) * 2)
         alone = np.concatenate([self.deviations[-1:], self.groups, self.noise])
         priors = [self.terms.tasks.priors["intercept"]]
-        priors += [term.priors["spread"] for term in self.terms.groupings]
+        priors += [term.priors["intercept"] for term in self.terms.groupings]
         priors += [self.terms.noise.priors["level"]] if self.terms.noise else []
         scale = np.array([float(prior.scale) for prior in priors])
         gradient[alone], curvature[alone, alone] = half_cauchy(theta[alone], scale)
@@ -219,7 +219,9 @@ class Layout:
                 continue
             members, weight, share, level, offsets = family
             if number:
-                ends = np.array(self.terms.tasks.priors["slopes"])
+                ends = np.array(
+                    [self.terms.tasks.priors["slopes"].low, self.terms.tasks.priors["slopes"].high]
+                )
                 first, second = np.mean(half_cauchy(level, ends), axis=1)
             else:
                 effects = PRIOR_EFFECTS if self.rules.shrinkage_floor else 0.01

@@ -4,7 +4,7 @@ import numpy as np
 
 from mthol.linear.gaussian.crossed import LevelRows, LevelSums
 from mthol.linear.gaussian.least_squares import LeastSquares
-from mthol.linear.problem import numbered_through
+from mthol.linear.levels import numbered_through
 from mthol.storage.format_2.rows import upgraded_rows
 from mthol.storage.format_3.linear import LEAST_SQUARES
 from mthol.storage.layout import FileState
@@ -36,10 +36,16 @@ def _terms(problem: FileState, prior: FileState) -> FileState:
             log_variance_ratios=np.zeros(len(every_input)),
         ),
         "tasks": _term(
-            "tasks", "each task's deviation", varying, 0, log_variance_ratios=np.zeros(len(varying))
+            *("tasks", "each task's deviation", varying, 0),
+            num_levels=problem["num_tasks"],
+            log_variance_ratios=np.zeros(len(varying)),
         ),
         "groupings": [
-            _term(f"group_{number}", "each level's effect", _NO_INPUTS, number, num_levels=count)
+            _term(
+                *(f"group_{number}", "each level's effect", _NO_INPUTS, number),
+                num_levels=count,
+                log_variance_ratios=np.zeros(0),
+            )
             for number, count in enumerate(problem.get("level_counts", ()), 1)
         ],
         "noise": noise if problem["likelihood"].has_noise else None,
@@ -121,6 +127,7 @@ def upgrade(old: FileState) -> FileState:
             "likelihood": problem["likelihood"],
             "origin": problem.get("origin", 0.0),
             "level_counts": level_counts,
+            "level_inputs": (),
         },
         "task_counts": np.bincount(rows["task"]),
         "task_weights": np.bincount(rows["task"], rows["weight"]),

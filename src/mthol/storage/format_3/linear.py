@@ -14,12 +14,10 @@ from mthol.linear.model import LinearPrior
 from mthol.linear.nuts.draws import EffectDraws
 from mthol.linear.problem import Problem, Units
 from mthol.linear.terms import (
-    LevelEffects,
+    GroupEffects,
     LinearTerms,
-    LogRange,
     Population,
     ShrunkSlopes,
-    TaskEffects,
     TaskNoise,
 )
 from mthol.linear.unshrunk import Unshrunk
@@ -30,25 +28,25 @@ from mthol.storage.format_3.common import (
     OF_EVERY_TERM,
     ROWS,
 )
-from mthol.storage.layout import DictOf, ListOf, OneOf, Stored, fields
+from mthol.storage.layout import ListOf, OneOf, Stored, fields
 from mthol.tables.scaling import Scaling
 
 # The terms.
 
-_TERM_PRIORS = DictOf(OneOf(log_range=Stored(LogRange, low="low", high="high")))
-_OF_A_TERM = fields(**OF_EVERY_TERM, priors=("priors", _TERM_PRIORS), start="start")
+_OF_A_TERM = fields(**OF_EVERY_TERM, priors="priors", start="start")
 _POPULATION = Stored(
     Population, **_OF_A_TERM, intercept_spread="intercept_spread", slopes_root="slopes_root"
 )
 _SHRUNK = Stored(ShrunkSlopes, **_OF_A_TERM, log_variance_ratios="log_variance_ratios")
-_TASKS = Stored(TaskEffects, **_OF_A_TERM, log_variance_ratios="log_variance_ratios")
-_GROUPING = Stored(LevelEffects, **_OF_A_TERM, num_levels="num_levels")
+_GROUPING = Stored(
+    GroupEffects, **_OF_A_TERM, num_levels="num_levels", log_variance_ratios="log_variance_ratios"
+)
 _NOISE = Stored(TaskNoise, **_OF_A_TERM, sets_weights="sets_weights", negligible="is_negligible")
 _TERMS = Stored(
     LinearTerms,
     population=("population", _POPULATION),
     shrunk=("shrunk", _SHRUNK),
-    tasks=("tasks", _TASKS),
+    tasks=("tasks", _GROUPING),
     groupings=("groupings", ListOf(_GROUPING)),
     noise=("noise", _NOISE),
 )
@@ -173,6 +171,7 @@ _PROBLEM = Stored(
     likelihood="likelihood",
     origin="origin",
     level_counts="level_counts",
+    level_inputs="level_inputs",
 )
 FIT = Stored(
     LinearFit,
