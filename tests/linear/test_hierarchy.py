@@ -1,179 +1,127 @@
 """The Gaussian hierarchy, against the same model written out as dense matrices."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-import scipy.linalg
+from dense_hierarchy import Dense, Grouping, random_model, solved
 from hypothesis import given
 from hypothesis import strategies as st
-from internals import shrinking_preset
-from scipy import optimize, stats
 
-from mthol.linear.gaussian import crossed
-from mthol.linear.gaussian.least_squares import LeastSquares
-from mthol.linear.gaussian.solve import Scales, Solved, solve_with_variances
-from mthol.linear.levels import first_levels, numbered_through
-from mthol.linear.map.centre import unresolved_gram
-from mthol.linear.problem import Problem
-from mthol.linear.scales import pooling
-from mthol.linear.scales.evidence import fit_scales
-from mthol.linear.scales.layout import Layout
-from mthol.linear.scales.scoring import EvidenceScore
-from mthol.rows import Rows
-from mthol.rules import Rules
+from mthol.linear.gaussian.solve import Solved
+from mthol.linear.predictor import linear_predictor
 
-sizes = st.integers(1, 5)
-groupings = st.lists(sizes, max_size=2).map(tuple)
+groupings = st.builds(
+    Grouping, st.integers(1, 6), st.integers(0, 3), idle=st.integers(0, 1), related=st.booleans()
+)
+models = st.builds(
+    random_model,
+    st.integers(0, 99),
+    st.lists(groupings, min_size=1, max_size=3),
+    num_inputs=st.integers(0, 4),
+    num_rows=st.integers(6, 30),
+)
 
 
-def random_problem(rng, m, p, counts, n):
-    task = np.append(np.arange(m), rng.integers(m, size=n))
-    X, y = rng.normal(size=(n + m, p)), rng.normal(size=n + m)
-    levels = (
-        rng.integers(counts, size=(n + m, len(counts))) if counts else np.zeros((n + m, 0), int)
+def assert_close(actual, expected):
+    np.testing.assert_allclose(actual, expected, atol=1e-8)
+
+
+@given(models)
+def test_rows_have_the_dense_means_and_variances_in_known_and_new_levels(model):
+    hierarchy, dense = solved(model).hierarchy, Dense(model)
+    rows = model.problem.rows
+    rng = np.random.default_rng(0)
+    new = rows._replace(
+        X=rng.normal(size=rows.X.shape),
+        task=rng.permutation(np.where(rng.random(rows.num_rows) < 0.3, -2, rows.task)),
+        levels=np.where(rng.random(rows.levels.shape) < 0.3, -3, rows.levels),
     )
-    weight = rng.uniform(0.5, 2, n + m)
-    rows = Rows.of(X, task, y, levels=numbered_through(levels, counts), weight=weight)
-    return Problem(rows, m, level_counts=counts)
+    for some in rows, new:
+        assert_close(hierarchy.means(some), dense.design(some) @ dense.mean)
+        assert_close(hierarchy.row_variances(some), dense.row_variances(some))
 
 
-def solved(problem, scales):
-    return Solved(LeastSquares.of(problem, None, problem.rows.y, problem.rows.weight), scales)
+@given(models)
+def test_the_population_has_the_dense_posterior(model):
+    solution, dense = solved(model), Dense(model)
+    shared = dense.spans[0]
+    covariance = dense.covariance[shared, shared]
+    assert_close(solution.standard, dense.mean[shared])
+    assert_close(solution.explained, 1 - covariance.diagonal())
+    assert_close(solution.shared_root @ solution.shared_root.T, covariance)
+    root, to_inputs = solution.hierarchy.population_root, model.basis * model.scales.shared
+    assert_close(root @ root.T, to_inputs @ covariance @ to_inputs.T)
 
 
-def dense(problem, scales):
-    """The design of the standardised effects: the population's, the levels', then the tasks'."""
-    design = np.column_stack([problem.rows.X, np.ones(len(problem.rows.y))])
-    parts = [design * scales.shared]
-    levels = problem.rows.levels - first_levels(problem.level_counts)
-    for j, count in enumerate(problem.level_counts):
-        parts.append(scales.groups[j] * np.eye(count)[levels[:, j]])
-    for i, size in enumerate(scales.tasks):
-        parts.append(size * (problem.rows.task == i)[:, None] * design @ scales.loadings)
-    return np.hstack(parts)
+@given(models)
+def test_each_grouping_has_the_dense_moments(model):
+    dense = Dense(model)
+    parts = zip(solved(model).groupings, model.scales.groupings, dense.spans[1:], strict=True)
+    for posterior, factors, span in parts:
+        R = (np.eye(len(dense.mean)) - dense.covariance)[span, span].reshape(2 * factors.shape)
+        assert_close(posterior.mean.ravel(), dense.mean[span])
+        assert_close(posterior.resolved_effects, np.einsum("iaib->ab", R))
+        if factors.relates_levels:
+            assert_close(posterior.resolved_levels, np.einsum("iaja->ij", R))
+        else:
+            assert_close(posterior.resolved_levels, np.einsum("iaia->i", R))
+            R = np.einsum("iajb,ij->aibj", R, np.eye(len(R)))
+        information = np.einsum("aeaf,bfbe->ab", R, R) + np.einsum("aebf,afbe->ab", R, R)
+        assert_close(posterior.information, information / (1 + np.eye(len(R))))
 
 
-def random_scales(rng, problem, q):
-    sd = [rng.uniform(0.3, 2, k) for k in (problem.num_tasks, len(problem.level_counts))]
-    width = problem.rows.X.shape[1] + 1
-    return Scales(rng.uniform(0.3, 2, width), rng.normal(size=(width, q)), *sd, np.zeros(0))
+@given(models)
+def test_the_covariance_times_the_identity_is_the_dense_one(model):
+    dense = Dense(model)
+    unit = np.eye(len(dense.mean))
+    parts = zip(model.scales.groupings, dense.spans[1:], strict=True)
+    vectors = [unit[span].reshape(*factors.shape, -1) for factors, span in parts]
+    shared, by_grouping = solved(model).covariance_times(unit[dense.spans[0]], vectors)
+    assert_close(np.vstack([shared, *map(np.vstack, by_grouping)]), dense.covariance)
 
 
-@given(sizes, sizes, sizes, groupings, st.integers(0, 20), st.integers(0, 99))
-def test_the_posterior_matches_a_dense_one(m, p, q, counts, n, seed):
-    rng = np.random.default_rng(seed)
-    problem = random_problem(rng, m, p, counts, n)
-    found = solved(problem, scales := random_scales(rng, problem, q))
-    D, fit, weight = dense(problem, scales), found.hierarchy, problem.rows.weight
-    covariance = np.linalg.inv(np.eye(D.shape[1]) + D.T * weight @ D)
-    mean, rows = covariance @ D.T @ (weight * problem.rows.y), problem.rows
-    np.testing.assert_allclose(np.append(found.standard, found.local_mean), mean, atol=1e-9)
-    np.testing.assert_allclose(fit.means(rows), D @ mean, atol=1e-9)
-    np.testing.assert_allclose(fit.row_variances(rows), np.diag(D @ covariance @ D.T))
-
-    unit, shared = np.eye(len(mean)), len(found.standard)
-    g, own = fit.deviations(unit[:, :shared], unit[:, shared:].reshape(-1, m, q).swapaxes(0, 1))
-    root = np.hstack([g / np.append(scales.shared, scales.groups.repeat(np.intp(counts))), *own])
-    np.testing.assert_allclose(root.T @ root, covariance, atol=1e-9)
-    of_W = covariance[shared:, shared:].reshape(m, q, m, q)
-    gram = np.einsum("iaib->ab" if q <= m else "iaja->ij", of_W)
-    np.testing.assert_allclose(unresolved_gram(fit), gram, atol=1e-9)
+@given(models)
+def test_draws_have_the_dense_covariance(model):
+    hierarchy, dense, rows = solved(model).hierarchy, Dense(model), model.problem.rows
+    count = 4000
+    draws = hierarchy.draws(count, np.random.default_rng(0))
+    f = linear_predictor(rows, *draws, model.problem.level_layout)
+    expected = dense.design(rows) @ dense.covariance @ dense.design(rows).T
+    errors = np.sqrt(2 * np.outer(expected.diagonal(), expected.diagonal()) / count)
+    assert (np.abs(f.T @ f / count - expected) < 5 * errors).all()
 
 
-def test_conjugate_gradients_agree_with_the_exact_factor(monkeypatch):
-    rng = np.random.default_rng(0)
-    problem = random_problem(rng, 40, 2, (150, 60), 900)
-    exact = solved(problem, scales := random_scales(rng, problem, 2))
-    monkeypatch.setattr(crossed, "MOST_EXACT", 10)
-    found = solved(problem, scales)
-    assert found.converged
-    assert found.crossed.factor is None
-    np.testing.assert_allclose(found.standard, exact.standard, atol=1e-6)
-    ratio = np.divide(*(x.hierarchy.row_variances(problem.rows) for x in (found, exact)))
-    assert ratio.mean() == pytest.approx(1, abs=0.05)
-    assert ratio.std() < 0.25
-    assert found.explained[3:].sum() == pytest.approx(exact.explained[3:].sum(), rel=0.01)
-    monkeypatch.setattr(crossed, "_MOST_ITERATIONS", 2)
-    assert not solved(problem, scales).converged
+@given(models)
+def test_the_sums_that_are_saved_give_the_same_posterior(model):
+    rows = model.problem.rows
+    hierarchy = Solved(solved(model).squares.summed().times(1.5), model.scales).hierarchy
+    dense = Dense(model._replace(problem=model.problem.with_rows(weight=1.5**2 * rows.weight)))
+    assert_close(hierarchy.means(rows), dense.design(rows) @ dense.mean)
+    assert_close(hierarchy.row_variances(rows), dense.row_variances(rows))
 
 
-@given(st.integers(2, 5), sizes, groupings, st.integers(0, 99))
-def test_the_gradient_and_the_average_information_match_differences(m, p, counts, seed):
-    rng = np.random.default_rng(seed)
-    problem = random_problem(rng, m, p, counts, 20)
-    terms = shrinking_preset(rng.random(p) < 0.7).terms(problem)
-    layout = Layout(problem, terms, Rules(), linked=True)
-    theta = rng.normal(size=layout.size) / 2
-    theta[layout.noise] = 0
-
-    def covariance(theta):
-        scales = layout.scales(layout.start()._replace(theta=theta))
-        D = dense(problem, scales)
-        return D @ D.T + np.diag(scales.noise[0] ** 2 / problem.rows.weight)
-
-    found = solved(problem, layout.scales(layout.start()._replace(theta=theta)))
-    score, inverse = EvidenceScore(layout, theta, found), np.linalg.inv(covariance(theta))
-    score.add_noise(pooling.VarianceScores(*np.ones((3, m))), 1.0)
-    steps = 1e-5 * np.eye(layout.size)
-    changes = np.array([covariance(theta + h) - covariance(theta - h) for h in steps]) / 2e-5
-    vectors = changes @ inverse @ problem.rows.y
-    gradient = (vectors @ inverse @ problem.rows.y - (changes * inverse).sum((1, 2))) / 2
-    np.testing.assert_allclose(*np.delete([score.gradient, gradient], layout.noise, 1), atol=1e-6)
-    information = vectors @ inverse @ vectors.T
-    np.testing.assert_allclose(found.products(score.y, score.c), information, atol=1e-6)
+@given(st.integers(0, 99), groupings)
+def test_each_task_has_the_dense_sum_of_leverages(seed, tasks):
+    model = random_model(seed, [tasks], num_inputs=3, num_rows=25)
+    expected = model.problem.per_task(Dense(model).row_variances(model.problem.rows))
+    assert_close(solved(model).leverages(), expected)
 
 
-@pytest.mark.parametrize("known", [0.0, 0.2])
-def test_the_scales_maximise_the_dense_posterior(known, monkeypatch):
-    # The dense model below gives all the tasks the same noise.
-    monkeypatch.setattr(pooling, "NOISE_SPREAD", 1e-3)
-    rng = np.random.default_rng(0)
-    task, x = np.repeat(np.arange(30), 8), np.tile(np.linspace(-1.5, 1.5, 8), 30)
-    effects = rng.multivariate_normal([0.6, 0], [[0.16, 0.12], [0.12, 0.25]], 30)[task]
-    row_noise, design = known * rng.random(240), np.column_stack([x, np.ones(240)])
-    y = (design * effects).sum(1) + np.sqrt(0.16 + row_noise) * rng.normal(size=240)
-    problem = Problem(Rows.of(x[:, None], task, y, known_variance=row_noise if known else None), 30)
-    point = fit_scales(problem, shrinking_preset([True])).functions[0].point
-
-    def loss(theta):
-        (shared, slope, level, noise), r = np.exp(theta[:4] / 2), np.tanh(theta[4])
-        own = design * [slope, level]
-        K = 25 + shared**2 * np.outer(x, x) + np.diag(noise**2 + row_noise)
-        K += (task[:, None] == task) * (own @ scipy.linalg.toeplitz([1, r]) @ own.T)
-        each = stats.halfcauchy(scale=[0.03, 1, 1, 1]).logpdf([slope, slope, level, noise])
-        prior = (each + theta[[1, 1, 2, 3]] / 2) @ [0.5, 0.5, 1, 1]
-        prior += stats.invgamma(1).logpdf(shared**2) + theta[0]
-        prior += stats.norm(0, point.spreads[2]).logpdf(theta[4])
-        return -stats.multivariate_normal(cov=K).logpdf(y) - prior
-
-    expected = optimize.minimize(loss, np.zeros(5), tol=1e-2).x
-    np.testing.assert_allclose(point.theta, expected, atol=0.03)
-
-
-def test_sampled_variances_leave_accurate_cavities_with_a_level_for_each_row(monkeypatch):
-    rng = np.random.default_rng(0)
-    problem = random_problem(rng, 10, 1, (), 290)
-    problem = replace(problem.with_rows(levels=np.arange(300)[:, None]), level_counts=(300,))
-    scales = random_scales(rng, problem, 2)
-    precision = 10 ** rng.uniform(-1, 3, 300)
-    _, sampled = solve_with_variances(problem, None, scales, problem.rows.y, precision)
-    monkeypatch.setattr(crossed, "MOST_EXACT", 300)
-    _, exact = solve_with_variances(problem, None, scales, problem.rows.y, precision)
-    left = 1 - problem.rows.weight * precision * np.array([sampled, exact])
-    assert np.abs(np.log(left[0] / left[1])).max() < 1
-    assert np.abs(np.log(sampled / exact)).max() < 1
-
-
-@given(sizes, sizes, groupings, st.integers(0, 20), st.integers(0, 99))
-def test_the_sums_that_are_saved_give_the_same_posterior(m, p, counts, n, seed):
-    rng = np.random.default_rng(seed)
-    problem = random_problem(rng, m, p, counts, n)
-    scales, rows = random_scales(rng, problem, 2), problem.rows
-    summed = LeastSquares.of(problem, None, problem.rows.y, problem.rows.weight).summed().times(1.5)
-    fit = Solved(summed, scales).hierarchy
-    D, weight = dense(problem, scales), 1.5**2 * problem.rows.weight
-    covariance = np.linalg.inv(np.eye(D.shape[1]) + D.T * weight @ D)
-    mean = D @ covariance @ D.T @ (weight * problem.rows.y)
-    np.testing.assert_allclose(fit.means(rows), mean, atol=1e-9)
-    np.testing.assert_allclose(fit.row_variances(rows), np.diag(D @ covariance @ D.T))
+@pytest.mark.parametrize("related", [False, True])
+@pytest.mark.parametrize("further", [[], [Grouping(3, 0)], [Grouping(20, 0)]])
+def test_tiny_noise_under_flat_priors_leaves_the_fit_within_that_noise(related, further):
+    noise = 1e-7
+    model = random_model(0, [Grouping(4, 2, 1, related), *further], num_inputs=4, num_rows=80)
+    rng = np.random.default_rng(1)
+    model.scales.shared[:] = 300.0
+    model.scales.groupings[0].loadings[:, 0] *= 1e-6
+    design = Dense(model).design(model.problem.rows)
+    f = design @ (rng.normal(size=design.shape[1]) / np.abs(design).max(0).clip(1))
+    problem = model.problem.with_rows(y=rng.normal(f, noise), weight=np.full(80, noise**-2))
+    solution = solved(model._replace(problem=problem))
+    assert np.abs(solution.hierarchy.means(problem.rows) - f).max() < 4 * noise
+    # Beyond independent tasks, a variance is a difference of numbers of the prior's size.
+    rounding = 1e-12 if related or further else 0.0
+    assert solution.hierarchy.row_variances(problem.rows).max() < noise**2 + rounding
+    for posterior in solution.groupings:
+        resolved = np.linalg.eigvalsh(posterior.resolved_effects) / len(posterior.mean)
+        assert -1e-6 < resolved.min() <= resolved.max() < 1 + 1e-6

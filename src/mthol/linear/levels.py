@@ -50,19 +50,37 @@ class LevelLayout(NamedTuple):
             for start, end, count, width in bounds
         ]
 
+    def columns(self, grouping: int) -> list[int]:
+        """Those of ``[X, 1]`` that multiply a level's effects."""
+        return [*self.inputs[grouping], -1]
+
+    def without(self, grouping: int) -> "LevelLayout":
+        return LevelLayout(*(field[:grouping] + field[grouping + 1 :] for field in self))
+
+    def levels(self, rows: Rows) -> Integers:
+        """The rows' levels, numbered within each grouping. New ones stay negative."""
+        return rows.levels - first_levels(self.counts)
+
     def entries(self, rows: Rows) -> tuple[Integers, Floats]:
         """Each row's places in the vector, and what multiplies them: 0 for a new level."""
-        places = [np.zeros((rows.num_rows, 0), np.intp)]
-        values = [np.zeros((rows.num_rows, 0))]
-        firsts = first_levels(self.counts)
-        for number, (inputs, width) in enumerate(zip(self.inputs, self.widths, strict=True)):
-            level = rows.levels[:, number, None] - firsts[number]
-            places.append(self.starts[number] + np.maximum(level, 0) * width + np.arange(width))
-            values.append(with_intercept(rows.X[:, list(inputs)]) * (level >= 0))
+        return self.entries_at(with_intercept(rows.X), self.levels(rows))
+
+    def entries_at(self, design: Floats, levels: Integers) -> tuple[Integers, Floats]:
+        """`entries`, from rows of ``[X, 1]`` and their `levels`."""
+        places = [np.zeros((len(design), 0), np.intp)]
+        values = [np.zeros((len(design), 0))]
+        for number, (start, width) in enumerate(zip(self.starts, self.widths, strict=False)):
+            level = levels[:, number, None]
+            places.append(start + np.maximum(level, 0) * width + np.arange(width))
+            values.append(design[:, self.columns(number)] * (level >= 0))
         return np.hstack(places), np.hstack(values)
 
     def design(self, rows: Rows) -> csr_array:
         """The matrix that takes the vector to the rows' latent values."""
-        places, values = self.entries(rows)
-        row_starts = places.shape[1] * np.arange(rows.num_rows + 1)
-        return csr_array((values.ravel(), places.ravel(), row_starts), (rows.num_rows, self.size))
+        return sparse_rows(*self.entries(rows), self.size)
+
+
+def sparse_rows(places: Integers, values: Floats, width: int) -> csr_array:
+    """The matrix whose rows have these values in these columns."""
+    row_starts = places.shape[1] * np.arange(len(places) + 1)
+    return csr_array((values.ravel(), places.ravel(), row_starts), (len(places), width))

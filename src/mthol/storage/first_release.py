@@ -13,28 +13,90 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from mthol.arrays import Floats, SiteValues, with_intercept
+from mthol.arrays import Floats, SiteValues, batches, with_intercept
 from mthol.distributions import HighOrderMatrixT
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.fitted.unseen import UnseenEffects
-from mthol.linear.gaussian.hierarchy import Hierarchy
+from mthol.linear.gaussian.two_level import Shrinker
 from mthol.linear.map.mixture import GaussianMixture
 from mthol.linear.model import GRAND_INTERCEPT_SCALE, LinearPrior
 from mthol.linear.nuts.draws import EffectDraws
+from mthol.linear.predictor import linear_predictor
 from mthol.linear.terms import LinearTerms
 from mthol.rows import Rows
 from mthol.trees import AnyArray
+
+
+class TwoLevelGaussian(NamedTuple):
+    """A `Hierarchy` by its moments. Task ``i`` has the effects ``shared + r_i L w_i``.
+
+    With standard normal ``ε`` and ``ε_i``, the shared effects are off their mean by ``root @ ε``,
+    and ``w_i`` by ``local.apply(ε_i) - V_i leak[i] ε``, where ``V_iᵀ`` is ``local.basis[i]``.
+    """
+
+    shared: Floats
+    root: Floats
+    #: ``L``.
+    loadings: Floats
+    #: ``r_i``, as a column.
+    local_scale: Floats
+    #: The mean of each ``w_i``.
+    local_mean: Floats
+    local: Shrinker
+    leak: Floats
+
+    @property
+    def num_cells(self) -> int:
+        return self.leak.size + self.local.basis.size
+
+    @property
+    def population(self) -> Floats:
+        return self.shared
+
+    @property
+    def population_root(self) -> Floats:
+        return self.root
+
+    def _effects(self, shared: Floats, local: Floats) -> Floats:
+        effects = np.repeat(shared[..., None, :], len(self.local_mean) + 1, axis=-2)
+        effects[..., :-1, :] += self.local_scale * (local @ self.loadings.T)
+        return effects
+
+    @property
+    def effects(self) -> Floats:
+        return self._effects(self.shared, self.local_mean)
+
+    def means(self, rows: Rows) -> Floats:
+        return linear_predictor(rows, self.effects)
+
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        m, q = self.local_mean.shape
+        local = self.local.apply(rng.normal(size=(m, count, q)))
+        shared = rng.normal(size=(count, self.root.shape[1]))
+        local -= shared @ self.leak.mT @ self.local.basis
+        return self._effects(shared @ self.root.T, local.swapaxes(0, 1)), np.zeros((count, 0))
+
+    def row_variances(self, rows: Rows) -> Floats:
+        variances = np.empty(rows.num_rows)
+        for tasks, positions in batches(np.maximum(rows.task, -1)):
+            design = with_intercept(rows.X[positions])
+            sizes = self.local_scale[tasks] * (tasks >= 0)[:, None]
+            on_w = design * sizes[:, None] @ self.loadings
+            local = self.local.of(tasks)
+            on_shared = design @ self.root - on_w @ local.basis.mT @ self.leak[tasks]
+            variances[positions] = (local.apply(on_w) ** 2).sum(-1) + (on_shared**2).sum(-1)
+        return variances
 
 
 @dataclass(eq=False)
 class OneGaussian(GaussianMixture):
     """A posterior at known scales. The effects that it shows are ``contraction`` times its own."""
 
-    gaussian: Hierarchy
+    gaussian: TwoLevelGaussian
     contraction: float
     sharpness: float = 1.0
 
-    def solve(self) -> Iterator[Hierarchy]:
+    def solve(self) -> Iterator[TwoLevelGaussian]:
         yield self.gaussian
 
     def mean(self, rows: Rows) -> Floats:

@@ -1,200 +1,145 @@
-"""Further groupings, crossed or nested, on top of a two-level model.
+"""Further groupings, crossed or nested, beside the one that is eliminated.
 
-The rows gain ``G u``, for a sparse ``G`` and standard normal ``u``. With the two levels integrated
-out, ``u`` has the precision ``A = I + Gᵀ P G``, where ``P`` turns targets into their residuals. Few
-levels are solved exactly. Many are solved by conjugate gradients, without forming ``A``, and their
-covariance is that of a few exact posterior draws (Papandreou and Yuille, 2010).
+The rows gain ``G u``, where ``u = T z`` for standard normal ``z``. With the eliminated grouping and
+the population's effects ``g`` integrated out, ``z`` has the precision ``I + Tᵀ S T``. The Schur
+complement ``S`` is a sparse matrix less one of low rank.
 """
 
-from typing import NamedTuple, Self
+from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
-import scipy.linalg
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import bsr_array, csr_array, diags_array
 
-from mthol.arrays import Floats
-from mthol.linear.gaussian.two_level import TwoLevel, TwoLevelMeans, stacked
+from mthol.arrays import Floats, Integers
+from mthol.linear.gaussian.eliminated import Eliminated, RowBatch
+from mthol.linear.gaussian.factored import FactoredLevels
+from mthol.linear.gaussian.factors import Factors, apply_all, by_grouping, squared_norms, stacked
+from mthol.linear.gaussian.least_squares import CrossedSums
+from mthol.linear.gaussian.remainder import Remainder
+from mthol.linear.gaussian.resolution import GroupingPosterior
+from mthol.linear.levels import sparse_rows
 
-MOST_EXACT = 256
-# The draws for the two parts of A: the prior's I, and the rows' Gᵀ P G.
-_PRIOR_DRAWS = 16
-_NOISE_DRAWS = 48
-# Relative residuals. The draws' own sampling error is far above the second.
-_TOLERANCE = 1e-9
-ROUGH_TOLERANCE = 1e-3
-_MOST_ITERATIONS = 2000
-
-
-def _prior_signs(rng: np.random.Generator, size: int) -> Floats:
-    return rng.choice([-1.0, 1.0], (size, _PRIOR_DRAWS))
+# S is a difference. This share of the diagonal of GᵀG covers its rounding, and keeps it positive.
+_ROUNDING = 1e-13
 
 
-class LevelRows(NamedTuple):
-    """``G``; ``F``, whose orthonormal columns are the two-level model's rows; and normal draws.
-
-    Only many levels have any draws. ``stream`` is the state of their generator after them.
-    """
-
-    indicators: csr_array
-    frame: csr_array
-    noise: Floats
-    stream: dict
-
-    @classmethod
-    def of(cls, indicators: csr_array, frame: csr_array) -> Self:
-        rows, size = indicators.shape
-        rng = np.random.default_rng(0)
-        # `Crossed` draws these again, from the start of the same stream.
-        _prior_signs(rng, size)
-        noise = rng.normal(size=(rows, _NOISE_DRAWS * (size > MOST_EXACT)))
-        return cls(indicators, frame, noise, dict(rng.bit_generator.state))
+def _block_diagonal(blocks: Floats) -> csr_array:
+    count, height, width = blocks.shape
+    layout = blocks, np.arange(count), np.arange(count + 1)
+    return bsr_array(layout, (count * height, count * width)).tocsr()
 
 
-class LevelSums(NamedTuple):
-    """All that the posterior needs of `LevelRows`, as sums over the rows.
+class CrossedRemainder(Remainder):
+    """The population's effects, and those of the ``groupings``."""
 
-    ``inside`` is ``FᵀG``, and ``gram`` is ``GᵀG``. ``outside`` is ``Gᵀ`` times any part of the
-    targets that the two-level model is not given. ``level_noise`` and ``inside_noise`` are ``Gᵀ``
-    and ``Fᵀ`` times the draws.
-    """
+    def __init__(
+        self,
+        eliminated: Eliminated,
+        rows: Floats,
+        to_inputs: Floats,
+        sums: CrossedSums,
+        groupings: list[Factors],
+    ) -> None:
+        super().__init__(eliminated, np.vstack([rows, sums.pooled]), to_inputs)
+        self.groupings = groupings
+        self._transposed = [factors.transposed() for factors in groupings]
+        self._sums = sums
+        self._layout = sums.layout.without(sums.eliminated)
+        W, inside = eliminated.whitener, sums.inside[eliminated.kept]
+        #: ``B``: the blocks' whitened rows of ``G``.
+        self._whitened = _block_diagonal(W) @ inside
+        explained = inside.T.tocsr() @ (_block_diagonal(np.eye(W.shape[1]) - W.mT @ W) @ inside)
+        gram = sums.gram + diags_array(_ROUNDING * sums.gram.diagonal())
+        coupling = self._on_levels(self._design @ self._root)
+        #: ``H``: the mean of ``g`` falls by ``H u``.
+        self._shift = self._root @ coupling.T
+        self._levels = FactoredLevels(gram, explained, coupling, groupings)
 
-    inside: csr_array
-    gram: csr_array
-    outside: Floats
-    level_noise: Floats
-    inside_noise: Floats
-    stream: dict
+    def _on_levels(self, rows: Floats) -> Floats:
+        """``Gᵀ`` times columns, both as whitened blocks and then pooled rows."""
+        blocks, pooled = np.split(rows, [self._whitened.shape[0]])
+        return self._whitened.T @ blocks + self._sums.pooled_inside.T @ pooled
 
-    @classmethod
-    def of(cls, rows: LevelRows) -> Self:
-        indicators, frame, noise, stream = rows
-        return cls(
-            (frame.T @ indicators).tocsr(),
-            (indicators.T @ indicators).tocsr(),
-            np.zeros(indicators.shape[1]),
-            indicators.T @ noise,
-            frame.T @ noise,
-            stream,
-        )
+    @cached_property
+    def mean(self) -> Floats:
+        residuals = self._y - self._design @ self._population_mean(self._y)
+        pull = self._on_levels(residuals) + self._sums.outside[:, None]
+        z = self._levels.solve(apply_all(self._transposed, pull))
+        u = apply_all(self.groupings, z)
+        fitted = np.vstack([self._whitened @ u, self._sums.pooled_inside @ u])
+        return np.vstack([self._population_mean(self._y - fitted), z])
 
-    def scaled(self, factors: Floats) -> Self:
-        """With each column of ``G`` times its factor."""
-        columns = diags_array(factors)
-        return self._replace(
-            inside=(self.inside @ columns).tocsr(),
-            gram=(columns @ self.gram @ columns).tocsr(),
-            outside=factors * self.outside,
-            level_noise=factors[:, None] * self.level_noise,
-        )
+    @cached_property
+    def _shared_with_levels(self) -> Floats:
+        """The covariance of ``u`` with ``g``."""
+        pull = apply_all(self._transposed, self._shift.T)
+        return -apply_all(self.groupings, self._levels.solve(pull))
 
+    @cached_property
+    def shared_root(self) -> Floats:
+        values, vectors = np.linalg.eigh(-self._shift @ self._shared_with_levels)
+        wide = np.hstack([self._root, vectors * np.sqrt(np.maximum(values, 0.0))])
+        return np.asarray(np.linalg.qr(wide.T, mode="r")).T
 
-class Crossed:
-    """``root`` times a standard normal vector is a posterior deviation of ``u``."""
+    def fitted(self, effects: Floats) -> Floats:
+        g, z = np.split(effects, [len(self._root)])
+        return super().fitted(g) + self._whitened @ apply_all(self.groupings, z)
 
-    def __init__(self, two_level: TwoLevel, sums: LevelSums) -> None:
-        self.two_level = two_level
-        self.sums = sums
-        self.inside = sums.inside
-        self.gram = sums.gram
-        self._local, self._shared = self._fitted()
-        #: The Cholesky factor of ``A``, if the levels are few.
-        self.factor = None
-        self.converged = True
-        if (size := len(sums.outside)) <= MOST_EXACT:
-            self.factor = np.linalg.cholesky(self._times(np.eye(size)))
-            self.root = scipy.linalg.solve_triangular(self.factor, np.eye(size), lower=True).T
-        else:
-            self._diagonal = self.diagonal()
-            self.root = self._inverse(self._perturbations(), ROUGH_TOLERANCE)
+    def pulled(self, rows: Floats) -> Floats:
+        on_z = apply_all(self._transposed, self._whitened.T @ rows)
+        return np.vstack([super().pulled(rows), on_z])
 
-    def as_targets(self, u: Floats) -> Floats:
-        """The part of ``G u`` that the two levels can fit, as their targets."""
-        return (self.inside @ u).reshape(*self.two_level.design.shape[:2], -1)
+    def _with_shift(self, g: Floats, z: Floats) -> Floats:
+        return np.vstack([g - self._shift @ apply_all(self.groupings, z), z])
 
-    def _fitted(self) -> tuple[csr_array, Floats]:
-        """Roots of what the local effects, and then the shared ones, take from ``Gᵀ G``."""
-        m, height, k = self.two_level.left.shape
-        s = self.two_level.local.values
-        blocks = self.two_level.left.mT * (s / np.hypot(1, s))[..., None]
-        layout = blocks, np.arange(m), np.arange(m + 1)
-        local = scipy.sparse.bsr_array(layout, (m * k, m * height)).tocsr() @ self.inside
-        s = np.asarray(self.two_level.shared.values)
-        return local, (s / np.hypot(1, s))[:, None] * self.two_level.reader @ self.inside
+    def covariance_times(self, vectors: Floats) -> Floats:
+        on_g, on_z = np.split(vectors, [len(self._root)])
+        z = self._levels.solve(on_z - apply_all(self._transposed, self._shift.T @ on_g))
+        return self._with_shift(super().covariance_times(on_g), z)
 
-    def _times(self, u: Floats) -> Floats:
-        """``A u``."""
-        return u + self.gram @ u - sum(x.T @ (x @ u) for x in (self._local, self._shared))
+    def deviations(self, count: int, rng: np.random.Generator) -> Floats:
+        return self._with_shift(super().deviations(count, rng), self._levels.deviations(count, rng))
 
-    def diagonal(self) -> Floats:
-        """That of ``A``, but for the few shared effects."""
-        return 1 + np.maximum(self.gram.diagonal() - (self._local * self._local).sum(0), 0)
+    @cached_property
+    def _blocks_with_shared(self) -> Floats:
+        """The covariance of each block's ``B u`` with ``g``."""
+        return (self._whitened @ self._shared_with_levels).reshape(self._blocks.shape)
 
-    def _perturbations(self) -> Floats:
-        """Columns whose outer products sum to ``A`` on average."""
-        rng = np.random.default_rng(0)
-        two_level = self.two_level
-        prior = _prior_signs(rng, len(self.sums.outside))
-        rng.bit_generator.state = self.sums.stream
-        shared = rng.normal(size=(len(two_level.root), _NOISE_DRAWS))
-        local = rng.normal(size=(*two_level.local.values.shape, _NOISE_DRAWS))
-        seen = self.sums.inside_noise
-        y = two_level.design @ shared + two_level.left @ (two_level.local.values[..., None] * local)
-        residual = stacked(two_level.solve(y + seen.reshape(y.shape)).residual)
-        self._fitted_noise = seen - residual
-        data = self.sums.level_noise - self.inside.T @ self._fitted_noise
-        return np.hstack([prior / _PRIOR_DRAWS**0.5, data / _NOISE_DRAWS**0.5])
+    @cached_property
+    def _within_blocks(self) -> Floats:
+        """The covariance of each block's ``B u``."""
+        return self._levels.block_covariances(self._whitened, self._blocks.shape[1])
 
-    def bounded_leverages(self, leverages: Floats, rows: LevelRows, scales: Floats) -> Floats:
-        """Improve the rows' sampled leverages, so that 1 less each is as accurate as it is itself.
+    @cached_property
+    def block_covariances(self) -> Floats:
+        spread = (stacked(self._blocks) @ self.shared_root).reshape(self._blocks.shape)
+        mixed = self._blocks_with_shared @ self._blocks.mT
+        return spread @ spread.mT + mixed + mixed.mT + self._within_blocks
 
-        The levels add ``Q = P G A⁻¹ Gᵀ P`` to the two-level model's hat matrix, and leave
-        ``P - Q``. The draws estimate both diagonals, each to within a fifth of itself, and their
-        sum is known. A row with a level of its own leaves far less than the first one's error.
-        ``scales`` are those of ``G``'s columns.
-        """
-        moved = self.as_targets(self.root)
-        fitted = stacked(moved - self.two_level.solve(moved).residual)
-        draws = rows.indicators @ (scales[:, None] * self.root) - rows.frame @ fitted
-        added = (draws**2).sum(1)
-        noise_residuals = rows.noise - rows.frame @ self._fitted_noise
-        draws[:, _PRIOR_DRAWS:] -= noise_residuals / _NOISE_DRAWS**0.5
-        left = (draws**2).sum(1)
-        return 1 - (1 - leverages + added) * left / (added + left)
+    def posteriors(self) -> list[GroupingPosterior]:
+        means = by_grouping(self.groupings, self.mean[len(self._root) :])
+        return self._levels.posteriors([mean[..., 0] for mean in means])
 
-    def _inverse(self, b: Floats, tolerance: float) -> Floats:
-        """``A⁻¹ b``. SciPy's conjugate gradients would take the columns one at a time."""
-        if self.factor is not None:
-            return scipy.linalg.cho_solve((self.factor, True), b)
-        x = np.zeros_like(b)
-        residual = b.copy()
-        direction = b / self._diagonal[:, None]
-        size = first = (b * direction).sum(0)
-        for _ in range(_MOST_ITERATIONS):
-            if (size <= tolerance**2 * first).all():
-                return x
-            image = self._times(direction)
-            step = size / np.maximum((direction * image).sum(0), 1e-300)
-            x += step * direction
-            residual -= step * image
-            scaled = residual / self._diagonal[:, None]
-            before = size
-            size = (residual * scaled).sum(0)
-            direction = scaled + size / np.maximum(before, 1e-300) * direction
-        self.converged = False
-        return x
-
-    def solve(
-        self, y: Floats, c: Floats, tolerance: float = _TOLERANCE, outside: Floats | float = 0.0
-    ) -> tuple[Floats, TwoLevelMeans]:
-        """The mean of ``u`` and the other effects, for the targets ``y + G c``.
-
-        ``outside`` is as in `LevelSums`.
-        """
-        pull = self.inside.T @ stacked(self.two_level.solve(y).residual) + outside
-        missed = self._inverse(c - pull, tolerance)
-        return c - missed, self.two_level.solve(y + self.as_targets(missed))
-
-    def outside(self, u: Floats) -> Floats:
-        """The cross-products of the part of ``G u`` that the two levels cannot fit."""
-        inside = self.inside @ u
-        return u.T @ (self.gram @ u) - inside.T @ inside
+    def row_variances(self, design: Floats, levels: Integers, parts: Iterable[RowBatch]) -> Floats:
+        """A row's conditional mean is ``x g + (G - t B) u``, for ``t = RowBatch.covariance``."""
+        height = self._blocks.shape[1]
+        places, values = self._layout.entries_at(design, levels)
+        G = sparse_rows(places, values, self._layout.size)
+        variances = self._levels.row_variances(places, values)
+        on_shared = design @ self.to_inputs
+        with_shared = G @ self._shared_with_levels
+        block = np.empty(len(design), np.intp)
+        t = np.empty((len(design), height))
+        for positions, blocks, covariance, variance in parts:
+            within = covariance @ self._within_blocks[blocks]
+            variances[positions] += variance + np.einsum("ikh,ikh->ik", covariance, within)
+            on_shared[positions] -= covariance @ self._blocks[blocks]
+            with_shared[positions] -= covariance @ self._blocks_with_shared[blocks]
+            block[positions] = blocks[:, None]
+            t[positions] = covariance
+        with_blocks = self._levels.row_covariances(self._whitened, height, block, places, values)
+        variances -= 2 * np.einsum("nh,nh->n", t, with_blocks)
+        variances += squared_norms(on_shared @ self.shared_root)
+        variances += 2 * np.einsum("nr,nr->n", on_shared, with_shared)
+        return np.maximum(variances, 0.0)

@@ -1,117 +1,120 @@
 """The normal posterior of all the effects, and what follows from it for any rows."""
 
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
-from mthol.arrays import Floats, Integers, batches, with_intercept
-from mthol.linear.gaussian.two_level import Shrinker
+from mthol.arrays import Floats, Integers, with_intercept
+from mthol.linear.gaussian.eliminated import Eliminated
+from mthol.linear.gaussian.factors import Scales, by_grouping, stacked
+from mthol.linear.gaussian.remainder import Remainder
+from mthol.linear.levels import LevelLayout
 from mthol.linear.predictor import linear_predictor
 from mthol.rows import Rows
-from mthol.trees import AnyArray
 
 
-class Hierarchy(NamedTuple):
-    """Task ``i`` has the effects ``mu + r_i L w_i``, where ``w_i`` is standard normal beforehand.
+class Hierarchy:
+    """The posterior of the ``remainder``, and that of the ``eliminated`` grouping given it.
 
-    With standard normal ``ε`` and ``ε_i``, the shared effects are off their mean by ``root @ ε``,
-    and ``w_i`` by ``local.apply(ε_i) - V_i leak[i] ε``, where ``V_iᵀ`` is ``local.basis[i]``.
+    That grouping has the ``position`` among those of the ``scales``. The ``layout`` is of the
+    further groupings.
     """
 
-    #: The mean of ``mu`` with its intercept, and then of the further groupings' effects.
-    shared: Floats
-    #: A square root of their covariance.
-    root: Floats
-    #: ``L``: ``(p + 1, q)``.
-    loadings: Floats
-    #: ``r_i``, as a column.
-    local_scale: Floats
-    #: ``(m, q)``: the mean of each ``w_i``.
-    local_mean: Floats
-    #: A square root of the covariance of each ``w_i``, given the shared effects.
-    local: Shrinker
-    #: How the mean of each ``w_i`` moves with ``ε``.
-    leak: Floats
+    def __init__(
+        self,
+        scales: Scales,
+        layout: LevelLayout,
+        position: int,
+        eliminated: Eliminated,
+        remainder: Remainder,
+    ) -> None:
+        self.scales = scales
+        self.layout = layout
+        self.position = position
+        self.eliminated = eliminated
+        self.remainder = remainder
+        #: The mean of the population's standardised effects, and of each grouping's, as columns.
+        self.standard_means = self._by_term(
+            remainder.mean, eliminated.effects(remainder.residuals())
+        )
+        effects, level_effects = self._effects(*self.standard_means)
+        #: ``(m + 1, p + 1)``: the means of each task's effects, and then the population's.
+        self.effects = effects[0]
+        #: Those of the further groupings', in the vector of the ``layout``.
+        self.level_effects = level_effects[0]
 
     @property
     def width(self) -> int:
         """``p + 1``."""
-        return len(self.loadings)
+        return len(self.scales.shared)
+
+    @property
+    def num_cells(self) -> int:
+        """About how many numbers it holds."""
+        blocks, height, _ = self.eliminated.whitener.shape
+        return blocks * height * (height + 2 * self.width) + 3 * len(self.remainder.mean) ** 2
 
     @property
     def population(self) -> Floats:
-        return self.shared[: self.width]
+        return self.effects[-1]
 
-    @property
+    @cached_property
     def population_root(self) -> Floats:
-        return self.root[: self.width]
+        """A square root of its covariance."""
+        return self.remainder.to_inputs @ self.remainder.shared_root
 
-    @property
-    def level_effects(self) -> Floats:
-        return self.shared[self.width :]
+    def _by_term(self, remaining: Floats, eliminated: Floats) -> tuple[Floats, list[Floats]]:
+        groupings = by_grouping(self.remainder.groupings, remaining[self.width :])
+        groupings.insert(self.position, eliminated)
+        return remaining[: self.width], groupings
 
-    def _effects(self, shared: Floats, local: Floats) -> Floats:
-        """``(..., m + 1, p + 1)``, from values of the shared effects and of each ``w_i``."""
-        effects = np.repeat(shared[..., None, : self.width], len(self.local_mean) + 1, axis=-2)
-        effects[..., :-1, :] += self.local_scale * (local @ self.loadings.T)
-        return effects
-
-    @property
-    def effects(self) -> Floats:
-        """Their means."""
-        return self._effects(self.shared, self.local_mean)
+    def _effects(self, shared: Floats, groupings: list[Floats]) -> tuple[Floats, Floats]:
+        """From ``c`` columns of standardised effects, ``(c, m + 1, p + 1)`` and ``(c, size)``."""
+        pairs = zip(self.scales.groupings, groupings, strict=True)
+        of_tasks, *further = (factors.apply(z) for factors, z in pairs)
+        population = (self.remainder.to_inputs @ shared).T
+        effects = np.repeat(population[:, None], len(of_tasks) + 1, axis=1)
+        effects[:, :-1] += of_tasks.transpose(2, 0, 1)
+        return effects, np.vstack([shared[:0], *map(stacked, further)]).T
 
     def means(self, rows: Rows) -> Floats:
         """Of each row's latent value."""
-        return linear_predictor(rows, self.effects, self.level_effects)
-
-    def deviations(self, shared: AnyArray, local: AnyArray) -> tuple[AnyArray, AnyArray]:
-        """From ``(draws, k)`` values of ``ε`` and ``(m, draws, q)`` of ``ε_i``, to both kinds."""
-        leaked = (shared @ self.leak.mT) @ self.local.basis
-        return shared @ self.root.T, self.local.apply(local) - leaked
-
-    def draws(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-        """Draws of the effects and of the levels' effects, less their means."""
-        m, q = self.local_mean.shape
-        local_normal = rng.normal(size=(m, count, q))
-        shared_normal = rng.normal(size=(count, self.root.shape[1]))
-        shared, local = map(np.asarray, self.deviations(shared_normal, local_normal))
-        return self._effects(shared, local.swapaxes(0, 1)), shared[:, self.width :]
-
-    def variance(self, tasks: Integers, design: Floats, of_levels: Floats | float = 0.0) -> Floats:
-        """Of ``(tasks, rows, p + 1)`` designs times their tasks' effects.
-
-        ``of_levels`` is how the rows' level effects, which are added, move with ``ε``.
-        """
-        local = self.local.of(tasks)
-        on_w = design * self.local_scale[tasks, None] @ self.loadings
-        leaked = on_w @ local.basis.mT @ self.leak[tasks]
-        on_epsilon = design @ self.population_root + of_levels - leaked
-        return (local.apply(on_w) ** 2).sum(-1) + (on_epsilon**2).sum(-1)
+        return linear_predictor(rows, self.effects, self.level_effects, self.layout)
 
     def row_variances(self, rows: Rows) -> Floats:
         """Of each row's latent value, without what a new task or a new level adds."""
-        variances = np.empty(rows.num_rows)
-        # A new level takes the last row, of zeros.
-        level_roots = np.vstack([self.root[self.width :], np.zeros(self.root.shape[1])])
-        for tasks, positions in batches(np.maximum(rows.task, -1)):
-            design = with_intercept(rows.X[positions])
-            of_levels = 0.0
-            if len(level_roots) > 1:
-                of_levels = level_roots[np.maximum(rows.levels[positions], -1)].sum(-2)
-            variances[positions] = self.variance(tasks, design, of_levels)
-            is_new = tasks < 0
-            if is_new.any():
-                on_epsilon = design @ self.population_root + of_levels
-                variances[positions[is_new]] = (on_epsilon[is_new] ** 2).sum(-1)
-        return variances
+        levels = np.column_stack([rows.task, self.layout.levels(rows)])
+        return self.variances(with_intercept(rows.X), levels)
 
-    def resolution(self) -> Floats:
-        """``M`` such that ``w_i`` has the marginal covariance ``I - V_i M[i] V_iᵀ``."""
-        s = np.asarray(self.local.values)
-        return (s**2 / (1 + s**2))[..., None] * np.eye(s.shape[-1]) - self.leak @ self.leak.mT
+    def variances(self, design: Floats, levels: Integers) -> Floats:
+        """`row_variances`, from rows of ``[X, 1]``, and their tasks and further levels."""
+        parts = self.eliminated.row_batches(design, levels[:, self.position])
+        return self.remainder.row_variances(design, np.delete(levels, self.position, 1), parts)
 
-    def mean_squares(self) -> Floats:
-        """The posterior mean of each ``|w_i|²``."""
-        resolved = np.trace(self.resolution(), axis1=1, axis2=2)
-        return (1 + self.local_mean**2).sum(1) - resolved
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Draws of the effects and of the levels' effects, less their means.
+
+        The eliminated grouping's is a draw from its prior, less its estimate from rows that are
+        simulated with it (Hoffman and Ribak, 1991).
+        """
+        eliminated = self.eliminated
+        remaining = self.remainder.deviations(count, rng)
+        prior = rng.normal(size=(*eliminated.factors.shape, count))
+        simulated = eliminated.fitted(prior) + self.remainder.fitted(remaining)
+        simulated += eliminated.whiten(rng.normal(size=simulated.shape))
+        return self._effects(*self._by_term(remaining, prior - eliminated.effects(simulated)))
+
+    def covariance_times(
+        self, shared: Floats, groupings: list[Floats]
+    ) -> tuple[Floats, list[Floats]]:
+        """The covariance of all the standardised effects, times ``c`` vectors.
+
+        They are given and returned as ``(p + 1, c)``, and ``(levels, d, c)`` for each grouping.
+        """
+        others = list(groupings)
+        on_eliminated = others.pop(self.position)
+        fitted = self.eliminated.fitted(on_eliminated)
+        on_remainder = np.vstack([shared, *map(stacked, others)]) - self.remainder.pulled(fitted)
+        remaining = self.remainder.covariance_times(on_remainder)
+        explained = self.eliminated.effects(fitted + self.remainder.fitted(remaining))
+        return self._by_term(remaining, on_eliminated - explained)

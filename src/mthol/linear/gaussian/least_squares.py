@@ -1,88 +1,158 @@
-"""Weighted normal targets as one small least-squares problem for each task."""
+"""Weighted normal targets, compressed to a few rows for each level of one grouping."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array, diags_array
+from scipy.sparse import csr_array
 
-from mthol.arrays import Floats, Integers
-from mthol.linear.gaussian.crossed import LevelRows, LevelSums
-from mthol.linear.observations import weighted_blocks
+from mthol.arrays import Floats, Integers, batches, with_intercept
+from mthol.linear.gaussian.factors import Scales
+from mthol.linear.levels import LevelLayout, sparse_rows
 from mthol.linear.problem import Problem
 
+# A direction of the inputs with less than this share of their sum of squares is rounding error.
+_LEAST_SHARE = 1e-15
 
-def _sparse_rows(values: Floats, columns: Integers, width: int) -> csr_array:
-    """The matrix whose every row has these values, in as many columns."""
-    num_rows, per_row = columns.shape
-    entries = np.broadcast_to(values, columns.shape).ravel()
-    row_starts = per_row * np.arange(num_rows + 1)
-    return csr_array((entries, columns.ravel(), row_starts), (num_rows, width))
+
+class CrossedSums(NamedTuple):
+    """What the rows say of the groupings that are not eliminated, whose sparse design is ``G``.
+
+    The rows are projected on orthonormal columns: ``F`` spans the design of the eliminated
+    grouping, and ``F₀`` what is left of ``[X, 1]``. `LeastSquares.root` is ``Fᵀ [X, 1, y]``.
+    """
+
+    #: Of all the groupings, with the tasks first.
+    layout: LevelLayout
+    #: The number of the eliminated one.
+    eliminated: int
+    #: ``F₀ᵀ [X, 1, y]``.
+    pooled: Floats
+    #: ``Fᵀ G``.
+    inside: csr_array
+    #: ``F₀ᵀ G``.
+    pooled_inside: Floats
+    #: ``Gᵀ G``.
+    gram: csr_array
+    #: ``Gᵀ`` times the part of ``y`` that is outside both spans.
+    outside: Floats
+
+    def times(self, factor: float) -> Self:
+        return self._replace(
+            pooled=factor * self.pooled,
+            inside=factor * self.inside,
+            pooled_inside=factor * self.pooled_inside,
+            gram=factor**2 * self.gram,
+            outside=factor**2 * self.outside,
+        )
+
+
+def _level_frames(design: Floats, level: Integers, count: int) -> csr_array:
+    """``F``: orthonormal columns that span each level's rows of the design, padded with zeros."""
+    height = min(design.shape[1], np.bincount(level).max())
+    if design.shape[1] == 1:
+        norms = np.sqrt(np.bincount(level, design[:, 0] ** 2))
+        frames = design / norms[level, None]
+    else:
+        frames = np.zeros((len(design), height))
+        for _, positions in batches(level):
+            frames[positions, : positions.shape[1]] = np.linalg.qr(design[positions]).Q
+    return sparse_rows(height * level[:, None] + np.arange(height), frames, height * count)
+
+
+def crossed_squares(
+    rows: Floats, levels: Integers, layout: LevelLayout
+) -> tuple[Floats, CrossedSums]:
+    """`LeastSquares.root` and the sums, from weighted rows of ``[X, 1, y]``.
+
+    The grouping with the most effects is eliminated, which leaves the smallest dense system.
+    """
+    design = rows[:, :-1]
+    eliminated = int(np.diff(layout.starts).argmax())
+    count = layout.counts[eliminated]
+    frame = _level_frames(design[:, layout.columns(eliminated)], levels[:, eliminated], count)
+    remaining = layout.without(eliminated)
+    G = sparse_rows(*remaining.entries_at(design, np.delete(levels, eliminated, 1)), remaining.size)
+
+    root = frame.T @ rows
+    within = frame @ root
+    np.subtract(rows, within, out=within)
+    products = within.T @ within
+    values, vectors = np.linalg.eigh(products[:-1, :-1])
+    is_seen = values > _LEAST_SHARE * (values.sum() + (root[:, :-1] ** 2).sum())
+    # F₀ is `within` times the transpose of this.
+    to_frame = (vectors[:, is_seen] / np.sqrt(values[is_seen])).T
+    pooled = to_frame @ products[:-1]
+    with_levels = G.T @ within
+    pooled_inside = to_frame @ with_levels[:, :-1].T
+    sums = CrossedSums(
+        layout=layout,
+        eliminated=eliminated,
+        pooled=pooled,
+        inside=frame.T.tocsr() @ G,
+        pooled_inside=pooled_inside,
+        gram=G.T.tocsr() @ G,
+        outside=with_levels[:, -1] - pooled[:, -1] @ pooled_inside,
+    )
+    return root.reshape(count, -1, rows.shape[1]), sums
+
+
+def all_groupings(problem: Problem, scales: Scales | None) -> LevelLayout:
+    """The tasks, with the slopes that vary under these scales or else all, and the others."""
+    varying = np.arange(problem.num_inputs)
+    if scales is not None:
+        varying = varying[scales.groupings[0].loadings[:-1].any(1)]
+    further = problem.level_layout
+    inputs = tuple(map(int, varying)), *further.inputs
+    return LevelLayout((problem.num_tasks, *further.counts), inputs)
 
 
 class LeastSquares(NamedTuple):
     """The likelihood of the effects, with unit noise."""
 
-    #: ``(m, height, p + 2)``: each task's square root of the cross-products of ``[X, 1, y]``.
+    #: ``(levels, height, p + 2)``. Without further groupings, it is each task's square root of the
+    #: cross-products of ``[X, 1, y]``. With them, see `CrossedSums`.
     root: Floats
     #: That of `LinearTerms`, in which the population's effects are independent.
     basis: Floats | None = None
-    #: How many levels each further grouping has, and what the rows say of them.
-    level_counts: tuple[int, ...] = ()
-    level_sums: LevelSums | None = None
+    crossed: CrossedSums | None = None
 
     @classmethod
-    def of(cls, problem: Problem, basis: Floats | None, y: Floats, weight: Floats) -> Self:
-        """The problem's rows, with these targets and precisions."""
-        return cls.with_level_rows(problem, basis, y, weight)[0]
+    def of(
+        cls,
+        problem: Problem,
+        basis: Floats | None,
+        y: Floats,
+        weight: Floats,
+        like: Scales | None = None,
+    ) -> Self:
+        """The problem's rows, with these targets and precisions.
 
-    @classmethod
-    def with_level_rows(
-        cls, problem: Problem, basis: Floats | None, y: Floats, weight: Floats
-    ) -> tuple[Self, LevelRows | None]:
-        """`of`, and the rows that its ``level_sums`` are of."""
+        With further groupings they are far quicker to solve given scales ``like`` those to come.
+        Only the slopes that vary between the tasks under these may then do so.
+        """
         if not problem.level_counts:
-            return cls(problem.summarize(y, weight).root, basis), None
+            return cls(problem.summarize(y, weight).root, basis)
         rows = problem.rows
-        width = problem.num_inputs + 2
-        height = min(width, np.bincount(rows.task).max())
-        root = np.zeros((problem.num_tasks, height, width))
-        frame = np.zeros((rows.num_rows, height))
-        for tasks, positions, block in weighted_blocks(rows.X, rows.task, y, weight):
-            count = positions.shape[1]
-            frame[positions, :count], root[tasks, :count] = np.linalg.qr(block)
-        frame_columns = height * rows.task[:, None] + np.arange(height)
-        level_rows = LevelRows.of(
-            _sparse_rows(np.sqrt(weight)[:, None], rows.levels, sum(problem.level_counts)),
-            _sparse_rows(frame, frame_columns, height * problem.num_tasks),
-        )
-        return cls(root, basis, problem.level_counts, LevelSums.of(level_rows)), level_rows
+        weighted = np.column_stack([with_intercept(rows.X), y]) * np.sqrt(weight)[:, None]
+        levels = np.column_stack([rows.task, problem.level_layout.levels(rows)])
+        root, crossed = crossed_squares(weighted, levels, all_groupings(problem, like))
+        return cls(root, basis, crossed)
+
+    @property
+    def level_layout(self) -> LevelLayout:
+        """That of the further groupings."""
+        return LevelLayout() if self.crossed is None else self.crossed.layout.without(0)
 
     def times(self, factor: float) -> Self:
         """With every row times this factor, as if the noise were divided by it."""
-        if self.level_sums is None:
-            return self._replace(root=factor * self.root)
-        sums = self.level_sums.scaled(np.full(sum(self.level_counts), factor))
-        sums = sums._replace(outside=factor * sums.outside)
-        return self._replace(root=factor * self.root, level_sums=sums)
+        crossed = None if self.crossed is None else self.crossed.times(factor)
+        return self._replace(root=factor * self.root, crossed=crossed)
 
     def summed(self) -> Self:
         """The same posterior from no more than sums of products, so that no row can be read off.
 
-        A short task's ``root`` is its rows until it is made triangular. With groupings it is so
-        already, but the row after the inputs' is the direction of the task's residuals.
+        Without further groupings, a short task's ``root`` is its rows until it is made triangular.
         """
-        sums = self.level_sums
-        if sums is None:
-            return self._replace(root=np.asarray(np.linalg.qr(self.root, mode="r")))
-        num_tasks, height, width = self.root.shape
-        is_residual = np.arange(height) == width - 1
-        residuals = (self.root[..., -1] * is_residual).ravel()
-        kept = diags_array(np.tile(~is_residual, num_tasks).astype(float))
-        inside = (kept @ sums.inside).tocsr()
-        inside.eliminate_zeros()
-        sums = sums._replace(
-            inside=inside,
-            outside=sums.outside + sums.inside.T @ residuals,
-            inside_noise=kept @ sums.inside_noise,
-        )
-        return self._replace(root=self.root * ~is_residual[:, None], level_sums=sums)
+        if self.crossed is not None:
+            return self
+        return self._replace(root=np.asarray(np.linalg.qr(self.root, mode="r")))

@@ -1,118 +1,109 @@
 """From least squares and scales, to the posterior of the Gaussian hierarchy."""
 
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
 from mthol.arrays import Floats
-from mthol.linear.gaussian.crossed import ROUGH_TOLERANCE, Crossed
+from mthol.linear.gaussian.crossed import CrossedRemainder
+from mthol.linear.gaussian.eliminated import IndependentLevels, RelatedLevels
+from mthol.linear.gaussian.factors import Factors, Scales, stacked
 from mthol.linear.gaussian.hierarchy import Hierarchy
-from mthol.linear.gaussian.least_squares import LeastSquares
-from mthol.linear.gaussian.two_level import TwoLevel, stacked
+from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
+from mthol.linear.gaussian.remainder import Remainder
+from mthol.linear.gaussian.resolution import GroupingPosterior
+from mthol.linear.gaussian.two_level import TwoLevel
 from mthol.linear.problem import Problem
 
+__all__ = ["Factors", "GroupingPosterior", "Scales", "Solved", "solve_with_variances"]
 
-class Scales(NamedTuple):
-    """The standard deviations of all the terms."""
 
-    #: ``s_j``: of the population's effects, in the basis of `LeastSquares`; 1 for a flat slope.
-    shared: Floats
-    #: ``L``: ``(p + 1, q)``, with a row of zeros for a slope that does not vary.
-    loadings: Floats
-    #: ``r_i``: the size of each task's deviation.
-    tasks: Floats
-    #: ``τ_g``: of each further grouping's effects.
-    groups: Floats
-    #: ``σ_i``; empty for a likelihood without noise.
-    noise: Floats
+def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors, list[Factors]]:
+    """The eliminated grouping, with loadings for all of ``[X, 1]``; and the others, for theirs."""
+    tasks, *further = groupings
+    if sums is None:
+        return tasks, []
+    remaining = [tasks._replace(loadings=tasks.loadings[sums.layout.columns(0)]), *further]
+    eliminated = remaining.pop(sums.eliminated)
+    loadings = np.zeros((len(tasks.loadings), eliminated.shape[1]))
+    loadings[sums.layout.columns(sums.eliminated)] = eliminated.loadings
+    return eliminated._replace(loadings=loadings), remaining
+
+
+def _hierarchy(squares: LeastSquares, scales: Scales) -> Hierarchy:
+    sums = squares.crossed
+    factors, remaining = _parted(scales.groupings, sums)
+    kind = RelatedLevels if factors.relates_levels else IndependentLevels
+    eliminated = kind(squares.root, factors)
+    rows = eliminated.whiten(stacked(squares.root)[eliminated.kept])
+    to_inputs = np.diag(scales.shared) if squares.basis is None else squares.basis * scales.shared
+    if sums is None:
+        remainder = Remainder(eliminated, rows, to_inputs)
+    else:
+        remainder = CrossedRemainder(eliminated, rows, to_inputs, sums, remaining)
+    position = 0 if sums is None else sums.eliminated
+    return Hierarchy(scales, squares.level_layout, position, eliminated, remainder)
 
 
 class Solved:
-    """The posterior ``hierarchy``, with the factors that gave it.
-
-    ``standard`` is the mean of the shared effects and then of the levels', in units of their
-    scales. ``explained`` is the share of each one's prior variance that the rows have removed.
-    """
+    """The posterior ``hierarchy``, and what it says of the effects in units of their scales."""
 
     def __init__(self, squares: LeastSquares, scales: Scales) -> None:
         self.squares = squares
         self.scales = scales
-        design, y = squares.root[..., :-1], squares.root[..., -1:]
-        shared_design = design if squares.basis is None else design @ squares.basis
-        self.local_design = design @ scales.loadings * scales.tasks[:, None, None]
-        self.two_level = two_level = TwoLevel(shared_design * scales.shared, self.local_design)
-        level_scales = np.repeat(scales.groups, np.array(squares.level_counts, int))
-        if squares.level_sums is None:
-            self.crossed = None
-            level_means = np.zeros((0, 1))
-            means = two_level.solve(y)
-            root, leak = two_level.root, two_level.leak
-        else:
-            self.crossed = Crossed(two_level, squares.level_sums.scaled(level_scales))
-            outside = self.crossed.sums.outside[:, None]
-            level_means, means = self.crossed.solve(y, np.zeros_like(outside), outside=outside)
-            root, leak = _with_levels(two_level, self.crossed)
-        self.standard = np.append(means.shared, level_means)
-        self.residual = means.residual[..., 0]
-        self.explained = np.maximum(1 - (root**2).sum(1), 0.0)
-        self.local_mean = (means.local.mT @ two_level.local.basis)[:, 0]
-        sizes = np.append(scales.shared, level_scales)
-        self.hierarchy = Hierarchy(
-            shared=_on_inputs(squares.basis, sizes * self.standard),
-            root=_on_inputs(squares.basis, sizes[:, None] * root),
-            loadings=scales.loadings,
-            local_scale=scales.tasks[:, None],
-            local_mean=self.local_mean,
-            local=two_level.local,
-            leak=leak,
-        )
+        self.hierarchy = _hierarchy(squares, scales)
 
     @property
     def converged(self) -> bool:
-        return self.crossed is None or self.crossed.converged
+        return self.hierarchy.remainder.converged
 
-    def products(self, y: Floats, c: Floats) -> Floats:
-        """The cross-products of the targets ``y + G c``, under their inverse covariance.
+    @property
+    def standard(self) -> Floats:
+        """The mean of the population's standardised effects."""
+        return self.hierarchy.standard_means[0][:, 0]
 
-        That quadratic form is the least penalised sum of squares. ``G`` is as in `Crossed`.
-        """
-        if self.crossed is None:
-            means = self.two_level.solve(y)
-            of_levels = np.zeros((y.shape[-1], y.shape[-1]))
-        else:
-            level_means, means = self.crossed.solve(y, c, ROUGH_TOLERANCE)
-            of_levels = level_means.T @ level_means + self.crossed.outside(c - level_means)
-        parts = means.shared, stacked(means.local), stacked(means.residual)
-        return of_levels + sum(part.T @ part for part in parts)
+    @property
+    def shared_root(self) -> Floats:
+        """A square root of their covariance."""
+        return self.hierarchy.remainder.shared_root
 
+    @property
+    def explained(self) -> Floats:
+        """The share of each one's prior variance that the rows have removed."""
+        return np.maximum(1 - (self.shared_root**2).sum(1), 0.0)
 
-def _with_levels(two_level: TwoLevel, crossed: Crossed) -> tuple[Floats, Floats]:
-    """The two-level model's ``root`` and ``leak``, with further columns for the levels' effects."""
-    moved = two_level.solve(crossed.as_targets(crossed.root))
-    zeros = np.zeros((len(crossed.root), len(two_level.root)))
-    root = np.block([[two_level.root, -moved.shared], [zeros, crossed.root]])
-    return root, np.concatenate([two_level.leak, moved.local], axis=-1)
+    @cached_property
+    def groupings(self) -> list[GroupingPosterior]:
+        """The posterior of each grouping's ``Z``, with the tasks first."""
+        hierarchy = self.hierarchy
+        mean = hierarchy.standard_means[1][hierarchy.position][..., 0]
+        eliminated = hierarchy.eliminated.posterior(mean, hierarchy.remainder)
+        posteriors = hierarchy.remainder.posteriors()
+        posteriors.insert(hierarchy.position, eliminated)
+        return posteriors
 
+    def covariance_times(
+        self, shared: Floats, groupings: list[Floats]
+    ) -> tuple[Floats, list[Floats]]:
+        """As in `Hierarchy`."""
+        return self.hierarchy.covariance_times(shared, groupings)
 
-def _on_inputs(basis: Floats | None, values: Floats) -> Floats:
-    """Take the leading rows, which are the population's, out of their basis. It works in place."""
-    if basis is not None:
-        values[: len(basis)] = basis @ values[: len(basis)]
-    return values
+    def leverages(self) -> Floats:
+        """The sum of each task's leverages, where there are no further groupings."""
+        return self.hierarchy.eliminated.leverages(self.hierarchy.remainder)
+
+    @cached_property
+    def two_level(self) -> TwoLevel:
+        """The tasks' rows of ``squares.root``, if the tasks are eliminated and not related."""
+        design, tasks = self.squares.root[..., :-1], self.scales.groupings[0]
+        local = design @ tasks.loadings * tasks.mixing[:, None, None]
+        return TwoLevel(design @ self.hierarchy.remainder.to_inputs, local)
 
 
 def solve_with_variances(
     problem: Problem, basis: Floats | None, scales: Scales, y: Floats, precision: Floats
 ) -> tuple[Solved, Floats]:
     """The posterior given normal pseudo-targets, and the variance of each row's latent value."""
-    weight = problem.rows.weight * precision
-    squares, level_rows = LeastSquares.with_level_rows(problem, basis, y, weight)
+    squares = LeastSquares.of(problem, basis, y, problem.rows.weight * precision, scales)
     solved = Solved(squares, scales)
-    variances = solved.hierarchy.row_variances(problem.rows)
-    crossed = solved.crossed
-    if level_rows is None or crossed is None or crossed.factor is not None:
-        return solved, variances
-    # A cavity divides by 1 less the leverage, so that must be positive and accurate.
-    level_scales = scales.groups.repeat(squares.level_counts)
-    leverages = crossed.bounded_leverages(weight * variances, level_rows, level_scales)
-    return solved, leverages / weight
+    return solved, solved.hierarchy.row_variances(problem.rows)

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from mthol.arrays import Floats, Integers
+from mthol.linear.gaussian.factors import stacked
 from mthol.trees import AnyArray
 
 
@@ -19,11 +20,6 @@ def square_root(covariance: Floats) -> Floats:
     """``L`` with ``L Lᵀ = covariance``, which may be singular."""
     values, vectors = np.linalg.eigh(covariance)
     return vectors * np.sqrt(np.maximum(values, 0.0))
-
-
-def stacked(blocks: Floats) -> Floats:
-    """All the tasks' rows as one matrix."""
-    return blocks.reshape(blocks.shape[0] * blocks.shape[1], -1)
 
 
 class Shrinker(NamedTuple):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-import jax
 import numpy as np
 
 from mthol.arrays import Floats, Integers
@@ -13,6 +12,7 @@ from mthol.fitted.effect_tables import Variation
 from mthol.linear.gaussian.hierarchy import Hierarchy
 from mthol.linear.gaussian.least_squares import LeastSquares
 from mthol.linear.gaussian.solve import Solved
+from mthol.linear.levels import LevelLayout
 from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws, laplace_points, scale_draws
 from mthol.linear.posterior import EffectsPosterior
 from mthol.linear.predictor import linear_predictor
@@ -41,6 +41,10 @@ class GaussianMixture(EffectsPosterior):
         self.new_task_roots = np.array([point.new_task_root for point in points])
         self.new_task_sizes = np.ones(len(points))
 
+    @property
+    def layout(self) -> LevelLayout:
+        return LevelLayout()
+
     def solve(self) -> Iterator[Hierarchy]:
         """The Gaussian at each point, before the shift."""
         raise NotImplementedError
@@ -49,7 +53,7 @@ class GaussianMixture(EffectsPosterior):
     def _kept(self) -> list[Hierarchy] | None:
         gaussians = self.solve()
         first = next(gaussians)
-        cells = self.num_points * sum(array.size for array in jax.tree.leaves(first))
+        cells = self.num_points * first.num_cells
         return [first, *gaussians] if cells <= _MOST_KEPT_CELLS else None
 
     def _gaussians(self) -> Iterable[tuple[int, Hierarchy]]:
@@ -70,7 +74,7 @@ class GaussianMixture(EffectsPosterior):
 
     def mean(self, rows: Rows) -> Floats:
         """Of each row's latent value."""
-        return linear_predictor(rows, self.effects, self.level_effects)
+        return linear_predictor(rows, self.effects, self.level_effects, self.layout)
 
     def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
         if not spread:
@@ -87,7 +91,9 @@ class GaussianMixture(EffectsPosterior):
         for number, gaussian in self._gaussians():
             at_point = np.flatnonzero(points == number)
             mean = gaussian.means(rows)
-            f[at_point] = mean + linear_predictor(rows, *gaussian.draws(len(at_point), rng))
+            f[at_point] = mean + linear_predictor(
+                rows, *gaussian.draws(len(at_point), rng), self.layout
+            )
             mixture_mean += mean / self.num_points
         # The log odds that a normal predicts are nearly in proportion to its mean.
         sharpness = np.where(rows.task < 0, 1.0, self.sharpness)
@@ -110,7 +116,7 @@ class GaussianMixture(EffectsPosterior):
         mixture_mean = np.zeros(self.effects.shape[1])
         for number, gaussian in self._gaussians():
             at_point = draws[number :: self.num_points]
-            normal = rng.normal(size=(len(at_point), gaussian.root.shape[1]))
+            normal = rng.normal(size=(len(at_point), gaussian.population_root.shape[1]))
             at_point[:] = gaussian.population + normal @ gaussian.population_root.T
             mixture_mean += gaussian.population / self.num_points
         return draws + (self.effects[-1] - mixture_mean)
@@ -144,6 +150,10 @@ class LeastSquaresMixture(GaussianMixture):
             scale_draws=scale_draws(mode, function),
             sharpness=mode.sharpness,
         )
+
+    @property
+    def layout(self) -> LevelLayout:
+        return self.squares.level_layout
 
     def solve(self) -> Iterator[Hierarchy]:
         for point in self.laplace_points:

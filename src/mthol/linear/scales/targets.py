@@ -55,7 +55,7 @@ class NormalTargets:
             squares = LeastSquares(problem.statistics.root / noise[:, None, None], self.basis)
         else:
             precision = problem.rows.weight / problem.sizes(noise) ** 2
-            squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision)
+            squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision, scales[0])
         self._solved = Solved(squares, scales[0])
         return [self._solved]
 
@@ -65,10 +65,10 @@ class NormalTargets:
         hierarchy = solved.hierarchy
         if problem.has_sufficient_statistics:
             count = problem.statistics.count
-            design = solved.squares.root[..., :-1]
-            leverage = hierarchy.variance(np.arange(problem.num_tasks), design).sum(1)
-            freedom = np.maximum(count - leverage, 0.0)
-            return VarianceScores((solved.residual**2).sum(-1), freedom, freedom**2 / count / 2)
+            freedom = np.maximum(count - solved.leverages(), 0.0)
+            root = solved.squares.root
+            residuals = root[..., -1:] - root[..., :-1] @ hierarchy.effects[:-1, :, None]
+            return VarianceScores((residuals**2).sum((1, 2)), freedom, freedom**2 / count / 2)
         rows = problem.rows
         learned = solved.scales.noise[rows.task] ** 2
         total = problem.sizes(solved.scales.noise) ** 2

@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from mthol.linear.gaussian.crossed import LevelRows, LevelSums
-from mthol.linear.gaussian.least_squares import LeastSquares
-from mthol.linear.levels import numbered_through
+from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
+from mthol.linear.levels import LevelLayout, numbered_through
 from mthol.storage.format_2.rows import upgraded_rows
 from mthol.storage.format_3.linear import LEAST_SQUARES
 from mthol.storage.layout import FileState
@@ -80,16 +79,39 @@ def _draws(old: FileState) -> FileState:
 
 def _summed_squares(old: FileState) -> FileState | None:
     """From the weighted rows to their sums."""
-    sums = None
-    if old["levels"] is not None:
-        sums = LevelSums.of(LevelRows.of(old["levels"], old["frame"]))
-    return LEAST_SQUARES.write(LeastSquares(old["root"], None, old["counts"], sums).summed())
+    root, G = old["root"], old["levels"]
+    if G is None:
+        return LEAST_SQUARES.write(LeastSquares(root).summed())
+    num_tasks, _, width = root.shape
+    # A task's row after its inputs' is the direction of its residuals, which is no sum.
+    inside = (old["frame"].T @ G).tocsr()
+    is_residual = np.tile(np.arange(root.shape[1]) == width - 1, num_tasks)
+    inputs = tuple(range(width - 2)), *[()] * len(old["counts"])
+    sums = CrossedSums(
+        layout=LevelLayout((num_tasks, *old["counts"]), inputs),
+        eliminated=0,
+        pooled=np.zeros((0, width)),
+        inside=inside[~is_residual],
+        pooled_inside=np.zeros((0, G.shape[1])),
+        gram=(G.T @ G).tocsr(),
+        outside=inside.T @ (root[..., -1].ravel() * is_residual),
+    )
+    return LEAST_SQUARES.write(LeastSquares(root[:, : width - 1], None, sums))
 
 
-def _mixture(old: FileState) -> FileState:
+def _scales(old: FileState, level_counts: tuple[int, ...]) -> FileState:
+    further = [
+        {"loadings": np.full((1, 1), spread), "mixing": np.ones(count)}
+        for spread, count in zip(old["groups"], level_counts, strict=True)
+    ]
+    tasks = {"loadings": old["loadings"], "mixing": old["tasks"]}
+    return {"shared": old["shared"], "groupings": [tasks, *further], "noise": old["noise"]}
+
+
+def _mixture(old: FileState, level_counts: tuple[int, ...]) -> FileState:
     points = [
         {
-            "scales": component["scales"],
+            "scales": _scales(component["scales"], level_counts),
             "row_factor": component["factor"],
             "noise": component["noise"],
             "new_task_root": component["new_root"],
@@ -131,7 +153,10 @@ def upgrade(old: FileState) -> FileState:
         },
         "task_counts": np.bincount(rows["task"]),
         "task_weights": np.bincount(rows["task"], rows["weight"]),
-        "posteriors": [_draws(x) if "all_effects" in x else _mixture(x) for x in old["posteriors"]],
+        "posteriors": [
+            _draws(x) if "all_effects" in x else _mixture(x, level_counts)
+            for x in old["posteriors"]
+        ],
         "priors": list(map(_prior, old["priors"])),
         "equal_weights": False,
         "unshrunk": None,

@@ -2,12 +2,11 @@
 
 from mthol.linear.baseline import BaselineFit, TaskFunction
 from mthol.linear.fit import LinearFit
-from mthol.linear.gaussian.crossed import LevelSums
-from mthol.linear.gaussian.hierarchy import Hierarchy
-from mthol.linear.gaussian.least_squares import LeastSquares
-from mthol.linear.gaussian.solve import Scales
+from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
+from mthol.linear.gaussian.solve import Factors, Scales
 from mthol.linear.gaussian.two_level import Shrinker
 from mthol.linear.kernel_map import KernelMap
+from mthol.linear.levels import LevelLayout
 from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws
 from mthol.linear.map.mixture import LeastSquaresMixture
 from mthol.linear.model import LinearPrior
@@ -21,7 +20,12 @@ from mthol.linear.terms import (
     TaskNoise,
 )
 from mthol.linear.unshrunk import Unshrunk
-from mthol.storage.first_release import DrawsWithUnseenDirections, OneGaussian, SeparateIntercepts
+from mthol.storage.first_release import (
+    DrawsWithUnseenDirections,
+    OneGaussian,
+    SeparateIntercepts,
+    TwoLevelGaussian,
+)
 from mthol.storage.format_3.common import (
     OF_A_BAYESIAN_FIT,
     OF_EVERY_FIT,
@@ -80,9 +84,8 @@ _PRIOR = OneOf(
 
 # Its posterior.
 
-_SCALES = Stored(
-    Scales, shared="shared", loadings="loadings", tasks="tasks", groups="groups", noise="noise"
-)
+_FACTORS = Stored(Factors, loadings="loadings", mixing="mixing")
+_SCALES = Stored(Scales, shared="shared", groupings=("groupings", ListOf(_FACTORS)), noise="noise")
 _LAPLACE_POINT = Stored(
     LaplacePoint,
     scales=("scales", _SCALES),
@@ -90,27 +93,22 @@ _LAPLACE_POINT = Stored(
     noise="noise",
     new_task_root="new_task_root",
 )
-_LEVEL_SUMS = Stored(
-    LevelSums,
+_CROSSED_SUMS = Stored(
+    CrossedSums,
+    layout=("layout", Stored(LevelLayout, counts="counts", inputs="inputs")),
+    eliminated="eliminated",
+    pooled="pooled",
     inside="inside",
+    pooled_inside="pooled_inside",
     gram="gram",
     outside="outside",
-    level_noise="level_noise",
-    inside_noise="inside_noise",
-    stream="stream",
 )
-LEAST_SQUARES = Stored(
-    LeastSquares,
-    root="root",
-    basis="basis",
-    level_counts="level_counts",
-    level_sums=("level_sums", _LEVEL_SUMS),
-)
+LEAST_SQUARES = Stored(LeastSquares, root="root", basis="basis", crossed=("crossed", _CROSSED_SUMS))
 _SCALE_DRAWS = Stored(
     ScaleDraws, tasks="tasks", links="links", pairs="pairs", groups="groups", noise="noise"
 )
 _GAUSSIAN = Stored(
-    Hierarchy,
+    TwoLevelGaussian,
     shared="shared",
     root="root",
     loadings="loadings",

@@ -1,0 +1,49 @@
+"""Lower triangular ``W`` with ``Wᵀ W = (I + A Aᵀ)⁻¹``, for a batch of matrices ``A``."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.linalg import lapack
+
+from mthol.arrays import Floats
+
+# Cholesky's method loses about as many digits as the largest variance inflation factor has.
+_MOST_INFLATION = 1e7
+# From this size on, a call of LAPACK for each matrix is quicker than NumPy's general inverse.
+_LEAST_LOOPED = 12
+
+
+def _inverse(lower: Floats) -> Floats:
+    """Of a batch of lower triangular matrices, which it may overwrite."""
+    size = lower.shape[-1]
+    if size >= _LEAST_LOOPED:
+        for matrix in lower:
+            matrix[:] = lapack.dtrtri(matrix.T, overwrite_c=True)[0].T
+        return lower
+    inverse = np.zeros_like(lower)
+    for row in range(size):
+        pivot = 1 / lower[:, row, row, None]
+        known = np.einsum("bk,bkj->bj", lower[:, row, :row], inverse[:, :row, :row])
+        inverse[:, row, :row] = -pivot * known
+        inverse[:, row, row, None] = pivot
+    return inverse
+
+
+def whitener(gram: Floats, design: Callable[[], Floats]) -> Floats:
+    """From ``gram = A Aᵀ``, which it overwrites; or from ``design() = A``, if that is inexact.
+
+    Where the noise is tiny, rounding errors in ``A Aᵀ`` swamp the ``I``. The QR factorisation of
+    ``[A, I]ᵀ`` forms no such product, but takes several times as long.
+    """
+    diagonal = np.einsum("bii->bi", gram)
+    diagonal += 1
+    try:
+        inverse = _inverse(np.linalg.cholesky(gram))
+        inflation = diagonal * np.einsum("bij,bij->bj", inverse, inverse)
+        if inflation.max(initial=0.0) < _MOST_INFLATION:
+            return inverse
+    except np.linalg.LinAlgError:
+        pass
+    identity = np.broadcast_to(np.eye(gram.shape[-1]), gram.shape)
+    upper = np.linalg.qr(np.concatenate([design().mT, identity], axis=1), mode="r")
+    return _inverse(np.ascontiguousarray(np.asarray(upper).mT))
