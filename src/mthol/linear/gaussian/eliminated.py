@@ -136,7 +136,7 @@ class RelatedLevels(Eliminated):
     def _on_z(self) -> Floats:
         """``A``, as a batch of one."""
         products = self.factors.mixing[self._level, :, None] * self._design[:, None]
-        return products.reshape(1, len(self.kept), -1)
+        return products.reshape(1, len(self._design), -1)
 
     def _repadded(self, rows: Floats) -> Floats:
         levels, height, _ = self._padded.shape
@@ -186,7 +186,8 @@ class RelatedLevels(Eliminated):
         return self._known_precision
 
     def leverages(self, others: OtherEffects) -> Floats:
-        return np.bincount(self._level, 1 - self._precision(others).diagonal(), len(self._padded))
+        leverages = 1 - self._precision(others).diagonal()
+        return np.array([leverages[rows].sum() for rows in self._rows_of_levels])
 
     def posterior(self, mean: Floats, others: OtherEffects) -> GroupingPosterior:
         levels, d = mean.shape

@@ -14,18 +14,22 @@ _LEAST_LOOPED = 12
 
 
 def _inverse(lower: Floats) -> Floats:
-    """Of a batch of lower triangular matrices, which it may overwrite."""
+    """Of a batch of lower triangular matrices ``L``, which it may overwrite.
+
+    It solves ``W L = I`` rather than ``L W = I``, so that products ``W A`` are accurate.
+    """
     size = lower.shape[-1]
     if size >= _LEAST_LOOPED:
         for matrix in lower:
-            matrix[:] = lapack.dtrtri(matrix.T, overwrite_c=True)[0].T
+            matrix[:] = lapack.dtrtri(matrix, lower=True)[0]
         return lower
     inverse = np.zeros_like(lower)
-    for row in range(size):
-        pivot = 1 / lower[:, row, row, None]
-        known = np.einsum("bk,bkj->bj", lower[:, row, :row], inverse[:, :row, :row])
-        inverse[:, row, :row] = -pivot * known
-        inverse[:, row, row, None] = pivot
+    for column in reversed(range(size)):
+        later = slice(column + 1, size)
+        pivot = 1 / lower[:, column, column, None]
+        known = np.einsum("bik,bk->bi", inverse[:, later, later], lower[:, later, column])
+        inverse[:, later, column] = -pivot * known
+        inverse[:, column, column, None] = pivot
     return inverse
 
 
@@ -38,7 +42,7 @@ def whitener(gram: Floats, design: Callable[[], Floats]) -> Floats:
     diagonal = np.einsum("bii->bi", gram)
     diagonal += 1
     try:
-        inverse = _inverse(np.linalg.cholesky(gram))
+        inverse = _inverse(np.asarray(np.linalg.cholesky(gram), float))
         inflation = diagonal * np.einsum("bij,bij->bj", inverse, inverse)
         if inflation.max(initial=0.0) < _MOST_INFLATION:
             return inverse
