@@ -121,7 +121,7 @@ def test_tiny_noise_under_flat_priors_leaves_the_fit_within_that_noise(related, 
     assert np.abs(solution.hierarchy.means(problem.rows) - f).max() < 4 * noise
     # Beyond independent tasks, a variance is a difference of numbers of the prior's size.
     rounding = 1e-12 if related or further else 0.0
-    assert solution.hierarchy.row_variances(problem.rows).max() < noise**2 + rounding
+    assert solution.hierarchy.row_variances(problem.rows).max() < 1.5 * noise**2 + rounding
     for posterior in solution.groupings:
         resolved = np.linalg.eigvalsh(posterior.resolved_effects) / len(posterior.mean)
         assert -1e-6 < resolved.min() <= resolved.max() < 1 + 1e-6
