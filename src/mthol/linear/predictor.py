@@ -24,6 +24,9 @@ def linear_predictor(
     if level_effects is not None and level_effects.size:
         by_draw = level_effects.reshape(-1, level_effects.shape[-1])
         f += (layout.design(rows) @ by_draw.T).T.reshape(*level_effects.shape[:-1], -1)
+    if not draws_shape:
+        of_rows = effects[np.maximum(rows.task, -1)]
+        return f + np.einsum("np,np->n", rows.X, of_rows[:, :-1]) + of_rows[:, -1]
     by_draw = effects.reshape(-1, *effects.shape[-2:])
     for tasks, positions in batches(np.maximum(rows.task, -1)):
         # (tasks, rows, inputs) times (tasks, inputs, draws).

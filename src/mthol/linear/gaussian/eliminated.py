@@ -14,9 +14,9 @@ import numpy as np
 from scipy.linalg import blas, lapack
 
 from mthol.arrays import Floats, Integers, batches
-from mthol.linear.gaussian.factors import Factors, squared_norms, stacked
+from mthol.linear.gaussian.factors import Factors, squared_norms, stacked, times
 from mthol.linear.gaussian.resolution import CHUNK_CELLS, GroupingPosterior, slices
-from mthol.linear.gaussian.whitening import whitener
+from mthol.linear.gaussian.whitening import row_whitener, whitener
 
 
 class RowBatch(NamedTuple):
@@ -35,9 +35,8 @@ class RowBatch(NamedTuple):
 class OtherEffects(Protocol):
     """The posterior of all other effects, as it bears on the blocks' whitened rows."""
 
-    @property
-    def block_covariances(self) -> Floats:
-        """``(blocks, height, height)``: the covariance of their part of each block."""
+    def block_covariances(self, some: slice) -> Floats:
+        """``(blocks, height, height)``: the covariance of their part of these blocks."""
 
     def covariance_after(self, transform: Floats) -> Floats:
         """The covariance of a matrix times their part of all the rows."""
@@ -83,10 +82,15 @@ class IndependentLevels(Eliminated):
     def __init__(self, root: Floats, factors: Factors) -> None:
         self.factors = factors
         self.kept = slice(None)
-        design = (stacked(root)[:, :-1] @ factors.loadings).reshape(*root.shape[:2], -1)
-        design *= factors.mixing[:, None, None]
-        self.whitener = whitener(design @ design.mT, lambda: design)
-        self._covariance = self.whitener @ design
+        levels, height, _ = root.shape
+        d = factors.shape[1]
+        self._chunks = slices(levels, 4 * max(height, d) ** 2)
+        self.whitener = np.empty((levels, height, height))
+        self._covariance = np.empty((levels, height, d))
+        for some in self._chunks:
+            design = times(root[some, :, :-1], factors.loadings) * factors.mixing[some, None, None]
+            self.whitener[some] = row_whitener(design)
+            self._covariance[some] = self.whitener[some] @ design
 
     def fitted(self, z: Floats) -> Floats:
         return stacked(self._covariance @ z)
@@ -107,15 +111,18 @@ class IndependentLevels(Eliminated):
             yield RowBatch(positions, levels, covariance, variance)
 
     def posterior(self, mean: Floats, others: OtherEffects) -> GroupingPosterior:
-        levels, d = mean.shape
-        leaked = others.block_covariances
-        V = self._covariance
-        blocks = (V[some].mT @ (V[some] - leaked[some] @ V[some]) for some in slices(levels, d * d))
-        return GroupingPosterior.of_independent_levels(mean, blocks)
+        def resolution(some: slice) -> Floats:
+            V = self._covariance[some]
+            return V.mT @ (V - others.block_covariances(some) @ V)
+
+        return GroupingPosterior.of_independent_levels(mean, map(resolution, self._chunks))
 
     def leverages(self, others: OtherEffects) -> Floats:
-        W = self.whitener
-        return W.shape[1] - np.einsum("ijk,ijk->i", W, W - others.block_covariances @ W)
+        def residual_freedom(some: slice) -> Floats:
+            W = self.whitener[some]
+            return np.einsum("ijk,ijk->i", W, W - others.block_covariances(some) @ W)
+
+        return self.whitener.shape[1] - np.concatenate(list(map(residual_freedom, self._chunks)))
 
 
 class RelatedLevels(Eliminated):

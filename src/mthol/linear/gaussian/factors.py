@@ -62,6 +62,11 @@ def stacked(blocks: Floats) -> Floats:
     return blocks.reshape(blocks.shape[0] * blocks.shape[1], blocks.shape[2])
 
 
+def times(blocks: Floats, matrix: Floats) -> Floats:
+    """``blocks @ matrix`` in one product, where NumPy would make one for each block."""
+    return (stacked(blocks) @ matrix).reshape(*blocks.shape[:2], matrix.shape[1])
+
+
 def squared_norms(rows: Floats) -> Floats:
     """Along the last axis."""
     return np.einsum("...k,...k->...", rows, rows)

@@ -81,6 +81,12 @@ class Hierarchy:
         """Of each row's latent value."""
         return linear_predictor(rows, self.effects, self.level_effects, self.layout)
 
+    def fitted(self, design: Floats, levels: Integers) -> Floats:
+        """`means`, from rows of ``[X, 1]``, and their known tasks and further levels."""
+        places, values = self.layout.entries_at(design, levels[:, 1:])
+        of_levels = np.einsum("nw,nw->n", values, self.level_effects[places])
+        return np.einsum("np,np->n", design, self.effects[levels[:, 0]]) + of_levels
+
     def row_variances(self, rows: Rows) -> Floats:
         """Of each row's latent value, without what a new task or a new level adds."""
         levels = np.column_stack([rows.task, self.layout.levels(rows)])

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from mthol.arrays import Floats, Integers, batches, with_intercept
-from mthol.linear.gaussian.factors import Scales
+from mthol.arrays import Floats, Integers, batches
+from mthol.linear.gaussian.factors import Scales, stacked
 from mthol.linear.levels import LevelLayout, sparse_rows
 from mthol.linear.problem import Problem
 
@@ -59,13 +59,43 @@ def _level_frames(design: Floats, level: Integers, count: int) -> csr_array:
     return sparse_rows(height * level[:, None] + np.arange(height), frames, height * count)
 
 
-def crossed_squares(
-    rows: Floats, levels: Integers, layout: LevelLayout
-) -> tuple[Floats, CrossedSums]:
-    """`LeastSquares.root` and the sums, from weighted rows of ``[X, 1, y]``.
+class WeightedRows(NamedTuple):
+    """Rows with unit noise, in a model that has further groupings."""
+
+    #: ``[X, 1, y]``, times the root of each row's weight.
+    values: Floats
+    #: Each row's task, and then its level within each further grouping.
+    levels: Integers
+
+    @classmethod
+    def of(cls, problem: Problem, y: Floats, weight: Floats) -> Self:
+        rows = problem.rows
+        values = np.column_stack([rows.X, np.ones(rows.num_rows), y])
+        values *= np.sqrt(weight)[:, None]
+        return cls(values, np.column_stack([rows.task, problem.level_layout.levels(rows)]))
+
+    def compressed(self) -> Self:
+        """The same sums of products, from at most ``p + 2`` rows in each combination of levels."""
+        cell = np.zeros(len(self.levels), np.intp)
+        for level in self.levels.T:
+            cell = np.unique(cell * (level.max() + 1) + level, return_inverse=True)[1]
+        width = self.values.shape[1]
+        is_kept = np.bincount(cell)[cell] <= width
+        values, levels = [self.values[is_kept]], [self.levels[is_kept]]
+        crowded = np.flatnonzero(~is_kept)
+        for _, positions in batches(cell[crowded]):
+            rows = crowded[positions]
+            values.append(stacked(np.asarray(np.linalg.qr(self.values[rows], mode="r"))))
+            levels.append(self.levels[rows[:, :width].ravel()])
+        return type(self)(np.vstack(values), np.vstack(levels))
+
+
+def _crossed_squares(weighted: WeightedRows, layout: LevelLayout) -> tuple[Floats, CrossedSums]:
+    """`LeastSquares.root` and the sums.
 
     The grouping with the most effects is eliminated, which leaves the smallest dense system.
     """
+    rows, levels = weighted
     design = rows[:, :-1]
     eliminated = int(np.diff(layout.starts).argmax())
     count = layout.counts[eliminated]
@@ -96,7 +126,7 @@ def crossed_squares(
     return root.reshape(count, -1, rows.shape[1]), sums
 
 
-def all_groupings(problem: Problem, scales: Scales | None) -> LevelLayout:
+def _all_groupings(problem: Problem, scales: Scales | None) -> LevelLayout:
     """The tasks, with the slopes that vary under these scales or else all, and the others."""
     varying = np.arange(problem.num_inputs)
     if scales is not None:
@@ -132,10 +162,14 @@ class LeastSquares(NamedTuple):
         """
         if not problem.level_counts:
             return cls(problem.summarize(y, weight).root, basis)
-        rows = problem.rows
-        weighted = np.column_stack([with_intercept(rows.X), y]) * np.sqrt(weight)[:, None]
-        levels = np.column_stack([rows.task, problem.level_layout.levels(rows)])
-        root, crossed = crossed_squares(weighted, levels, all_groupings(problem, like))
+        return cls.of_crossed(problem, basis, WeightedRows.of(problem, y, weight), like)
+
+    @classmethod
+    def of_crossed(
+        cls, problem: Problem, basis: Floats | None, rows: WeightedRows, like: Scales | None
+    ) -> Self:
+        """As `of`, from rows that stand for the problem's."""
+        root, crossed = _crossed_squares(rows, _all_groupings(problem, like))
         return cls(root, basis, crossed)
 
     @property

@@ -10,9 +10,9 @@ import numpy as np
 
 from mthol.arrays import Floats, Integers
 from mthol.linear.gaussian.eliminated import Eliminated, RowBatch
-from mthol.linear.gaussian.factors import Factors, squared_norms, stacked
+from mthol.linear.gaussian.factors import Factors, squared_norms, stacked, times
 from mthol.linear.gaussian.resolution import GroupingPosterior
-from mthol.linear.gaussian.whitening import whitener
+from mthol.linear.gaussian.whitening import row_whitener
 
 
 class Remainder:
@@ -22,7 +22,8 @@ class Remainder:
     grouping has no part in. ``to_inputs`` takes ``g`` to the effects of ``[X, 1]``.
     """
 
-    converged = True
+    #: Whether the variances are free of sampling error.
+    is_exact = True
 
     def __init__(self, eliminated: Eliminated, rows: Floats, to_inputs: Floats) -> None:
         self.to_inputs = to_inputs
@@ -33,7 +34,11 @@ class Remainder:
         blocks, height, _ = eliminated.whitener.shape
         self._blocks = design[: blocks * height].reshape(blocks, height, design.shape[1])
         #: A square root of the covariance of ``g``, given the other groupings.
-        self._root = whitener((design.T @ design)[None], lambda: design.T[None])[0].T
+        self._root = row_whitener(design.T[None])[0].T
+
+    @property
+    def converged(self) -> bool:
+        return True
 
     def _population_mean(self, y: Floats) -> Floats:
         """The second step corrects the rounding of the normal equations (Björck, 1987)."""
@@ -73,9 +78,8 @@ class Remainder:
         """Columns that are draws, less the mean."""
         return self._root @ rng.normal(size=(len(self._root), count))
 
-    @cached_property
-    def block_covariances(self) -> Floats:
-        spread = (stacked(self._blocks) @ self.shared_root).reshape(self._blocks.shape)
+    def block_covariances(self, some: slice) -> Floats:
+        spread = times(self._blocks[some], self.shared_root)
         return spread @ spread.mT
 
     def covariance_after(self, transform: Floats) -> Floats:

@@ -36,6 +36,14 @@ class GroupingPosterior(NamedTuple):
     information: Floats
 
     @classmethod
+    def of_covariance(cls, mean: Floats, covariance: Floats) -> Self:
+        """That is ``(levels, d, levels, d)`` if levels are related, and else ``(levels, d, d)``."""
+        if covariance.ndim == 3:
+            return cls.of_independent_levels(mean, [np.eye(mean.shape[1]) - covariance])
+        resolution = np.eye(mean.size).reshape(covariance.shape) - covariance
+        return cls.of_related_levels(mean, [(slice(None), resolution)])
+
+    @classmethod
     def of_independent_levels(cls, mean: Floats, blocks: Iterable[Floats]) -> Self:
         """From ``R``'s ``(d, d)`` block for each level, in batches."""
         resolved_effects, information = np.zeros((2, mean.shape[1], mean.shape[1]))

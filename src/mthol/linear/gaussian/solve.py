@@ -10,12 +10,19 @@ from mthol.linear.gaussian.eliminated import IndependentLevels, RelatedLevels
 from mthol.linear.gaussian.factors import Factors, Scales, stacked
 from mthol.linear.gaussian.hierarchy import Hierarchy
 from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
+from mthol.linear.gaussian.probed import VARIANCE_ERROR
 from mthol.linear.gaussian.remainder import Remainder
 from mthol.linear.gaussian.resolution import GroupingPosterior
 from mthol.linear.gaussian.two_level import TwoLevel
 from mthol.linear.problem import Problem
 
 __all__ = ["Factors", "GroupingPosterior", "Scales", "Solved", "solve_with_variances"]
+
+#: Up to so many effects beyond the largest grouping, the variances are exact. That takes a few
+#: seconds, and two matrices of 200 MB.
+MOST_FACTORED = 5000
+#: A search solves many times and needs only sums of variances, so it samples them sooner.
+MOST_FACTORED_IN_A_SEARCH = 2000
 
 
 def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors, list[Factors]]:
@@ -30,7 +37,7 @@ def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors
     return eliminated._replace(loadings=loadings), remaining
 
 
-def _hierarchy(squares: LeastSquares, scales: Scales) -> Hierarchy:
+def _hierarchy(squares: LeastSquares, scales: Scales, most_factored: int) -> Hierarchy:
     sums = squares.crossed
     factors, remaining = _parted(scales.groupings, sums)
     kind = RelatedLevels if factors.relates_levels else IndependentLevels
@@ -40,7 +47,7 @@ def _hierarchy(squares: LeastSquares, scales: Scales) -> Hierarchy:
     if sums is None:
         remainder = Remainder(eliminated, rows, to_inputs)
     else:
-        remainder = CrossedRemainder(eliminated, rows, to_inputs, sums, remaining)
+        remainder = CrossedRemainder(eliminated, rows, to_inputs, sums, remaining, most_factored)
     position = 0 if sums is None else sums.eliminated
     return Hierarchy(scales, squares.level_layout, position, eliminated, remainder)
 
@@ -48,10 +55,12 @@ def _hierarchy(squares: LeastSquares, scales: Scales) -> Hierarchy:
 class Solved:
     """The posterior ``hierarchy``, and what it says of the effects in units of their scales."""
 
-    def __init__(self, squares: LeastSquares, scales: Scales) -> None:
+    def __init__(
+        self, squares: LeastSquares, scales: Scales, most_factored: int = MOST_FACTORED
+    ) -> None:
         self.squares = squares
         self.scales = scales
-        self.hierarchy = _hierarchy(squares, scales)
+        self.hierarchy = _hierarchy(squares, scales, most_factored)
 
     @property
     def converged(self) -> bool:
@@ -104,6 +113,11 @@ def solve_with_variances(
     problem: Problem, basis: Floats | None, scales: Scales, y: Floats, precision: Floats
 ) -> tuple[Solved, Floats]:
     """The posterior given normal pseudo-targets, and the variance of each row's latent value."""
-    squares = LeastSquares.of(problem, basis, y, problem.rows.weight * precision, scales)
-    solved = Solved(squares, scales)
-    return solved, solved.hierarchy.row_variances(problem.rows)
+    weight = problem.rows.weight * precision
+    squares = LeastSquares.of(problem, basis, y, weight, scales)
+    solved = Solved(squares, scales, MOST_FACTORED_IN_A_SEARCH)
+    variances = solved.hierarchy.row_variances(problem.rows)
+    if solved.hierarchy.remainder.is_exact:
+        return solved, variances
+    # A cavity divides by 1 less the leverage, which must stay clear of its sampling error.
+    return solved, np.minimum(variances, (1 - VARIANCE_ERROR) / weight)

@@ -51,3 +51,8 @@ def whitener(gram: Floats, design: Callable[[], Floats]) -> Floats:
     identity = np.broadcast_to(np.eye(gram.shape[-1]), gram.shape)
     upper = np.linalg.qr(np.concatenate([design().mT, identity], axis=1), mode="r")
     return _inverse(np.ascontiguousarray(np.asarray(upper).mT))
+
+
+def row_whitener(design: Floats) -> Floats:
+    """From ``A`` itself."""
+    return whitener(design @ design.mT, lambda: design)

@@ -3,6 +3,7 @@
 Either kind gives the posterior at the scales of the moment, and what the rows say of the noise.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import jax
@@ -14,8 +15,13 @@ from mthol.approximate.latent import Marginals, Targets
 from mthol.approximate.propagation import Sites, Sweep
 from mthol.arrays import Floats, SiteValues, joined, padded_rows
 from mthol.likelihoods.mixtures import Latent
-from mthol.linear.gaussian.least_squares import LeastSquares
-from mthol.linear.gaussian.solve import Scales, Solved, solve_with_variances
+from mthol.linear.gaussian.least_squares import LeastSquares, WeightedRows
+from mthol.linear.gaussian.solve import (
+    MOST_FACTORED_IN_A_SEARCH,
+    Scales,
+    Solved,
+    solve_with_variances,
+)
 from mthol.linear.problem import Problem
 from mthol.linear.scales.pooling import VarianceScores
 from mthol.programs import program
@@ -49,26 +55,50 @@ class NormalTargets:
         self.free: SiteValues = {}
         self.pseudo = PseudoTargets(problem.rows.y, np.ones(problem.rows.num_rows))
 
+    @cached_property
+    def _cells(self) -> WeightedRows:
+        """A task's noise scales all its rows alike, so they are compressed once."""
+        rows = self.problem.rows
+        return WeightedRows.of(self.problem, rows.y, rows.weight).compressed()
+
     def condition(self, scales: list[Scales]) -> list[Solved]:
-        problem, noise = self.problem, scales[0].noise
-        if problem.has_sufficient_statistics:
-            squares = LeastSquares(problem.statistics.root / noise[:, None, None], self.basis)
+        problem, [at] = self.problem, scales
+        if problem.rows.known_variance is not None:
+            precision = problem.rows.weight / problem.sizes(at.noise) ** 2
+            squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision, at)
+        elif problem.level_counts:
+            values, levels = self._cells
+            cells = WeightedRows(values / at.noise[levels[:, :1]], levels)
+            squares = LeastSquares.of_crossed(problem, self.basis, cells, at)
         else:
-            precision = problem.rows.weight / problem.sizes(noise) ** 2
-            squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision, scales[0])
-        self._solved = Solved(squares, scales[0])
+            squares = LeastSquares(problem.statistics.root / at.noise[:, None, None], self.basis)
+        self._solved = Solved(squares, at, MOST_FACTORED_IN_A_SEARCH)
         return [self._solved]
+
+    def _squares_and_leverages(self) -> tuple[Floats, Floats]:
+        """Each task's sums of squared residuals over its noise variance, and of leverages."""
+        solved, hierarchy = self._solved, self._solved.hierarchy
+        if not self.problem.level_counts:
+            root = solved.squares.root
+            residuals = root[..., -1] - np.einsum(
+                "ihp,ip->ih", root[..., :-1], hierarchy.effects[:-1]
+            )
+            return (residuals**2).sum(1), solved.leverages()
+        values, levels = self._cells
+        design, y, task = values[:, :-1], values[:, -1], levels[:, 0]
+        squares = np.bincount(task, (y - hierarchy.fitted(design, levels)) ** 2)
+        variances = np.bincount(task, hierarchy.variances(design, levels))
+        return squares / solved.scales.noise**2, variances / solved.scales.noise**2
 
     def advance(self) -> VarianceScores:
         """The scores of each task's noise: its squared residuals, and their degrees of freedom."""
         problem, solved = self.problem, self._solved
+        if problem.rows.known_variance is None:
+            count = problem.per_task(1.0)
+            squares, leverages = self._squares_and_leverages()
+            freedom = np.maximum(count - leverages, 0.0)
+            return VarianceScores(squares, freedom, freedom**2 / count / 2)
         hierarchy = solved.hierarchy
-        if problem.has_sufficient_statistics:
-            count = problem.statistics.count
-            freedom = np.maximum(count - solved.leverages(), 0.0)
-            root = solved.squares.root
-            residuals = root[..., -1:] - root[..., :-1] @ hierarchy.effects[:-1, :, None]
-            return VarianceScores((residuals**2).sum((1, 2)), freedom, freedom**2 / count / 2)
         rows = problem.rows
         learned = solved.scales.noise[rows.task] ** 2
         total = problem.sizes(solved.scales.noise) ** 2

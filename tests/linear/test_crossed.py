@@ -1,0 +1,98 @@
+"""Groupings of many levels: the sparse products, and conjugate gradients beyond the limit."""
+
+import numpy as np
+import pytest
+from dense_hierarchy import Dense, Grouping, random_model, solved
+
+from mthol.linear.gaussian import krylov
+from mthol.linear.gaussian.solve import Solved
+from mthol.linear.scales.targets import NormalTargets
+
+DESIGNS = {
+    "intercepts": ([Grouping(150, 0), Grouping(120, 0), Grouping(6, 0)], 1500),
+    "slopes": ([Grouping(100, 1), Grouping(110, 2, idle=1), Grouping(60, 1)], 1500),
+    "two rows a level": ([Grouping(300, 0), Grouping(257, 0)], 600),
+    "related levels": ([Grouping(2, 2, related=True), Grouping(200, 0), Grouping(150, 0)], 1000),
+}
+
+
+@pytest.fixture(scope="module", params=DESIGNS)
+def model(request):
+    groupings, num_rows = DESIGNS[request.param]
+    return random_model(0, groupings, num_inputs=2, num_rows=num_rows)
+
+
+def probed(model):
+    return Solved(solved(model).squares, model.scales, most_factored=10)
+
+
+def test_the_factor_gives_the_dense_variances(model):
+    rows = model.problem.rows
+    expected = Dense(model).row_variances(rows)
+    np.testing.assert_allclose(solved(model).hierarchy.row_variances(rows), expected, rtol=1e-7)
+
+
+def test_conjugate_gradients_give_the_dense_means_and_the_population_s_covariance(model):
+    solution, dense, rows = probed(model), Dense(model), model.problem.rows
+    assert solution.converged
+    expected = dense.design(rows) @ dense.mean
+    np.testing.assert_allclose(solution.hierarchy.means(rows), expected, atol=1e-5)
+    root, shared = solution.shared_root, dense.spans[0]
+    np.testing.assert_allclose(root @ root.T, dense.covariance[shared, shared], atol=1e-6)
+
+
+def test_probes_give_the_rows_variances_within_5_percent(model):
+    rows = model.problem.rows
+    errors = probed(model).hierarchy.row_variances(rows) / Dense(model).row_variances(rows) - 1
+    assert np.quantile(np.abs(errors), 0.99) < 0.05
+    assert abs(errors.mean()) < 0.005
+
+
+def test_probes_give_each_grouping_s_resolution(model):
+    dense = Dense(model)
+    for posterior, span in zip(probed(model).groupings, dense.spans[1:], strict=True):
+        expected = (1 - dense.covariance.diagonal()[span]).sum()
+        assert np.trace(posterior.resolved_effects) == pytest.approx(expected, rel=0.005, abs=0.1)
+
+
+@pytest.mark.parametrize("solve", [solved, probed])
+def test_the_order_of_the_rows_changes_nothing(model, solve):
+    rows = model.problem.rows
+    order = np.random.default_rng(0).permutation(rows.num_rows)
+    first = solve(model).hierarchy
+    second = solve(model._replace(problem=model.problem.take(order))).hierarchy
+    np.testing.assert_allclose(second.means(rows), first.means(rows), atol=1e-6)
+    np.testing.assert_allclose(second.row_variances(rows), first.row_variances(rows), rtol=1e-4)
+
+
+def test_draws_by_lanczos_have_the_dense_variances(model):
+    count = 400
+    _, level_draws = probed(model).hierarchy.draws(count, np.random.default_rng(0))
+    rows = model.problem.rows
+    dense = Dense(model)
+    further = slice(dense.spans[2].start, None)
+    design = dense.design(rows)[:, further]
+    expected = (design @ dense.covariance[further, further] * design).sum(1)
+    variances = ((model.problem.level_layout.design(rows) @ level_draws.T) ** 2).mean(1)
+    assert np.abs(variances / expected - 1).max() < 5 * np.sqrt(2 / count)
+
+
+def test_conjugate_gradients_that_stop_early_say_so(model, monkeypatch):
+    monkeypatch.setattr(krylov, "_MOST_ITERATIONS", 2)
+    assert not probed(model).converged
+
+
+@pytest.mark.parametrize("num_rows", [30, 400])
+def test_compressed_cells_give_each_task_s_dense_residuals_and_freedom(num_rows):
+    model = random_model(0, [Grouping(4, 1), Grouping(5, 1), Grouping(2, 0)], 2, num_rows)
+    problem, rows = model.problem, model.problem.rows
+    noise = np.array([0.5, 1.0, 1.5, 3.0])
+    targets = NormalTargets(problem, model.basis)
+    targets.condition([model.scales._replace(noise=noise)])
+    scores = targets.advance()
+    precision = noise[rows.task] ** -2
+    dense = Dense(model._replace(problem=problem.with_rows(weight=rows.weight * precision)))
+    residuals = rows.y - dense.design(rows) @ dense.mean
+    np.testing.assert_allclose(scores.squares, problem.per_task(precision * residuals**2))
+    freedom = problem.per_task(1 - precision * dense.row_variances(rows))
+    np.testing.assert_allclose(scores.explained, freedom)
