@@ -108,9 +108,10 @@ def _crossed_squares(weighted: WeightedRows, layout: LevelLayout) -> tuple[Float
     np.subtract(rows, within, out=within)
     products = within.T @ within
     values, vectors = np.linalg.eigh(products[:-1, :-1])
-    is_seen = values > _LEAST_SHARE * (values.sum() + (root[:, :-1] ** 2).sum())
-    # F₀ is `within` times the transpose of this.
-    to_frame = (vectors[:, is_seen] / np.sqrt(values[is_seen])).T
+    rounding = _LEAST_SHARE * (values.sum() + (root[:, :-1] ** 2).sum())
+    is_seen = values > rounding
+    # F₀ is `within` times the transpose of this. Rounding must not leave a column longer than 1.
+    to_frame = (vectors[:, is_seen] / np.sqrt(values[is_seen] + rounding)).T
     pooled = to_frame @ products[:-1]
     with_levels = G.T @ within
     pooled_inside = to_frame @ with_levels[:, :-1].T
