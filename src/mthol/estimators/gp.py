@@ -72,7 +72,7 @@ class GPEstimator(BayesianEstimator, FittedKernel):
         if self._whole_table_preset is not None:
             return self._whole_table_preset
         suits_sums = not isinstance(self.solver, Solver) or self.solver.suits_sums
-        learns_degree = not isinstance(settings.degree(self.degree, self.inference), float)
+        learns_degree = not isinstance(settings.degree(self.degree), float)
         return GPPreset.resolve(
             problem, columns, self.kernel, suits_sums, learns_degree, self._rules
         )
@@ -84,7 +84,7 @@ class GPEstimator(BayesianEstimator, FittedKernel):
     def _fit_gp(self, table: TrainingTable, target_scaling: str, may_propagate: bool) -> GPFit:
         schema, rows, _ = table
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
-        degree = settings.degree(self.degree, inference)
+        degree = (settings.degree_of_a_mode if inference == "map" else settings.degree)(self.degree)
         rng = settings.generator(self.random_state)
         sampler = settings.sampler(self, 0, rows)
         search = Search(

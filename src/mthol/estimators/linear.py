@@ -1,7 +1,7 @@
 """Multi-task generalised linear models under the high-order prior."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import compress
 from typing import cast
@@ -14,6 +14,7 @@ from mthol.estimators import settings
 from mthol.estimators.attributes import FittedLinear
 from mthol.estimators.base import TrainingTable, fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
+from mthol.estimators.groupings import slope_masks, warn_of_lost_slopes
 from mthol.estimators.settings import Seed
 from mthol.fitted import relations
 from mthol.inference import progress
@@ -40,8 +41,10 @@ def _sources(schema: Schema) -> Integers:
 @dataclass(eq=False, repr=False)
 class LinearEstimator(BayesianEstimator, FittedLinear):
     _: KW_ONLY
+    degree: float | str | Sequence[float] = "auto"
     shared_columns: Sequence[Hashable] | Hashable | None = None
     group_columns: Sequence[Hashable | Sequence[Hashable]] | Hashable | None = None
+    group_slopes: Mapping[Hashable, Sequence[Hashable] | Hashable] | None = None
     num_components: int | None = 200
     max_steps: int = 20_000
     num_warmup: int = 500
@@ -70,7 +73,14 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
     def _problem(self, table: TrainingTable) -> tuple[Problem, Units]:
         schema, rows, likelihood = table
         alike = self.kernel is not None or not self.standardize
-        return Problem.learn(rows, len(schema.tasks), likelihood, alike, self._rules.tamed_inputs)
+        tame = self._rules.tamed_inputs
+        problem, units = Problem.learn(rows, len(schema.tasks), likelihood, alike, tame)
+        if self.group_slopes is None or self.kernel is not None:
+            return problem, units
+        wanted, kept = slope_masks(self, schema), np.flatnonzero(units.inputs.kept)
+        problem = problem.with_level_slopes([mask[kept] for mask in wanted])
+        warn_of_lost_slopes(schema, wanted, [kept[list(x)] for x in problem.level_inputs])
+        return problem, units
 
     def _preset(self, table: TrainingTable) -> LinearPreset | None:
         """A kernel's components belong to the rows at hand, and all are treated alike."""
@@ -81,13 +91,17 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
 
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> LinearFit:
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
-        degree = settings.degree(self.degree, inference)
+        degree = settings.degree(self.degree)
         max_steps = settings.count("max_steps", self.max_steps)
         forms = ["auto", "centered", "noncentered"]
         form = settings.choice("parameterization", self.parameterization, forms)
         rng = settings.generator(self.random_state)
         if self.kernel is not None and self.shared_columns is not None:
             raise ValueError("A kernel mixes the columns, so none can be shared. Drop one of them.")
+        if self.kernel is not None and self.group_slopes:
+            raise ValueError(
+                "A kernel mixes the columns, so group_slopes has none. Drop one of them."
+            )
         standardize = bool(self.standardize)
         kernel_map, rows = with_components(rows, self.kernel, standardize, self.num_components)
         with numerics(rows.X.shape[1]):
@@ -185,9 +199,9 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
     exposure_column, trials_column : column name or position, optional
         The column of X with each row's exposure, for counts; or its trials, for "binomial", where
         y counts the successes. It is then no input.
-    degree : float, "auto" or tuple of floats, default 2
-        The degree of the prior. NUTS learns it: as a real number for ``"auto"``, or among a tuple.
-        MAP needs at least 1, and picks among a tuple (1, 2, 3 for ``"auto"``) by cross-validation.
+    degree : float, "auto" or tuple of floats, default "auto"
+        The degree of the prior: a low one lets a few patterns among the effects dominate. "auto"
+        learns it. Among a tuple, NUTS samples it, and MAP picks by cross-validation.
     inference : {"map", "nuts"}, default "map"
     shared_columns : list of column names or positions, optional
         Inputs whose coefficient is the same in every task.
@@ -200,6 +214,9 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
         that are reused, such as a class "A" in every school, name the pair: ``["school:class"]``
         or ``[("school", "class")]``. A column is an input too if another argument names it so, or
         if it is in a pair and holds dates, numbers or a categorical, as in ``"site:year"``.
+    group_slopes : dict, optional
+        For any of those groupings, the inputs in which each level has a slope of its own, such as
+        ``{"item": ["condition"]}``. A level's slopes and intercept are correlated.
     kernel : "linear", "rbf" or Kernel, optional
         Fit on the principal components of each row's kernel with the training rows; ``coef_`` is
         then on those. X may be sparse. "rbf" tunes one lengthscale; a `Kernel` is used as it is.
@@ -208,7 +225,7 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
     standardize : bool, default True
         Scale each dense input by its own spread. With False, they keep their relative sizes.
     max_steps : int, default 20000
-        The most gradients that one search for the mode may take.
+        The most steps that one search for the mode may take.
     num_chains, num_warmup, num_samples : int, default 4, 500 and 2000
         For NUTS; the last two are per chain.
     target_accept : float, optional
@@ -234,9 +251,9 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
     likelihood_ : Likelihood
         With the parameters that were learned, such as ``dispersion``; after NUTS, their medians.
     degree_ : float
-        The degree used or chosen, or its posterior mean.
+        The degree used, chosen or learned; after NUTS, its posterior mean.
     degree_scores_ : Series
-        Only when MAP chose the degree: each one's held-out log density a row, less the best.
+        Only when MAP chose among a tuple: each one's held-out log density a row, less the best.
     converged_ : bool
 
     Examples

@@ -51,10 +51,10 @@ def choice(name: str, value: object, options: Sequence[str]) -> str:
     return value
 
 
-def degree(value: object, inference: str) -> Degree:
-    """One degree, ``"auto"`` or several; for MAP, ``"auto"`` is 1, 2 and 3."""
+def degree(value: object) -> Degree:
+    """One degree, ``"auto"`` or several."""
     if isinstance(value, str) and value == "auto":
-        return (1.0, 2.0, 3.0) if inference == "map" else "auto"
+        return "auto"
     candidates = [value]
     if isinstance(value, tuple | list | range | np.ndarray) and np.ndim(value) == 1:
         candidates = list(value)
@@ -66,12 +66,20 @@ def degree(value: object, inference: str) -> Degree:
         raise ValueError(
             f"degree must be a number above 0, 'auto', or a tuple such as (1, 2, 3), not {value!r}."
         )
-    if inference == "map" and degrees[0] < 1:
+    return tuple(degrees) if len(degrees) > 1 else degrees[0]
+
+
+def degree_of_a_mode(value: object) -> Degree:
+    """`degree`, for the density's own mode. Then ``"auto"`` is 1, 2 and 3."""
+    degrees = degree(value)
+    if degrees == "auto":
+        return 1.0, 2.0, 3.0
+    if np.min(degrees) < 1:
         raise ValueError(
             f"Below degree 1 the density is unbounded and has no mode, so MAP cannot use "
-            f"{degrees[0]:g}. Choose a degree of at least 1, or inference='nuts'."
+            f"{np.min(degrees):g}. Choose a degree of at least 1, or inference='nuts'."
         )
-    return tuple(degrees) if len(degrees) > 1 else degrees[0]
+    return degrees
 
 
 def solver(value: object, rng: np.random.Generator) -> Solver:

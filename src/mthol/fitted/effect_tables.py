@@ -59,12 +59,12 @@ class TreatmentContrasts(NamedTuple):
         return cls(names, np.vstack([at_reference, scipy.linalg.block_diag(*blocks) @ coef.T]))
 
     def varying(self, effect_varies: Mask) -> Self:
-        """The intercept, and the contrasts that are made of effects that vary alone."""
+        """The intercept, and the contrasts that are made of effects that vary alone, in those."""
         is_used = self.matrix != 0
         kept = (is_used @ effect_varies) & ~(is_used @ ~effect_varies)
         kept[0] = True
         names = [name for name, is_kept in zip(self.names, kept, strict=True) if is_kept]
-        return type(self)(names, self.matrix[kept])
+        return type(self)(names, self.matrix[kept][:, effect_varies])
 
 
 def population_table(
@@ -89,37 +89,42 @@ def population_table(
     return pd.DataFrame({"mean": values[0], "lower": lower, "upper": upper}, names)
 
 
-class Variation(NamedTuple):
-    """Draws of how the tasks, each further grouping and the noise vary, all standardised."""
+class Covariances(NamedTuple):
+    """Draws of how the levels of one grouping vary."""
 
-    #: For each draw, a square root of the covariance of a task's effects.
-    task_roots: Iterable[Floats]
-    #: ``τ_g``: ``(draws, groupings)``.
-    group_spreads: Floats
-    #: The root mean square of ``σ_i`` in each draw.
-    noise: Floats
-    #: If the roots are only of the known tasks' moments, how many tasks there are.
+    #: For each draw, a square root of the covariance of a level's own effects.
+    roots: Iterable[Floats]
+    #: If the roots are only of the known levels' moments, how many levels there are.
     sample_size: int | None = None
 
 
-def task_components(
-    variation: Variation, contrasts: TreatmentContrasts, grouping: str
+class Variation(NamedTuple):
+    """Draws of how the groupings and the noise vary, all standardised."""
+
+    #: The tasks, and then the further groupings.
+    groupings: list[Covariances]
+    #: The root mean square of ``σ_i`` in each draw.
+    noise: Floats
+
+
+def grouping_components(
+    covariances: Covariances, contrasts: TreatmentContrasts, grouping: str
 ) -> dict[str, Floats]:
-    """Draws of the contrasts' standard deviations between tasks, and of their correlations."""
+    """Draws of the contrasts' standard deviations between levels, and of their correlations."""
     names = contrasts.names
     pairs = list(combinations(range(len(names)), 2))
     if len(names) > _MOST_PAIRED:
         pairs = [pair for pair in pairs if pair[0] == 0]
     first, second = np.reshape(pairs, (-1, 2)).T.astype(int)
     spread_draws, covariance_draws = [], []
-    for task_root in variation.task_roots:
-        root = contrasts.matrix @ task_root
+    for of_effects in covariances.roots:
+        root = contrasts.matrix @ of_effects
         spread_draws.append(np.linalg.norm(root, axis=1))
         covariance_draws.append((root[first] * root[second]).sum(1))
     spreads = np.array(spread_draws)
     correlations = np.array(covariance_draws) / (spreads[:, first] * spreads[:, second])
-    if variation.sample_size is not None:
-        spreads, correlations = _with_sampling_error(spreads, correlations, variation.sample_size)
+    if covariances.sample_size is not None:
+        spreads, correlations = _with_sampling_error(spreads, correlations, covariances.sample_size)
     components = {f"sd({name} | {grouping})": x for name, x in zip(names, spreads.T, strict=True)}
     for (i, j), draws in zip(pairs, correlations.T, strict=True):
         components[f"cor({names[i]}, {names[j]} | {grouping})"] = draws
@@ -129,7 +134,7 @@ def task_components(
 def _with_sampling_error(
     spreads: Floats, correlations: Floats, sample_size: int
 ) -> tuple[Floats, Floats]:
-    """The known tasks are a sample of all: a variance is chi-squared, and Fisher's z normal."""
+    """The known levels are a sample of all: a variance is chi-squared, and Fisher's z normal."""
     rng = np.random.default_rng(0)
     freedom = sample_size + 2
     spreads = spreads * np.sqrt(freedom / rng.chisquare(freedom, spreads.shape))

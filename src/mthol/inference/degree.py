@@ -1,6 +1,7 @@
 """The degree: its prior, and the folds by which a MAP fit chooses it."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -13,9 +14,10 @@ from mthol.arrays import Floats, Integers, Mask
 Degree = float | Literal["auto"] | tuple[float, ...]
 
 
+@cache
 def degree_prior() -> dist.LogNormal:
     """The prior of a continuous degree."""
-    return dist.LogNormal(np.log(2.0), 0.5)
+    return dist.LogNormal(np.log(2.0), 0.5, validate_args=False)
 
 
 def folds_within_tasks(

@@ -20,6 +20,8 @@ class Run(NamedTuple):
     gradients: Floats | None = None
     #: If cross-validation chose the degree: each one's held-out log density a row, less the best.
     scores: dict[float, float] | None = None
+    #: If MAP learned the degree: the posterior standard deviation of its logarithm.
+    degree_error: float | None = None
 
     @property
     def num_chains(self) -> int:

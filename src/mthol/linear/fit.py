@@ -202,14 +202,14 @@ class LinearFit(BayesianFit):
         variation = function.variation(self.terms, self.task_weights)
         if variation is None:
             raise ValueError("This model was saved without its scales' posterior. Fit it again.")
-        task_name, *group_names = self.schema.grouping_names
         draws = {}
-        # One task shows nothing of how tasks differ.
-        if self.problem.num_tasks > 1:
-            contrasts = self._contrasts.varying(self.terms.effect_varies)
-            draws = effect_tables.task_components(variation, contrasts, task_name)
-        for name, spreads in zip(group_names, variation.group_spreads.T, strict=True):
-            draws[f"sd(intercept | {name})"] = self.units.scale * spreads
+        for term, name, covariances in zip(
+            self.terms.all_groupings, self.schema.grouping_names, variation.groupings, strict=True
+        ):
+            # One task shows nothing of how tasks differ.
+            if term.num_levels > 1:
+                contrasts = self._contrasts.varying(self.terms.varies_in(term))
+                draws |= effect_tables.grouping_components(covariances, contrasts, name)
         if self.likelihood.has_noise:
             draws["sd(noise)"] = self.units.scale * variation.noise
         return draws

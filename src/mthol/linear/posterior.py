@@ -9,6 +9,7 @@ from mthol.arrays import Floats, Integers, chunks, with_intercept
 from mthol.fitted.effect_tables import Variation
 from mthol.fitted.posterior import Posterior
 from mthol.fitted.unseen import UnseenEffects
+from mthol.linear.levels import LevelLayout
 from mthol.linear.terms import LinearTerms
 from mthol.rows import Rows
 
@@ -24,8 +25,8 @@ class EffectsPosterior(ABC):
     noise: Floats
     #: ``(points, m + 1)``: the same at each point.
     point_noise: Floats
-    #: ``τ_g``: ``(points, groupings)``.
-    group_spreads: Floats
+    #: For each further grouping, ``(points, effects, rank)`` roots of a new level's covariance.
+    new_level_roots: list[Floats]
     #: A new task's deviation, as the ``roots`` and the ``sizes`` of `UnseenEffects`.
     new_task_roots: Floats
     new_task_sizes: Floats
@@ -35,6 +36,11 @@ class EffectsPosterior(ABC):
     @property
     def num_points(self) -> int:
         return len(self.point_noise)
+
+    @property
+    @abstractmethod
+    def layout(self) -> LevelLayout:
+        """That of the ``level_effects``."""
 
     @property
     @abstractmethod
@@ -57,9 +63,13 @@ class EffectsPosterior(ABC):
     def draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats: ...
 
     def unseen_effects(self, function: int, rows: Rows) -> list[UnseenEffects]:
+        designs = (with_intercept(rows.X[:, list(inputs)]) for inputs in self.layout.inputs)
         unseen = [
-            UnseenEffects.of_intercepts(function, levels, spreads)
-            for levels, spreads in zip(rows.levels.T, self.group_spreads.T, strict=True)
+            UnseenEffects(function, levels, design, roots, np.ones(self.num_points))
+            for levels, design, roots in zip(
+                rows.levels.T, designs, self.new_level_roots, strict=True
+            )
+            if (levels < 0).any()
         ]
         if (rows.task < 0).any():
             spread = self.new_task_roots, self.new_task_sizes

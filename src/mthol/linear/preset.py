@@ -38,6 +38,9 @@ _FLAT_SPREAD = 300.0
 _LEAST_SLOPES = 0.03
 # Learned noise that is negligible, as a share of the least known standard deviation.
 _NEGLIGIBLE_NOISE = 1e-3
+# The search starts with little noise and wide slopes. From the other side, it can settle where
+# noise explains all, before the prior has found the patterns among the effects.
+_FIRST_NOISE = 0.1
 _NO_INPUTS = np.zeros(0, np.intp)
 # A check of the arguments would compile several programs.
 _half_cauchy = partial(dist.HalfCauchy, validate_args=False)
@@ -196,7 +199,7 @@ class LinearPreset(NamedTuple):
             # perfect correlation would cancel them in some tasks, and the search would follow that.
             start={
                 "intercept": np.asarray(sizes.reach**0.75 / np.e),
-                "slopes": sizes.slopes[inputs] / np.e,
+                "slopes": sizes.slopes[inputs],
             },
             num_levels=num_levels,
             log_variance_ratios=sizes.log_variance_ratios[inputs],
@@ -217,7 +220,7 @@ class LinearPreset(NamedTuple):
                 "level": _half_cauchy(scale),
                 "spread": _half_normal(NOISE_SPREAD / 2),
             },
-            start={"level": np.asarray(scale / np.e**0.5)},
+            start={"level": np.asarray(scale * _FIRST_NOISE)},
             sets_weights=self.noise_sets_weights,
             is_negligible=is_negligible,
         )

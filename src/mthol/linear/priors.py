@@ -1,6 +1,6 @@
 """The prior on each term's scales, and on a grouping's matrix. MAP and NUTS both use these."""
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -79,3 +79,21 @@ def matrix_prior(d: int, m: int, degree: float | Array) -> HighOrderMatrixT:
     So ``D`` alone says how large the effects are, and the degree only how they go together.
     """
     return HighOrderMatrixT(d, m, degree, DF, 1 / typical_size(d, m, degree))  # type: ignore[type-var]
+
+
+class SpectrumPrior(NamedTuple):
+    """`matrix_prior` as a function of the spectrum. One program serves any longer side."""
+
+    longer: float
+    #: The `typical_size` at degree 1.
+    unit_size: float
+
+    @classmethod
+    def of(cls, d: int, m: int) -> Self:
+        return cls(float(max(d, m)), typical_size(d, m, 1.0))
+
+    def log_prob(self, spectrum: Array, degree: Array) -> Array:
+        """At a matrix whose squared singular values have these logarithms."""
+        k = len(spectrum)
+        prior = HighOrderMatrixT(k, k, degree, DF, self.unit_size ** (-1 / degree))
+        return prior._log_prob_at(spectrum, jnp.asarray(self.longer))

@@ -109,11 +109,23 @@ class Problem:
         """Each task's weighted sum of one value a row."""
         return np.bincount(self.rows.task, self.rows.weight * values, self.num_tasks).astype(float)
 
+    def changes_within(self, level: Integers) -> Mask:
+        """The inputs that are not constant in every level, given each row's."""
+        X = self.rows.X
+        ranges = [np.ptp(X[positions], axis=1).max(0) for _, positions in batches(level)]
+        return np.max(ranges, axis=0) > 1e-12
+
     @cached_property
     def changes_within_tasks(self) -> Mask:
-        """The inputs that are not constant in every task."""
-        ranges = [np.ptp(self.rows.X[positions], axis=0) for positions in self.task_positions]
-        return np.max(ranges, axis=0) > 1e-12
+        return self.changes_within(self.rows.task)
+
+    def with_level_slopes(self, wanted: list[Mask]) -> Self:
+        """Each further grouping gets a slope in those of its ``wanted`` inputs that can have one."""
+        varying = [
+            mask & self.changes_within(level) if mask.any() else mask
+            for mask, level in zip(wanted, self.rows.levels.T, strict=True)
+        ]
+        return replace(self, level_inputs=tuple(tuple(np.flatnonzero(x).tolist()) for x in varying))
 
     def log_variance_ratios(self, level: Integers, inputs: Integers) -> Floats:
         """The log of these inputs' overall variance over that within levels; at least 0."""

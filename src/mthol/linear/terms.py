@@ -14,7 +14,7 @@ import numpy as np
 from mthol.arrays import Floats, Mask
 from mthol.linear.levels import LevelLayout
 from mthol.linear.priors import EffectScales, PooledScales
-from mthol.terms import Term
+from mthol.terms import TASKS, Term
 from mthol.trees import static
 
 
@@ -84,6 +84,11 @@ class GroupEffects(LinearTerm):
         return len(self.inputs) + 1
 
     @property
+    def prefix(self) -> str:
+        """What stands before the names of its sites."""
+        return "" if self.grouping == TASKS else f"{self.name}_"
+
+    @property
     def scale_prior(self) -> EffectScales:
         if not len(self.inputs):
             return EffectScales(self.priors["intercept"], None)
@@ -137,10 +142,14 @@ class LinearTerms:
         """For each input, whether its slope in the population has a learned variance."""
         return np.isin(np.arange(self.num_inputs), self.shrunk.inputs)
 
+    def varies_in(self, grouping: GroupEffects) -> Mask:
+        """For each input and then the intercept, whether its effect differs between the levels."""
+        return np.append(np.isin(np.arange(self.num_inputs), grouping.inputs), True)
+
     @property
     def effect_varies(self) -> Mask:
-        """For each input and then the intercept, whether its effect differs between the tasks."""
-        return np.append(np.isin(np.arange(self.num_inputs), self.tasks.inputs), True)
+        """`varies_in` the tasks."""
+        return self.varies_in(self.tasks)
 
     @property
     def level_counts(self) -> tuple[int, ...]:

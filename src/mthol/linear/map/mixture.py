@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from mthol.arrays import Floats, Integers
-from mthol.fitted.effect_tables import Variation
+from mthol.fitted.effect_tables import Covariances, Variation
 from mthol.linear.gaussian.hierarchy import Hierarchy
 from mthol.linear.gaussian.least_squares import LeastSquares
 from mthol.linear.gaussian.solve import Solved
@@ -37,8 +37,8 @@ class GaussianMixture(EffectsPosterior):
     def __post_init__(self) -> None:
         points = self.laplace_points
         self.point_noise = np.array([point.noise for point in points])
-        self.group_spreads = np.array([point.scales.groups for point in points])
-        self.new_task_roots = np.array([point.new_task_root for point in points])
+        by_grouping = zip(*(point.new_roots for point in points), strict=True)
+        self.new_task_roots, *self.new_level_roots = map(np.array, by_grouping)
         self.new_task_sizes = np.ones(len(points))
 
     @property
@@ -131,7 +131,7 @@ class LeastSquaresMixture(GaussianMixture):
     sharpness: float = 1.0
 
     @classmethod
-    def of(cls, mode: ScalesMode, function: FunctionMode) -> Self:
+    def of(cls, mode: ScalesMode, function: FunctionMode, sharpness: float) -> Self:
         """About the hierarchy's own mean."""
         hierarchy = function.solved.hierarchy
         noise = function.solved.scales.noise
@@ -142,13 +142,13 @@ class LeastSquaresMixture(GaussianMixture):
         if mode.noise_ratios is not None:
             noise *= mode.noise_ratios.at(np.zeros(1))[0]
         return cls(
-            effects=hierarchy.effects,
-            level_effects=hierarchy.level_effects,
+            effects=hierarchy.effects.copy(),
+            level_effects=hierarchy.level_effects.copy(),
             noise=noise,
             laplace_points=laplace_points(mode, function),
             squares=function.solved.squares.summed(),
             scale_draws=scale_draws(mode, function),
-            sharpness=mode.sharpness,
+            sharpness=sharpness,
         )
 
     @property
@@ -161,4 +161,4 @@ class LeastSquaresMixture(GaussianMixture):
 
     def variation(self, terms: LinearTerms, task_weights: Floats) -> Variation:
         draws = self.scale_draws
-        return Variation(draws.task_roots(terms.effect_varies), draws.groups, draws.noise.ravel())
+        return Variation([Covariances(x.roots()) for x in draws.groupings], draws.noise)

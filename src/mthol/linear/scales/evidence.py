@@ -1,7 +1,7 @@
-"""The plain Gaussian hierarchical model, with its scales at the mode of their posterior.
+"""The search for the scales, for each grouping's covariance, and for the degree.
 
-It is ridge regression with every penalty learned. The high-order model takes its scales, its
-noise, its start and its Gaussians from here.
+Each step solves the Gaussian hierarchy that has the present covariances, and takes a Newton step
+towards those that the high-order prior gives at its posterior.
 """
 
 from typing import NamedTuple
@@ -10,22 +10,25 @@ import numpy as np
 
 from mthol.arrays import Floats, SiteValues
 from mthol.inference import progress
+from mthol.inference.degree import Degree
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.preset import LinearPreset
 from mthol.linear.problem import Problem
-from mthol.linear.scales import scoring
+from mthol.linear.scales.acceleration import Accelerator
+from mthol.linear.scales.degree import DegreeEstimate
 from mthol.linear.scales.layout import Layout, Point
 from mthol.linear.scales.pooling import VarianceScores
+from mthol.linear.scales.scoring import Curvature, NewtonStep
 from mthol.linear.scales.separation import with_looser_prior
 from mthol.linear.scales.targets import NormalTargets, PropagatedTargets, PseudoTargets
-from mthol.linear.scales.weighing import NoiseRatios, Weighing, choose_weighing
+from mthol.linear.scales.weighing import NoiseRatios, noise_sets_weights
 from mthol.linear.terms import LinearTerms
 
-# On the largest move of a log variance, a link or a parameter of the likelihood.
-_TOLERANCE = 0.01
-_ROUGH_TOLERANCE = 0.1
-_MOST_STEPS = 500
+# On the largest move of the logarithm of a standard deviation, or of a likelihood's parameter.
+_TOLERANCE = 0.005
+_ROUGH_TOLERANCE = 0.05
+MOST_STEPS = 500
 # Under weights, the noise of a task whose targets are all equal falls for hundreds of steps.
 _MOST_ROUGH_STEPS = 60
 
@@ -35,16 +38,21 @@ class FunctionMode(NamedTuple):
 
     solved: Solved
     point: Point
-    curvature: scoring.Curvature
+    curvature: Curvature
+    #: The point, as values of the priors' sample sites.
+    sites: SiteValues
 
 
 class ScalesMode(NamedTuple):
-    """Where the search for the scales ended."""
+    """Where the search ended."""
 
     #: The one that was given; or one with a looser prior, if the classes called for that.
     preset: LinearPreset
     layout: Layout
     functions: list[FunctionMode]
+    degree: float
+    #: If the degree was learned, the posterior standard deviation of its logarithm.
+    degree_error: float | None
     #: The likelihood's unconstrained parameters.
     free: SiteValues
     #: What the rows say of each task's noise, if the likelihood has any.
@@ -55,11 +63,10 @@ class ScalesMode(NamedTuple):
     left_out: Latent | None
     pseudo: PseudoTargets
     converged: bool
-    steps: int
+    #: The largest move that each step proposed.
+    moves: Floats
     #: If the tasks were given equal weights, how their noise differs all the same.
     noise_ratios: NoiseRatios | None
-    #: The factor on the log odds that `calibrate` finds.
-    sharpness: float = 1.0
 
     @property
     def problem(self) -> Problem:
@@ -70,6 +77,38 @@ class ScalesMode(NamedTuple):
         return self.layout.terms
 
 
+class _State(NamedTuple):
+    """All that the search moves, but for the sites and the likelihood's parameters."""
+
+    points: list[Point]
+    degree: DegreeEstimate
+
+    def vector(self) -> Floats:
+        """In logarithms of standard deviations, or their like."""
+        parts = [np.log([self.degree.value])]
+        for point in self.points:
+            parts += [point.theta, np.log(point.spreads), point.noise.values / 2]
+            parts += [matrix.ravel() / 2 for matrix in point.log_covariances]
+        return np.concatenate(parts)
+
+    def at(self, vector: Floats) -> "_State":
+        end = 1
+
+        def next_like(values: Floats) -> Floats:
+            nonlocal end
+            end += values.size
+            return vector[end - values.size : end].reshape(values.shape)
+
+        points = []
+        for point in self.points:
+            theta = next_like(point.theta)
+            spreads = np.exp(next_like(point.spreads))
+            noise = point.noise._replace(values=2 * next_like(point.noise.values))
+            matrices = [2 * next_like(matrix) for matrix in point.log_covariances]
+            points.append(Point(theta, matrices, spreads, noise))
+        return _State(points, self.degree._replace(value=float(np.exp(vector[0]))))
+
+
 def _learned_share(problem: Problem, noise: Floats) -> float:
     if problem.rows.known_variance is None:
         return 1.0
@@ -77,92 +116,75 @@ def _learned_share(problem: Problem, noise: Floats) -> float:
     return float(np.average(shares, weights=problem.rows.weight))
 
 
-def _refined(
-    layout: Layout, functions: list[FunctionMode], weighing: Weighing, link_slopes: bool
-) -> tuple[Layout, list[Point]]:
-    """The layout after the rough fit, and each function's next point in it."""
-    points = [function.point for function in functions]
-    if weighing is Weighing.NOTHING:
-        points = [Point(point.theta, point.spreads, point.noise.equal()) for point in points]
-    resolution = np.mean([function.curvature.resolution for function in functions], axis=0)
-    linked = link_slopes and layout.well_known(resolution)
-    noisy_tasks_deviate = weighing is Weighing.ROWS_AND_DEVIATIONS
-    refined = Layout(layout.problem, layout.terms, layout.rules, linked, noisy_tasks_deviate)
-    return refined, [refined.carried(point, layout) for point in points]
-
-
-def fit_scales(problem: Problem, preset: LinearPreset, link_slopes: bool = True) -> ScalesMode:
+def fit_scales(
+    problem: Problem, preset: LinearPreset, degree: Degree, max_steps: int = MOST_STEPS
+) -> ScalesMode:
     """Update the posterior, the sites and the scales until none of them moves.
 
-    Each slope is correlated with the intercept. With ``link_slopes``, those that a rough fit finds
-    to be well known are then correlated with each other too. That rough fit also shows how far
-    the tasks' noise may set their weights.
+    The degree is learned unless it is one number. A rough fit shows whether the tasks' noise may
+    set their weights.
     """
     terms = preset.terms(problem)
     layout = Layout(problem, terms, preset.rules)
     kind = NormalTargets if problem.likelihood.is_conjugate else PropagatedTargets
     targets = kind(problem, terms.basis)
-    points = [layout.start()] * problem.num_functions
+    has_matrix = any(grouping.side for grouping in layout.groupings)
+    first_degree = DegreeEstimate.start(degree, has_matrix)
+    state = _State([layout.start()] * problem.num_functions, first_degree)
+    accelerator = Accelerator()
+    moves: list[float] = []
     # It is chosen when the rough fit ends.
-    weighing = None
-    for step in range(1, _MOST_STEPS + 1):
-        solutions = targets.condition([layout.scales(point) for point in points])
+    weighs_by_noise = None
+    while True:
+        solutions = targets.condition([layout.scales(point) for point in state.points])
         free = targets.free
         noise_scores = targets.advance()
-        learned_share = _learned_share(problem, solutions[0].scales.noise)
-        proposed = [
-            FunctionMode(solved, *scoring.step(layout, point, solved, noise_scores, learned_share))
-            for point, solved in zip(points, solutions, strict=True)
+        share = _learned_share(problem, solutions[0].scales.noise)
+        steps = [
+            NewtonStep(layout, point, state.degree.value, solved, noise_scores, share)
+            for point, solved in zip(state.points, solutions, strict=True)
         ]
-        moves = [function.point.move for function in proposed]
-        moves += [np.ravel(targets.free[name] - free[name]) for name in free]
-        largest_move = np.abs(np.concatenate(moves)).max()
-        converged = bool(largest_move < _TOLERANCE) and targets.has_settled
+        proposed = _State([step.next_point() for step in steps], state.degree.next(steps))
+        move = proposed.vector() - state.vector()
+        of_likelihood = [np.ravel(targets.free[name] - free[name]) / 2 for name in free]
+        moves.append(np.abs(np.concatenate([move, *of_likelihood])).max())
+        converged = bool(moves[-1] < _TOLERANCE) and targets.has_settled
         progress.advance("fitting the scales")
-        if (converged and weighing is not None) or step == _MOST_STEPS:
+        if (converged and weighs_by_noise is not None) or len(moves) >= min(max_steps, MOST_STEPS):
             break
-        points = [function.point for function in proposed]
-        is_roughly_done = not largest_move >= _ROUGH_TOLERANCE or step >= _MOST_ROUGH_STEPS
-        if weighing is None and is_roughly_done:
-            weighing = choose_weighing(problem, terms.noise, solutions[0])
-            layout, points = _refined(layout, proposed, weighing, link_slopes)
+        state = proposed.at(accelerator.next(state.vector(), move))
+        is_roughly_done = not moves[-1] >= _ROUGH_TOLERANCE or len(moves) >= _MOST_ROUGH_STEPS
+        if weighs_by_noise is None and is_roughly_done:
+            weighs_by_noise = noise_sets_weights(problem, terms.noise, solutions[0])
+            if not weighs_by_noise:
+                points = [point._replace(noise=point.noise.equal()) for point in state.points]
+                state = state._replace(points=points)
+                accelerator = Accelerator()
 
     looser = with_looser_prior(preset, problem.likelihood, solutions)
     if looser is not None:
-        return fit_scales(problem, looser, link_slopes)
+        return fit_scales(problem, looser, degree, max_steps)
     noise_ratios = None
-    if weighing is Weighing.NOTHING and noise_scores is not None:
-        noise_ratios = NoiseRatios.learn(noise_scores, problem.per_task(1.0))
+    if not weighs_by_noise and noise_scores is not None and terms.noise is not None:
+        spread_prior = terms.noise.priors["spread"]
+        noise_ratios = NoiseRatios.learn(noise_scores, problem.per_task(1.0), spread_prior)
     # The last step was not taken, so that each point is the one that was solved at.
-    functions = [x._replace(point=point) for x, point in zip(proposed, points, strict=True)]
+    functions = [
+        FunctionMode(solved, step.point, step.curvature, layout.sites(step.point))
+        for solved, step in zip(solutions, steps, strict=True)
+    ]
     return ScalesMode(
         preset=preset,
         layout=layout,
         functions=functions,
+        degree=state.degree.value,
+        degree_error=proposed.degree.error,
         free=free,
         noise_scores=noise_scores,
-        learned_share=learned_share,
+        learned_share=share,
         left_out=targets.left_out,
         pseudo=targets.pseudo,
         converged=converged and all(solved.converged for solved in solutions),
-        steps=step,
+        moves=np.array(moves),
         noise_ratios=noise_ratios,
-    )
-
-
-def settled_at(before: ScalesMode, theta: Floats) -> ScalesMode:
-    """The posterior of one latent function at other scales, from the sites of a fit ``before``."""
-    [function] = before.functions
-    point = function.point._replace(theta=theta)
-    targets = PropagatedTargets(before.problem, before.terms.basis, before.pseudo)
-    for _ in range(_MOST_STEPS):
-        [solved] = targets.condition([before.layout.scales(point)])
-        if targets.has_settled:
-            break
-        targets.advance()
-    return before._replace(
-        functions=[FunctionMode(solved, point, function.curvature)],
-        left_out=targets.left_out,
-        pseudo=targets.pseudo,
-        converged=targets.has_settled,
     )

@@ -1,253 +1,239 @@
-"""The scales of the Gaussian hierarchy as one vector, and its prior.
+"""Where the search keeps each scale, and how those make the Gaussian hierarchy's `Scales`.
 
-The vector holds the log variances of the population's shrunk slopes, of the tasks' deviations, of
-the further groupings and of the noise; and then the *links* ``K``, which give the deviations the
-correlations of ``expm(K)``. Any ``K`` is valid, none is singular, the inputs' order plays no part,
-and for two effects it is Fisher's z (Archakov and Hansen, 2021).
-
-`docs/method.md` derives each constant here, and `docs/results.md` gives its gain.
+One vector has the logarithms of the shrunk slopes' standard deviations, of each grouping's ``D``,
+of the typical scales that these are pooled about, and of the noise. A grouping under the high-order
+prior also has a covariance matrix, on the shorter side of its ``W``.
 """
 
+from enum import Enum, auto
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from scipy.special import exprel
 
-from mthol.arrays import Floats, Integers, Mask
-from mthol.linear.gaussian.solve import Scales
+from mthol.arrays import Floats, Integers, SiteValues
+from mthol.inference.static import Arguments
+from mthol.linear.gaussian.solve import Factors, Scales
+from mthol.linear.priors import PooledScales, SpectrumPrior, matrix_shape
 from mthol.linear.problem import Problem
-from mthol.linear.scales.pooling import NoiseOffsets, half_cauchy, learned_spread
-from mthol.linear.terms import LinearTerms
+from mthol.linear.scales import derivatives
+from mthol.linear.scales.pooling import NoiseOffsets
+from mthol.linear.terms import GroupEffects, LinearTerms
 from mthol.rules import Rules
+from mthol.terms import TASKS
 
-#: The scales of the half-normal priors on the spreads: shared variances, slopes', and links.
-SPREAD_SCALES = (0.35, 1.0, 0.5)
-#: How many effects of unit size the prior on the shared coefficients' variance is worth.
-PRIOR_EFFECTS = 2.0
-#: The power of its noise by which a task's deviations grow.
-NOISE_POWER = 0.5
-# A step's time grows with the fourth power of the effects, and its memory with links times rows.
-_MOST_LINKED, _MOST_LINK_CELLS = 32, 30_000_000
+#: Related tasks are solved together, in a time that grows as the cube of their compressed rows.
+MOST_RELATED_ROWS = 2000
+
+
+class Relates(Enum):
+    """Which side of a grouping's ``W`` has a covariance matrix."""
+
+    NOTHING = auto()
+    EFFECTS = auto()
+    LEVELS = auto()
 
 
 class Point(NamedTuple):
-    """The state of the search: the vector, the three spreads, and each task's noise.
-
-    ``move`` is the step that was last proposed, of which the share ``damping`` was taken.
-    """
+    """The state of the search, for one latent function."""
 
     theta: Floats
+    #: The logarithm of each grouping's covariance matrix, which is empty if it relates nothing.
+    #: One between the effects includes ``D``, and one between the levels has no units.
+    log_covariances: list[Floats]
+    #: The spread of each `Pool`.
     spreads: Floats
     noise: NoiseOffsets
-    move: Floats | float = 0.0
-    damping: float = 1.0
+
+
+class Axes(NamedTuple):
+    """The covariance of a row or a column of ``W`` is ``vectors diag(sizes²) vectorsᵀ``."""
+
+    vectors: Floats
+    sizes: Floats
 
     @property
-    def values(self) -> Floats:
-        return np.concatenate([self.theta, self.spreads, self.noise.values, [self.noise.spread]])
-
-    def towards(self, wanted: "Point") -> "Point":
-        """Go part of the way. A move that turns back on the last calls for shorter steps."""
-        move = wanted.values - self.values
-        turn = np.sum(move * self.move) / max(np.sum(np.square(self.move)), 1e-300)
-        damping = float(np.clip(self.damping / max(1 - turn, 0.7), 0.05, 1.0))
-        mixed = jax.tree.map(lambda old, new: old + damping * (new - old), self[:3], wanted[:3])
-        return Point(mixed[0], mixed[1], mixed[2], move, damping)
+    def root(self) -> Floats:
+        return self.vectors * self.sizes
 
 
-class _PooledVariances(NamedTuple):
-    """Log variances that are partly pooled: each is normal about their weighted mean."""
+class Grouping(NamedTuple):
+    term: GroupEffects
+    #: Where its ``D`` is in the vector.
+    places: Integers
+    relates: Relates
+    #: That of ``W``, with any idle row or columns.
+    shape: tuple[int, int]
 
+    @property
+    def side(self) -> int:
+        """That of its covariance matrix."""
+        return 0 if self.relates is Relates.NOTHING else min(self.shape)
+
+    @property
+    def prior(self) -> SpectrumPrior:
+        return SpectrumPrior.of(*self.shape)
+
+    def units(self, theta: Floats) -> Floats:
+        """What takes the `Axes` to the covariance matrix that the search keeps."""
+        return np.exp(theta[self.places]) if self.relates is Relates.EFFECTS else np.ones(self.side)
+
+    def axes(self, theta: Floats, log_covariance: Floats) -> Axes:
+        values, vectors = np.linalg.eigh(log_covariance)
+        root = vectors * np.exp(values / 2)
+        vectors, sizes, _ = np.linalg.svd(root / self.units(theta)[:, None])
+        # Signs that neither the inputs' order and signs change, nor the levels' order.
+        leaning = vectors[-1:].sum(0) if self.relates is Relates.EFFECTS else (vectors**3).sum(0)
+        return Axes(vectors * np.where(leaning < 0, -1, 1), sizes)
+
+    def factors(self, theta: Floats, root: Floats) -> Factors:
+        """With a row of loadings for each of its own effects."""
+        D = np.exp(theta[self.places])
+        if self.relates is Relates.EFFECTS:
+            return Factors(D[:, None] * root, np.ones(self.term.num_levels))
+        if self.relates is Relates.LEVELS:
+            return Factors(D[:, None] * np.eye(len(D), self.shape[0]), root)
+        return Factors(np.diag(D), np.ones(self.term.num_levels))
+
+
+class Pool(NamedTuple):
+    """Where several `PooledScales` are in the vector."""
+
+    name: str
+    prior: PooledScales
+    typical: int
     members: Integers
-    weight: Floats
-    share: Floats
-    level: float
-    offsets: Floats
+
+    def next_spread(self, spread: float, theta: Floats, covariance: Floats) -> float:
+        """Given the members' posterior mode, and the vector's covariance."""
+        members, typical, shifts = self.members, self.typical, self.prior.shifts
+        offsets = theta[members] - theta[typical] - shifts
+        variances = covariance[members, members] - 2 * covariance[members, typical]
+        variances += covariance[typical, typical]
+        # What all else says of each offset is a normal of this precision, and precision times mean.
+        precisions = np.maximum(1 / variances - 1 / (spread**2 + shifts**2), 0)
+        pulls = offsets / variances
+        on_grid = np.exp(2 * derivatives.LOG_GRID)[:, None] + shifts**2
+        evidence = pulls**2 / (precisions + 1 / on_grid) - np.log1p(precisions * on_grid)
+        log_prior = derivatives.tabulated(self.prior.spread)
+        return derivatives.table_mode(log_prior + evidence.sum(1) / 2)[0]
 
 
-def link_matrix(links: Floats, pairs: Integers, size: int) -> Floats:
-    """``K``, from its entries at the rows and columns in ``pairs``."""
-    K = np.zeros((size, size))
-    K[*pairs] = links
-    return K + K.T
-
-
-def _spectrum(K: Floats) -> tuple[Floats, Floats, Floats]:
-    """The eigenvalues and vectors of ``K``, and the diagonal of ``expm(K)``."""
-    values, vectors = np.linalg.eigh(K)
-    return values, vectors, vectors**2 @ np.exp(values)
-
-
-def correlation_root(K: Floats) -> Floats:
-    values, vectors, diagonal = _spectrum(K)
-    return vectors * np.exp(values / 2) @ vectors.T / np.sqrt(diagonal)[:, None]
+def _arrangement(term: GroupEffects, problem: Problem) -> tuple[Relates, tuple[int, int]]:
+    d, m = matrix_shape(term.num_effects, term.num_levels)
+    if d < m:
+        return Relates.EFFECTS, (d, m)
+    rows = np.minimum(np.bincount(problem.rows.task), problem.num_inputs + 1).sum()
+    if term.grouping != TASKS or rows <= MOST_RELATED_ROWS:
+        return Relates.LEVELS, (d, m)
+    # Idle tasks make the effects the shorter side. At degree 1 that leaves the prior's form as is.
+    return Relates.EFFECTS, (term.num_effects, term.num_effects + 1)
 
 
 class Layout:
-    """Where each scale is in the vector.
+    """``shrunk`` and ``noise`` are their places in the vector, which is ``size`` long."""
 
-    Each slope is linked with the intercept, and the ``linked`` ones with each other. With
-    ``noisy_tasks_deviate``, a task's deviations grow with its noise.
-    """
+    def __init__(self, problem: Problem, terms: LinearTerms, rules: Rules) -> None:
+        self.problem = problem
+        self.terms = terms
+        self.rules = rules
+        self.pools: list[Pool] = []
+        self._sites: dict[str, int | slice] = {}
+        # Each entry's start, and what it adds to its site.
+        self._start: list[float] = []
+        self._shifts: list[float] = []
 
-    def __init__(
-        self,
-        problem: Problem,
-        terms: LinearTerms,
-        rules: Rules,
-        linked: Mask | bool = False,
-        noisy_tasks_deviate: bool = True,
-    ) -> None:
-        self.noise_power = NOISE_POWER * (noisy_tasks_deviate and rules.deviations_follow_noise)
-        self.problem, self.terms, self.rules = problem, terms, rules
-        self.noisy = terms.noise is not None
-        self.columns = terms.effect_varies
-        self.spread_scales = SPREAD_SCALES if rules.input_variances else (0.01, 0.01, 0.5)
-        p, q = problem.num_inputs, int(self.columns.sum())
-        rows = problem.num_tasks * min(np.bincount(problem.rows.task).max(), p + 2)
-        each, (first, second) = np.append(np.full(q - 1, linked), True), np.tril_indices(q, -1)
-        for kept in (each[first] & each[second] | (first == q - 1), first == q - 1, first < 0):
-            if rules.correlations and q <= _MOST_LINKED and kept.sum() * rows <= _MOST_LINK_CELLS:
-                break
-        self.pairs = np.array([first[kept], second[kept]])
-        ends = np.cumsum(
-            [len(terms.shrunk.inputs), q, len(terms.groupings), self.noisy, kept.sum()]
+        shrunk = terms.shrunk.scale_prior if len(terms.shrunk.inputs) else None
+        self.shrunk = self._add_pooled("mu", shrunk, terms.shrunk.start["slopes"])
+        self.groupings = list(map(self._add_grouping, terms.all_groupings))
+        self.noise = np.zeros(0, np.intp)
+        if terms.noise is not None:
+            self.noise = self._add("noise_level", terms.noise.start["level"])
+        self.size = len(self._start)
+        priors = derivatives.ScalePriors(
+            shrunk,
+            {term.prefix: term.scale_prior for term in terms.all_groupings},
+            None if terms.noise is None else terms.noise.priors["level"],
         )
-        self.size = int(ends[-1])
-        blocks = np.split(np.arange(self.size), ends[:-1])
-        self.shared, self.deviations, self.groups, self.noise, self.links = blocks
-        self.typical_slope = float(terms.shrunk.priors["typical"].scale)
+        self._prior_arguments = Arguments.of((priors, self._sites))
+
+    def _add(self, site: str, start: Floats, shift: float = 0.0) -> Integers:
+        places = len(self._start) + np.arange(start.size)
+        first = int(places[0])
+        self._sites[site] = slice(first, first + start.size) if start.ndim else first
+        self._start.extend(np.log(start).ravel())
+        self._shifts.extend([shift] * start.size)
+        return places
+
+    def _add_pooled(self, name: str, prior: PooledScales | None, start: Floats) -> Integers:
+        if prior is None:
+            return np.zeros(0, np.intp)
+        if len(start) == 1:
+            return self._add(f"{name}_scale", start[0], prior.shifts[0])
+        [typical] = self._add(f"{name}_scale", np.exp(np.mean(np.log(start) - prior.shifts)))
+        members = self._add(f"{name}_logs", start)
+        self.pools.append(Pool(name, prior, typical, members))
+        return members
+
+    def _add_grouping(self, term: GroupEffects) -> Grouping:
+        slopes = self._add_pooled(
+            f"{term.prefix}slope", term.scale_prior.slopes, term.start["slopes"]
+        )
+        intercept = self._add(f"{term.prefix}intercept_scale", term.start["intercept"])
+        places = np.append(slopes, intercept)
+        if term.num_effects == 1 or not self.rules.high_order_prior:
+            return Grouping(term, places, Relates.NOTHING, (term.num_effects, term.num_levels))
+        return Grouping(term, places, *_arrangement(term, self.problem))
+
+    @property
+    def hyperparameters(self) -> Integers:
+        """The places that only the priors see, and not the Gaussian hierarchy."""
+        typical = np.array([pool.typical for pool in self.pools], np.intp)
+        of_matrices = [x.places for x in self.groupings if x.relates is Relates.EFFECTS]
+        return np.concatenate([typical, *of_matrices])
 
     def start(self) -> Point:
         """At the terms' own starts, with no correlations and one noise."""
-        terms, theta = self.terms, np.zeros(self.size)
-        of_tasks = np.append(terms.tasks.start["slopes"], terms.tasks.start["intercept"])
-        theta[self.shared] = 2 * np.log(terms.shrunk.start["slopes"])
-        theta[self.deviations] = 2 * np.log(of_tasks)
-        theta[self.groups] = 2 * np.log([term.start["intercept"] for term in terms.groupings])
-        if terms.noise is not None:
-            theta[self.noise] = 2 * np.log(terms.noise.start["level"])
-        spreads = np.array(self.spread_scales) / [1, 1, len(self.deviations) ** 0.5]
-        offsets = NoiseOffsets.start(self.problem.num_tasks * self.noisy)
-        return Point(theta, spreads, offsets if self.rules.own_noise else offsets.equal())
-
-    def well_known(self, resolution: Floats) -> Mask:
-        """The most slopes whose correlations with each other the data can show.
-
-        Between slopes of resolution ``r``, a correlation has the information of ``m r²`` tasks that
-        are seen exactly. A matrix of ``k`` slopes needs at least ``k`` such tasks.
-        """
-        of_slopes = resolution[self.deviations[:-1]]
-        if not (self.rules.slope_correlations and self.rules.selected_correlations):
-            return np.full(len(of_slopes), self.rules.slope_correlations)
-        best = np.sort(of_slopes)[::-1]
-        enough = self.problem.num_tasks * best**2 >= np.arange(1, len(of_slopes) + 1)
-        return of_slopes >= best[enough].min(initial=np.inf) * (1 - 1e-6)
-
-    def carried(self, point: Point, before: "Layout") -> Point:
-        """A point of a layout with fewer links."""
-        K = before.link_matrix(point.theta)
-        theta = np.append(np.delete(point.theta, before.links), K[*self.pairs])
-        return Point(theta, point.spreads, point.noise)
-
-    def link_matrix(self, theta: Floats) -> Floats:
-        return link_matrix(theta[self.links], self.pairs, len(self.deviations))
-
-    def correlation_root(self, theta: Floats) -> Floats:
-        return correlation_root(self.link_matrix(theta))
-
-    def link_derivatives(self, theta: Floats, inverse: Floats) -> Floats:
-        """Of the correlations in each link, whitened by their root's ``inverse``."""
-        values, vectors, diagonal = _spectrum(self.link_matrix(theta))
-        outer = vectors[self.pairs[0], :, None] * vectors[self.pairs[1], None, :]
-        divided = np.exp(values) * exprel(values[:, None] - values)
-        change = vectors @ ((outer + outer.mT) * divided) @ vectors.T
-        stretch = np.diagonal(change, axis1=1, axis2=2) / diagonal / 2
-        change -= (stretch[:, None] + stretch[..., None]) * (vectors * np.exp(values) @ vectors.T)
-        whitener = inverse / np.sqrt(diagonal)
-        return whitener @ change @ whitener.T
-
-    def task_scales(self, noise_offsets: Floats) -> Floats:
-        if not self.noisy:
-            return np.ones(self.problem.num_tasks)
-        return np.exp(self.noise_power * noise_offsets / 2)
-
-    def scales(self, point: Point) -> Scales:
-        sd, loadings = np.exp(point.theta / 2), np.zeros((len(self.columns), len(self.deviations)))
-        loadings[self.columns] = sd[self.deviations, None] * self.correlation_root(point.theta)
-        slopes = np.ones(self.terms.num_inputs)
-        slopes[self.terms.shrunk.inputs] = sd[self.shared]
-        return Scales(
-            np.append(slopes, self.terms.population.intercept_spread),
-            loadings,
-            self.task_scales(point.noise.values),
-            sd[self.groups],
-            sd[self.noise] * np.exp(point.noise.values / 2),
+        theta = np.array(self._start)
+        offsets = NoiseOffsets.start(self.problem.num_tasks * len(self.noise))
+        return Point(
+            theta=theta,
+            log_covariances=[np.diag(2 * np.log(x.units(theta))) for x in self.groupings],
+            spreads=np.array([float(pool.prior.spread.scale) for pool in self.pools]),
+            noise=offsets if self.rules.own_noise else offsets.equal(),
         )
 
-    def _family(self, number: int, theta: Floats, spreads: Floats) -> _PooledVariances | None:
-        """The shared variances (0) or the slopes' (1).
+    def axes(self, point: Point) -> list[Axes]:
+        pairs = zip(self.groupings, point.log_covariances, strict=True)
+        return [grouping.axes(point.theta, logarithm) for grouping, logarithm in pairs]
 
-        An input's natural unit may be its overall spread or that within tasks, so its variance is
-        expected halfway between the two, give or take as much.
-        """
-        members = self.deviations[:-1] if number else self.shared
-        half = (self.terms.tasks if number else self.terms.shrunk).log_variance_ratios / 2
-        if not len(members):
-            return None
-        weight, away = 1 / (spreads[number] ** 2 + half**2), theta[members] - half
-        share = weight / weight.sum()
-        return _PooledVariances(members, weight, share, share @ away, away - share @ away)
+    def scales(self, point: Point, roots: list[Floats] | None = None) -> Scales:
+        """At this point; or at its vector, with these in place of the roots of its `Axes`."""
+        roots = roots or [axes.root for axes in self.axes(point)]
+        pairs = zip(self.groupings, roots, strict=True)
+        tasks, *further = (grouping.factors(point.theta, x) for grouping, x in pairs)
+        loadings = np.zeros((self.terms.num_inputs + 1, tasks.loadings.shape[1]))
+        loadings[self.terms.effect_varies] = tasks.loadings
+        slopes = np.ones(self.terms.num_inputs)
+        slopes[self.terms.shrunk.inputs] = np.exp(point.theta[self.shrunk])
+        return Scales(
+            shared=np.append(slopes, self.terms.population.intercept_spread),
+            groupings=[tasks._replace(loadings=loadings), *further],
+            noise=np.exp(point.theta[self.noise] + point.noise.values / 2),
+        )
 
-    def shared_unit(self, point: Point) -> float:
-        """The scale of the prior on the shared coefficients' size, over that size at the point."""
-        family = self._family(0, point.theta, point.spreads)
-        return float(self.typical_slope * np.exp(-family.level / 2)) if family else 1.0
+    def _spread_sites(self, point: Point) -> dict[str, float]:
+        return {f"{x.name}_spread": y for x, y in zip(self.pools, point.spreads, strict=True)}
 
-    def prior(self, point: Point) -> tuple[Floats, Floats]:
-        """The log prior's gradient and curvature."""
-        theta, gradient, curvature = point.theta, np.zeros(self.size), np.zeros((self.size,) * 2)
-        alone = np.concatenate([self.deviations[-1:], self.groups, self.noise])
-        priors = [self.terms.tasks.priors["intercept"]]
-        priors += [term.priors["intercept"] for term in self.terms.groupings]
-        priors += [self.terms.noise.priors["level"]] if self.terms.noise else []
-        scale = np.array([float(prior.scale) for prior in priors])
-        gradient[alone], curvature[alone, alone] = half_cauchy(theta[alone], scale)
-        for number in (0, 1):
-            if (family := self._family(number, theta, point.spreads)) is None:
-                continue
-            members, weight, share, level, offsets = family
-            if number:
-                ends = np.array(
-                    [self.terms.tasks.priors["slopes"].low, self.terms.tasks.priors["slopes"].high]
-                )
-                first, second = np.mean(half_cauchy(level, ends), axis=1)
-            else:
-                effects = PRIOR_EFFECTS if self.rules.shrinkage_floor else 0.01
-                second = effects / 2 * self.typical_slope**2 * np.exp(-level)
-                first = second - effects / 2
-            gradient[members] = first * share - weight * offsets
-            block = np.diag(weight) + np.outer(share, second * share - weight)
-            curvature[np.ix_(members, members)] = block
-        curvature[self.links, self.links] = point.spreads[2] ** -2
-        gradient[self.links] = -theta[self.links] / point.spreads[2] ** 2
-        return gradient, curvature
+    def sites(self, point: Point) -> SiteValues:
+        """The values of the priors' sample sites."""
+        free = point.theta - self._shifts
+        sites = {
+            name: free[place] if isinstance(place, slice) else np.exp(free[place])
+            for name, place in self._sites.items()
+        }
+        return sites | {name: np.asarray(x) for name, x in self._spread_sites(point).items()}
 
-    def learned_spreads(self, theta: Floats, before: Floats, covariance: Floats) -> Floats:
-        spreads = before.copy()
-        for k in (0, 1):
-            if (family := self._family(k, theta, before)) is not None:
-                members, weight, share, _, offsets = family
-                block, part = covariance[np.ix_(members, members)], before[k] ** 2 * weight
-                variance = block.diagonal() - 2 * block @ share + share @ block @ share
-                freedom = part @ (1 - share - weight * variance)
-                spreads[k] = learned_spread(
-                    part**2 @ offsets**2, freedom - 1, self.spread_scales[k]
-                )
-        if len(links := self.links):
-            freedom = len(links) - covariance[links, links].sum() / before[2] ** 2
-            # The eigenvalues of K grow with the root of the effects.
-            scale = SPREAD_SCALES[2] / (len(self.deviations) - 1) ** 0.5
-            spreads[2] = learned_spread(float(theta[links] @ theta[links]), freedom - 1, scale)
-        return spreads
+    def prior(self, point: Point) -> derivatives.Derivatives:
+        """Of the log prior of the vector."""
+        log_spreads = {name: np.log(x) for name, x in self._spread_sites(point).items()}
+        return derivatives.of_scales(self._prior_arguments, point.theta - self._shifts, log_spreads)

@@ -1,34 +1,22 @@
-"""The priors on the log variances, and the steps of each task's noise."""
+"""The steps of a pooling prior's spread, and of each task's noise."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit, exprel
+import numpyro.distributions as dist
+from scipy.special import exprel
 
 from mthol.arrays import Floats
-from mthol.linear.preset import NOISE_SPREAD
-
-_LEAST_SPREAD = 0.05
+from mthol.linear.scales.derivatives import LOG_GRID, table_mode, tabulated
 
 
-def half_cauchy(log_variance: Floats | float, scale: Floats | float) -> tuple[Floats, Floats]:
-    """The gradient and the curvature of a half-Cauchy prior on a standard deviation.
+def learned_spread(squares: float, freedom: float, prior: dist.Distribution) -> float:
+    """The spread of normal offsets, by MacKay's (1992) update: the mode of its logarithm.
 
-    The density is that of the log variance, whose mode cannot be at a variance of 0.
+    The offsets' squares have this sum, and the data determine ``freedom`` of them.
     """
-    share = expit(log_variance - 2 * np.log(scale))
-    return 0.5 - share, share * (1 - share)
-
-
-def learned_spread(squares: float, freedom: float, scale: float) -> float:
-    """The spread of normal offsets: MacKay's (1992) update, under a half-normal prior of ``scale``.
-
-    The offsets' squares have this sum, and the data determine ``freedom`` of them. One less gives
-    the mode of the spread's logarithm. With ``v = (spread / scale)²``, the update solves
-    ``v² + freedom v = squares / scale²``.
-    """
-    v = (np.sqrt(freedom**2 + 4 * squares / scale**2) - freedom) / 2
-    return max(_LEAST_SPREAD, scale * float(np.sqrt(v)))
+    log_density = tabulated(prior) - freedom * LOG_GRID - squares / 2 * np.exp(-2 * LOG_GRID)
+    return table_mode(log_density)[0]
 
 
 class VarianceScores(NamedTuple):
@@ -70,8 +58,11 @@ class NoiseOffsets(NamedTuple):
         of_new_task = to_median.sum() / max(len(to_median), 1) + z * self.spread
         return np.append(self.values + to_median + z * self.errors, of_new_task)
 
-    def step(self, scores: VarianceScores, shift: float) -> Self:
-        """A damped Newton step, beside one that moves the mean by ``shift``."""
+    def step(self, scores: VarianceScores, shift: float, prior: dist.Distribution) -> Self:
+        """A damped Newton step, beside one that moves the mean by ``shift``.
+
+        The ``prior`` is of the spread of the log standard deviations, which is half of this one.
+        """
         if not self.spread:
             return self
         squares, explained = np.maximum(scores[:2], 1e-100)
@@ -88,5 +79,5 @@ class NoiseOffsets(NamedTuple):
         precision = scores.information + prior_precision
         resolution = scores.information / precision
         freedom = resolution.sum() - resolution @ resolution / max(resolution.sum(), 1e-300)
-        spread = learned_spread(values @ values, freedom, NOISE_SPREAD)
+        spread = 2 * learned_spread(values @ values / 4, freedom, prior)
         return type(self)(values, precision**-0.5, spread)

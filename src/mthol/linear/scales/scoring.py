@@ -1,122 +1,146 @@
-"""Newton steps in the scales of the Gaussian hierarchy, up their posterior.
-
-The evidence's curvature is the average information (Gilmour, Thompson and Cullis, 1995). For a
-scale that changes the rows' covariance ``V`` by ``dV``, it needs only the vector ``dV V⁻¹ y``, and
-so takes solves but no traces.
-"""
+"""One Newton step in the scales and the covariances, and what it shows of the degree."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from mthol.arrays import Floats
+from mthol.arrays import Floats, Integers
 from mthol.linear.gaussian.solve import Solved
-from mthol.linear.gaussian.two_level import stacked
-from mthol.linear.scales.layout import Layout, Point
+from mthol.linear.scales.covariance import CovarianceStep, Gram, moved
+from mthol.linear.scales.information import Evidence, Unknowns
+from mthol.linear.scales.layout import Layout, Point, Relates
 from mthol.linear.scales.pooling import VarianceScores
 
-_LONGEST_STEP = 1.5
-# A standard deviation of 1e-7 on the standardised scale: where exactly linear data stop.
-_LOG_FLOOR = -32.0
+# In the logarithm of a standard deviation.
+_LONGEST_STEP = 0.75
+# In the logarithm of the degree.
+_DIFFERENCE = 0.01
 
 
 class Curvature(NamedTuple):
-    """The vector's covariance; and for each log variance, its effects' resolution from 0 to 1."""
+    """A Laplace approximation to the posterior of the scales."""
 
+    #: Of the `Unknowns`.
     covariance: Floats
+    #: As in `Evidence`.
     resolution: Floats
+    #: For each grouping, the standard deviation of the turn between each pair of its axes.
+    turn_errors: list[Floats]
 
 
-class EvidenceScore:
-    """The log evidence's gradient, and the vectors ``dV V⁻¹ y``, each written as ``y + G c``.
+class DegreeScore(NamedTuple):
+    """Derivatives of the log evidence in the log degree, with the scales integrated out."""
 
-    ``explained`` has the degrees of freedom of the effects that a log variance governs, and
-    ``squared`` the sum of their resolutions' squares. ``information`` stands in for a vector.
-    """
+    gradient: float
+    #: Minus the second derivative.
+    curvature: float
 
-    def __init__(self, layout: Layout, theta: Floats, solved: Solved) -> None:
-        self.layout, self.solved, self.width = layout, solved, solved.hierarchy.width
-        self.gradient, self.explained, self.squared, self.information = np.zeros((4, layout.size))
-        self.y = np.zeros((*solved.residual.shape, layout.size))
-        self.c = np.zeros((len(solved.standard) - self.width, layout.size))
-        self._of_shared()
-        self.tasks = self._of_deviations(theta)
 
-    def _of_shared(self) -> None:
-        """Each shrunk slope of the population and each level is governed by one variance."""
-        layout, solved, p = self.layout, self.solved, len(self.layout.shared)
-        shrunk = layout.terms.shrunk.inputs
-        governed = np.append(shrunk, np.arange(self.width, len(solved.standard)))
-        owner = np.append(
-            layout.shared, layout.groups.repeat(np.array(solved.squares.level_counts, int))
-        )
-        mean, known = solved.standard[governed], solved.explained[governed]
-        np.add.at(self.gradient, owner, (mean**2 - known) / 2)
-        np.add.at(self.explained, owner, known)
-        np.add.at(self.squared, owner, known**2)
-        self.y[..., layout.shared] = solved.two_level.design[..., shrunk] * mean[:p]
-        self.c[np.arange(len(self.c)), owner[p:]] = mean[p:]
+class NewtonStep:
+    """From a ``point``, at which the hierarchy is ``solved``. ``noise`` scores each task's."""
 
-    def _of_deviations(self, theta: Floats) -> VarianceScores:
-        """The deviations' variances and links. The result is for a factor on each task's."""
-        layout, A, mean = self.layout, self.solved.local_design, self.solved.local_mean
-        M, basis = self.solved.hierarchy.resolution(), self.solved.two_level.local.basis
-        resolved, root = stacked(basis).T @ stacked(M @ basis), layout.correlation_root(theta)
-        excess, inverse, at = (mean.T @ mean - resolved) / 2, np.linalg.inv(root), layout.deviations
-        self.gradient[at] = (root @ excess * inverse.T).sum(1)
-        self.explained[at] = np.maximum((root @ resolved * root).sum(1), 0)
-        self.squared[at] = self.explained[at] ** 2 / len(mean)
-        self.y[..., at] = A @ inverse * (mean @ root.T)[:, None] / 2
-        self.y[..., at] += A @ root.T * (mean @ inverse)[:, None] / 2
-        if count := len(layout.links):
-            changes = layout.link_derivatives(theta, np.asarray(inverse, float))
-            self.gradient[layout.links] = (changes * excess).sum((1, 2))
-            self.y[..., layout.links] = (
-                A @ (mean @ stacked(changes).T).reshape(len(A), count, -1).mT
+    def __init__(
+        self,
+        layout: Layout,
+        point: Point,
+        degree: float,
+        solved: Solved,
+        noise: VarianceScores | None,
+        learned_share: float,
+    ) -> None:
+        self.layout = layout
+        self.point = point
+        self.degree = degree
+        self.noise = noise
+        self.unknowns = Unknowns.of(layout)
+        self.evidence = evidence = Evidence(layout, self.unknowns, solved)
+        if noise is not None:
+            evidence.add_noise(point.theta[layout.noise].item(), noise, learned_share)
+        # In a logarithm the curvature has minus twice the gradient too. It counts where it adds.
+        self._curvature = evidence.curvature + np.diag(2 * np.maximum(-evidence.gradient, 0))
+        prior = layout.prior(point)
+        self._curvature[: layout.size, : layout.size] += prior.curvature
+        gradient = evidence.gradient.copy()
+        gradient[: layout.size] += prior.gradient
+
+        self.grams = {
+            number: Gram.of(grouping, axes, solved, number)
+            for number, (grouping, axes) in enumerate(
+                zip(layout.groupings, layout.axes(point), strict=True)
             )
-        return VarianceScores(
-            (mean**2).sum(1), np.trace(M, axis1=1, axis2=2), (M**2).sum((1, 2)) / 2
-        )
+            if grouping.relates is not Relates.NOTHING
+        }
+        self._matrices = self._matrices_at(degree)
+        for number, matrix in self._matrices.items():
+            gradient[self._places(number)] += matrix.gradient
+        precision = self._precision(self._matrices)
+        self.covariance = np.linalg.inv(precision)
+        # Far from the mode a log density is nearly linear, and Newton's own step would overshoot.
+        self.move = np.linalg.solve(precision + np.diag(np.abs(gradient)), gradient)
 
-    def add_noise(self, scores: VarianceScores, share: float) -> None:
-        """``share`` is the part of the rows' variance that the learned noise makes up."""
-        at, solved, freedom = self.layout.noise, self.solved, scores.explained.sum()
-        self.gradient[at] = (scores.squares.sum() - freedom) / 2
-        self.explained[at], self.squared[at] = freedom, share * freedom
-        if not self.layout.problem.likelihood.is_conjugate:
-            # An outlier's site has a huge residual that says nothing of the noise's curvature.
-            self.information[at] = max(scores.information.sum(), scores.squares.sum() / 2)
-            return
-        self.c[:, at] = -share * solved.standard[self.width :, None]
-        self.y[..., at] = share * solved.residual[..., None]
-        if solved.crossed is not None:
-            self.y[..., at] -= solved.crossed.as_targets(self.c[:, at])
+    def _places(self, number: int) -> Integers:
+        return np.append(self.layout.groupings[number].places, self.unknowns.axes[number])
 
+    def _matrices_at(self, degree: float) -> dict[int, CovarianceStep]:
+        return {number: CovarianceStep(gram, degree) for number, gram in self.grams.items()}
 
-def step(
-    layout: Layout, point: Point, solved: Solved, noise: VarianceScores | None, share: float
-) -> tuple[Point, Curvature]:
-    """The next point, and the curvature at this one. ``noise`` scores each task's noise."""
-    score, (prior_gradient, prior_curvature) = (
-        EvidenceScore(layout, point.theta, solved),
-        layout.prior(point),
-    )
-    if noise is not None:
-        score.add_noise(noise, share)
-    floor = score.explained * np.exp(_LOG_FLOOR - point.theta) / 2
-    # In a logarithm the curvature has minus the gradient too. It counts where it adds.
-    falling = np.maximum(np.maximum(-score.gradient, floor), score.information)
-    falling[layout.links] = 0
-    covariance = np.linalg.inv(
-        solved.products(score.y, score.c) / 2 + np.diag(falling) + prior_curvature
-    )
-    move = covariance @ (score.gradient + floor + prior_gradient)
-    move /= max(1, np.abs(move).max() / _LONGEST_STEP)
-    offsets, theta = point.noise, point.theta + move
-    if noise is not None:
-        power = layout.noise_power
-        both = np.array(noise) + np.array([[power], [power], [power**2]]) * np.array(score.tasks)
-        offsets = offsets.step(VarianceScores(*both), move[layout.noise].item())
-    wanted = Point(theta, layout.learned_spreads(theta, point.spreads, covariance), offsets)
-    resolution = score.squared / np.maximum(score.explained, 1e-300)
-    return point.towards(wanted), Curvature(covariance, resolution)
+    def _precision(self, matrices: dict[int, CovarianceStep]) -> Floats:
+        precision = self._curvature.copy()
+        for number, matrix in matrices.items():
+            precision[np.ix_(self._places(number), self._places(number))] += matrix.curvature
+        return precision
+
+    @property
+    def curvature(self) -> Curvature:
+        turn_errors = [np.zeros((0, 0))] * len(self.layout.groupings)
+        for number, matrix in self._matrices.items():
+            turn_errors[number] = matrix.turn_precision**-0.5
+        return Curvature(self.covariance, self.evidence.resolution, turn_errors)
+
+    def next_point(self) -> Point:
+        layout, point = self.layout, self.point
+        move = self.move / max(1, np.abs(self.move).max() / _LONGEST_STEP)
+        theta = point.theta + move[: layout.size]
+        log_covariances = list(point.log_covariances)
+        for number, matrix in self._matrices.items():
+            turns = matrix.turns(move[layout.groupings[number].places])
+            turns /= max(1, np.linalg.norm(turns, 2) / (2 * _LONGEST_STEP))
+            delta = turns + np.diag(2 * move[self.unknowns.axes[number]])
+            log_covariances[number] = moved(matrix.gram, point.theta, delta)
+        pools = zip(layout.pools, point.spreads, strict=True)
+        spreads = [pool.next_spread(spread, theta, self.covariance) for pool, spread in pools]
+        offsets = point.noise
+        if self.noise is not None and layout.terms.noise is not None:
+            shift = 2 * move[layout.noise].item()
+            offsets = offsets.step(self.noise, shift, layout.terms.noise.priors["spread"])
+        return Point(theta, log_covariances, np.array(spreads), offsets)
+
+    def _log_determinant(self, matrices: dict[int, CovarianceStep]) -> float:
+        """Of the posterior's precision, in the unknowns and in the turns."""
+        of_turns = sum(matrix.log_turn_precision() for matrix in matrices.values())
+        return float(of_turns + np.linalg.slogdet(self._precision(matrices))[1])
+
+    def degree_score(self) -> DegreeScore:
+        """By Laplace's method.
+
+        Where the rows say nothing, the mean Gram matrix has equal eigenvalues, and the density
+        there favours a high degree. The posterior's volume, which a high degree shrinks, undoes it.
+        """
+        gradient = known_curvature = 0.0
+        with_unknowns = np.zeros(self.unknowns.size)
+        for number, matrix in self._matrices.items():
+            gradient += matrix.prior.gradient[-1]
+            known_curvature += matrix.prior.curvature[-1, -1]
+            with_unknowns[self._places(number)] += matrix.prior.curvature[-1, :-1] @ matrix.jacobian
+        # How the mode of the unknowns follows the log degree.
+        response = -self.covariance @ with_unknowns
+        higher = {}
+        for number, matrix in self._matrices.items():
+            moves = _DIFFERENCE * matrix.jacobian @ response[self._places(number)]
+            gram = matrix.gram._replace(log_singular_values=matrix.gram.log_singular_values + moves)
+            higher[number] = CovarianceStep(gram, self.degree * np.exp(_DIFFERENCE))
+        shrinkage = self._log_determinant(higher) - self._log_determinant(self._matrices)
+        gradient -= shrinkage / (2 * _DIFFERENCE)
+        # The unknowns are about to move, and the degree's gradient with them.
+        gradient -= with_unknowns @ self.move / max(1, np.abs(self.move).max() / _LONGEST_STEP)
+        return DegreeScore(gradient, known_curvature + with_unknowns @ response)

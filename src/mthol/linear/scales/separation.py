@@ -27,7 +27,7 @@ def _excess(solved: Solved, flat: Integers) -> float:
 
 def _pull(solved: Solved, flat: Integers) -> float:
     """How far the prior pulls the slopes in: ``C β``, under their covariance ``C``, in its norm."""
-    return float(np.linalg.norm(solved.standard[flat] @ solved.two_level.root[flat]))
+    return float(np.linalg.norm(solved.standard[flat] @ solved.shared_root[flat]))
 
 
 def with_looser_prior(

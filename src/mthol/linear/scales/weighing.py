@@ -1,13 +1,13 @@
-"""How far each task's own noise may set its weight.
+"""Whether each task's own noise may set its weight.
 
 Where the targets are skewed, the quiet tasks are the low ones, and weighing them more drags every
 mean down. Equal weights are unbiased whatever the noise, so they are the standard to meet.
 """
 
-from enum import Enum, auto
 from typing import NamedTuple, Self
 
 import numpy as np
+import numpyro.distributions as dist
 
 from mthol.arrays import Floats
 from mthol.linear.gaussian.hierarchy import Hierarchy
@@ -24,16 +24,6 @@ _FEW_TASKS = 10
 _MANY_ROWS = 10
 _UNLIKE_NOISE = 10.0
 _NOISE_STEPS = 50
-
-
-class Weighing(Enum):
-    """What a task's noise sets, beside its intervals."""
-
-    #: The weight of its rows; and ``r_i``, the prior size of its deviation from the population.
-    ROWS_AND_DEVIATIONS = auto()
-    #: The weight of its rows, with every ``r_i`` at 1.
-    ROWS = auto()
-    NOTHING = auto()
 
 
 def _moves_a_mean(problem: Problem, weighted: Hierarchy, equal: Hierarchy) -> bool:
@@ -57,30 +47,21 @@ def _are_of_different_kinds(problem: Problem, noise: Floats) -> bool:
     return bool(few_and_large and noise.max() > _UNLIKE_NOISE * noise.min())
 
 
-def choose_weighing(problem: Problem, term: TaskNoise | None, weighted: Solved) -> Weighing:
-    """The most use of the noise that moves no mean, given the fit that makes full use of it."""
-    if term is None or problem.num_tasks == 1 or term.sets_weights:
-        return Weighing.ROWS_AND_DEVIATIONS
+def noise_sets_weights(problem: Problem, term: TaskNoise | None, weighted: Solved) -> bool:
+    """Whether it may, given the fit in which it does."""
+    if term is None or problem.num_tasks == 1:
+        return True
     if term.sets_weights is not None:
-        return Weighing.NOTHING
+        return term.sets_weights
     noise = weighted.scales.noise
-    if _are_of_different_kinds(problem, noise):
-        return Weighing.ROWS_AND_DEVIATIONS
-    if not problem.likelihood.is_conjugate:
-        # A robust family's centre is no mean, and it weighs each row by its residual.
-        return Weighing.ROWS
+    # A robust family's centre is no mean, and it weighs each row by its residual.
+    if _are_of_different_kinds(problem, noise) or not problem.likelihood.is_conjugate:
+        return True
     pooled = np.sqrt(np.average(noise**2, weights=problem.per_task(1.0)))
-    row_noise = problem.sizes(np.full_like(noise, pooled))
-    precision = problem.rows.weight / row_noise**2
-    # The same scales, with every r_i at 1.
-    alike = weighted.scales._replace(tasks=np.ones_like(noise))
+    precision = problem.rows.weight / problem.sizes(np.full_like(noise, pooled)) ** 2
     equal_squares = LeastSquares.of(problem, weighted.squares.basis, problem.rows.y, precision)
-    equal = Solved(equal_squares, alike).hierarchy
-    if not _moves_a_mean(problem, weighted.hierarchy, equal):
-        return Weighing.ROWS_AND_DEVIATIONS
-    if not _moves_a_mean(problem, Solved(weighted.squares, alike).hierarchy, equal):
-        return Weighing.ROWS
-    return Weighing.NOTHING
+    equal = Solved(equal_squares, weighted.scales).hierarchy
+    return not _moves_a_mean(problem, weighted.hierarchy, equal)
 
 
 class NoiseRatios(NamedTuple):
@@ -91,7 +72,7 @@ class NoiseRatios(NamedTuple):
     task_weights: Floats
 
     @classmethod
-    def learn(cls, scores: VarianceScores, task_weights: Floats) -> Self:
+    def learn(cls, scores: VarianceScores, task_weights: Floats, prior: dist.Distribution) -> Self:
         """The offsets' posterior mode, by Newton steps in which that fit's residuals are fixed.
 
         ``scores.squares`` is each task's sum of squared residuals over the common variance, and
@@ -102,7 +83,7 @@ class NoiseRatios(NamedTuple):
             squares = scores.squares * np.exp(-offsets.values)
             # This puts the common variance at its own optimum, so the offsets' mean need not move.
             squares *= scores.explained.sum() / max(squares.sum(), 1e-300)
-            offsets = offsets.step(scores._replace(squares=squares), shift=0.0)
+            offsets = offsets.step(scores._replace(squares=squares), 0.0, prior)
         return cls(offsets, task_weights)
 
     def at(self, z: Floats) -> Floats:

@@ -108,13 +108,20 @@ def _scales(old: FileState, level_counts: tuple[int, ...]) -> FileState:
     return {"shared": old["shared"], "groupings": [tasks, *further], "noise": old["noise"]}
 
 
+def _scale_draws(old: FileState) -> FileState:
+    tasks = {"kind": "linked", "spreads": old["own"], "links": old["links"], "pairs": old["pairs"]}
+    unlinked = {"kind": "linked", "links": old["links"][:, :0], "pairs": old["pairs"][:, :0]}
+    further = [unlinked | {"spreads": spreads[:, None]} for spreads in old["groups"].T]
+    return {"groupings": [tasks, *further], "noise": old["noise"].ravel()}
+
+
 def _mixture(old: FileState, level_counts: tuple[int, ...]) -> FileState:
     points = [
         {
             "scales": _scales(component["scales"], level_counts),
             "row_factor": component["factor"],
             "noise": component["noise"],
-            "new_task_root": component["new_root"],
+            "new_roots": [component["new_root"], *component["scales"]["groups"][:, None, None]],
         }
         for component in old["components"]
     ]
@@ -128,8 +135,7 @@ def _mixture(old: FileState, level_counts: tuple[int, ...]) -> FileState:
     if old["fixed"] is not None:
         gaussian = {"gaussian": old["fixed"], "contraction": old["contraction"]}
         return mixture | gaussian | {"kind": "one_gaussian"}
-    scale_draws = dict(old["spreads"])
-    scale_draws["tasks"] = scale_draws.pop("own")
+    scale_draws = _scale_draws(old["spreads"])
     squares = _summed_squares(old["squares"])
     return mixture | {"kind": "mixture", "squares": squares, "scale_draws": scale_draws}
 

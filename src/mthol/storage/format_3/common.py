@@ -73,6 +73,7 @@ _RUN = Stored(
     diagnostics=("diagnostics", _DIAGNOSTICS),
     gradients="gradients",
     scores="scores",
+    degree_error="degree_error",
 )
 
 OF_EVERY_FIT = fields(

@@ -7,6 +7,7 @@ from mthol.linear.gaussian.solve import Factors, Scales
 from mthol.linear.gaussian.two_level import Shrinker
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.levels import LevelLayout
+from mthol.linear.map.covariance_draws import CovarianceDraws
 from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws
 from mthol.linear.map.mixture import LeastSquaresMixture
 from mthol.linear.model import LinearPrior
@@ -33,6 +34,7 @@ from mthol.storage.format_3.common import (
     ROWS,
 )
 from mthol.storage.layout import ListOf, OneOf, Stored, fields
+from mthol.storage.second_release import LinkedDraws
 from mthol.tables.scaling import Scaling
 
 # The terms.
@@ -91,7 +93,7 @@ _LAPLACE_POINT = Stored(
     scales=("scales", _SCALES),
     row_factor="row_factor",
     noise="noise",
-    new_task_root="new_task_root",
+    new_roots="new_roots",
 )
 _CROSSED_SUMS = Stored(
     CrossedSums,
@@ -104,9 +106,17 @@ _CROSSED_SUMS = Stored(
     outside="outside",
 )
 LEAST_SQUARES = Stored(LeastSquares, root="root", basis="basis", crossed=("crossed", _CROSSED_SUMS))
-_SCALE_DRAWS = Stored(
-    ScaleDraws, tasks="tasks", links="links", pairs="pairs", groups="groups", noise="noise"
+_ROOT_DRAWS = OneOf(
+    turned=Stored(
+        CovarianceDraws,
+        root="root",
+        row_factors="row_factors",
+        column_factors="column_factors",
+        turn_errors="turn_errors",
+    ),
+    linked=Stored(LinkedDraws, spreads="spreads", links="links", pairs="pairs"),
 )
+_SCALE_DRAWS = Stored(ScaleDraws, groupings=("groupings", ListOf(_ROOT_DRAWS)), noise="noise")
 _GAUSSIAN = Stored(
     TwoLevelGaussian,
     shared="shared",
