@@ -23,9 +23,10 @@ from mthol.likelihoods import Likelihood
 from mthol.linear.fit import LinearFit
 from mthol.linear.kernel_map import with_components
 from mthol.linear.nuts import omega
+from mthol.linear.nuts.training import fit_nuts
 from mthol.linear.preset import LinearPreset
 from mthol.linear.problem import Problem, Units
-from mthol.linear.training import fit_map, fit_nuts
+from mthol.linear.training import fit_map
 from mthol.rows import Rows
 from mthol.tables.schema import Schema
 

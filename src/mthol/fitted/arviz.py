@@ -35,14 +35,18 @@ def from_groups(
     coords: Mapping[str, ArrayLike],
     dims: dict[str, list[str]],
     attrs: Mapping[str, str | int | float],
+    log_prior: Mapping[str, Floats] | None = None,
 ) -> Any:
     """An ``InferenceData`` under ArviZ 0.23, and a ``DataTree`` under 1.x."""
     az = _arviz()
     options = {"coords": {k: _coordinate(v) for k, v in coords.items()}, "dims": dims}
-    if az.__version__.startswith("0."):
-        data = az.from_dict(**groups, **options)
-    else:
-        data = az.from_dict(groups, **options)
+    is_old = az.__version__.startswith("0.")
+    data = az.from_dict(**groups, **options) if is_old else az.from_dict(groups, **options)
+    # Its variables have the posterior's names, and none of their axes.
+    if log_prior and is_old:
+        data.add_groups(log_prior=az.dict_to_dataset(log_prior))
+    elif log_prior:
+        data["log_prior"] = az.dict_to_dataset(log_prior)
     attrs = {"inference_library": "mthol", "inference_library_version": __version__, **attrs}
     data.attrs.update(attrs)
     data["posterior"].attrs.update(attrs)

@@ -72,6 +72,10 @@ class Export(ABC):
         """The same from the prior, if the engine can draw them."""
         return None
 
+    def log_prior(self) -> SiteValues:
+        """The log density of each draw under each top-level prior, if the engine gives them."""
+        return {}
+
     @abstractmethod
     def dims(self) -> dict[str, list[str]]:
         """The names of each variable's axes."""
@@ -128,6 +132,7 @@ class Export(ABC):
         schema = self.fit.schema
         with numerics(self.numerics_size):
             groups = self._groups(pointwise)
+            log_prior = {name: self._by_chain(x) for name, x in self.log_prior().items()}
         coords: dict[str, ArrayLike] = {
             "task": schema.tasks,
             "other_task": schema.tasks,
@@ -144,4 +149,4 @@ class Export(ABC):
             "point_estimate": int(is_mode),
             "converged": int(self.fit.trouble is None),
         }
-        return arviz.from_groups(groups, coords, dims, attrs)
+        return arviz.from_groups(groups, coords, dims, attrs, log_prior)

@@ -10,11 +10,13 @@ from mthol.fitted.export import Export
 from mthol.fitted.fit import Fit
 from mthol.inference.run import Run
 from mthol.likelihoods import Likelihood
+from mthol.linear.log_prior import top_level_densities
 from mthol.linear.model import EffectsPrior, joint_model, sites_by_function
 from mthol.linear.observations import FamilyRows
 from mthol.linear.posterior import EffectsPosterior
 from mthol.linear.predictor import linear_predictor
 from mthol.linear.problem import Problem, Units
+from mthol.linear.terms import LinearTerms
 from mthol.rows import Rows
 
 _BLOCK_ROWS = 512
@@ -32,6 +34,7 @@ class LinearExport(Export):
         self,
         fit: Fit,
         run: Run,
+        terms: LinearTerms,
         problem: Problem,
         units: Units,
         functions: Sequence[EffectsPosterior],
@@ -41,6 +44,7 @@ class LinearExport(Export):
         if problem.likelihood.has_noise:
             rows = rows._replace(y=units.latent(rows.y))
         super().__init__(fit, run, rows, problem.num_inputs)
+        self.terms = terms
         self.problem = problem
         self.units = units
         self.functions = functions
@@ -63,21 +67,31 @@ class LinearExport(Export):
             for x in self.functions
         ]
 
-    @cached_property
-    def _prior_sites(self) -> list[SiteValues]:
+    @property
+    def _model_arguments(self) -> tuple[object, ...]:
+        """Those of `joint_model` after the degree. It observes one row, of no weight."""
         problem = self.problem
-        # The model observes one row of no weight, so that the likelihood's sites are drawn too.
         row = Rows.of(
             X=np.zeros((1, problem.num_inputs)),
             task=np.zeros(1, np.intp),
             y=np.zeros(1),
-            levels=np.zeros((1, len(problem.level_counts)), np.intp),
             weight=np.zeros(1),
         )
         data = FamilyRows(row, problem.likelihood, np.asarray(problem.origin))
-        return self._with_effects(
-            self.sample_prior(joint_model, data, problem.num_tasks, list(self.priors))
-        )
+        return data, problem.num_tasks, list(self.priors)
+
+    @cached_property
+    def _prior_sites(self) -> list[SiteValues]:
+        return self._with_effects(self.sample_prior(joint_model, *self._model_arguments))
+
+    def log_prior(self) -> SiteValues:
+        if self.run.chains is None:
+            return {}
+        draws = {name: np.concatenate(x) for name, x in self.run.chains.draws.items()}
+        if isinstance(self.run.degree, tuple):
+            del draws["degree"]
+        likelihood = self.problem.likelihood
+        return top_level_densities(self._model_arguments, draws, likelihood, self.terms.is_shrunk)
 
     def _scalar_names(self, sites: SiteValues) -> list[str]:
         """Of the scales that each latent function has one of. They stay standardised."""
@@ -87,6 +101,20 @@ class LinearExport(Export):
             if name.endswith(("scale", "_level", "_spread")) and values.ndim == 1
             if "/" not in name and name not in self.problem.likelihood.sites
         ]
+
+    def _level_variables(self, by_function: list[SiteValues]) -> SiteValues:
+        """The further groupings' effects and scales, in the user's units."""
+        layout, width = self.problem.level_layout, self.problem.num_inputs + 1
+        of_functions = [layout.split(sites["level_effect"]) for sites in by_function]
+        variables, intercepts = {}, []
+        for number, parts in enumerate(zip(*of_functions, strict=True)):
+            each_effect = np.eye(width)[layout.columns(number)]
+            to_coef, to_intercept = self.units._replace(origin=0.0).effects(each_effect)
+            effects = joined(parts, -2)
+            intercepts.append(effects @ to_intercept)
+            if layout.inputs[number]:
+                variables[f"group_{number + 1}_coef"] = effects @ to_coef
+        return variables | {"level_effect": np.concatenate(intercepts, 1)}
 
     def _variables(self, by_function: list[SiteValues]) -> SiteValues:
         first = by_function[0]
@@ -101,7 +129,9 @@ class LinearExport(Export):
             "mu": coef[:, -1],
             "intercept": intercept[:, :-1],
         }
-        for name in ("noise", "level_effect", "group_scale"):
+        if self.problem.level_counts:
+            variables |= self._level_variables(by_function)
+        for name in ("noise", "group_scale"):
             if name in first:
                 variables[name] = self.units.scale * of_all(name)
         variables |= {name: of_all(name) for name in self._scalar_names(first)}
@@ -117,7 +147,9 @@ class LinearExport(Export):
 
     def dims(self) -> dict[str, list[str]]:
         of_classes = ["class"] * len(self.problem.likelihood.shape)
+        further = [f"group_{number + 1}" for number in range(len(self.problem.level_counts))]
         return {
+            **{f"{name}_coef": [f"{name}_level", *of_classes, "input"] for name in further},
             "W": ["input", *of_classes, "task"],
             "coef": ["task", *of_classes, "input"],
             "mu": [*of_classes, "input"],
@@ -144,12 +176,8 @@ class LinearExport(Export):
         results = np.empty((num_draws, len(y)))
         for positions in chunks(np.argsort(problem.rows.task), _BLOCK_ROWS):
             block = problem.take(positions)
-            f = joined(
-                [
-                    linear_predictor(block.rows, x["effects"], x.get("level_effect"))
-                    for x in by_function
-                ]
-            )
+            effects = [(x["effects"], x.get("level_effect")) for x in by_function]
+            f = joined([linear_predictor(block.rows, *x, problem.level_layout) for x in effects])
             size = self.units.scale * block.sizes(first.get("noise", np.ones(0)))
             size = np.broadcast_to(size, f.shape[:2])
             results[:, positions] = compute(family, y[positions], self.units.latent(f), size)

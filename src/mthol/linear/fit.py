@@ -20,6 +20,7 @@ from mthol.linear.kernel_map import KernelMap
 from mthol.linear.levels import numbered_through
 from mthol.linear.model import EffectsPrior, sites_by_function
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
+from mthol.linear.priors import typical_size
 from mthol.linear.problem import Problem, Units
 from mthol.linear.terms import LinearTerms
 from mthol.linear.unshrunk import Unshrunk
@@ -260,10 +261,12 @@ class LinearFit(BayesianFit):
         if self.run.chains is None:
             raise ValueError("Ω needs posterior draws of W. Fit with inference='nuts'.")
         by_function = sites_by_function(self.run.chains.draws, len(self.functions))
-        if "W" not in by_function[0]:
+        if not len(self.terms.tasks.inputs):
             raise ValueError("No coefficient differs between the tasks, so this model has no Ω.")
         for sites in by_function:
-            sites.setdefault("degree", np.full_like(sites["scale"], self.run.mean_degree))
+            W = sites["W"]
+            degree = sites.setdefault("degree", np.full(W.shape[:2], self.run.mean_degree))
+            sites.setdefault("scale", typical_size(*W.shape[2:], 1.0) ** (-1 / degree))
         chosen = spaced(len(by_function) * self.num_draws, count, repeat)
         return {
             name: np.concatenate([chain for sites in by_function for chain in sites[name]])[chosen]
@@ -273,7 +276,9 @@ class LinearFit(BayesianFit):
     # The export and the summary.
 
     def export(self) -> LinearExport:
-        return LinearExport(self, self.run, self.problem, self.units, self.functions, self.priors)
+        return LinearExport(
+            self, self.run, self.terms, self.problem, self.units, self.functions, self.priors
+        )
 
     def _note(self) -> str:
         lines = []

@@ -1,7 +1,7 @@
 """The multi-task linear model under the high-order prior, as a NumPyro model."""
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, Self
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,14 +14,12 @@ from mthol.arrays import Floats, Mask, SiteValues
 from mthol.distributions import HighOrderMatrixT
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.linalg.precision import full_precision
-from mthol.linear.observations import Observations
-from mthol.linear.priors import DF
+from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix, in_level_layout
+from mthol.linear.observations import Effects, Observations
+from mthol.linear.priors import DF, PooledScales
 from mthol.trees import AnyArray
 
 GRAND_INTERCEPT_SCALE = 5.0
-#: The sample sites that are one number each, apart from the intercept.
-SCALAR_SITES = ("degree", "scale", "mu_scale", "noise_level", "noise_spread")
-ModelFunction = Callable[..., tuple[Array, ...] | None]
 
 
 class LinearPrior(NamedTuple):
@@ -35,7 +33,7 @@ class LinearPrior(NamedTuple):
     degree, scale
         Those of `HighOrderMatrixT`, for ``W``.
     mu_scale
-        The standard deviation of the shared coefficients ``mu``.
+        The standard deviation of the shared coefficients ``mu``. The estimators learn one for each.
     noise_level
         The noise's standard deviation: one, or one per task.
     noise_spread
@@ -49,27 +47,33 @@ class LinearPrior(NamedTuple):
         Multiplies ``mu_scale``.
     grand_scale
         The standard deviation of the intercepts' mean.
-    level_counts, group_scale
-        The estimators' further groupings: their numbers of levels, and standard deviations.
     mu_shrunk : boolean array of shape (p,), optional
         The entries of ``mu`` that ``mu_scale`` governs; by default, all.
+    flat_scale
+        The standard deviation of the other entries: a value, or a distribution.
     mu_basis : array of shape (p, p), optional
         Maps ``mu`` to the shared coefficients, which correlates them.
+    tasks
+        The estimators' prior of the tasks' effects, with a learned scale for each row of ``W``. It
+        takes the place of ``scale``, ``loadings`` and ``task_loadings``.
+    groupings
+        Those of the estimators' further groupings.
     """
 
     degree: Quantity = 2.0
     scale: Quantity = 0.3
-    mu_scale: Quantity = 1.0
+    mu_scale: Quantity | PooledScales = 1.0
     noise_level: Quantity = 0.5
     noise_spread: Quantity | None = None
     loadings: Floats | None = None
     task_loadings: Floats | float = 1.0
     mu_factors: Floats | float = 1.0
     grand_scale: float = GRAND_INTERCEPT_SCALE
-    level_counts: tuple[int, ...] = ()
-    group_scale: Quantity = 1.0
     mu_shrunk: Mask | bool = True
+    flat_scale: Quantity = 1.0
     mu_basis: Floats | None = None
+    tasks: GroupingPrior | None = None
+    groupings: Sequence[GroupingPrior] = ()
 
     @full_precision
     def _shared(self, mu: AnyArray) -> AnyArray:
@@ -77,34 +81,11 @@ class LinearPrior(NamedTuple):
         return mu if self.mu_basis is None else mu @ self.mu_basis.T
 
     @full_precision
-    def _deviations(self, W: AnyArray) -> AnyArray:
-        """The ``(..., p + 1, m)`` differences between the tasks' effects and the population's."""
+    def _loaded(self, W: AnyArray) -> AnyArray:
         return (W if self.loadings is None else self.loadings @ W) * self.task_loadings
 
-    def sample_effects(self, num_inputs: int, num_tasks: int) -> tuple[Array, ...]:
-        """Sample the ``(p, m)`` coefficients, the intercepts, and any levels' effects."""
-        mu_scale = fixed_or_sampled("mu_scale", self.mu_scale)
-        mu_scale = jnp.where(self.mu_shrunk, mu_scale, 1.0) * self.mu_factors
-        degree = fixed_or_sampled("degree", self.degree)
-        scale = fixed_or_sampled("scale", self.scale)
-        rank = num_inputs + 1 if self.loadings is None else self.loadings.shape[1]
-        W = numpyro.sample("W", HighOrderMatrixT(rank, num_tasks, degree, DF, scale))
-        deviations = jnp.asarray(self._deviations(W))
-        coef = deviations[:-1]
-        if num_inputs:
-            mu = numpyro.sample("mu", dist.Normal(jnp.zeros(num_inputs), mu_scale).to_event(1))
-            coef += self._shared(mu)[:, None]
-        numpyro.deterministic("coef", coef)
-        grand_intercept = numpyro.sample("grand_intercept", dist.Normal(0.0, self.grand_scale))
-        intercept = numpyro.deterministic("intercept", grand_intercept + deviations[-1])
-        if not self.level_counts:
-            return coef, intercept
-        group_scale = fixed_or_sampled("group_scale", self.group_scale)
-        of_levels = dist.Normal(0.0, jnp.repeat(group_scale, np.array(self.level_counts)))
-        return coef, intercept, numpyro.sample("level_effect", of_levels.to_event(1))
-
     def sample_noise(self, num_tasks: int) -> Array:
-        """Sample each task's standard deviation."""
+        """Each task's standard deviation."""
         noise = jnp.broadcast_to(fixed_or_sampled("noise_level", self.noise_level), (num_tasks,))
         if self.noise_spread is not None:
             spread = fixed_or_sampled("noise_spread", self.noise_spread)
@@ -112,42 +93,76 @@ class LinearPrior(NamedTuple):
             noise = jnp.exp(log_noise)
         return numpyro.deterministic("noise", noise)
 
+    def sample_mu_scales(self, num_inputs: int) -> Array:
+        """The standard deviation of each entry of ``mu``."""
+        if isinstance(self.mu_scale, PooledScales):
+            shrunk = self.mu_scale.sample("mu")[jnp.cumsum(self.mu_shrunk) - 1]
+        else:
+            shrunk = fixed_or_sampled("mu_scale", self.mu_scale)
+        scales = jnp.where(self.mu_shrunk, shrunk, fixed_or_sampled("flat_scale", self.flat_scale))
+        return jnp.broadcast_to(scales * self.mu_factors, (num_inputs,))
+
+    def sample_population(self, mu_scales: Array) -> Array:
+        """The ``p + 1`` effects that the tasks share."""
+        slopes = jnp.zeros(0)
+        if len(mu_scales):
+            slopes = self._shared(numpyro.sample("mu", dist.Normal(0.0, mu_scales).to_event(1)))
+        intercept = numpyro.sample("grand_intercept", dist.Normal(0.0, self.grand_scale))
+        return jnp.append(slopes, intercept)
+
+    def _sample_deviations(self, degree: Array, num_inputs: int, num_tasks: int) -> Array:
+        """The ``(p + 1, m)`` differences between the tasks' effects and the population's."""
+        if self.tasks is not None:
+            return self.tasks.on_all_inputs(self.tasks.sample(degree).effects, num_inputs)
+        scale = fixed_or_sampled("scale", self.scale)
+        rank = num_inputs + 1 if self.loadings is None else self.loadings.shape[1]
+        W = numpyro.sample("W", HighOrderMatrixT(rank, num_tasks, degree, DF, scale))
+        return jnp.asarray(self._loaded(W))
+
+    def sample(self, degree: Array, data: Observations, num_tasks: int) -> Effects:
+        mu_scales = self.sample_mu_scales(data.num_inputs)
+        deviations = self._sample_deviations(degree, data.num_inputs, num_tasks)
+        population = self.sample_population(mu_scales)
+        further = [grouping.sample(degree) for grouping in self.groupings]
+        noise = self.sample_noise(num_tasks) if data.has_noise else None
+        return recorded_effects(population[:, None] + deviations, further, noise)
+
     def effects_at(self, sites: SiteValues) -> Floats:
-        """The ``(..., m + 1, p + 1)`` effects at these values of the sample sites."""
+        """The ``(..., m + 1, p + 1)`` effects at these values of the sites."""
         population = np.asarray(sites["grand_intercept"])[..., None]
         if "mu" in sites:
             population = np.concatenate([self._shared(sites["mu"]), population], axis=-1)
-        of_tasks = population[..., None, :] + self._deviations(sites["W"]).mT
-        return np.concatenate([of_tasks, population[..., None, :]], axis=-2)
+        effects = np.repeat(population[..., None, :], sites["W"].shape[-1] + 1, axis=-2)
+        if self.tasks is None:
+            effects[..., :-1, :] += self._loaded(sites["W"]).mT
+        else:
+            effects[..., :-1, [*self.tasks.inputs, -1]] += self.tasks.effects_at(sites).mT
+        return effects
 
 
-class EffectsPrior(Protocol):
-    """What a fitted model asks of its prior, of which `LinearPrior` is the one that fits use."""
+def recorded_effects(of_tasks: Array, further: list[ScaledMatrix], noise: Array | None) -> Effects:
+    """As deterministic sites. The tasks' effects are ``(p + 1, m)``."""
+    coef = numpyro.deterministic("coef", of_tasks[:-1])
+    intercept = numpyro.deterministic("intercept", of_tasks[-1])
+    if not further:
+        return Effects(coef, intercept, None, noise)
+    numpyro.deterministic("group_scale", jnp.stack([draw.scales[-1] for draw in further]))
+    level_effects = numpyro.deterministic("level_effect", in_level_layout(further))
+    return Effects(coef, intercept, level_effects, noise)
+
+
+class FunctionPrior(Protocol):
+    """What `joint_model` asks of a latent function's prior."""
 
     @property
     def degree(self) -> Quantity: ...
-    def _replace(self, *, degree: Quantity) -> Self: ...
-    def sample_effects(self, num_inputs: int, num_tasks: int) -> tuple[Array, ...]: ...
-    def sample_noise(self, num_tasks: int) -> Array: ...
+    def sample(self, degree: Array, data: Observations, num_tasks: int) -> Effects: ...
+
+
+class EffectsPrior(FunctionPrior, Protocol):
+    """What a fitted model asks of its prior, of which `LinearPrior` is the one that fits use."""
+
     def effects_at(self, sites: SiteValues) -> Floats: ...
-
-
-def scale_prior() -> dist.Distribution:
-    """On the scale of a ``W`` that the loadings have whitened."""
-    return dist.LogNormal(-0.5, 1.5, validate_args=False)
-
-
-def gram_log_prob(
-    prior: HighOrderMatrixT, W: Array, added: Array | float = 0.0, longer: Array | None = None
-) -> Array:
-    """The density from the Gram matrix of ``W``'s shorter side, plus ``added``.
-
-    It is quicker than an SVD, and accurate enough once the loadings have whitened ``W``. Any
-    entries past ``longer`` on the other side are zeros that pad it.
-    """
-    wide = W if len(W) <= W.shape[1] else W.T
-    eigenvalues = jnp.linalg.eigvalsh(wide @ wide.T + added)
-    return prior._log_prob_at(jnp.log(jnp.abs(eigenvalues)), longer)
 
 
 def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None = None) -> None:
@@ -172,39 +187,26 @@ def linear_model(data: Observations, num_tasks: int, prior: LinearPrior | None =
     >>> draws["W"].shape, draws["coef"].shape
     ((5, 4, 2), (5, 3, 2))
     """
-    prior = LinearPrior() if prior is None else prior
-    effects = prior.sample_effects(data.num_inputs, num_tasks)
-    data.observe(*effects, noise=prior.sample_noise(num_tasks) if data.has_noise else None)
-
-
-def _effects_model(num_inputs: int, num_tasks: int, prior: EffectsPrior) -> tuple[Array, ...]:
-    return prior.sample_effects(num_inputs, num_tasks)
+    joint_model(None, data, num_tasks, [LinearPrior() if prior is None else prior])
 
 
 def joint_model(
-    degree: Array | None,
-    data: Observations,
-    num_tasks: int,
-    priors: Sequence[EffectsPrior],
-    rewrite: Callable[[ModelFunction, int], ModelFunction] = lambda model, _: model,
+    degree: Array | None, data: Observations, num_tasks: int, priors: Sequence[FunctionPrior]
 ) -> None:
     """`linear_model` with a prior for each latent function; a ``degree`` replaces theirs.
 
     Several functions share the degree, and their other sites start with their numbers: ``0/W``.
-    ``rewrite(model, number)`` may change the coordinates of each one's model.
     """
-    if len(priors) == 1:
-        prior = priors[0] if degree is None else priors[0]._replace(degree=degree)
-        rewrite(linear_model, 0)(data, num_tasks, prior)
-        return
     if degree is None:
         degree = fixed_or_sampled("degree", priors[0].degree)
+    if len(priors) == 1:
+        data.observe(priors[0].sample(degree, data, num_tasks))
+        return
     by_function = []
     for number, prior in enumerate(priors):
-        model = rewrite(_effects_model, number)
         with handlers.scope(prefix=str(number)):
-            by_function.append(model(data.num_inputs, num_tasks, prior._replace(degree=degree)))
-    data.observe(*(jnp.stack(parts, -1) for parts in zip(*by_function, strict=True)), noise=None)
+            by_function.append(prior.sample(degree, data, num_tasks))
+    data.observe(Effects.stacked(by_function))
 
 
 def sites_by_function(sites: SiteValues, num_functions: int) -> list[SiteValues]:

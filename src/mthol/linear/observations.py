@@ -5,8 +5,9 @@ again. A row's weight counts copies of it: 2 is the row twice, and 0 leaves it o
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
@@ -27,12 +28,30 @@ def _check_tasks(task: np.ndarray, num_tasks: int) -> None:
         )
 
 
+class Effects(NamedTuple):
+    """What the likelihood depends on. Several latent functions are a last axis."""
+
+    #: ``(p, m)``.
+    coef: Array
+    intercept: Array
+    #: Those of any further groupings, as in `LevelLayout`.
+    level_effects: Array | None
+    #: Each task's standard deviation, if the likelihood has any.
+    noise: Array | None
+
+    @classmethod
+    def stacked(cls, by_function: list[Self]) -> Self:
+        return jax.tree.map(lambda *parts: jnp.stack(parts, -1), *by_function)
+
+
 class FamilyRows(NamedTuple):
     """Targets of any likelihood, which sees ``origin + f``. Its open parameters become sites."""
 
     rows: Rows
     likelihood: Likelihood
     origin: Floats
+    #: If there are further groupings, the rows' `LevelLayout.entries`.
+    level_entries: tuple[Integers, Floats] | None = None
 
     @property
     def num_inputs(self) -> int:
@@ -42,22 +61,17 @@ class FamilyRows(NamedTuple):
     def has_noise(self) -> bool:
         return self.likelihood.has_noise
 
-    def observe(
-        self,
-        coef: Array,
-        intercept: Array,
-        level_effects: Array | None = None,
-        *,
-        noise: Array | None = None,
-    ) -> None:
-        """Add the factor ``y``. Several latent functions are a last axis of the effects."""
+    def observe(self, effects: Effects) -> None:
+        """Add the factor ``y``."""
         rows = self.rows
         sites = {k: numpyro.deterministic(k, x) for k, x in self.likelihood.sample().items()}
-        X = rows.X[..., None] if self.likelihood.shape else rows.X
-        f = (X * coef.swapaxes(0, 1)[rows.task]).sum(1) + intercept[rows.task]
-        if level_effects is not None:
-            f += level_effects[rows.levels].sum(1)
-        targets = Targets.of(rows, self.likelihood.at(sites), self.origin, noise)
+        by_function = (..., None) if self.likelihood.shape else ...
+        coef = effects.coef.swapaxes(0, 1)[rows.task]
+        f = (rows.X[by_function] * coef).sum(1) + effects.intercept[rows.task]
+        if self.level_entries is not None and effects.level_effects is not None:
+            places, values = self.level_entries
+            f += (values[by_function] * effects.level_effects[places]).sum(1)
+        targets = Targets.of(rows, self.likelihood.at(sites), self.origin, effects.noise)
         numpyro.factor("y", targets.log_likelihood(f))
 
 
@@ -114,8 +128,9 @@ class GaussianStatistics(NamedTuple):
             )
         return cls(root, np.bincount(task, weight, num_tasks).astype(float))
 
-    def observe(self, coef: Array, intercept: Array, *, noise: Array | None) -> None:
+    def observe(self, effects: Effects) -> None:
         """Add the log likelihood of all the rows as the factor ``y``."""
+        coef, intercept, _, noise = effects
         assert noise is not None
         augmented = jnp.column_stack([coef.T, intercept, -jnp.ones_like(intercept)])
         residual = jnp.einsum("mrp,mp->mr", self.root, augmented, precision="highest")

@@ -169,7 +169,9 @@ class Problem:
         """The cheapest exact form of the likelihood."""
         if self.has_sufficient_statistics:
             return self.statistics
-        return FamilyRows(self.rows.padded(0.0), self.likelihood, np.asarray(self.origin))
+        rows = self.rows.padded(0.0)
+        entries = self.level_layout.entries(rows) if self.level_counts else None
+        return FamilyRows(rows, self.likelihood, np.asarray(self.origin), entries)
 
 
 def _require_memory(rows: Rows, num_tasks: int) -> None:

@@ -11,6 +11,7 @@ from mthol.inference.degree import Degree, choose_degree
 from mthol.inference.mode import Mode
 from mthol.inference.run import Run
 from mthol.linear.fit import LinearFit
+from mthol.linear.high_order_prior import high_order_prior
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.map.centre import ACCEPTED_GRADIENT, find_centre
 from mthol.linear.map.mixture import LeastSquaresMixture
@@ -20,6 +21,7 @@ from mthol.linear.posterior import EffectsPosterior, LinearPosterior
 from mthol.linear.preset import LinearPreset
 from mthol.linear.problem import Problem, Units
 from mthol.linear.scales.evidence import ScalesMode, fit_scales
+from mthol.linear.terms import LinearTerms
 from mthol.linear.unshrunk import unshrunk_effects
 from mthol.rows import Rows
 from mthol.tables.schema import Schema
@@ -30,6 +32,7 @@ class LinearInference(NamedTuple):
     """What MAP or NUTS gives. The lists have an entry for each latent function."""
 
     mode: ScalesMode
+    terms: LinearTerms
     functions: Sequence[EffectsPosterior]
     priors: list[LinearPrior]
     parameters: SiteValues
@@ -45,7 +48,7 @@ class LinearInference(NamedTuple):
             trouble=self.trouble,
             misfit=misfit(self.mode, test_curvature=kernel_map is None),
             run=self.run,
-            terms=self.mode.terms,
+            terms=self.terms,
             kernel_map=kernel_map,
             units=units,
             problem=problem,
@@ -152,22 +155,17 @@ def fit_map(
     mode = fit.mode
     is_learned = mode.degree_error is not None
     own_noise = problem.num_tasks > 1 and mode.noise_ratios is None
-    prior = high_order_prior(mode.terms, "auto" if is_learned else mode.degree, own_noise)
+    # The mode's own terms may have a prior that the search has fitted to the targets.
+    terms = preset.terms(problem)
+    prior = high_order_prior(terms, "auto" if is_learned else mode.degree, own_noise)
     parameters = problem.likelihood.constrain(mode.free)
     gradients = np.concatenate([mode.moves, *(search.gradients for search in fit.searches[:1])])
     return LinearInference(
         mode=mode,
+        terms=mode.terms,
         functions=fit.mixtures,
         priors=[prior] * problem.num_functions,
         parameters={name: np.asarray(value)[None] for name, value in parameters.items()},
         run=Run(mode.degree, gradients=gradients, scores=scores, degree_error=mode.degree_error),
         trouble=" ".join([*troubles, *fit.troubles(max_steps)]) or None,
     )
-
-
-def high_order_prior(terms, degree, own_noise):
-    return LinearPrior()
-
-
-def fit_nuts(*args):
-    raise NotImplementedError

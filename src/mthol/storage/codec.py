@@ -29,7 +29,8 @@ from mthol.trees import AnyArray, Node
 UsersClasses = Mapping[str, Mapping[str, type]]
 _ROLES = {"kernel": kernels.Kernel, "likelihood": likelihoods.Likelihood}
 _DISTRIBUTIONS = {
-    x.__name__: x for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, Frechet, LogRange)
+    x.__name__: x
+    for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, dist.Pareto, Frechet, LogRange)
 }
 
 

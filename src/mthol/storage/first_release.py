@@ -21,6 +21,7 @@ from mthol.linear.gaussian.two_level import Shrinker
 from mthol.linear.map.mixture import GaussianMixture
 from mthol.linear.model import GRAND_INTERCEPT_SCALE, LinearPrior
 from mthol.linear.nuts.draws import EffectDraws
+from mthol.linear.observations import Effects, Observations
 from mthol.linear.predictor import linear_predictor
 from mthol.linear.terms import LinearTerms
 from mthol.rows import Rows
@@ -152,9 +153,9 @@ class SeparateIntercepts(NamedTuple):
             return self.loadings @ W @ self.task_loadings
         return self.loadings @ W * self.task_loadings
 
-    def sample_effects(self, num_inputs: int, num_tasks: int) -> tuple[Array, ...]:
+    def sample(self, degree: Array, data: Observations, num_tasks: int) -> Effects:
+        num_inputs = data.num_inputs
         mu_scale = fixed_or_sampled("mu_scale", self.mu_scale) * self.mu_factors
-        degree = fixed_or_sampled("degree", self.degree)
         scale = fixed_or_sampled("scale", self.scale)
         coef = jnp.zeros((num_inputs, num_tasks))
         if rank := self.loadings.shape[1]:
@@ -166,11 +167,10 @@ class SeparateIntercepts(NamedTuple):
         spread = fixed_or_sampled("intercept_scale", self.intercept_scale)
         center = numpyro.sample("grand_intercept", dist.Normal(0.0, GRAND_INTERCEPT_SCALE))
         of_tasks = dist.Normal(jnp.full(num_tasks, center), spread).to_event(1)
-        return coef, numpyro.sample("intercept", of_tasks)
-
-    def sample_noise(self, num_tasks: int) -> Array:
+        intercept = numpyro.sample("intercept", of_tasks)
         prior = LinearPrior(noise_level=self.noise_level, noise_spread=self.noise_spread)
-        return prior.sample_noise(num_tasks)
+        noise = prior.sample_noise(num_tasks) if data.has_noise else None
+        return Effects(coef, intercept, None, noise)
 
     def effects_at(self, sites: SiteValues) -> Floats:
         intercepts = np.concatenate([sites["intercept"], sites["grand_intercept"][..., None]], -1)

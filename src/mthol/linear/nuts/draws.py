@@ -1,23 +1,61 @@
 """The posterior after NUTS: draws of the effects."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
 from mthol.arrays import Floats, Integers, SiteValues
-from mthol.fitted.effect_tables import Variation
+from mthol.fitted.effect_tables import Covariances, Variation
 from mthol.likelihoods.mixtures import spaced
 from mthol.linear.gaussian.two_level import square_root
+from mthol.linear.levels import LevelLayout
 from mthol.linear.model import LinearPrior
 from mthol.linear.posterior import EffectsPosterior
 from mthol.linear.predictor import linear_predictor
 from mthol.linear.scales.weighing import NoiseRatios
-from mthol.linear.terms import LinearTerms
+from mthol.linear.terms import GroupEffects, LinearTerms
 from mthol.rows import Rows
 
 _VARIATION_DRAWS = 1000
 _BLOCK_ROWS = 1024
+
+
+def _sampling_factors(num_levels: int, count: int, rng: np.random.Generator) -> Floats:
+    """The known levels are a sample, so a new one's spread is theirs over a chi-squared's root."""
+    return np.sqrt((num_levels + 2) / rng.chisquare(num_levels + 2, count))
+
+
+def _new_task(
+    sites: SiteValues, effects: Floats, term: GroupEffects, rng: np.random.Generator
+) -> tuple[Floats, Floats]:
+    """One root of a new task's covariance, and a factor on it for each draw."""
+    if term.num_effects == 1:
+        return np.eye(effects.shape[-1])[None, :, -1:], sites["intercept_scale"]
+    deviations = (draw[:-1] - draw[-1] for draw in effects)
+    covariance = sum(x.T @ x for x in deviations) / (len(effects) * term.num_levels)
+    mean_squares = np.array([((draw[:-1] - draw[-1]) ** 2).mean() for draw in effects])
+    sizes = np.sqrt(mean_squares / mean_squares.mean())
+    sizes *= _sampling_factors(term.num_levels, len(effects), rng)
+    return square_root(covariance)[None], sizes
+
+
+def _new_level_roots(
+    sites: SiteValues, effects: Floats, term: GroupEffects, rng: np.random.Generator
+) -> Floats:
+    """From the ``(draws, levels, effects)`` effects of a further grouping."""
+    if term.num_effects == 1:
+        return sites[f"{term.prefix}intercept_scale"][:, None, None]
+    factors = _sampling_factors(term.num_levels, len(effects), rng) / term.num_levels**0.5
+    return factors[:, None, None] * np.linalg.qr(effects, mode="r").mT
+
+
+def _covariances(known: Iterable[Floats], new_roots: Floats, term: GroupEffects) -> Covariances:
+    """From draws of the known levels' effects, unless a level's variance is a site of its own."""
+    if term.num_effects == 1:
+        return Covariances(new_roots)
+    return Covariances((x.T / term.num_levels**0.5 for x in known), term.num_levels)
 
 
 @dataclass(eq=False)
@@ -26,10 +64,11 @@ class EffectDraws(EffectsPosterior):
 
     #: ``(draws, m + 1, p + 1)``.
     point_effects: Floats
-    #: ``(draws, levels)``.
+    #: ``(draws, level_layout.size)``.
     point_level_effects: Floats
+    level_layout: LevelLayout
     point_noise: Floats
-    group_spreads: Floats
+    new_level_roots: list[Floats]
     new_task_roots: Floats
     new_task_sizes: Floats
 
@@ -43,6 +82,7 @@ class EffectDraws(EffectsPosterior):
     def of(
         cls,
         chains: SiteValues,
+        terms: LinearTerms,
         prior: LinearPrior,
         noise_ratios: NoiseRatios | None,
         rng: np.random.Generator,
@@ -50,27 +90,28 @@ class EffectDraws(EffectsPosterior):
         """From the ``(chains, draws, ...)`` sites of one latent function."""
         sites = {name: np.concatenate(values) for name, values in chains.items()}
         effects = prior.effects_at(sites)
-        count, m = len(effects), effects.shape[1] - 1
-        deviations = (draw[:-1] - draw[-1] for draw in effects)
-        covariance = sum(x.T @ x for x in deviations) / (count * m)
-        # The known tasks are a sample, so a new one's spread is theirs over a chi-squared's root.
-        mean_squares = np.mean(sites["W"] ** 2, axis=(1, 2))
-        relative_variances = mean_squares / mean_squares.mean() * (m + 2)
-        new_task_sizes = np.sqrt(relative_variances / rng.chisquare(m + 2, count))
+        count, m = len(effects), terms.tasks.num_levels
         noise = sites.get("noise", np.ones((count, m)))
         if noise_ratios is not None:
             noise = noise * noise_ratios.at(rng.normal(size=count))[:, :-1]
         # A new task takes the noise of each known one in turn.
         new_task_noise = noise[np.arange(count), np.arange(count) % m]
-        no_groupings = np.zeros((count, 0))
+        level_effects = sites.get("level_effect", np.zeros((count, 0)))
+        further = zip(terms.level_layout.split(level_effects), terms.groupings, strict=True)
+        new_task_roots, new_task_sizes = _new_task(sites, effects, terms.tasks, rng)
         return cls(
             point_effects=effects,
-            point_level_effects=sites.get("level_effect", no_groupings),
+            point_level_effects=level_effects,
+            level_layout=terms.level_layout,
             point_noise=np.column_stack([noise, new_task_noise]),
-            group_spreads=sites.get("group_scale", no_groupings),
-            new_task_roots=square_root(covariance)[None],
+            new_level_roots=[_new_level_roots(sites, *grouping, rng) for grouping in further],
+            new_task_roots=new_task_roots,
             new_task_sizes=new_task_sizes,
         )
+
+    @property
+    def layout(self) -> LevelLayout:
+        return self.level_layout
 
     @property
     def pooled_noise(self) -> Floats:
@@ -87,7 +128,8 @@ class EffectDraws(EffectsPosterior):
         # Only the tasks at hand are copied.
         present, task = np.unique(np.maximum(rows.task, -1), return_inverse=True)
         effects = self.point_effects[points[:, None], present]
-        return linear_predictor(rows._replace(task=task), effects, self.point_level_effects[points])
+        level_effects = self.point_level_effects[points]
+        return linear_predictor(rows._replace(task=task), effects, level_effects, self.layout)
 
     def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
         return self._latent_values(rows, points), np.zeros((len(points), rows.num_rows))
@@ -103,8 +145,11 @@ class EffectDraws(EffectsPosterior):
 
     def variation(self, terms: LinearTerms, task_weights: Floats) -> Variation:
         points = spaced(self.num_points, _VARIATION_DRAWS)
-        m = len(task_weights)
-        draws = (self.point_effects[point] for point in points)
-        task_roots = ((effects[:-1] - effects[-1]).T / m**0.5 for effects in draws)
+        draws = (self.point_effects[point][:, terms.effect_varies] for point in points)
+        known: list[Iterable[Floats]] = [(effects[:-1] - effects[-1] for effects in draws)]
+        new_roots = [self.new_task_sizes[points, None, None] * self.new_task_roots[:, -1:]]
+        known += self.layout.split(self.point_level_effects[points])
+        new_roots += [roots[points] for roots in self.new_level_roots]
+        groupings = list(map(_covariances, known, new_roots, terms.all_groupings))
         noise = np.sqrt(self.point_noise[points, :-1] ** 2 @ task_weights / task_weights.sum())
-        return Variation(task_roots, self.group_spreads[points], noise, sample_size=m)
+        return Variation(groupings, noise)

@@ -1,160 +1,190 @@
-"""The shape of the Gaussian hierarchy's posterior, by which `coordinates` steers the sampler.
+"""The shape of the posterior near the mode, by which `coordinates` steers the sampler."""
 
-All effects are in units of their scales at the mode. ``W`` is turned to its *principal axes*: the
-directions of a task's effects, in order of how much the data say of them.
-"""
+from typing import NamedTuple, Self
 
-from typing import NamedTuple
-
+import jax
 import numpy as np
+from jax import Array
+from numpyro import handlers
 
-from mthol.arrays import Floats, Integers
-from mthol.linear.gaussian.solve import Solved
-from mthol.linear.gaussian.two_level import Shrinker, stacked
+from mthol.arrays import Floats, SiteValues
+from mthol.linear.gaussian.solve import Factors
+from mthol.linear.nuts.compression import LevelRows, NormalRows, TaskRows
+from mthol.linear.nuts.covariance import CovarianceChart
+from mthol.linear.nuts.free import Evidence
+from mthol.linear.nuts.groupings import GroupingGeometry
+from mthol.linear.predictor import linear_predictor
+from mthol.linear.priors import DF, matrix_shape
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
+from mthol.linear.scales.targets import PseudoTargets
+from mthol.linear.terms import GroupEffects, LinearTerms
 
-_LEAST_NOISE_SPREAD = 0.05
-
-
-class LevelGeometry(NamedTuple):
-    """The further groupings' effects ``u``, and how the other effects follow them."""
-
-    #: ``τ_g`` for each level.
-    scales: Floats
-    mean: Floats
-    #: What the rows add to each one's prior precision of 1.
-    precision: Floats
-    #: A sparse matrix. A change ``δ`` in ``u[level[k]]`` moves the target of row ``place[k]`` of
-    #: the least squares, numbered through all the tasks, by ``δ * inside[k]``.
-    level: Integers
-    place: Integers
-    inside: Floats
-    #: From such moves of the targets, to those of ``ε`` and of `Geometry.scaled_estimates`.
-    to_shared: Floats
-    to_local: Floats
-
-
-class PopulationGivenMatrix(NamedTuple):
-    """The likelihood of the population's effects at a given ``W``, in its own eigenbasis."""
-
-    basis: Floats
-    #: The precision along each eigenvector.
-    precisions: Floats
-    #: The products of those directions' design with that of ``W``, and with the targets.
-    with_matrix: Floats
-    with_targets: Floats
+#: The rows pin the effects down if they explain this share of their variance in some direction.
+_PINNED_DOWN = 0.85
+# The rows show an eigenvalue of a covariance from this share of the variance of an estimate.
+_LEAST_SEEN = 0.3
+_LEAST_NOISE_SPREAD = 0.025
 
 
 class NoiseGeometry(NamedTuple):
-    """The likelihood of each ``log σ_i``, as a normal's precision and precision times mean."""
+    #: Each task's at the mode.
+    noise: Floats
+    #: The part of the rows' noise variance that is learned, and not known.
+    learned_share: float
+    #: On each ``log σ_i``.
+    evidence: Evidence
 
-    precision: Floats
-    shift: Floats
+    @classmethod
+    def of(cls, mode: ScalesMode, function: FunctionMode) -> Self | None:
+        if mode.noise_scores is None:
+            return None
+        noise = function.solved.scales.noise
+        logs = np.log(noise)
+        # The search's figures are of the log variances.
+        spread = max(function.point.noise.spread / 2, _LEAST_NOISE_SPREAD)
+        precision = 4 * mode.noise_scores.information
+        evidence = Evidence.at_mode(logs, precision, logs.mean(), spread**2)
+        return cls(noise, mode.learned_share, evidence)
+
+    def weights(self, noise: Array) -> Array:
+        """The factor on each task's rows that makes their noise 1 again."""
+        return jax.lax.rsqrt(1 + self.learned_share * ((noise / self.noise) ** 2 - 1))
 
 
 class Geometry(NamedTuple):
-    """The posterior given the levels. The population's effects are ``shared + root @ ε``."""
+    """That of one latent function."""
 
-    shared: Floats
-    root: Floats
-    #: ``[k, j]``: the part of the precision of ``ε_k`` that is due to the prior of effect ``j``.
-    from_prior: Floats
-    #: ``[k, j]``: the part of its variance that is due to the principal axis ``j``.
-    from_axes: Floats
-    #: The singular values and vectors of each task's design, on the principal axes.
-    local: Shrinker
-    #: A task's least squares estimates in that basis are
-    #: ``(scaled_estimates - coupling @ ε) / local.values``.
-    scaled_estimates: Floats
-    coupling: Floats
-    #: The principal axes, as columns.
-    axes: Floats
-    #: ``(m, q)``: the share of each entry's prior variance that the data leave.
-    open_share: Floats
-    #: The sizes that the data leave open move together. This reflection makes that one coordinate.
-    reflection: Floats
-    #: ``(m, q)``: the mean of ``Wᵀ``.
-    local_mean: Floats
-    levels: LevelGeometry | None
-    #: Only in the noncentred form.
-    given_matrix: PopulationGivenMatrix | None
+    #: The tasks, and then the further ones.
+    groupings: list[GroupingGeometry]
+    tasks: TaskRows
+    #: The population's precision from those of the tasks' rows that no conditional takes in.
+    pooled_precision: Floats
+    levels: list[LevelRows]
     noise: NoiseGeometry | None
-    #: If the degree can be below 1: the squared singular value that is too small to be seen.
-    unseen: Floats | None
 
 
-def _noise_geometry(mode: ScalesMode, function: FunctionMode) -> NoiseGeometry | None:
-    problem, offsets, noise = mode.problem, function.point.noise, function.solved.scales.noise
-    if not problem.likelihood.has_noise:
-        return None
-    # A row's information is 2, times the squared share of its variance that is learned.
-    precision = 2 * problem.per_task((noise[problem.rows.task] / problem.sizes(noise)) ** 4)
-    # At the mode, the likelihood's gradient balances the prior's.
-    gradient = 2 * offsets.values / max(offsets.spread, _LEAST_NOISE_SPREAD) ** 2
-    return NoiseGeometry(precision, precision * np.log(noise) + gradient)
+def _level_roots(factors: Factors) -> Floats:
+    """``(levels, effects, rank)``: a root of the prior covariance of each level's effects."""
+    sizes = np.linalg.norm(factors.mixing.reshape(len(factors.mixing), -1), axis=1)
+    return sizes[:, None, None] * factors.loadings
 
 
-def _level_geometry(solved: Solved, root: Floats) -> LevelGeometry | None:
-    if solved.crossed is None:
-        return None
-    two_level = solved.two_level
-    basis, s = two_level.shared
-    inside = solved.crossed.inside.tocoo()
-    return LevelGeometry(
-        scales=np.repeat(solved.scales.groups, solved.squares.level_counts),
-        mean=solved.standard[solved.hierarchy.width :],
-        precision=solved.crossed.diagonal() - 1,
-        level=inside.col,
-        place=inside.row,
-        inside=inside.data,
-        to_shared=np.linalg.solve(root, basis.T * (s / (1 + s**2))) @ two_level.reader,
-        to_local=two_level.left.mT,
-    )
+class _Resolution(NamedTuple):
+    """What each level's rows say of its column of ``W``, in ``(levels, effects, effects)`` arrays."""
+
+    #: The prior covariance, and the precision of the rows' estimate with that added to its error.
+    covariance: Floats
+    precision: Floats
+
+    @classmethod
+    def of(cls, design: Floats, roots: Floats) -> Self:
+        F = design @ roots
+        precision = design.mT @ np.linalg.solve(np.eye(F.shape[1]) + F @ F.mT, design)
+        return cls(roots @ roots.mT, precision)
+
+    def explained(self, root: Floats) -> Floats:
+        """The share of the mean prior covariance, ``root rootᵀ``, that the rows remove."""
+        return root.T @ self.precision.mean(0) @ root
+
+    @property
+    def scale_information(self) -> Floats:
+        """Fisher's, on each ``log D_j`` at a fixed covariance of ``W``."""
+        gain = self.covariance @ self.precision
+        signal = (gain * self.covariance).sum(-1)
+        return (gain.diagonal(0, 1, 2) ** 2 + self.precision.diagonal(0, 1, 2) * signal).sum(0)
+
+    @property
+    def estimate_variance(self) -> float:
+        """That of the rows' estimate of an entry, in the directions that they leave most open."""
+        open_share = 1 - (self.covariance * self.precision).sum(-1).mean()
+        return float(max(open_share, 1e-12) / self.precision.diagonal(0, 1, 2).mean())
 
 
-def _reflection(direction: Floats) -> Floats:
-    """Householder's: it makes this direction an axis, and moves its small entries' axes little."""
-    normal = direction / np.linalg.norm(direction)
-    normal[normal.argmax()] += 1
-    return np.eye(len(normal)) - 2 * np.outer(normal, normal) / (normal @ normal)
+def _slope_evidence(term: GroupEffects, sites: SiteValues, precision: Floats) -> Evidence:
+    prior, name = term.scale_prior.slopes, f"{term.prefix}slope"
+    if prior is None or f"{name}_logs" not in sites:
+        return Evidence()
+    mean = np.log(sites[f"{name}_scale"]) + prior.shifts
+    variance = sites[f"{name}_spread"] ** 2 + prior.shifts**2
+    return Evidence.at_mode(sites[f"{name}_logs"], precision[:-1], mean, variance)
 
 
-def _population_given_matrix(solved: Solved, axes: Floats) -> PopulationGivenMatrix:
-    design = solved.two_level.design
-    precisions, basis = np.linalg.eigh(stacked(design).T @ stacked(design))
-    by_task = (design @ basis).mT @ solved.local_design @ axes
-    return PopulationGivenMatrix(
-        basis, np.maximum(precisions, 0), np.hstack(list(by_task)), stacked(design @ basis).T
-    )
+def _grouping_geometry(
+    term: GroupEffects,
+    factors: Factors,
+    design: Floats,
+    sites: SiteValues,
+    degree: float,
+    form: str,
+) -> GroupingGeometry:
+    scales = np.asarray(handlers.substitute(term.scale_prior.sample, sites)(term.prefix))
+    roots = _level_roots(factors) / scales[:, None]
+    resolution = _Resolution.of(design * scales, roots)
+    log_row_sizes = np.log((roots**2).sum(-1).mean(0)) / 2
+    vectors, sizes, _ = np.linalg.svd(np.hstack(list(roots)) / len(roots) ** 0.5, False)
+    shares, axes = np.linalg.eigh(resolution.explained(vectors * sizes))
+    shares, axes = shares[::-1], axes[:, ::-1]
+    information = resolution.scale_information
+    suits_centering = term.num_effects == 1 or shares[0] > _PINNED_DOWN
+    is_centered = bool(form == "centered" or (form == "auto" and suits_centering))
+
+    d, m = matrix_shape(term.num_effects, term.num_levels)
+    # The prior's precision for one log scale, at given effects.
+    stiffness = (DF + min(d, m) - 1) * degree**2
+    held, chart = np.zeros(term.num_effects), None
+    if is_centered and term.num_effects > 1:
+        unseen = _LEAST_SEEN * resolution.estimate_variance
+        if d < m:
+            held = information / (information + stiffness)
+            information = held * stiffness
+            root, of_entries = vectors * sizes @ axes, m * np.outer(shares, shares)
+        else:
+            held += information.sum() / (information.sum() + m * stiffness)
+            mixing = factors.mixing if factors.relates_levels else np.diag(factors.mixing)
+            left, spreads, _ = np.linalg.svd(mixing)
+            root = left * spreads * np.sqrt((sizes**2).mean() / (spreads**2).mean())
+            of_entries = np.full((m, m), shares @ shares)
+        chart = CovarianceChart.about(root, degree, unseen, of_entries)
+    evidence = _slope_evidence(term, sites, information)
+    return GroupingGeometry(is_centered, scales, log_row_sizes, evidence, held, chart)
 
 
-def measure(mode: ScalesMode, function: FunctionMode, centered: bool, low_degree: bool) -> Geometry:
-    solved, two_level = function.solved, function.solved.two_level
-    basis, s = map(np.asarray, two_level.local)
-    # Turned so that the slopes' prior precision is diagonal in ε.
-    root = two_level.root @ np.linalg.eigh(two_level.root[:-1].T @ two_level.root[:-1])[1]
-    axes = np.linalg.eigh(two_level.local.explained())[1]
-    turned = basis @ axes
-    coupling = two_level.left.mT @ two_level.design @ root
-    leaked = turned.mT @ ((s / (1 + s**2))[..., None] * coupling)
-    residuals = two_level.left.mT @ solved.residual[..., None]
-    fitted = s[..., None] * basis @ solved.local_mean[..., None]
-    open_share = 1 - ((s**2 / (1 + s**2))[..., None] * turned**2).sum(1)
-    m, q = open_share.shape
-    return Geometry(
-        shared=solved.standard[: solved.hierarchy.width],
-        root=root,
-        from_prior=root.T**2,
-        from_axes=(leaked**2).sum(0).T,
-        local=Shrinker(turned, s),
-        scaled_estimates=(residuals + fitted)[..., 0],
-        coupling=coupling,
-        axes=axes,
-        open_share=open_share.clip(0, 1),
-        reflection=_reflection(open_share.mean(1 if m < q else 0) + 0.01),
-        local_mean=solved.local_mean @ axes,
-        levels=_level_geometry(solved, root),
-        given_matrix=None if centered else _population_given_matrix(solved, axes),
-        noise=_noise_geometry(mode, function),
-        unseen=np.asarray(open_share.mean()) if low_degree else None,
-    )
+def _normal_rows(mode: ScalesMode, function: FunctionMode, pseudo: PseudoTargets) -> NormalRows:
+    problem, hierarchy = mode.problem, function.solved.hierarchy
+    precision = problem.rows.weight * pseudo.precision
+    if problem.likelihood.is_conjugate:
+        precision = precision / problem.sizes(function.solved.scales.noise) ** 2
+    return NormalRows(problem, pseudo.y, precision, hierarchy.effects, hierarchy.level_effects)
+
+
+def _level_rows(
+    normal: NormalRows, terms: LinearTerms, tasks: TaskRows, task_factors: Factors
+) -> list[LevelRows]:
+    if tasks.levels is None:
+        return []
+    rows, layout = normal.problem.rows, terms.level_layout
+    left, s, _ = np.linalg.svd(tasks.design @ _level_roots(task_factors), full_matrices=False)
+    hat_roots = left * (s / np.hypot(1, s))[:, None]
+    absorbed = np.einsum("nh,nhk->nk", tasks.levels.frame, hat_roots[rows.task])
+    fitted = linear_predictor(rows, normal.effects, normal.level_effects, layout)
+    residuals = np.sqrt(normal.precision) * (normal.y - fitted)
+    parts = terms.groupings, layout.levels(rows).T, layout.split(normal.level_effects)
+    return [LevelRows.of(normal, *x, absorbed, residuals) for x in zip(*parts, strict=True)]
+
+
+def measure(mode: ScalesMode, terms: LinearTerms, number: int, form: str) -> Geometry:
+    """Of the latent function with this ``number``. ``form`` is the parameterization."""
+    function = mode.functions[number]
+    normal = _normal_rows(mode, function, mode.pseudo.by_function()[number])
+    of_tasks, *further = function.solved.scales.groupings
+    factors = [of_tasks._replace(loadings=of_tasks.loadings[terms.effect_varies]), *further]
+    tasks = TaskRows.of(normal, terms)
+    levels = _level_rows(normal, terms, tasks, factors[0])
+    designs = [tasks.design[:, : terms.tasks.num_effects], *(rows.design for rows in levels)]
+    groupings = [
+        _grouping_geometry(*parts, function.sites, mode.degree, form)
+        for parts in zip(terms.all_groupings, factors, designs, strict=True)
+    ]
+    pooled = tasks.shared_design[:, terms.tasks.num_effects * groupings[0].is_centered :]
+    pooled_precision = np.tensordot(pooled, pooled, ((0, 1), (0, 1)))
+    return Geometry(groupings, tasks, pooled_precision, levels, NoiseGeometry.of(mode, function))

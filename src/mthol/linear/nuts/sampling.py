@@ -1,102 +1,109 @@
 """Run NUTS on the linear model from the mode of its scales, and judge the run."""
 
 import numpy as np
-import numpyro.distributions as dist
 
 from mthol.arrays import Floats, SiteValues, joined
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.nuts import Chains, Sampler, run_nuts
 from mthol.likelihoods import Likelihood
-from mthol.linear.model import SCALAR_SITES, LinearPrior, sites_by_function
-from mthol.linear.nuts.coordinates import whitened_model
+from mthol.linear.model import LinearPrior, joint_model, sites_by_function
+from mthol.linear.nuts.coordinates import WhitenedPrior
 from mthol.linear.nuts.draws import EffectDraws
-from mthol.linear.nuts.geometry import measure
-from mthol.linear.scales.evidence import FunctionMode, ScalesMode
+from mthol.linear.nuts.geometry import Geometry
+from mthol.linear.scales.evidence import ScalesMode
+from mthol.linear.terms import LinearTerms
 
-_KEPT = (*SCALAR_SITES, "group_scale", "mu", "W", "grand_intercept", "level_effect", "noise")
+# The sites that are one positive number each: a latent function's, and each of its groupings'.
+_SCALES = ("mu_scale", "mu_spread", "flat_scale", "noise_level", "noise_spread")
+_GROUPING_SCALES = ("intercept_scale", "slope_scale", "slope_spread")
 # The largest site that joins the dense block of the mass matrix.
 _MOST_DENSE = 24
 # A first guess at the posterior standard deviation of a logarithm.
 _LOG_WIDTH = 0.3
+_FIRST_NOISE_SPREAD = 0.1
 
 
-def is_pinned_down(function: FunctionMode) -> bool:
-    """Whether the data, more than the prior, determine the tasks' deviations in some direction."""
-    local = function.solved.two_level.local
-    return bool(np.linalg.eigvalsh(local.explained())[-1] > 0.85 * len(local.values))
-
-
-def _prefixes(mode: ScalesMode) -> list[str]:
+def _function_prefixes(count: int) -> list[str]:
     """What stands before the names of each latent function's sites."""
-    count = len(mode.functions)
     return [f"{number}/" for number in range(count)] if count > 1 else [""]
 
 
-def _start_and_widths(mode: ScalesMode) -> tuple[SiteValues, dict[str, Floats | float]]:
-    """The unconstrained sites at the mode, and guesses at their posterior spreads."""
-    layout = mode.layout
-    start = {"degree": np.log(2), **mode.free}
-    widths: dict[str, Floats | float] = dict.fromkeys(start, _LOG_WIDTH)
-    for prefix, function in zip(_prefixes(mode), mode.functions, strict=True):
-        log_scale_errors = np.sqrt(function.curvature.covariance.diagonal()) / 2
-        longer_side = max(function.solved.local_mean.shape)
-        start[f"{prefix}group_scale"] = np.log(function.solved.scales.groups)
-        widths |= {prefix + name: _LOG_WIDTH for name in (*SCALAR_SITES, "W_size", "W_diagonal")}
-        widths[f"{prefix}group_scale"] = log_scale_errors[layout.groups]
-        widths[f"{prefix}sizes_free"] = min(_LOG_WIDTH, 2 / np.sqrt(longer_side))
-    if layout.noisy:
-        point = mode.functions[0].point
-        start["noise_level"] = point.theta[layout.noise].item() / 2
-        start["noise_spread"] = np.log(max(point.noise.spread / 2, 0.1))
-        widths["noise_level"] = log_scale_errors[layout.noise].item()
-    return start, widths
+def _of_groupings(terms: LinearTerms, *names: str) -> list[str]:
+    return [term.prefix + name for term in terms.all_groupings for name in names]
 
 
-def _dense_sites(mode: ScalesMode) -> tuple[str, ...]:
-    """The scales, and the blocks of effects that are small and coupled with them."""
-    problem = mode.problem
-    sizes = {
-        "levels_free": sum(problem.level_counts),
-        "sizes_free": 4 * min(mode.functions[0].solved.local_mean.shape),
-    }
-    if problem.likelihood.shape or mode.free:
+def _scale_sites(terms: LinearTerms) -> list[str]:
+    """With those that stand in for a scale in the noncentred form."""
+    stand_ins = _of_groupings(terms, "intercept_scale_size", "slope_scale_size")
+    return [*_SCALES, *_of_groupings(terms, *_GROUPING_SCALES), *stand_ins]
+
+
+def _start(mode: ScalesMode, terms: LinearTerms) -> SiteValues:
+    """The unconstrained sites at the mode, where they are not 0."""
+    start = {"degree": np.log(mode.degree), **mode.free}
+    for prefix, function in zip(_function_prefixes(len(mode.functions)), mode.functions):
+        noise_spread = max(function.point.noise.spread / 2, _FIRST_NOISE_SPREAD)
+        sites = function.sites | {"noise_spread": np.asarray(noise_spread)}
+        for name in _scale_sites(terms):
+            start[prefix + name] = np.log(sites.get(name.removesuffix("_size"), 1.0))
+    return start
+
+
+def _small_sites(mode: ScalesMode, terms: LinearTerms) -> list[str]:
+    """The blocks of free variables that are coupled with the scales, and small enough."""
+    sizes = {}
+    for term in terms.all_groupings:
+        side = min(term.num_effects, term.num_levels)
+        for name in ("axis_sizes_free", "axis_shears_free", "W_diagonal", "W_below"):
+            sizes[term.prefix + name] = side * (side + 1) // 2
+        sizes[f"{term.prefix}slope_logs_free"] = 4 * len(term.inputs)
+    if mode.problem.likelihood.shape or mode.free:
         # The likelihood couples the population to other functions', and to its own parameters.
-        sizes["shared_free"] = problem.num_inputs + 1
-    names = [name for name, size in sizes.items() if size * len(mode.functions) <= _MOST_DENSE]
-    names += [*SCALAR_SITES, "W_size", "group_scale"]
-    return "degree", *mode.free, *(prefix + name for prefix in _prefixes(mode) for name in names)
+        sizes["population_free"] = terms.num_inputs + 1
+    return [name for name, size in sizes.items() if size * len(mode.functions) <= _MOST_DENSE]
 
 
 def sample_linear(
     mode: ScalesMode,
-    priors: list[LinearPrior],
+    terms: LinearTerms,
+    prior: LinearPrior,
+    geometries: list[Geometry],
     degrees: tuple[float, ...] | None,
-    centered: bool,
     sampler: Sampler,
     rng: np.random.Generator,
 ) -> Chains:
-    """Sample `whitened_model`. With ``degrees``, the degree is one of those."""
-    problem, degree = mode.problem, priors[0].degree
-    low_degree = bool(isinstance(degree, dist.Distribution) or np.min(degrees or degree) < 1)
-    geometries = [measure(mode, function, centered, low_degree) for function in mode.functions]
-    start, widths = _start_and_widths(mode)
-    of_functions = [prefix + name for prefix in _prefixes(mode) for name in _KEPT]
+    """With ``degrees``, the degree is one of those."""
+    problem = mode.problem
+
+    def of_functions(*names: str) -> list[str]:
+        return [prefix + name for prefix in _function_prefixes(len(geometries)) for name in names]
+
+    start = _start(mode, terms)
+    logarithms = [*start, *of_functions(*_of_groupings(terms, "W_diagonal"))]
+    widths: dict[str, Floats | float] = dict.fromkeys(logarithms, _LOG_WIDTH)
+    kept = *_SCALES, *_of_groupings(terms, *_GROUPING_SCALES, "effect_scales")
+    kept += "mu", "grand_intercept", "W", "level_effect", "group_scale", "noise"
+    priors = [WhitenedPrior(prior, geometry) for geometry in geometries]
     return run_nuts(
-        whitened_model,
-        (problem.observations(), problem.num_tasks, priors, geometries),
+        joint_model,
+        (problem.observations(), problem.num_tasks, priors),
         sampler,
         rng,
-        keep=("degree", *problem.likelihood.sites, *of_functions),
+        keep=("degree", *problem.likelihood.sites, *of_functions(*kept)),
         start=start,
         widths=widths,
-        dense=_dense_sites(mode),
+        dense=(*start, *of_functions(*_small_sites(mode, terms))),
         degrees=degrees,
         scatter=widths,
     )
 
 
 def diagnose(
-    chains: Chains, functions: list[EffectDraws], likelihood: Likelihood, degree_is_discrete: bool
+    chains: Chains,
+    functions: list[EffectDraws],
+    terms: LinearTerms,
+    likelihood: Likelihood,
+    degree_is_discrete: bool,
 ) -> Diagnostics:
     """Of the effects and of every scale."""
     effects = joined([function.point_effects for function in functions], -2)
@@ -105,10 +112,11 @@ def diagnose(
         effects = effects - effects.mean(-2, keepdims=True)
     diverging = chains.statistics["diverging"]
     effects = effects.reshape(*diverging.shape, *effects.shape[1:])
-    watched = {*SCALAR_SITES, "noise", "group_scale", "level_effect", *likelihood.sites}
-    if degree_is_discrete:
-        # It is summed out of the chains, and the draws of a rare value upset R-hat.
-        watched.remove("degree")
+    watched = {*_scale_sites(terms), *_of_groupings(terms, "effect_scales")}
+    watched |= {"noise", "level_effect", *likelihood.sites}
+    # A discrete one is summed out of the chains, and the draws of a rare value upset R-hat.
+    if not degree_is_discrete:
+        watched.add("degree")
     by_function = sites_by_function(chains.draws, len(functions))
     names = [name for name in by_function[0] if name in watched]
     quantities = {name: joined([sites[name] for sites in by_function]) for name in names}

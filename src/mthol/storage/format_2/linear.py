@@ -1,6 +1,7 @@
 """A linear model or a baseline of format 2, which had no terms, and always held its rows."""
 
 import numpy as np
+import numpyro.distributions as dist
 
 from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
 from mthol.linear.levels import LevelLayout, numbered_through
@@ -51,23 +52,36 @@ def _terms(problem: FileState, prior: FileState) -> FileState:
     }
 
 
+def _grouping_prior(old: FileState, number: int) -> FileState:
+    """All of them had one half-Cauchy, with an entry for each."""
+    scale = np.broadcast_to(old["group_scale"].scale, len(old["level_counts"]))[number]
+    return {
+        "prefix": f"group_{number + 1}_",
+        "inputs": _NO_INPUTS,
+        "num_levels": old["level_counts"][number],
+        "scales": {"intercept": dist.HalfCauchy(scale, validate_args=False), "slopes": None},
+    }
+
+
 def _prior(old: FileState) -> FileState:
-    prior = dict(old)
+    prior = {name: x for name, x in old.items() if name not in ("level_counts", "group_scale")}
     intercept_loadings = prior.pop("intercept_loadings", None)
     if intercept_loadings is None:
-        unused = "grand_scale", "level_counts", "group_scale"
-        return {"kind": "separate_intercepts"} | {k: x for k, x in prior.items() if k not in unused}
+        prior.pop("grand_scale", None)
+        return prior | {"kind": "separate_intercepts"}
     del prior["intercept_scale"]
+    prior["groupings"] = [_grouping_prior(old, g) for g in range(len(old["level_counts"]))]
     return prior | {"kind": "joint", "loadings": np.vstack([old["loadings"], intercept_loadings])}
 
 
-def _draws(old: FileState) -> FileState:
+def _draws(old: FileState, level_counts: tuple[int, ...]) -> FileState:
     draws = {
         "kind": "draws",
         "effects": old["all_effects"],
         "level_effects": old["all_levels"],
         "noise": old["all_noise"],
-        "group_spreads": old["group_scales"],
+        "level_layout": {"counts": level_counts, "inputs": ((),) * len(level_counts)},
+        "new_level_roots": list(old["group_scales"].T[..., None, None]),
         "new_task_roots": old["new_root"][None],
         "new_task_sizes": old["new_sizes"],
     }
@@ -160,7 +174,7 @@ def upgrade(old: FileState) -> FileState:
         "task_counts": np.bincount(rows["task"]),
         "task_weights": np.bincount(rows["task"], rows["weight"]),
         "posteriors": [
-            _draws(x) if "all_effects" in x else _mixture(x, level_counts)
+            _draws(x, level_counts) if "all_effects" in x else _mixture(x, level_counts)
             for x in old["posteriors"]
         ],
         "priors": list(map(_prior, old["priors"])),

@@ -5,6 +5,7 @@ from mthol.linear.fit import LinearFit
 from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
 from mthol.linear.gaussian.solve import Factors, Scales
 from mthol.linear.gaussian.two_level import Shrinker
+from mthol.linear.grouping_prior import GroupingPrior
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.levels import LevelLayout
 from mthol.linear.map.covariance_draws import CovarianceDraws
@@ -12,6 +13,7 @@ from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws
 from mthol.linear.map.mixture import LeastSquaresMixture
 from mthol.linear.model import LinearPrior
 from mthol.linear.nuts.draws import EffectDraws
+from mthol.linear.priors import EffectScales, PooledScales
 from mthol.linear.problem import Problem, Units
 from mthol.linear.terms import (
     GroupEffects,
@@ -57,12 +59,21 @@ _TERMS = Stored(
     noise=("noise", _NOISE),
 )
 
-# The prior of a latent function, once the scales' search has set its loadings.
+# The prior of a latent function.
 
+_POOLED_SCALES = Stored(PooledScales, typical="typical", spread="spread", shifts="shifts")
+_EFFECT_SCALES = Stored(EffectScales, intercept="intercept", slopes=("slopes", _POOLED_SCALES))
+_GROUPING_PRIOR = Stored(
+    GroupingPrior,
+    prefix="prefix",
+    inputs="inputs",
+    num_levels="num_levels",
+    scales=("scales", _EFFECT_SCALES),
+)
 _OF_ANY_PRIOR = fields(
     degree="degree",
     scale="scale",
-    mu_scale="mu_scale",
+    mu_scale=("mu_scale", OneOf(pooled=_POOLED_SCALES)),
     noise_level="noise_level",
     noise_spread="noise_spread",
     loadings="loadings",
@@ -74,10 +85,11 @@ _PRIOR = OneOf(
         LinearPrior,
         **_OF_ANY_PRIOR,
         grand_scale="grand_scale",
-        level_counts="level_counts",
-        group_scale="group_scale",
         mu_shrunk="mu_shrunk",
+        flat_scale="flat_scale",
         mu_basis="mu_basis",
+        tasks=("tasks", _GROUPING_PRIOR),
+        groupings=("groupings", ListOf(_GROUPING_PRIOR)),
     ),
     separate_intercepts=Stored(
         SeparateIntercepts, **_OF_ANY_PRIOR, intercept_scale="intercept_scale"
@@ -95,9 +107,10 @@ _LAPLACE_POINT = Stored(
     noise="noise",
     new_roots="new_roots",
 )
+_LEVEL_LAYOUT = Stored(LevelLayout, counts="counts", inputs="inputs")
 _CROSSED_SUMS = Stored(
     CrossedSums,
-    layout=("layout", Stored(LevelLayout, counts="counts", inputs="inputs")),
+    layout=("layout", _LEVEL_LAYOUT),
     eliminated="eliminated",
     pooled="pooled",
     inside="inside",
@@ -137,8 +150,9 @@ _OF_A_MIXTURE = fields(
 _OF_DRAWS = fields(
     effects="point_effects",
     level_effects="point_level_effects",
+    level_layout=("level_layout", _LEVEL_LAYOUT),
     noise="point_noise",
-    group_spreads="group_spreads",
+    new_level_roots="new_level_roots",
     new_task_roots="new_task_roots",
     new_task_sizes="new_task_sizes",
 )

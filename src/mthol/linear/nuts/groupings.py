@@ -1,0 +1,106 @@
+"""One grouping's ``D`` and ``W``, in the centred form or in the noncentred one."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro import handlers
+
+from mthol.arrays import Floats
+from mthol.distributions import reparameterize
+from mthol.distributions.reparam import sample_times
+from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix
+from mthol.linear.nuts.conditionals import Conditional, independent_levels, related_levels
+from mthol.linear.nuts.covariance import CovarianceChart, add_auxiliary_density
+from mthol.linear.nuts.free import Evidence, Given
+
+
+class GroupingGeometry(NamedTuple):
+    """What the mode says of one grouping."""
+
+    is_centered: bool
+    #: The diagonal of ``D``; and the log of the root mean square of each row of ``W``.
+    scales: Floats
+    log_row_sizes: Floats
+    #: On the slopes' log scales.
+    evidence: Evidence
+    #: How far the rows hold the effects still when a log scale moves, from 0 to 1.
+    held: Floats
+    #: In the centred form, if there are slopes.
+    chart: CovarianceChart | None
+
+
+class PendingEffects(NamedTuple):
+    """As `Conditional`, but the weights give the grouping's draw, and add its density."""
+
+    products: Array
+    draw: Callable[[Array], ScaledMatrix]
+
+
+def _times(factor: Array, name: str, fn: dist.Distribution, _: None) -> tuple[None, Array]:
+    return None, sample_times(f"{name}_size", fn, factor)
+
+
+def noncentered(prior: GroupingPrior, geometry: GroupingGeometry, degree: Array) -> ScaledMatrix:
+    """``W`` comes first, and ``D`` makes up for the sizes of its rows."""
+    prefix, sample_matrix = prior.prefix, prior.sample_matrix
+    if prior.num_effects == 1:
+        return prior.sample(degree)
+    W = reparameterize(sample_matrix, f"{prefix}W", None)(degree)
+    excess = jnp.log((W[: prior.num_effects] ** 2).mean(1)) / 2 - geometry.log_row_sizes
+    config = {
+        f"{prefix}intercept_scale": partial(_times, jnp.exp(excess[-1])),
+        f"{prefix}slope_scale": partial(_times, jnp.exp(excess[:-1].mean())),
+        f"{prefix}slope_logs": geometry.evidence.moved(-excess[:-1]),
+    }
+    return ScaledMatrix(handlers.reparam(prior.sample_scales, config)(), W)
+
+
+def _pending(
+    prior: GroupingPrior,
+    degree: Array,
+    scales: Array,
+    conditional: Conditional,
+    matrix: Callable[[Array], Array],
+) -> PendingEffects:
+    """``matrix`` takes the standardised effects to ``W``."""
+
+    def draw(weights: Array) -> ScaledMatrix:
+        Z = conditional.standardized(weights)
+        if prior.num_effects > 1:
+            add_auxiliary_density(prior.prefix, Z if len(Z) < Z.shape[1] else Z.T)
+        W = handlers.reparam(prior.sample_matrix, {f"{prior.prefix}W": Given(matrix(Z))})(degree)
+        return ScaledMatrix(scales, W)
+
+    return PendingEffects(conditional.products, draw)
+
+
+def centered(
+    prior: GroupingPrior, geometry: GroupingGeometry, degree: Array, design: Array, columns: Array
+) -> PendingEffects:
+    """Given each level's ``design`` for its effects, and the ``columns`` of its targets."""
+    prefix, (d, m) = prior.prefix, prior.shape
+    scales = handlers.reparam(prior.sample_scales, {f"{prefix}slope_logs": geometry.evidence})()
+    pending = partial(_pending, prior, degree, scales)
+    if geometry.chart is None:
+        return pending(independent_levels(prefix, design * scales, columns), jnp.transpose)
+
+    root, log_det = geometry.chart.sample(prefix, degree)
+    log_factors = geometry.held * jnp.log(geometry.scales / scales)
+    if d < m:
+        root *= jnp.exp(log_factors)[:, None]
+        numpyro.factor(f"{prefix}W_jacobian", m * (log_det + log_factors.sum()))
+        conditional = independent_levels(prefix, design @ (scales[:, None] * root), columns)
+        return pending(conditional, lambda Z: root @ Z.T)
+
+    # A covariance between the levels can make up only for the scales' common move.
+    log_factor = log_factors.mean()
+    triangle = jnp.linalg.qr(root.T, mode="r").T
+    mixing = triangle * jnp.sign(triangle.diagonal()) * jnp.exp(log_factor)
+    numpyro.factor(f"{prefix}W_jacobian", d * (log_det + m * log_factor))
+    with_idle = design * scales @ jnp.eye(prior.num_effects, d)
+    return pending(related_levels(prefix, with_idle, columns, mixing), lambda Z: (mixing @ Z).T)
