@@ -200,13 +200,13 @@ def joint_model(
     if degree is None:
         degree = fixed_or_sampled("degree", priors[0].degree)
     if len(priors) == 1:
-        data.observe(priors[0].sample(degree, data, num_tasks))
+        data.observe(*priors[0].sample(degree, data, num_tasks))
         return
     by_function = []
     for number, prior in enumerate(priors):
         with handlers.scope(prefix=str(number)):
             by_function.append(prior.sample(degree, data, num_tasks))
-    data.observe(Effects.stacked(by_function))
+    data.observe(*Effects.stacked(by_function))
 
 
 def sites_by_function(sites: SiteValues, num_functions: int) -> list[SiteValues]:

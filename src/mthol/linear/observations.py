@@ -61,17 +61,18 @@ class FamilyRows(NamedTuple):
     def has_noise(self) -> bool:
         return self.likelihood.has_noise
 
-    def observe(self, effects: Effects) -> None:
-        """Add the factor ``y``."""
+    def observe(
+        self, coef: Array, intercept: Array, level_effects: Array | None, noise: Array | None
+    ) -> None:
+        """Add the factor ``y``, given the `Effects`."""
         rows = self.rows
         sites = {k: numpyro.deterministic(k, x) for k, x in self.likelihood.sample().items()}
         by_function = (..., None) if self.likelihood.shape else ...
-        coef = effects.coef.swapaxes(0, 1)[rows.task]
-        f = (rows.X[by_function] * coef).sum(1) + effects.intercept[rows.task]
-        if self.level_entries is not None and effects.level_effects is not None:
+        f = (rows.X[by_function] * coef.swapaxes(0, 1)[rows.task]).sum(1) + intercept[rows.task]
+        if self.level_entries is not None and level_effects is not None:
             places, values = self.level_entries
-            f += (values[by_function] * effects.level_effects[places]).sum(1)
-        targets = Targets.of(rows, self.likelihood.at(sites), self.origin, effects.noise)
+            f += (values[by_function] * level_effects[places]).sum(1)
+        targets = Targets.of(rows, self.likelihood.at(sites), self.origin, noise)
         numpyro.factor("y", targets.log_likelihood(f))
 
 
@@ -128,9 +129,15 @@ class GaussianStatistics(NamedTuple):
             )
         return cls(root, np.bincount(task, weight, num_tasks).astype(float))
 
-    def observe(self, effects: Effects) -> None:
+    def observe(
+        self,
+        coef: Array,
+        intercept: Array,
+        level_effects: Array | None = None,
+        noise: Array | None = None,
+    ) -> None:
         """Add the log likelihood of all the rows as the factor ``y``."""
-        coef, intercept, _, noise = effects
+        assert level_effects is None
         assert noise is not None
         augmented = jnp.column_stack([coef.T, intercept, -jnp.ones_like(intercept)])
         residual = jnp.einsum("mrp,mp->mr", self.root, augmented, precision="highest")
