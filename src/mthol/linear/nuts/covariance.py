@@ -86,8 +86,7 @@ class CovarianceChart(NamedTuple):
         below = np.tril_indices(k, -1)
         log_sizes = free(f"{prefix}axis_sizes", (k,)) * self.widths.diagonal()
         shears = free(f"{prefix}axis_shears", below[0].shape) * self.widths[below]
-        triangle = jnp.eye(k).at[below].set(shears) * jnp.exp(log_sizes)
+        triangle = jnp.eye(k).at[below].set(shears) * jnp.exp(log_sizes)[:, None]
         root, gain, log_jacobian = _stretched(self.centre @ triangle, degree, self.log_unseen)
-        of_triangle = (k - 1 - 2 * np.arange(k)) @ log_sizes
-        numpyro.factor(f"{prefix}covariance_jacobian", log_jacobian + of_triangle)
+        numpyro.factor(f"{prefix}covariance_jacobian", log_jacobian)
         return root, log_sizes.sum() + gain

@@ -143,6 +143,8 @@ def _grouping_geometry(
             mixing = factors.mixing if factors.relates_levels else np.diag(factors.mixing)
             left, spreads, _ = np.linalg.svd(mixing)
             root = left * spreads * np.sqrt((sizes**2).mean() / (spreads**2).mean())
+            # The population can make up for the levels' mean, so that axis is the least known.
+            root = root @ np.linalg.svd(np.linalg.solve(root, np.ones((m, 1))))[0][:, ::-1]
             of_entries = np.full((m, m), shares @ shares)
         chart = CovarianceChart.about(root, degree, unseen, of_entries)
     evidence = _slope_evidence(term, sites, information)
