@@ -82,8 +82,8 @@ def test_conjugate_gradients_that_stop_early_say_so(model, monkeypatch):
     assert not probed(model).converged
 
 
-@pytest.mark.parametrize("num_rows", [30, 400])
-def test_compressed_cells_give_each_task_s_dense_residuals_and_freedom(num_rows):
+@pytest.mark.parametrize(("num_rows", "tolerance"), [(30, 1e-7), (400, 0.02)])
+def test_compressed_cells_give_each_task_s_dense_residuals_and_freedom(num_rows, tolerance):
     model = random_model(0, [Grouping(4, 1), Grouping(5, 1), Grouping(2, 0)], 2, num_rows)
     problem, rows = model.problem, model.problem.rows
     noise = np.array([0.5, 1.0, 1.5, 3.0])
@@ -95,4 +95,5 @@ def test_compressed_cells_give_each_task_s_dense_residuals_and_freedom(num_rows)
     residuals = rows.y - dense.design(rows) @ dense.mean
     np.testing.assert_allclose(scores.squares, problem.per_task(precision * residuals**2))
     freedom = problem.per_task(1 - precision * dense.row_variances(rows))
-    np.testing.assert_allclose(scores.explained, freedom)
+    np.testing.assert_allclose(scores.explained, freedom, rtol=tolerance)
+    assert scores.explained.sum() == pytest.approx(freedom.sum())

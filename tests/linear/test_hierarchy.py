@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mthol.linear.gaussian.solve import Solved
+from mthol.linear.gaussian.task_residuals import TaskResiduals
 from mthol.linear.predictor import linear_predictor
 
 groupings = st.builds(
@@ -103,7 +104,7 @@ def test_the_sums_that_are_saved_give_the_same_posterior(model):
 def test_each_task_has_the_dense_sum_of_leverages(seed, tasks):
     model = random_model(seed, [tasks], num_inputs=3, num_rows=25)
     expected = model.problem.per_task(Dense(model).row_variances(model.problem.rows))
-    assert_close(solved(model).leverages(), expected)
+    assert_close(TaskResiduals.of(solved(model)).leverages, expected)
 
 
 @pytest.mark.parametrize("related", [False, True])

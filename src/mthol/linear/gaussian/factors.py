@@ -48,6 +48,31 @@ class Scales(NamedTuple):
     noise: Floats
 
 
+def _mean_square_root(roots: list[Floats]) -> Floats:
+    """A root of the mean of ``root rootᵀ``, with no more columns than rows."""
+    return np.asarray(np.linalg.qr(np.hstack(roots).T, mode="r")).T / np.sqrt(len(roots))
+
+
+def _root_mean_square(sizes: list[Floats]) -> Floats:
+    return np.sqrt(np.mean(np.square(sizes), axis=0))
+
+
+def mean_scales(points: list[Scales]) -> Scales:
+    """The scales whose every covariance is the mean of these."""
+    groupings = []
+    for at_points in zip(*(scales.groupings for scales in points), strict=True):
+        loadings, mixings = map(list, zip(*at_points, strict=True))
+        mean_mixing = _mean_square_root if at_points[0].relates_levels else _root_mean_square
+        # The rows of the slopes that do not vary would each take a column.
+        varies = np.hstack(loadings).any(1)
+        mean_loadings = np.zeros((len(varies), varies.sum()))
+        root = _mean_square_root([matrix[varies] for matrix in loadings])
+        mean_loadings[varies, : root.shape[1]] = root
+        groupings.append(Factors(mean_loadings, mean_mixing(mixings)))
+    shared = _root_mean_square([scales.shared for scales in points])
+    return Scales(shared, groupings, _root_mean_square([scales.noise for scales in points]))
+
+
 def by_grouping(groupings: list[Factors], standard: Floats) -> list[Floats]:
     """From ``c`` columns of all the groupings' ``Zᵀ``, each one's ``(levels, d, c)``."""
     ends = np.cumsum([np.prod(factors.shape) for factors in groupings], dtype=np.intp)

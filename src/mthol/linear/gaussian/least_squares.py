@@ -11,7 +11,7 @@ from mthol.linear.levels import LevelLayout, sparse_rows
 from mthol.linear.problem import Problem
 
 # A direction of the inputs with less than this share of their sum of squares is rounding error.
-_LEAST_SHARE = 1e-15
+_LEAST_SHARE = 1e-13
 
 
 class CrossedSums(NamedTuple):
@@ -104,22 +104,23 @@ def _crossed_squares(weighted: WeightedRows, layout: LevelLayout) -> tuple[Float
     G = sparse_rows(*remaining.entries_at(design, np.delete(levels, eliminated, 1)), remaining.size)
 
     root = frame.T @ rows
-    within = frame @ root
-    np.subtract(rows, within, out=within)
-    products = within.T @ within
+    inside = frame.T.tocsr() @ G
+    # The cross-products of what is outside F: with itself, and with G.
+    products = rows.T @ rows
+    rounding = _LEAST_SHARE * np.trace(products[:-1, :-1])
+    products -= root.T @ root
+    with_levels = G.T @ rows - inside.T @ root
     values, vectors = np.linalg.eigh(products[:-1, :-1])
-    rounding = _LEAST_SHARE * (values.sum() + (root[:, :-1] ** 2).sum())
     is_seen = values > rounding
-    # F₀ is `within` times the transpose of this. Rounding must not leave a column longer than 1.
-    to_frame = (vectors[:, is_seen] / np.sqrt(values[is_seen] + rounding)).T
-    pooled = to_frame @ products[:-1]
-    with_levels = G.T @ within
-    pooled_inside = to_frame @ with_levels[:, :-1].T
+    # It takes that part of [X, 1] to F₀. Rounding must not leave a column longer than 1.
+    to_frame = vectors[:, is_seen] / np.sqrt(values[is_seen] + rounding)
+    pooled = to_frame.T @ products[:-1]
+    pooled_inside = (with_levels[:, :-1] @ to_frame).T
     sums = CrossedSums(
         layout=layout,
         eliminated=eliminated,
         pooled=pooled,
-        inside=frame.T.tocsr() @ G,
+        inside=inside,
         pooled_inside=pooled_inside,
         gram=G.T.tocsr() @ G,
         outside=with_levels[:, -1] - pooled[:, -1] @ pooled_inside,

@@ -97,9 +97,11 @@ class Solved:
         """As in `Hierarchy`."""
         return self.hierarchy.covariance_times(shared, groupings)
 
-    def leverages(self) -> Floats:
-        """The sum of each task's leverages, where there are no further groupings."""
-        return self.hierarchy.eliminated.leverages(self.hierarchy.remainder)
+    @property
+    def num_resolved(self) -> float:
+        """The effective number of effects, which is the sum of all the rows' leverages."""
+        of_groupings = sum(np.trace(posterior.resolved_effects) for posterior in self.groupings)
+        return float(self.explained.sum() + of_groupings)
 
     @cached_property
     def two_level(self) -> TwoLevel:

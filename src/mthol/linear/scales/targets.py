@@ -22,6 +22,7 @@ from mthol.linear.gaussian.solve import (
     Solved,
     solve_with_variances,
 )
+from mthol.linear.gaussian.task_residuals import TaskResiduals
 from mthol.linear.problem import Problem
 from mthol.linear.scales.pooling import VarianceScores
 from mthol.programs import program
@@ -68,34 +69,23 @@ class NormalTargets:
             squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision, at)
         elif problem.level_counts:
             values, levels = self._cells
-            cells = WeightedRows(values / at.noise[levels[:, :1]], levels)
-            squares = LeastSquares.of_crossed(problem, self.basis, cells, at)
+            self._rows = WeightedRows(values / at.noise[levels[:, :1]], levels)
+            squares = LeastSquares.of_crossed(problem, self.basis, self._rows, at)
         else:
             squares = LeastSquares(problem.statistics.root / at.noise[:, None, None], self.basis)
         self._solved = Solved(squares, at, MOST_FACTORED_IN_A_SEARCH)
         return [self._solved]
-
-    def _squares_and_leverages(self) -> tuple[Floats, Floats]:
-        """Each task's sums of squared residuals over its noise variance, and of leverages."""
-        solved, hierarchy = self._solved, self._solved.hierarchy
-        if not self.problem.level_counts:
-            root = solved.squares.root
-            residuals = root[..., -1] - np.einsum(
-                "ihp,ip->ih", root[..., :-1], hierarchy.effects[:-1]
-            )
-            return (residuals**2).sum(1), solved.leverages()
-        values, levels = self._cells
-        design, y, task = values[:, :-1], values[:, -1], levels[:, 0]
-        squares = np.bincount(task, (y - hierarchy.fitted(design, levels)) ** 2)
-        variances = np.bincount(task, hierarchy.variances(design, levels))
-        return squares / solved.scales.noise**2, variances / solved.scales.noise**2
 
     def advance(self) -> VarianceScores:
         """The scores of each task's noise: its squared residuals, and their degrees of freedom."""
         problem, solved = self.problem, self._solved
         if problem.rows.known_variance is None:
             count = problem.per_task(1.0)
-            squares, leverages = self._squares_and_leverages()
+            squares, leverages = (
+                TaskResiduals.of_crossed(solved, self._rows)
+                if problem.level_counts
+                else TaskResiduals.of(solved)
+            )
             freedom = np.maximum(count - leverages, 0.0)
             return VarianceScores(squares, freedom, freedom**2 / count / 2)
         hierarchy = solved.hierarchy
