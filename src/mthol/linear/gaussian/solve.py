@@ -21,8 +21,8 @@ __all__ = ["Factors", "GroupingPosterior", "Scales", "Solved", "solve_with_varia
 #: Up to so many effects beyond the largest grouping, the variances are exact. That takes a few
 #: seconds, and two matrices of 200 MB.
 MOST_FACTORED = 5000
-#: A search solves many times and needs only sums of variances, so it samples them sooner.
-MOST_FACTORED_IN_A_SEARCH = 2000
+#: Where one solve follows another, as in a search, the variances are sampled sooner.
+MOST_FACTORED_REPEATEDLY = 2000
 
 
 def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors, list[Factors]]:
@@ -117,7 +117,7 @@ def solve_with_variances(
     """The posterior given normal pseudo-targets, and the variance of each row's latent value."""
     weight = problem.rows.weight * precision
     squares = LeastSquares.of(problem, basis, y, weight, scales)
-    solved = Solved(squares, scales, MOST_FACTORED_IN_A_SEARCH)
+    solved = Solved(squares, scales, MOST_FACTORED_REPEATEDLY)
     variances = solved.hierarchy.row_variances(problem.rows)
     if solved.hierarchy.remainder.is_exact:
         return solved, variances

@@ -3,15 +3,16 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Protocol, Self
 
 import numpy as np
 
 from mthol.arrays import Floats, Integers
 from mthol.fitted.effect_tables import Covariances, Variation
+from mthol.linear.gaussian.factors import mean_scales
 from mthol.linear.gaussian.hierarchy import Hierarchy
 from mthol.linear.gaussian.least_squares import LeastSquares
-from mthol.linear.gaussian.solve import Solved
+from mthol.linear.gaussian.solve import MOST_FACTORED, MOST_FACTORED_REPEATEDLY, Solved
 from mthol.linear.levels import LevelLayout
 from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws, laplace_points, scale_draws
 from mthol.linear.posterior import EffectsPosterior
@@ -23,6 +24,25 @@ from mthol.rows import Rows
 # The points' Gaussians are kept between calls if they have no more numbers than this.
 _MOST_KEPT_CELLS = 30_000_000
 _LEAST_BLOCK_ROWS = 65_536
+# Each unknown of the scales adds about as much to the rows' variances as one effect does (Kass and
+# Steffey, 1989). With so many effects for each, leaving that out moves a spread by 2% at most.
+_MANY_EFFECTS = 50
+
+
+class NormalEffects(Protocol):
+    """What a mixture needs of a `Hierarchy`."""
+
+    @property
+    def num_cells(self) -> int: ...
+    @property
+    def effects(self) -> Floats: ...
+    @property
+    def population(self) -> Floats: ...
+    @property
+    def population_root(self) -> Floats: ...
+    def means(self, rows: Rows) -> Floats: ...
+    def row_variances(self, rows: Rows) -> Floats: ...
+    def draws(self, count: int, rng: np.random.Generator) -> tuple[Floats, Floats]: ...
 
 
 @dataclass(eq=False)
@@ -45,19 +65,23 @@ class GaussianMixture(EffectsPosterior):
     def layout(self) -> LevelLayout:
         return LevelLayout()
 
-    def solve(self) -> Iterator[Hierarchy]:
+    def solve(self) -> Iterator[NormalEffects]:
         """The Gaussian at each point, before the shift."""
         raise NotImplementedError
 
     @cached_property
-    def _kept(self) -> list[Hierarchy] | None:
+    def _kept(self) -> list[NormalEffects] | None:
         gaussians = self.solve()
         first = next(gaussians)
         cells = self.num_points * first.num_cells
         return [first, *gaussians] if cells <= _MOST_KEPT_CELLS else None
 
-    def _gaussians(self) -> Iterable[tuple[int, Hierarchy]]:
+    def _gaussians(self) -> Iterable[tuple[int, NormalEffects]]:
         return enumerate(self._kept or self.solve())
+
+    def _gaussians_for_rows(self) -> Iterable[tuple[Integers, NormalEffects]]:
+        """Each with the points that it stands for."""
+        return ((np.array([number]), gaussian) for number, gaussian in self._gaussians())
 
     @property
     def pooled_noise(self) -> Floats:
@@ -80,21 +104,20 @@ class GaussianMixture(EffectsPosterior):
         if not spread:
             return self.mean(rows)[None], np.zeros((1, rows.num_rows))
         means, variances = np.empty((2, self.num_points, rows.num_rows))
-        for number, gaussian in self._gaussians():
-            means[number] = gaussian.means(rows)
-            variances[number] = gaussian.row_variances(rows)
+        for numbers, gaussian in self._gaussians_for_rows():
+            means[numbers] = gaussian.means(rows)
+            variances[numbers] = gaussian.row_variances(rows)
         return self.mean(rows) + (means - means.mean(0))[points], variances[points]
 
     def draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats:
         f = np.empty((len(points), rows.num_rows))
         mixture_mean = np.zeros(rows.num_rows)
-        for number, gaussian in self._gaussians():
-            at_point = np.flatnonzero(points == number)
+        for numbers, gaussian in self._gaussians_for_rows():
+            at_points = np.flatnonzero(np.isin(points, numbers))
             mean = gaussian.means(rows)
-            f[at_point] = mean + linear_predictor(
-                rows, *gaussian.draws(len(at_point), rng), self.layout
-            )
-            mixture_mean += mean / self.num_points
+            deviations = gaussian.draws(len(at_points), rng)
+            f[at_points] = mean + linear_predictor(rows, *deviations, self.layout)
+            mixture_mean += mean * len(numbers) / self.num_points
         # The log odds that a normal predicts are nearly in proportion to its mean.
         sharpness = np.where(rows.task < 0, 1.0, self.sharpness)
         return f + (sharpness * self.mean(rows) - mixture_mean)
@@ -122,6 +145,14 @@ class GaussianMixture(EffectsPosterior):
         return draws + (self.effects[-1] - mixture_mean)
 
 
+def _scales_are_known(function: FunctionMode) -> bool:
+    curvature = function.curvature
+    num_turns = sum(np.count_nonzero(np.triu(errors, 1)) for errors in curvature.turn_errors)
+    return bool(
+        function.solved.num_resolved >= _MANY_EFFECTS * (len(curvature.covariance) + num_turns)
+    )
+
+
 @dataclass(eq=False)
 class LeastSquaresMixture(GaussianMixture):
     """It holds sums over the rows, from which each Gaussian is solved again."""
@@ -129,6 +160,8 @@ class LeastSquaresMixture(GaussianMixture):
     squares: LeastSquares
     scale_draws: ScaleDraws
     sharpness: float = 1.0
+    #: Whether one Gaussian, at the mean of the points' scales, will do for the rows.
+    scales_are_known: bool = False
 
     @classmethod
     def of(cls, mode: ScalesMode, function: FunctionMode, sharpness: float) -> Self:
@@ -149,6 +182,7 @@ class LeastSquaresMixture(GaussianMixture):
             squares=function.solved.squares.summed(),
             scale_draws=scale_draws(mode, function),
             sharpness=sharpness,
+            scales_are_known=_scales_are_known(function),
         )
 
     @property
@@ -156,8 +190,23 @@ class LeastSquaresMixture(GaussianMixture):
         return self.squares.level_layout
 
     def solve(self) -> Iterator[Hierarchy]:
+        # With known scales these serve only the tables of effects, which need no row's variance.
+        most_factored = MOST_FACTORED_REPEATEDLY if self.scales_are_known else MOST_FACTORED
         for point in self.laplace_points:
-            yield Solved(self.squares.times(point.row_factor), point.scales).hierarchy
+            squares = self.squares.times(point.row_factor)
+            yield Solved(squares, point.scales, most_factored).hierarchy
+
+    @cached_property
+    def _at_mean_scales(self) -> Hierarchy:
+        points = self.laplace_points
+        row_factor = float(np.mean([point.row_factor**-2 for point in points])) ** -0.5
+        scales = mean_scales([point.scales for point in points])
+        return Solved(self.squares.times(row_factor), scales).hierarchy
+
+    def _gaussians_for_rows(self) -> Iterable[tuple[Integers, NormalEffects]]:
+        if self.scales_are_known:
+            return [(np.arange(self.num_points), self._at_mean_scales)]
+        return super()._gaussians_for_rows()
 
     def variation(self, terms: LinearTerms, task_weights: Floats) -> Variation:
         draws = self.scale_draws

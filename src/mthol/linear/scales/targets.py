@@ -17,7 +17,7 @@ from mthol.arrays import Floats, SiteValues, joined, padded_rows
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.gaussian.least_squares import LeastSquares, WeightedRows
 from mthol.linear.gaussian.solve import (
-    MOST_FACTORED_IN_A_SEARCH,
+    MOST_FACTORED_REPEATEDLY,
     Scales,
     Solved,
     solve_with_variances,
@@ -73,7 +73,7 @@ class NormalTargets:
             squares = LeastSquares.of_crossed(problem, self.basis, self._rows, at)
         else:
             squares = LeastSquares(problem.statistics.root / at.noise[:, None, None], self.basis)
-        self._solved = Solved(squares, at, MOST_FACTORED_IN_A_SEARCH)
+        self._solved = Solved(squares, at, MOST_FACTORED_REPEATEDLY)
         return [self._solved]
 
     def advance(self) -> VarianceScores:

@@ -148,6 +148,7 @@ _POSTERIOR = OneOf(
         **_OF_A_MIXTURE,
         squares=("squares", LEAST_SQUARES),
         scale_draws=("scale_draws", _SCALE_DRAWS),
+        scales_are_known="scales_are_known",
     ),
     draws=Stored(EffectDraws, **_OF_DRAWS),
     one_gaussian=Stored(
