@@ -95,13 +95,12 @@ def find_centre(
     m, d = posterior.mean.shape
     if grouping.relates is Relates.EFFECTS:
         start = root @ posterior.mean.T
-        resolved = posterior.resolved_effects
         # Levels without rows, whose columns stay at 0, let other counts reuse the program.
         column_root, sizes = root, np.ones(len(padded_rows(m)))
     else:
         start = posterior.mean.T @ root.T
-        resolved = posterior.resolved_levels
         column_root, sizes = np.eye(d), 1 / np.linalg.norm(np.linalg.inv(root), axis=0)
+    resolved = grouping.resolved(posterior)
     unresolved = root @ symmetric_root(max(grouping.shape) * np.eye(len(root)) - resolved)
     before = D * start[: len(D)].T
     padding = 0, len(sizes) - m

@@ -8,14 +8,19 @@ import numpy as np
 from mthol.arrays import Floats
 from mthol.likelihoods.quadrature import antithetic_points
 from mthol.linear.gaussian.solve import Scales
-from mthol.linear.map.covariance_draws import CovarianceDraws, level_root, turned
+from mthol.linear.map.covariance_draws import (
+    TABLE_POINTS,
+    CovarianceDraws,
+    level_root,
+    random_turns,
+    skewed,
+)
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
 from mthol.linear.scales.information import Unknowns
 from mthol.linear.scales.layout import Layout, Relates
 
-# How many points predictions average over, and how many the variance components do.
+# How many points predictions average over.
 _PREDICTION_POINTS = 16
-_TABLE_POINTS = 1024
 
 
 class LaplacePoint(NamedTuple):
@@ -44,47 +49,56 @@ class ScaleDraws(NamedTuple):
     noise: Floats
 
 
-def _normal_deviations(layout: Layout, covariance: Floats, z: Floats) -> Floats:
-    """From standard normal points, to ones with this covariance."""
-    sd = np.sqrt(covariance.diagonal())
-    # An order that the table's own does not change, with the most telling unknowns first.
-    is_minor = np.isin(np.arange(len(sd)), np.append(layout.shrunk, layout.hyperparameters))
-    order = np.argsort(np.log(sd).round(4) + 100 * is_minor, kind="stable")
-    correlation = covariance[np.ix_(order, order)] / np.outer(sd[order], sd[order])
-    deviations = z @ np.linalg.cholesky(correlation).T
-    return (deviations / deviations.std(0) * sd[order])[:, order.argsort()]
-
-
 def _deviations(layout: Layout, function: FunctionMode, z: Floats) -> Floats:
-    """From standard normal points, to the `Unknowns`' posterior about its mode.
-
-    A variance whose effects the data pin down is inverse gamma, so its power -1/3 is about normal.
-    One that they hardly see follows its prior near 0, a gamma, whose power 1/3 is (Wilson and
-    Hilferty, 1931). The power moves between the two with the effects' resolution.
-    """
-    power = 2 * (1 - 2 * function.curvature.resolution) / 3
-    deviations = _normal_deviations(layout, function.curvature.covariance, z)
-    # The inverse of Box and Cox's transformation, kept off its pole.
-    stretched = np.log1p(np.maximum(power * deviations, -0.8))
-    deviations = np.divide(stretched, power, out=deviations, where=np.abs(power) > 1e-6)
-    # There, the axes' sizes have all that is unknown of the effects' covariance.
-    deviations[:, layout.hyperparameters] = 0
+    """From standard normal points, to ones with the `Unknowns`' posterior covariance."""
+    # The priors' own parameters do not bear on the Gaussians.
+    seen = np.delete(np.arange(len(function.curvature.covariance)), layout.hyperparameters)
+    covariance = function.curvature.covariance[np.ix_(seen, seen)]
+    sd = np.sqrt(covariance.diagonal())
+    # An order that the table's own does not change, with the best known first.
+    order = np.argsort(np.log(sd).round(4) + 100 * np.isin(seen, layout.shrunk), kind="stable")
+    correlation = covariance[np.ix_(order, order)] / np.outer(sd[order], sd[order])
+    standard = z[:, : len(seen)] @ np.linalg.cholesky(correlation).T
+    deviations = np.zeros((len(z), len(function.curvature.covariance)))
+    deviations[:, seen[order]] = standard / standard.std(0) * sd[order]
     return deviations
 
 
-def _scales(layout: Layout, function: FunctionMode, deviations: Floats) -> Iterator[Scales]:
+def _stretch(delta: Floats, resolution: Floats) -> Floats:
+    """A root of ``expm(δ)``, with each eigenvalue `skewed` by the resolution along its vector."""
+    values, vectors = np.linalg.eigh(delta)
+    along_vectors = (resolution @ vectors * vectors).sum(0)
+    return vectors * np.exp(skewed(values / 2, along_vectors)) @ vectors.T
+
+
+def _scales(
+    layout: Layout, function: FunctionMode, deviation: Floats, turns: list[Floats]
+) -> Scales:
+    """At this deviation of the unknowns, and at these values of the turns that are none."""
+    point, roots = function.point, []
+    for grouping, axes, posterior, places, left_out in zip(
+        layout.groupings,
+        layout.axes(point),
+        function.solved.groupings,
+        Unknowns.of(layout).entries,
+        turns,
+        strict=True,
+    ):
+        delta = grouping.entries.matrix(deviation[places]) + left_out
+        roots.append(
+            axes.root @ _stretch(delta, grouping.resolved(posterior) / max(grouping.shape))
+        )
+    moves = skewed(deviation, function.curvature.resolution)[: layout.size]
+    return layout.scales(point._replace(theta=point.theta + moves), roots)
+
+
+def _all_scales(layout: Layout, function: FunctionMode, deviations: Floats) -> list[Scales]:
     """At each of these deviations, of which the second half mirrors the first."""
-    point, at_mode = function.point, layout.axes(function.point)
-    places = Unknowns.of(layout).axes
-    num_pairs = max(len(deviations) // 2, 1)
-    for number, deviation in enumerate(deviations):
-        sign, pair = divmod(number, num_pairs)
-        rng = np.random.default_rng(pair)
-        roots = [
-            turned(x.root * np.exp(deviation[at]), (-1) ** sign * errors, rng)
-            for x, errors, at in zip(at_mode, function.curvature.turn_errors, places, strict=True)
-        ]
-        yield layout.scales(point._replace(theta=point.theta + deviation[: layout.size]), roots)
+    rng = np.random.default_rng(0)
+    errors = function.curvature.turn_errors
+    turns = [[random_turns(x, rng) for x in errors] for _ in range(len(deviations) // 2)]
+    turns += [[-x for x in of_groupings] for of_groupings in turns]
+    return [_scales(layout, function, *pair) for pair in zip(deviations, turns, strict=True)]
 
 
 def laplace_points(mode: ScalesMode, function: FunctionMode) -> list[LaplacePoint]:
@@ -93,7 +107,7 @@ def laplace_points(mode: ScalesMode, function: FunctionMode) -> list[LaplacePoin
     # The tasks' own noise bears only on what is predicted, and takes an orthogonal column.
     noise_z = z[:, 0]
     deviations = _deviations(layout, function, z[:, 1:])
-    all_scales = list(_scales(layout, function, deviations))
+    all_scales = _all_scales(layout, function, deviations)
     if not mode.preset.rules.averaging:
         noise_z, deviations, all_scales = np.zeros(1), 0 * deviations[:1], [function.solved.scales]
     ratios = np.ones(len(noise_z)) if mode.noise_ratios is None else mode.noise_ratios.at(noise_z)
@@ -101,7 +115,7 @@ def laplace_points(mode: ScalesMode, function: FunctionMode) -> list[LaplacePoin
     for scales, deviation, quantile, ratio in zip(
         all_scales, deviations, noise_z, ratios, strict=True
     ):
-        log_noise_change = deviation[layout.noise].sum()
+        log_noise_change = skewed(deviation, function.curvature.resolution)[layout.noise].sum()
         noise = np.ones(mode.problem.num_tasks + 1)
         if len(layout.noise):
             log_level = at_mode.theta[layout.noise] + log_noise_change
@@ -128,33 +142,14 @@ def _noise_over_level(mode: ScalesMode, function: FunctionMode, z: Floats) -> Fl
     return np.sqrt(expected_squares.sum() / counts.sum() * np.exp(error * z))
 
 
-def _covariance_draws(
-    layout: Layout, function: FunctionMode, number: int, deviations: Floats
-) -> CovarianceDraws:
-    grouping, solved = layout.groupings[number], function.solved
-    root = level_root(solved.scales.groupings[number], solved.groupings[number])
-    if not number:
-        root = root[layout.terms.effect_varies]
-    of_effects = np.exp(deviations[:, grouping.places])
-    of_axes = np.exp(deviations[:, Unknowns.of(layout).axes[number]])
-    turn_errors = np.zeros((root.shape[1],) * 2)
-    if grouping.relates is Relates.EFFECTS:
-        return CovarianceDraws(root, of_effects, of_axes, function.curvature.turn_errors[number])
-    if grouping.relates is Relates.LEVELS:
-        variances = layout.axes(function.point)[number].sizes ** 2
-        of_effects *= np.sqrt(of_axes**2 @ variances / variances.sum())[:, None]
-        # The levels are a small sample, with its error in every correlation.
-        turn_errors += grouping.term.num_levels**-0.5
-    return CovarianceDraws(root, of_effects, np.ones((len(deviations), 1)), turn_errors)
-
-
 def scale_draws(mode: ScalesMode, function: FunctionMode) -> ScaleDraws:
-    layout = mode.layout
-    z = antithetic_points(_TABLE_POINTS, len(function.curvature.covariance) + 1)
-    deviations = _deviations(layout, function, z[:, 1:])
+    layout, curvature = mode.layout, function.curvature
+    z = antithetic_points(TABLE_POINTS, 2)
+    noise = layout.noise
+    deviations = skewed(z[:, 1:] * curvature.covariance[noise, noise] ** 0.5, mode.learned_share)
+    level = np.exp(function.point.theta[noise] + deviations)
     numbers = range(len(layout.groupings))
-    level = np.exp(function.point.theta[layout.noise] + deviations[:, layout.noise])
     return ScaleDraws(
-        groupings=[_covariance_draws(layout, function, number, deviations) for number in numbers],
+        groupings=[CovarianceDraws.of(layout, function, number) for number in numbers],
         noise=(level * _noise_over_level(mode, function, z[:, :1])).ravel(),
     )

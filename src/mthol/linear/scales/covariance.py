@@ -5,9 +5,8 @@ With ``G`` the posterior mean of the Gram matrix of ``W``, the fixed point is ``
 ``N`` has the eigenvectors of ``G`` and the eigenvalues ``n = -∂ log p / ∂ log s``: the *counts*,
 which for a normal prior would be the length of the longer side.
 
-A step takes ``Σ = L Lᵀ`` to ``L expm(δ) Lᵀ``, where ``L`` has the `Axes`. The diagonal of ``δ``
-stretches them, and joins the other scales in one Newton step. Each other entry turns a pair of
-them. Those are taken as independent given ``D``, and are eliminated from that step.
+The unknowns of a step are `Entries`. Turns that are too many to be unknowns are taken as
+independent given ``D``, and eliminated.
 """
 
 from typing import NamedTuple
@@ -49,7 +48,7 @@ def _sum_over_turns(vectors: Floats, weights: Floats) -> Floats:
 
 def _stiffness(counts: Floats, log_ratios: Floats) -> Floats:
     """The curvature in each turn, along a geodesic, of a function of the eigenvalues."""
-    return (counts[:, None] - counts) / (2 * np.tanh(log_ratios))
+    return np.maximum((counts[:, None] - counts) / (2 * np.tanh(log_ratios)), _LEAST_STIFFNESS)
 
 
 class Gram(NamedTuple):
@@ -69,16 +68,14 @@ class Gram(NamedTuple):
 
     @classmethod
     def of(cls, grouping: Grouping, axes: Axes, solved: Solved, number: int) -> "Gram":
-        moments = solved.groupings[number]
-        if grouping.relates is Relates.EFFECTS:
-            excess = moments.mean.T @ moments.mean - moments.resolved_effects
-        else:
-            excess = moments.mean @ moments.mean.T - moments.resolved_levels
+        posterior = solved.groupings[number]
+        mean = posterior.mean.T if grouping.relates is Relates.EFFECTS else posterior.mean
+        excess = mean @ mean.T - grouping.resolved(posterior)
         whitened = excess + max(grouping.shape) * np.eye(grouping.side)
         left, s, right = np.linalg.svd(axes.root @ symmetric_root(whitened))
         rank = np.argsort(np.argsort(-(axes.sizes**2) * whitened.diagonal(), kind="stable"))
         parted = np.log(s) + _PARTING * (len(s) / 2 - np.arange(len(s)))
-        information = moments.information
+        information = posterior.information
         return cls(
             grouping, axes, whitened, information, parted[rank], left[:, rank], right.T[:, rank]
         )
@@ -97,66 +94,77 @@ class Gram(NamedTuple):
 
 
 class CovarianceStep:
-    """The log posterior near a point, as a quadratic in ``log D`` and the axes' log sizes.
+    """The log posterior near a point, as a quadratic in ``log D`` and then in the `Entries`.
 
-    ``gradient`` and ``curvature`` are what it adds to the evidence's own in those, and to the prior
-    of ``D``. Only a covariance between the effects depends on ``D``.
+    ``gradient`` and ``curvature`` are what the high-order prior adds to the evidence's own, and to
+    those of the prior of ``D``. Only a covariance between the effects depends on ``D``.
     """
 
     def __init__(self, gram: Gram, degree: float) -> None:
         self.gram = gram
+        grouping, entries = gram.grouping, gram.grouping.entries
         #: The prior's derivatives in the log singular values and the log degree.
-        self.prior = derivatives.of_spectrum(gram.grouping.prior, gram.log_singular_values, degree)
-        counts = -self.prior.gradient[:-1]
-        longer = max(gram.grouping.shape)
+        self.prior = derivatives.of_spectrum(grouping.prior, gram.log_singular_values, degree)
+        self._counts = counts = -self.prior.gradient[:-1]
+        longer, k, q = max(grouping.shape), grouping.side, len(grouping.places)
         expected = gram.whitened_vectors * counts @ gram.whitened_vectors.T
-        self._turn_gradient = gram.whitened - expected
-        np.fill_diagonal(self._turn_gradient, 0)
+        self._turn_gradient = (gram.whitened - expected) * entries.left_out
+        self._stiffness = _stiffness(counts, gram.log_ratios)
+        #: The posterior's precision in each turn, if the rows said nothing of two at once.
+        self.turn_precision = gram.information + gram.open_share * self._stiffness
+        self._coupling = np.sqrt(gram.open_share) * self._stiffness / np.cosh(gram.log_ratios)
 
-        log_ratios = gram.log_ratios
-        stiffness = np.maximum(_stiffness(counts, log_ratios), _LEAST_STIFFNESS)
-        #: The posterior's precision in each turn.
-        self.turn_precision = gram.information + gram.open_share * stiffness
-        self._coupling = np.sqrt(gram.open_share) * stiffness / np.cosh(log_ratios)
-
-        k = len(counts)
-        #: From ``log D`` and the axes' log sizes, to the log singular values.
-        self.jacobian = np.hstack(
-            [np.zeros((k, len(gram.grouping.places))), np.diag(gram.open_share.diagonal() ** 0.5)]
-        )
-        self.gradient = np.append(np.zeros(len(gram.grouping.places)), longer - expected.diagonal())
-        relates_effects = gram.grouping.relates is Relates.EFFECTS
-        V = gram.axes.vectors
-        if relates_effects:
-            self.jacobian[:, :k] = -(V.T**2)
+        #: From the unknowns to the log singular values.
+        self.jacobian = np.zeros((k, q + entries.size))
+        self.jacobian[:, q : q + k] = np.diag(gram.open_share.diagonal() ** 0.5)
+        if grouping.relates is Relates.EFFECTS:
+            self.jacobian[:, :q] = -(gram.axes.vectors.T**2)
+        self.gradient = np.append(np.zeros(q), entries.gradient(longer * np.eye(k) - expected))
         self.curvature = self.jacobian.T @ nonnegative(self.prior.curvature[:k, :k]) @ self.jacobian
-        if relates_effects:
-            pull = self._coupling / self.turn_precision
-            self.gradient[:k] = gram.vectors**2 @ (counts - longer)
-            self.gradient[:k] += (V @ (pull * self._turn_gradient) * V).sum(1)
-            weights = stiffness - pull * self._coupling
+        self.curvature[q + k :, q + k :] += np.diag(
+            (gram.open_share * self._stiffness)[*entries.pairs]
+        )
+        if grouping.relates is Relates.EFFECTS:
+            self._add_scales()
+
+    def _add_scales(self) -> None:
+        """A change in ``D`` turns the axes of ``W``, as well as stretching them."""
+        gram, entries = self.gram, self.gram.grouping.entries
+        V, k = gram.axes.vectors, entries.side
+        pull = self._coupling / self.turn_precision * entries.left_out
+        self.gradient[:k] = gram.vectors**2 @ (self._counts - max(gram.grouping.shape))
+        self.gradient[:k] += (V @ (pull * self._turn_gradient) * V).sum(1)
+        first, second = entries.pairs
+        turns = 2 * V[:, first] * V[:, second]
+        self.curvature[:k, 2 * k :] = -turns * self._coupling[first, second]
+        self.curvature[2 * k :, :k] = self.curvature[:k, 2 * k :].T
+        if len(first):
+            self.curvature[:k, :k] += turns * self._stiffness[first, second] @ turns.T
+        else:
+            weights = self._stiffness - pull * self._coupling
             self.curvature[:k, :k] += 2 * nonnegative(_sum_over_turns(V, weights))
 
     def log_turn_precision(self) -> float:
-        """Summed over the turns, for Laplace's method in the matrix logarithm of ``G``.
+        """What the turns add to the log determinant of the unknowns' precision, in Laplace's method.
 
-        The degree only scales that logarithm, so where the rows say nothing, the method's error is
-        the same at every degree. Its Jacobian is ``Π sinh(w) / w``, over the `Gram.log_ratios`.
+        That is taken in the matrix logarithm of ``G``. The degree only scales it, so where the rows
+        say nothing, the method's error is the same at every degree. The logarithm's Jacobian is
+        ``Π sinh(w) / w``, over the `Gram.log_ratios`.
         """
         gram, w = self.gram, self.gram.log_ratios
         from_jacobian = np.where(np.abs(w) < 1e-3, w / 3, 1 / np.tanh(w) - 1 / w)
         np.fill_diagonal(from_jacobian, 0)
-        counts = -self.prior.gradient[:-1] - from_jacobian.sum(1)
-        stiffness = np.maximum(_stiffness(counts, w), _LEAST_STIFFNESS)
-        return float(np.triu(np.log(gram.information + gram.open_share * stiffness), 1).sum())
+        stiffness = _stiffness(self._counts - from_jacobian.sum(1), w)
+        of_all = np.triu(np.log(gram.information + gram.open_share * stiffness), 1).sum()
+        return float(of_all - np.log(self.turn_precision[*gram.grouping.entries.pairs]).sum())
 
-    def turns(self, scale_moves: Floats) -> Floats:
-        """The entries of ``δ`` off its diagonal, given the moves of ``log D``."""
+    def eliminated_turns(self, scale_moves: Floats) -> Floats:
+        """The entries of ``δ`` that are no unknowns, given the moves of ``log D``."""
         gradient = self._turn_gradient
         if self.gram.grouping.relates is Relates.EFFECTS:
             V = self.gram.axes.vectors
             gradient = gradient + self._coupling * (2 * V.T * scale_moves @ V)
-        return gradient / self.turn_precision
+        return gradient / self.turn_precision * self.gram.grouping.entries.left_out
 
 
 def moved(gram: Gram, theta: Floats, delta: Floats) -> Floats:

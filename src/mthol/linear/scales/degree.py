@@ -9,7 +9,9 @@ from mthol.linear.scales.derivatives import LOG_GRID, table_mode, tabulated
 from mthol.linear.scales.scoring import NewtonStep
 
 # In its logarithm.
-_LONGEST_STEP = 0.3
+_LONGEST_STEP = 0.4
+# Its gradient holds only near the scales' mode: within this, in a log standard deviation.
+_NEAR = 0.2
 
 
 class DegreeEstimate(NamedTuple):
@@ -22,16 +24,28 @@ class DegreeEstimate(NamedTuple):
         """Without a matrix under the high-order prior, there is nothing to learn."""
         if isinstance(degree, float):
             return cls(degree, None)
-        value, error = table_mode(tabulated(degree_prior()))
-        return cls(value, error) if has_matrix else cls(round(value, 6), None)
+        prior = degree_prior()
+        if not has_matrix:
+            return cls(float(np.exp(prior.loc)), None)
+        # A high degree could keep the first patterns among the effects from ever growing.
+        return cls(1.0, float(prior.scale))
 
     def next(self, steps: list[NewtonStep]) -> Self:
-        """After a Newton step on what all the latent functions say of it."""
-        if self.error is None:
+        """After a step on what all the latent functions say of it.
+
+        A turn that is seen exactly has an information of about 1 on the log degree. The step
+        supposes that all of them are, which keeps it short.
+        """
+        is_far = max(np.abs(step.move).max() for step in steps) > _NEAR
+        if self.error is None or is_far:
             return self
-        gradient, curvature = np.sum([step.degree_score() for step in steps], axis=0)
+        gradient = sum(step.degree_gradient() for step in steps)
+        resolutions = np.concatenate([step.turn_resolutions for step in steps])
         distance = LOG_GRID - np.log(self.value)
-        log_evidence = gradient * distance - max(curvature, 0) * distance**2 / 2
-        value, error = table_mode(tabulated(degree_prior()) + log_evidence)
+        log_density = tabulated(degree_prior()) + gradient * distance
+        value, _ = table_mode(log_density - len(resolutions) * distance**2 / 2)
+        _, error = table_mode(
+            tabulated(degree_prior()) - resolutions @ resolutions * distance**2 / 2
+        )
         log_move = np.clip(np.log(value / self.value), -_LONGEST_STEP, _LONGEST_STEP)
         return type(self)(float(self.value * np.exp(log_move)), error)

@@ -1,17 +1,19 @@
-"""The evidence's gradient and curvature in the logarithms of the standard deviations.
+"""The evidence's gradient and curvature in the log standard deviations and the covariances.
 
-Each of those multiplies some of the standardised effects: a shrunk slope, or a row or a column of
-a grouping's matrix. Let ``c`` be their posterior mean, with zeros for all the others, and ``C`` the
-posterior covariance. The curvature is the average information (Gilmour, Thompson and Cullis, 1995),
-``2 cᵀ (I - C) c``, which takes solves but no traces.
+An unknown changes the prior covariance of the standardised effects from ``I`` to ``I + δ``. Let ``c``
+be ``δ / 2`` times their posterior mean, and ``C`` their posterior covariance. The curvature is the
+average information (Gilmour, Thompson and Cullis, 1995), ``2 cᵀ (I - C) c``, which takes solves but
+no traces.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from mthol.arrays import Floats, Integers, chunks
 from mthol.linear.gaussian.solve import Solved
+from mthol.linear.scales.entries import Entries
 from mthol.linear.scales.layout import Layout, Relates
 from mthol.linear.scales.pooling import VarianceScores
 
@@ -22,51 +24,71 @@ _LOG_FLOOR = -16.0
 
 
 class Unknowns(NamedTuple):
-    """Those of a Newton step: the `Layout`'s vector, and then the log size of each axis."""
+    """Those of a Newton step: the `Layout`'s vector, and then each covariance's `Entries`."""
 
     size: int
-    #: For each grouping, the places of its axes.
-    axes: list[Integers]
+    #: For each grouping, the places of the latter.
+    entries: list[Integers]
 
     @classmethod
     def of(cls, layout: Layout) -> "Unknowns":
-        ends = np.cumsum([layout.size, *(grouping.side for grouping in layout.groupings)])
+        ends = np.cumsum([layout.size, *(grouping.entries.size for grouping in layout.groupings)])
         return cls(int(ends[-1]), list(map(np.arange, ends[:-1], ends[1:])))
 
 
+class _Side(NamedTuple):
+    """Unknowns that change the covariance along one axis of a grouping's ``(levels, d)`` effects."""
+
+    grouping: int
+    axis: int
+    places: Integers
+    entries: Entries
+    #: The effects' posterior mean, with that axis first. It has no idle row.
+    mean: Floats
+    #: What the rows take from the prior's covariance along that axis, summed along the other.
+    resolved: Floats
+
+
+def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[_Side]:
+    for number, (grouping, posterior) in enumerate(
+        zip(layout.groupings, solved.groupings, strict=True)
+    ):
+        of_matrix = unknowns.entries[number], grouping.entries
+        q = len(grouping.places)
+        of_scales = grouping.places, Entries.diagonal(q)
+        of_effects = of_matrix if grouping.relates is Relates.EFFECTS else of_scales
+        yield _Side(
+            number, 1, *of_effects, posterior.mean.T[:q], posterior.resolved_effects[:q, :q]
+        )
+        if grouping.relates is Relates.LEVELS:
+            yield _Side(number, 0, *of_matrix, posterior.mean, posterior.resolved_levels)
+
+
 class Evidence:
-    """``resolution`` is from 0 to 1: how well the rows determine the effects of each unknown."""
+    """``resolution`` is from 0 to 1: how well the rows determine the effects of each log size."""
 
     def __init__(self, layout: Layout, unknowns: Unknowns, solved: Solved) -> None:
         self.layout = layout
         self.solved = solved
         self.size = unknowns.size
-        # For each grouping, the unknowns that multiply its effects, and those for its levels.
-        self._of_effects: list[Integers] = []
-        self._of_levels: list[Integers] = []
-        squares, explained, counts = np.zeros(self.size), np.zeros(self.size), np.ones(self.size)
+        self._sides = list(_sides(layout, unknowns, solved))
+        self.gradient, self.resolution = np.zeros((2, self.size))
+        #: Whether an unknown is the logarithm of a standard deviation that the rows see.
+        self.is_size = np.isin(np.arange(self.size), np.append(layout.shrunk, layout.noise))
         shrunk = layout.terms.shrunk.inputs
-        squares[layout.shrunk] = solved.standard[shrunk] ** 2
-        explained[layout.shrunk] = solved.explained[shrunk]
-        for grouping, axes, moments in zip(
-            layout.groupings, unknowns.axes, solved.groupings, strict=True
-        ):
-            of_effects = axes if grouping.relates is Relates.EFFECTS else grouping.places
-            of_levels = axes if grouping.relates is Relates.LEVELS else axes[:0]
-            self._of_effects.append(of_effects)
-            self._of_levels.append(of_levels)
-            squares[of_effects] = (moments.mean**2).sum(0)[: len(of_effects)]
-            explained[of_effects] = moments.resolved_effects.diagonal()[: len(of_effects)]
-            counts[of_effects] = len(moments.mean)
-            if len(of_levels):
-                squares[of_levels] = (moments.mean**2).sum(1)
-                explained[of_levels] = moments.resolved_levels.diagonal()
-                counts[of_levels] = moments.mean.shape[1]
-        self.gradient = squares - explained
-        self.resolution = np.clip(explained / counts, 0, 1)
+        self.gradient[layout.shrunk] = solved.standard[shrunk] ** 2 - solved.explained[shrunk]
+        self.resolution[layout.shrunk] = solved.explained[shrunk]
+        for side in self._sides:
+            self.gradient[side.places] = side.entries.gradient(
+                side.mean @ side.mean.T - side.resolved
+            )
+            sizes = side.places[: side.entries.side]
+            self.resolution[sizes] = side.resolved.diagonal() / side.mean.shape[1]
+            self.is_size[sizes] = True
         self.curvature = np.zeros((self.size, self.size))
-        cells = len(solved.standard) + sum(moments.mean.size for moments in solved.groupings)
-        for some in chunks(np.flatnonzero(squares), max(1, _BLOCK_CELLS // cells)):
+        seen = np.concatenate([layout.shrunk, *(side.places for side in self._sides)])
+        cells = len(solved.standard) + sum(posterior.mean.size for posterior in solved.groupings)
+        for some in chunks(seen, max(1, _BLOCK_CELLS // cells)):
             vectors = self._vectors(np.eye(self.size)[:, some])
             left_open = self._products(*solved.covariance_times(*vectors))
             self.curvature[:, some] = 2 * (self._products(*vectors) - left_open)
@@ -74,17 +96,15 @@ class Evidence:
 
     def _vectors(self, weights: Floats) -> tuple[Floats, list[Floats]]:
         """Sums of the vectors ``c``, with these ``(unknowns, sums)`` weights."""
-        solved, shrunk = self.solved, self.layout.terms.shrunk.inputs
-        shared = np.zeros((len(solved.standard), weights.shape[1]))
+        solved, shrunk, count = self.solved, self.layout.terms.shrunk.inputs, weights.shape[1]
+        shared = np.zeros((len(solved.standard), count))
         shared[shrunk] = solved.standard[shrunk, None] * weights[self.layout.shrunk]
-        groupings = []
-        for moments, effects, levels in zip(
-            solved.groupings, self._of_effects, self._of_levels, strict=True
-        ):
-            factors = np.zeros((*moments.mean.shape, weights.shape[1]))
-            factors[:, : len(effects)] = weights[effects]
-            factors[: len(levels)] += weights[levels, None]
-            groupings.append(moments.mean[..., None] * factors)
+        groupings = [np.zeros((*posterior.mean.shape, count)) for posterior in solved.groupings]
+        for side in self._sides:
+            if weights[side.places].any():
+                delta = side.entries.matrix(weights[side.places])
+                along_second = groupings[side.grouping].swapaxes(1, side.axis)
+                along_second[:, : len(side.mean)] += np.tensordot(side.mean / 2, delta, (0, 0))
         return shared, groupings
 
     def _products(self, shared: Floats, groupings: list[Floats]) -> Floats:
@@ -92,12 +112,9 @@ class Evidence:
         solved, shrunk = self.solved, self.layout.terms.shrunk.inputs
         products = np.zeros((self.size, shared.shape[1]))
         products[self.layout.shrunk] = solved.standard[shrunk, None] * shared[shrunk]
-        for moments, vectors, effects, levels in zip(
-            solved.groupings, groupings, self._of_effects, self._of_levels, strict=True
-        ):
-            products[effects] = np.einsum("ld,ldc->dc", moments.mean, vectors)[: len(effects)]
-            if len(levels):
-                products[levels] = np.einsum("ld,ldc->lc", moments.mean, vectors)
+        for side in self._sides:
+            along_second = groupings[side.grouping].swapaxes(1, side.axis)[:, : len(side.mean)]
+            products[side.places] = side.entries.gradient(np.tensordot(side.mean, along_second, 1))
         return products
 
     def add_noise(self, log_level: float, scores: VarianceScores, share: float) -> None:
@@ -106,6 +123,9 @@ class Evidence:
         squares, freedom = scores.squares.sum(), scores.explained.sum()
         barrier = freedom * np.exp(2 * (_LOG_FLOOR - log_level))
         self.gradient[at] = squares - freedom + barrier
+        if squares > freedom > 0:
+            # Newton's step is then MacKay's, half of log(squares / freedom), and not under 1/2.
+            self.gradient[at] = squares * np.log(squares / freedom) + barrier
         self.resolution[at] = share
         if not self.layout.problem.likelihood.is_conjugate:
             # An outlier's site has a huge residual that says nothing of the noise's curvature.

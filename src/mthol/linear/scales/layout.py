@@ -12,10 +12,11 @@ import numpy as np
 
 from mthol.arrays import Floats, Integers, SiteValues
 from mthol.inference.static import Arguments
-from mthol.linear.gaussian.solve import Factors, Scales
+from mthol.linear.gaussian.solve import Factors, GroupingPosterior, Scales
 from mthol.linear.priors import PooledScales, SpectrumPrior, matrix_shape
 from mthol.linear.problem import Problem
 from mthol.linear.scales import derivatives
+from mthol.linear.scales.entries import Entries
 from mthol.linear.scales.pooling import NoiseOffsets
 from mthol.linear.terms import GroupEffects, LinearTerms
 from mthol.rules import Rules
@@ -70,8 +71,18 @@ class Grouping(NamedTuple):
         return 0 if self.relates is Relates.NOTHING else min(self.shape)
 
     @property
+    def entries(self) -> Entries:
+        return Entries.of(self.side)
+
+    @property
     def prior(self) -> SpectrumPrior:
         return SpectrumPrior.of(*self.shape)
+
+    def resolved(self, posterior: GroupingPosterior) -> Floats:
+        """What the rows take from its covariance matrix, whitened, and summed along the other side."""
+        if self.relates is Relates.LEVELS:
+            return posterior.resolved_levels
+        return posterior.resolved_effects[: self.side, : self.side]
 
     def units(self, theta: Floats) -> Floats:
         """What takes the `Axes` to the covariance matrix that the search keeps."""

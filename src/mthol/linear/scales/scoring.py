@@ -13,6 +13,8 @@ from mthol.linear.scales.pooling import VarianceScores
 
 # In the logarithm of a standard deviation.
 _LONGEST_STEP = 0.75
+# In the logarithm of the noise's variance.
+_NEAR = 0.4
 # In the logarithm of the degree.
 _DIFFERENCE = 0.01
 
@@ -24,16 +26,8 @@ class Curvature(NamedTuple):
     covariance: Floats
     #: As in `Evidence`.
     resolution: Floats
-    #: For each grouping, the standard deviation of the turn between each pair of its axes.
+    #: For each grouping, the standard deviation of each turn that is no unknown, and else 0.
     turn_errors: list[Floats]
-
-
-class DegreeScore(NamedTuple):
-    """Derivatives of the log evidence in the log degree, with the scales integrated out."""
-
-    gradient: float
-    #: Minus the second derivative.
-    curvature: float
 
 
 class NewtonStep:
@@ -57,7 +51,9 @@ class NewtonStep:
         if noise is not None:
             evidence.add_noise(point.theta[layout.noise].item(), noise, learned_share)
         # In a logarithm the curvature has minus twice the gradient too. It counts where it adds.
-        self._curvature = evidence.curvature + np.diag(2 * np.maximum(-evidence.gradient, 0))
+        self._curvature = evidence.curvature + np.diag(
+            2 * np.maximum(-evidence.gradient, 0) * evidence.is_size
+        )
         prior = layout.prior(point)
         self._curvature[: layout.size, : layout.size] += prior.curvature
         gradient = evidence.gradient.copy()
@@ -75,11 +71,14 @@ class NewtonStep:
             gradient[self._places(number)] += matrix.gradient
         precision = self._precision(self._matrices)
         self.covariance = np.linalg.inv(precision)
-        # Far from the mode a log density is nearly linear, and Newton's own step would overshoot.
-        self.move = np.linalg.solve(precision + np.diag(np.abs(gradient)), gradient)
+        # Far from its mode the high-order prior is nearly linear, and Newton's step would overshoot.
+        for places in map(self._places, self._matrices):
+            precision[places, places] += np.abs(gradient[places])
+        move = np.linalg.solve(precision, gradient)
+        self.move = move / max(1, np.abs(move).max() / _LONGEST_STEP)
 
     def _places(self, number: int) -> Integers:
-        return np.append(self.layout.groupings[number].places, self.unknowns.axes[number])
+        return np.append(self.layout.groupings[number].places, self.unknowns.entries[number])
 
     def _matrices_at(self, degree: float) -> dict[int, CovarianceStep]:
         return {number: CovarianceStep(gram, degree) for number, gram in self.grams.items()}
@@ -94,24 +93,27 @@ class NewtonStep:
     def curvature(self) -> Curvature:
         turn_errors = [np.zeros((0, 0))] * len(self.layout.groupings)
         for number, matrix in self._matrices.items():
-            turn_errors[number] = matrix.turn_precision**-0.5
+            turn_errors[number] = (
+                matrix.turn_precision**-0.5 * matrix.gram.grouping.entries.left_out
+            )
         return Curvature(self.covariance, self.evidence.resolution, turn_errors)
 
     def next_point(self) -> Point:
-        layout, point = self.layout, self.point
-        move = self.move / max(1, np.abs(self.move).max() / _LONGEST_STEP)
+        layout, point, move = self.layout, self.point, self.move
         theta = point.theta + move[: layout.size]
         log_covariances = list(point.log_covariances)
         for number, matrix in self._matrices.items():
-            turns = matrix.turns(move[layout.groupings[number].places])
+            grouping = layout.groupings[number]
+            turns = matrix.eliminated_turns(move[grouping.places])
             turns /= max(1, np.linalg.norm(turns, 2) / (2 * _LONGEST_STEP))
-            delta = turns + np.diag(2 * move[self.unknowns.axes[number]])
+            delta = turns + grouping.entries.matrix(move[self.unknowns.entries[number]])
             log_covariances[number] = moved(matrix.gram, point.theta, delta)
         pools = zip(layout.pools, point.spreads, strict=True)
         spreads = [pool.next_spread(spread, theta, self.covariance) for pool, spread in pools]
         offsets = point.noise
-        if self.noise is not None and layout.terms.noise is not None:
-            shift = 2 * move[layout.noise].item()
+        shift = 2 * move[layout.noise].sum()
+        # Until the level is about right, the tasks' residuals say little of their own noise.
+        if self.noise is not None and layout.terms.noise is not None and abs(shift) < _NEAR:
             offsets = offsets.step(self.noise, shift, layout.terms.noise.priors["spread"])
         return Point(theta, log_covariances, np.array(spreads), offsets)
 
@@ -120,17 +122,25 @@ class NewtonStep:
         of_turns = sum(matrix.log_turn_precision() for matrix in matrices.values())
         return float(of_turns + np.linalg.slogdet(self._precision(matrices))[1])
 
-    def degree_score(self) -> DegreeScore:
-        """By Laplace's method.
+    @property
+    def turn_resolutions(self) -> Floats:
+        """For each turn, the share of its posterior precision that is due to the rows."""
+        shares = [
+            (x.gram.information / x.turn_precision)[np.triu_indices_from(x.turn_precision, 1)]
+            for x in self._matrices.values()
+        ]
+        return np.concatenate(shares)
+
+    def degree_gradient(self) -> float:
+        """That of the log evidence in the log degree, with the scales integrated out by Laplace.
 
         Where the rows say nothing, the mean Gram matrix has equal eigenvalues, and the density
         there favours a high degree. The posterior's volume, which a high degree shrinks, undoes it.
         """
-        gradient = known_curvature = 0.0
+        gradient = 0.0
         with_unknowns = np.zeros(self.unknowns.size)
         for number, matrix in self._matrices.items():
             gradient += matrix.prior.gradient[-1]
-            known_curvature += matrix.prior.curvature[-1, -1]
             with_unknowns[self._places(number)] += matrix.prior.curvature[-1, :-1] @ matrix.jacobian
         # How the mode of the unknowns follows the log degree.
         response = -self.covariance @ with_unknowns
@@ -140,7 +150,5 @@ class NewtonStep:
             gram = matrix.gram._replace(log_singular_values=matrix.gram.log_singular_values + moves)
             higher[number] = CovarianceStep(gram, self.degree * np.exp(_DIFFERENCE))
         shrinkage = self._log_determinant(higher) - self._log_determinant(self._matrices)
-        gradient -= shrinkage / (2 * _DIFFERENCE)
-        # The unknowns are about to move, and the degree's gradient with them.
-        gradient -= with_unknowns @ self.move / max(1, np.abs(self.move).max() / _LONGEST_STEP)
-        return DegreeScore(gradient, known_curvature + with_unknowns @ response)
+        # The unknowns are about to move, and the gradient with them.
+        return float(gradient - shrinkage / (2 * _DIFFERENCE) - with_unknowns @ self.move)

@@ -13,6 +13,7 @@ from mthol.linear.map.mixture import LeastSquaresMixture
 from mthol.linear.model import LinearPrior
 from mthol.linear.nuts.draws import EffectDraws
 from mthol.linear.problem import Problem, Units
+from mthol.linear.scales.entries import Entries
 from mthol.linear.terms import (
     GroupEffects,
     LinearTerms,
@@ -110,8 +111,10 @@ _ROOT_DRAWS = OneOf(
     turned=Stored(
         CovarianceDraws,
         root="root",
-        row_factors="row_factors",
-        column_factors="column_factors",
+        entries=("entries", Stored(Entries, side="side", pairs="pairs")),
+        to_entries="to_entries",
+        to_spreads="to_spreads",
+        resolution="resolution",
         turn_errors="turn_errors",
     ),
     linked=Stored(LinkedDraws, spreads="spreads", links="links", pairs="pairs"),

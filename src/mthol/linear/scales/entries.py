@@ -1,0 +1,52 @@
+"""The unknowns of a Newton step in a covariance matrix.
+
+A step takes ``Σ = L Lᵀ`` to ``L expm(δ) Lᵀ``, where the columns of ``L`` are its principal axes.
+The diagonal of ``δ`` stretches them, and each other entry *turns* a pair of them.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from mthol.arrays import Floats, Integers, Mask
+
+# A step's cost grows with the square of its unknowns, which with the turns is quartic in the side.
+_MOST_TURNED_SIDE = 24
+
+
+class Entries(NamedTuple):
+    """Each axis's log size, which is half its entry of ``δ``; and then the turns at these pairs."""
+
+    side: int
+    #: ``(2, turns)``.
+    pairs: Integers
+
+    @classmethod
+    def of(cls, side: int) -> Self:
+        """With all the turns, unless they are too many."""
+        return cls(side, np.array(np.triu_indices(side * (side <= _MOST_TURNED_SIDE), 1)))
+
+    @classmethod
+    def diagonal(cls, side: int) -> Self:
+        return cls(side, np.zeros((2, 0), np.intp))
+
+    @property
+    def size(self) -> int:
+        return self.side + self.pairs.shape[1]
+
+    @property
+    def left_out(self) -> Mask:
+        """The entries of ``δ`` that are no unknowns."""
+        return self.matrix(np.ones(self.size)) == 0
+
+    def matrix(self, values: Floats) -> Floats:
+        """``δ``. Any further axes of the ``values`` follow its two."""
+        delta = np.zeros((self.side, self.side, *values.shape[1:]))
+        delta[np.diag_indices(self.side)] = 2 * values[: self.side]
+        delta[*self.pairs] = delta[*self.pairs[::-1]] = values[self.side :]
+        return delta
+
+    def gradient(self, M: Floats) -> Floats:
+        """That of ``tr(δ M) / 2`` in the unknowns. Any further axes of ``M`` follow."""
+        of_turns = (M[*self.pairs] + M[*self.pairs[::-1]]) / 2
+        return np.concatenate([M[np.diag_indices(self.side)], of_turns])
