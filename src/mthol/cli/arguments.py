@@ -99,6 +99,14 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     _add_columns(roles, "--drop", "columns to leave out")
     _add_columns(roles, "--categories", "inputs that are categories, whatever they look like")
     _add_columns(roles, "--groups", "further groupings, such as rater, or school:class if nested")
+    roles.add_argument(
+        "--slopes",
+        nargs="+",
+        action="append",
+        default=[],
+        metavar=("GROUP", "COLUMN"),
+        help="one of --groups, and inputs in which its levels have slopes, for the linear model",
+    )
     _add_columns(roles, "--shared", "inputs with one effect in every task, for the linear model")
     roles.add_argument("--time", metavar="COLUMN", help="the input of dates, or of another time")
     roles.add_argument(
@@ -121,7 +129,11 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     )
     add = command.add_argument_group("the fit").add_argument
     add("--inference", choices=("map", "nuts"), default="map", help="(%(default)s)")
-    add("--degree", type=_degree, help="of the prior: a number, a list such as 1,2,3, or auto (2)")
+    add(
+        "--degree",
+        type=_degree,
+        help="of the prior: a number, a list such as 1,2,3, or auto (auto; for a GP, 2)",
+    )
     add("--kernel", help="for a GP, such as rbf or matern52+linear; for the others, rbf or linear")
     add("--solver", choices=SOLVERS, help="for a GP (auto)")
     add("--max-steps", type=_whole(1), metavar="N", help="of the search for the mode")

@@ -71,8 +71,10 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
         raise ValueError("Name the column to predict with --target.")
     if args.solver and "gp" not in models:
         raise ValueError("--solver is for the GP. Choose the model gp, or leave it out.")
-    if args.shared and models and "linear" not in models:
-        raise ValueError("--shared is for the linear model. Choose that, or leave it out.")
+    if (flags := _flags_used(args, "shared", "slopes")) and models and "linear" not in models:
+        raise ValueError(f"{flags[0]} is for the linear model. Choose that, or leave it out.")
+    if any(len(entry) < 2 for entry in args.slopes):
+        raise ValueError("--slopes needs a grouping and then inputs, as in --slopes item dose.")
     if args.inference != "nuts" and (flags := _flags_used(args, *_NUTS)):
         raise ValueError(f"{flags[0]} needs --inference nuts.")
     roles = Roles(
@@ -87,6 +89,7 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
         groups=args.groups,
         time=args.time,
         shared=args.shared,
+        slopes=args.slopes,
     )
     data = read_training(source(args, path), roles)
     kinds = [name + _KINDS.get(data.X[name].dtype.kind, "") for name in data.inputs]
@@ -117,6 +120,7 @@ def _options(name: str, args: Namespace, data: Training) -> dict[str, object]:
         options["time_column"] = data.time
     else:
         options["shared_columns"] = data.shared or None
+        options["group_slopes"] = data.slopes or None
     if name == "gp" and args.solver:
         named = args.solver.title() if args.solver in ("auto", "cholesky") else args.solver.upper()
         options["solver"] = getattr(mthol.solvers, named)()

@@ -14,6 +14,7 @@ _ARGUMENT = re.compile(
 )
 _PHRASES = {
     "an input with astype('category')": "an input with --inputs or --categories",
+    "group_slopes": "--slopes",
     "likelihood must be": "--likelihood must be",
     "set likelihood to": "set --likelihood to",
     ", or an instance of mthol.likelihoods.Likelihood": "",

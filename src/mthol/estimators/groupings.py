@@ -34,7 +34,7 @@ def slope_masks(model: Estimator, schema: Schema) -> list[Mask]:
     groupings = list(map(set, members(model.group_columns)))
     masks = [np.zeros(len(schema.input_names), bool) for _ in schema.groups]
     for grouping, columns in _slope_columns(model).items():
-        [named] = map(set, members([grouping]))
+        [named] = map(set, members([grouping], argument="group_slopes"))
         if named == {schema.task_column}:
             raise ValueError(
                 f"group_slopes names the task column, {grouping!r}. The tasks have a slope in "

@@ -96,7 +96,16 @@ def degree_report(degree: Degree, draws: Floats) -> str:
     text = table("Degree", pd.DataFrame(rows, ["prior", "posterior"], names).round(2), 2)
     if is_near_prior:
         text += "\nThe data tell little about the degree: its posterior is close to its prior."
-    return text
+    return f"{text}\n{_meaning(float(np.median(draws)))}"
+
+
+def _meaning(degree: float) -> str:
+    """At degree 1, the prior's second singular value is typically half its first, at any size."""
+    how = "in a few patterns" if degree < 1.5 else "in many patterns of similar size"
+    return (
+        f"At degree {degree:.2g}, tasks are expected to differ {how}: the second strongest is "
+        f"typically {0.5 ** (1 / degree):.0%} as large as the first."
+    )
 
 
 def _inference(fit: BayesianFit) -> str:
@@ -104,7 +113,9 @@ def _inference(fit: BayesianFit) -> str:
     run = fit.run
     method = "MAP" if run.chains is None else "NUTS"
     degree = (
-        f"at degree {run.mean_degree:g}" if run.degree_draws is None else "with a learned degree"
+        f"at degree {run.mean_degree:g}"
+        if run.degree_posterior is None
+        else "with a learned degree"
     )
     outcome = "converged" if fit.trouble is None else "DID NOT CONVERGE"
     diagnostics = f"\n{run.diagnostics}" if run.diagnostics else ""
@@ -156,8 +167,8 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
         fit.misfit,
         " ".join(filter(None, [*clocks, schema.labels_only, schema.filled])),
     ]
-    if run.degree_draws is not None:
-        parts.append(degree_report(run.degree, run.degree_draws))
+    if run.degree_posterior is not None:
+        parts.append(degree_report(run.degree, run.degree_posterior))
     if run.scores is not None:
         scores = pd.Series(run.scores).to_frame("log density a row, less the best")
         parts.append(table("Degrees, by cross-validation", scores, most))

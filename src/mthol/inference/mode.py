@@ -168,12 +168,13 @@ def find_mode(
     *,
     tolerance: float,
     max_steps: int,
+    sites: Callable[..., object] | None = None,
 ) -> Mode:
     """`descend` many steps at a time, as suits a cheap and exact gradient.
 
-    For a costly or noisy one, `mthol.inference.search` judges each step.
+    For a costly or noisy one, `mthol.inference.search` judges each step. ``sites`` is as in `Method`.
     """
-    method = Method(model, sites=model)
+    method = Method(model, sites or model)
     widths = np.ones(size)
     state = fresh_state(method, start, offsets, widths)
     now = jax.device_put(Descent.start(state, record={}, recorded=_RECORDED_STEPS))

@@ -3,20 +3,23 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from mthol.arrays import Floats
 from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.nuts import Chains
 
+_DEGREE_QUANTILES = 2000
+
 
 class Run(NamedTuple):
-    #: ``t``: the degree that was fixed or chosen, or else what NUTS was asked to learn.
+    #: ``t``: the degree that was fixed, chosen or found by MAP; or else what NUTS was asked to learn.
     degree: Degree
     #: After NUTS, the draws and how far they can be trusted.
     chains: Chains | None = None
     diagnostics: Diagnostics | None = None
-    #: After MAP, the largest entry of the gradient at each step.
+    #: After MAP, how far from the mode each step was: its largest gradient, or move.
     gradients: Floats | None = None
     #: If cross-validation chose the degree: each one's held-out log density a row, less the best.
     scores: dict[float, float] | None = None
@@ -31,6 +34,14 @@ class Run(NamedTuple):
     @property
     def degree_draws(self) -> Floats | None:
         return None if self.chains is None else self.chains.draws.get("degree")
+
+    @property
+    def degree_posterior(self) -> Floats | None:
+        """Equally likely values of a learned degree: NUTS's draws, or quantiles about the mode."""
+        if self.degree_error is None:
+            return self.degree_draws
+        normal = ndtri((np.arange(_DEGREE_QUANTILES) + 0.5) / _DEGREE_QUANTILES)
+        return self.mean_degree * np.exp(self.degree_error * normal)
 
     @property
     def mean_degree(self) -> float:

@@ -282,6 +282,12 @@ class LinearFit(BayesianFit):
 
     def _note(self) -> str:
         lines = []
+        has_matrix = any(len(term.inputs) for term in self.terms.all_groupings)
+        if has_matrix and self.run.chains is None:
+            lines.append(
+                "MAP takes the prior at the posterior mean of W's Gram matrix, so it gives the "
+                "posterior's centre and not the density's highest point."
+            )
         if self.equal_weights:
             lines.append("Each task's own noise sets its intervals, but not its weight.")
         num_shrunk = len(self.terms.shrunk.inputs)

@@ -13,15 +13,17 @@ from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes
 
 
 def knows_degree(model: BayesianEstimator) -> bool:
-    """Whether the fit sampled the degree, or chose it."""
+    """Whether the fit learned the degree, or chose it."""
     run = bayesian_fit(model).run
-    return run.scores is not None or run.degree_draws is not None
+    return run.scores is not None or run.degree_posterior is not None
 
 
 def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
-    """The degree's prior and posterior; after MAP, each degree's score in cross-validation."""
+    """The degree's prior and posterior; or each degree's score, if cross-validation chose it."""
     if not knows_degree(model):
-        raise ValueError("This fit has one fixed degree. Fit several tasks with degree='auto'.")
+        raise ValueError(
+            "This fit learned no degree. Fit several tasks with slopes, and degree='auto'."
+        )
     ax = axes(ax)
     run = bayesian_fit(model).run
     asked = run.degree
@@ -30,8 +32,8 @@ def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
         ax.plot(list(run.scores), list(run.scores.values()), "o-", color=BLUE)
         ax.set(xticks=list(run.scores), ylabel="held-out log density, less the best")
         return ax
-    assert run.degree_draws is not None
-    draws = run.degree_draws.ravel()
+    assert run.degree_posterior is not None
+    draws = run.degree_posterior.ravel()
     if isinstance(asked, tuple):
         at = np.arange(len(asked))
         ax.bar(at - 0.2, 1 / len(at), 0.4, color="white", ec=GREY, hatch="//", label="prior")
@@ -82,7 +84,7 @@ def convergence(
             color=BLUE,
         )
         ax.locator_params("x", integer=True)
-        ax.set(xlabel="step", ylabel="largest gradient, in standard deviations")
+        ax.set(xlabel="step", ylabel="largest gradient or move")
     else:
         for i, chain in enumerate(run.chains.statistics["lp"]):
             color = (BLUE, ORANGE, GREEN, PURPLE)[i % 4]

@@ -97,7 +97,10 @@ def _check(
         task = task_codes(X, data.task)
         parts = make_splits(X, task, hold_out, data.time, FOLDS, rng)
         unseen = X.iloc[parts[0].test], y.iloc[parts[0].test]
-        quick = {"inference": "map", "degree": max(model.degree_, 1), "checkpoint": None}
+        quick: dict[str, object] = {"inference": "map", "checkpoint": None}
+        # The linear model's search learns its degree at no cost. Any other choice takes many fits.
+        if not (isinstance(model, LinearEstimator) and model.degree == "auto"):
+            quick["degree"] = max(model.degree_, 1)
         if model.inference == "nuts":
             notes.append("The check's fits are by MAP, not NUTS.")
 

@@ -84,9 +84,12 @@ class Grouping:
 
 
 def group_members(
-    chosen: Table, names: Sequence[Hashable], task_column: Hashable | None
+    chosen: Table,
+    names: Sequence[Hashable],
+    task_column: Hashable | None,
+    argument: str = "group_columns",
 ) -> list[list[Hashable]]:
-    """The columns of each grouping that ``group_columns`` names."""
+    """The columns of each grouping that this ``argument`` names."""
     if chosen is None:
         return []
     several = isinstance(chosen, list | tuple | np.ndarray | pd.Index)
@@ -98,10 +101,10 @@ def group_members(
             parts = entry.split(":")
         else:
             parts = [entry]
-        members = list(dict.fromkeys(locate("group_columns", part, list(names)) for part in parts))
+        members = list(dict.fromkeys(locate(argument, part, list(names)) for part in parts))
         if members in ([], [task_column]) or set(members) in map(set, groups):
             raise ValueError(
-                f"group_columns has {entry!r}, which is empty, or repeats the task column or "
+                f"{argument} has {entry!r}, which is empty, or repeats the task column or "
                 "another grouping. Remove it."
             )
         groups.append(members)

@@ -32,19 +32,26 @@ ACCEPTED_GRADIENT = 1e-3
 _TOLERANCE = 1e-6
 
 
+def _sample_matrix(data: GaussianStatistics, d: int, *_: object) -> Array:
+    """The site of ``W``, with a flat density."""
+    return numpyro.sample(
+        "W", dist.ImproperUniform(dist.constraints.real, (), (d, len(data.count)))
+    )
+
+
 def centre_model(
     data: GaussianStatistics,
+    d: int,
     D: Array,
     prior: SpectrumPrior,
     degree: Array,
     unresolved: Array,
-    d: int,
 ) -> None:
     """One grouping's ``d`` rows of ``W``, given all the other effects. The ``data`` have unit noise.
 
     ``unresolved`` is a root of what the posterior's spread adds to the Gram matrix.
     """
-    W = numpyro.sample("W", dist.Normal().expand((d, len(data.count))).to_event().mask(False))
+    W = _sample_matrix(data, d)
     shorter_first = W if d == len(unresolved) else W.T
     typical = jnp.hstack([shorter_first, unresolved])
     numpyro.factor("W_prior", prior.log_prob(log_spectrum(typical), degree))
@@ -111,11 +118,12 @@ def find_centre(
     data = GaussianStatistics(squares, np.zeros(len(sizes)))
     search = find_mode(
         centre_model,
-        (data, D, grouping.prior, mode.degree, unresolved, d),
+        (data, d, D, grouping.prior, mode.degree, unresolved),
         {"W": np.pad(start, ((0, 0), padding))},
         jax.tree_util.Partial(_Coordinates.offsets, coordinates),
         d * len(sizes),
         tolerance=_TOLERANCE,
         max_steps=max_steps,
+        sites=_sample_matrix,
     )
     return D * search.values["W"][: len(D), :m].T - before, search

@@ -15,7 +15,6 @@ from mthol.linear.scales.information import Unknowns
 from mthol.linear.scales.layout import Layout, Relates
 from mthol.terms import TASKS
 
-
 #: How many draws the variance components have.
 TABLE_POINTS = 1024
 

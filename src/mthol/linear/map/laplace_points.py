@@ -17,7 +17,7 @@ from mthol.linear.map.covariance_draws import (
 )
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
 from mthol.linear.scales.information import Unknowns
-from mthol.linear.scales.layout import Layout, Relates
+from mthol.linear.scales.layout import Layout
 
 # How many points predictions average over.
 _PREDICTION_POINTS = 16

@@ -19,6 +19,7 @@ from mthol.programs import program
 
 #: The logarithms at which the prior of a spread or of the degree is tabulated.
 LOG_GRID = np.linspace(np.log(0.025), np.log(25.0), 400)
+_DIFFERENCE = 1e-6
 
 
 class Derivatives(NamedTuple):
@@ -29,8 +30,11 @@ class Derivatives(NamedTuple):
 
 
 def _derivatives(log_density: Callable[[Array], Array], at: Array) -> tuple[Array, Array]:
-    gradient, hessian_times = jax.linearize(jax.grad(log_density), at)
-    return gradient, -jax.vmap(hessian_times)(jnp.eye(len(at)))
+    """The curvature is by differences of the gradient, which compile in half the time."""
+    points = at + _DIFFERENCE * np.eye(len(at) + 1, len(at), -1)
+    gradients = jax.lax.map(jax.grad(log_density), points)
+    curvature = (gradients[0] - gradients[1:]) / _DIFFERENCE
+    return gradients[0], (curvature + curvature.T) / 2
 
 
 class ScalePriors(NamedTuple):

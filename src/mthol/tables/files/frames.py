@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,6 +65,8 @@ class Roles(NamedTuple):
     time: str | None = None
     #: Inputs that have one coefficient for all the tasks.
     shared: Sequence[str] = ()
+    #: Each is a grouping, and then the inputs in which its levels have slopes.
+    slopes: Sequence[Sequence[str]] = ()
 
 
 class Training(NamedTuple):
@@ -78,6 +81,7 @@ class Training(NamedTuple):
     groups: list[tuple[str, ...]]
     time: str | None
     shared: list[str]
+    slopes: dict[tuple[str, ...], list[str]]
 
     @property
     def labels_only(self) -> list[str]:
@@ -181,6 +185,11 @@ def read_training(source: Source, roles: Roles) -> Training:
         labels = list(dict.fromkeys([*tasks, *(name for group in groups for name in group)]))
         time = None if roles.time is None else values.table.find(roles.time)
         shared = list(map(values.table.find, roles.shared))
+        slopes: dict[tuple[str, ...], list[str]] = {}
+        for grouping, *names in roles.slopes:
+            slopes.setdefault(_members(values.table, grouping), []).extend(
+                map(values.table.find, names)
+            )
         if named and time and time not in named:
             named.append(time)
         grouped = [name for name in labels if name not in tasks]
@@ -196,7 +205,7 @@ def read_training(source: Source, roles: Roles) -> Training:
         values = _with_a_target(values, y)
         cells = values.table.cells
         task = tasks[0] if tasks else None
-        wanted: list[Hashable] = [*(named or categories), *shared, time]
+        wanted: list[Hashable] = [*(named or categories), *shared, *chain(*slopes.values()), time]
         if not named:
             wanted += _default_inputs(values, groups, task, [*categories, *dropped])
         also_inputs = [name for name in grouped if name in wanted and name not in dropped]
@@ -219,7 +228,7 @@ def read_training(source: Source, roles: Roles) -> Training:
         size = sizes[0] if sizes else None
         frame = pd.DataFrame(X)
         FileNotes(values.date_orders, also_inputs).attach(frame)
-        return Training(frame, y, task, classes, size, groups, time, shared)
+        return Training(frame, y, task, classes, size, groups, time, shared, slopes)
 
 
 class New(NamedTuple):
