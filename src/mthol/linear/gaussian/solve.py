@@ -21,8 +21,8 @@ __all__ = ["Factors", "GroupingPosterior", "Scales", "Solved", "solve_with_varia
 #: Up to so many effects beyond the largest grouping, the variances are exact. That takes a few
 #: seconds, and two matrices of 200 MB.
 MOST_FACTORED = 5000
-#: A search solves many times and needs only sums of variances, so it samples them sooner.
-MOST_FACTORED_IN_A_SEARCH = 2000
+#: Where one solve follows another, as in a search, the variances are sampled sooner.
+MOST_FACTORED_REPEATEDLY = 2000
 
 
 def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors, list[Factors]]:
@@ -97,9 +97,11 @@ class Solved:
         """As in `Hierarchy`."""
         return self.hierarchy.covariance_times(shared, groupings)
 
-    def leverages(self) -> Floats:
-        """The sum of each task's leverages, where there are no further groupings."""
-        return self.hierarchy.eliminated.leverages(self.hierarchy.remainder)
+    @property
+    def num_resolved(self) -> float:
+        """The effective number of effects, which is the sum of all the rows' leverages."""
+        of_groupings = sum(np.trace(posterior.resolved_effects) for posterior in self.groupings)
+        return float(self.explained.sum() + of_groupings)
 
     @cached_property
     def two_level(self) -> TwoLevel:
@@ -115,7 +117,7 @@ def solve_with_variances(
     """The posterior given normal pseudo-targets, and the variance of each row's latent value."""
     weight = problem.rows.weight * precision
     squares = LeastSquares.of(problem, basis, y, weight, scales)
-    solved = Solved(squares, scales, MOST_FACTORED_IN_A_SEARCH)
+    solved = Solved(squares, scales, MOST_FACTORED_REPEATEDLY)
     variances = solved.hierarchy.row_variances(problem.rows)
     if solved.hierarchy.remainder.is_exact:
         return solved, variances

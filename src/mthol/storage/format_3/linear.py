@@ -15,6 +15,7 @@ from mthol.linear.model import LinearPrior
 from mthol.linear.nuts.draws import EffectDraws
 from mthol.linear.priors import EffectScales, PooledScales
 from mthol.linear.problem import Problem, Units
+from mthol.linear.scales.entries import Entries
 from mthol.linear.terms import (
     GroupEffects,
     LinearTerms,
@@ -123,8 +124,10 @@ _ROOT_DRAWS = OneOf(
     turned=Stored(
         CovarianceDraws,
         root="root",
-        row_factors="row_factors",
-        column_factors="column_factors",
+        entries=("entries", Stored(Entries, side="side", pairs="pairs")),
+        to_entries="to_entries",
+        to_spreads="to_spreads",
+        resolution="resolution",
         turn_errors="turn_errors",
     ),
     linked=Stored(LinkedDraws, spreads="spreads", links="links", pairs="pairs"),
@@ -162,6 +165,7 @@ _POSTERIOR = OneOf(
         **_OF_A_MIXTURE,
         squares=("squares", LEAST_SQUARES),
         scale_draws=("scale_draws", _SCALE_DRAWS),
+        scales_are_known="scales_are_known",
     ),
     draws=Stored(EffectDraws, **_OF_DRAWS),
     one_gaussian=Stored(
