@@ -18,7 +18,7 @@ from mthol.distributions.quantities import Quantity
 from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix, in_level_layout
 from mthol.linear.model import LinearPrior, recorded_effects
 from mthol.linear.nuts.compression import LevelRows, TaskRows
-from mthol.linear.nuts.free import Evidence, Given, correlated_normal
+from mthol.linear.nuts.free import Evidence, Given, Softplus, correlated_normal
 from mthol.linear.nuts.geometry import Geometry
 from mthol.linear.nuts.groupings import GroupingGeometry, centered, noncentered
 from mthol.linear.observations import Effects, Observations
@@ -69,8 +69,8 @@ class WhitenedPrior(NamedTuple):
     def _population(self, precision: Array, gradient: Array) -> tuple[Array, Array]:
         """Its effects, and its sites' moves from the mode, where the likelihood has this shape."""
         prior, mode = self.prior, self.geometry.tasks.population
-        sample_scales = handlers.reparam(prior.sample_mu_scales, {"mu_logs": Evidence()})
-        mu_scales = sample_scales(len(mode) - 1)
+        of_scales = {"mu_spread": Softplus(), "mu_logs": Evidence()}
+        mu_scales = handlers.reparam(prior.sample_mu_scales, of_scales)(len(mode) - 1)
         prior_precision = jnp.append(mu_scales, prior.grand_scale) ** -2.0
         precision += jnp.diag(prior_precision)
         moves = correlated_normal("population", precision, gradient - prior_precision * mode)
@@ -108,7 +108,11 @@ class WhitenedPrior(NamedTuple):
         geometry = self.geometry
         noise, weights = None, jnp.ones(num_tasks)
         if geometry.noise is not None:
-            config = {"log_noise": geometry.noise.evidence}
+            config = {
+                "noise_level": Softplus(geometry.noise.level),
+                "noise_spread": Softplus(),
+                "log_noise": geometry.noise.evidence,
+            }
             noise = handlers.reparam(self.prior.sample_noise, config)(num_tasks)
             weights = geometry.noise.weights(noise)
         of_further = zip(self.prior.groupings, geometry.groupings[1:], geometry.levels, strict=True)

@@ -65,6 +65,8 @@ class CovarianceChart(NamedTuple):
     log_unseen: Floats
     #: Guesses at the posterior spread of each entry of the triangular matrix.
     widths: Floats
+    #: The unseen axes' sizes move together. This reflection makes that the last coordinate.
+    reflection: Floats
 
     @classmethod
     def about(cls, root: Floats, degree: float, unseen: float, information: Floats) -> Self:
@@ -73,18 +75,22 @@ class CovarianceChart(NamedTuple):
         The columns of ``root`` should come in order of how much that is.
         """
         left, sizes, right = np.linalg.svd(root)
-        log_unseen = np.log(min(unseen, sizes[0] ** 2))
+        log_unseen = np.log(unseen)
         grid = log_unseen + np.linspace(-100, 100, 2001)
         stretched = grid - (_REFERENCE_DEGREE / degree - 1) * np.logaddexp(0, log_unseen - grid)
         logs = np.interp(2 * np.log(sizes), stretched, grid)
         widths = (information + len(root) + 3) ** -0.5
-        return cls(left * np.exp(logs / 2) @ right, np.asarray(log_unseen), widths)
+        normal = widths.diagonal() ** 3 / np.linalg.norm(widths.diagonal() ** 3)
+        normal[-1] += 1
+        reflection = np.eye(len(root)) - np.outer(normal, normal) / normal[-1]
+        return cls(left * np.exp(logs / 2) @ right, np.asarray(log_unseen), widths, reflection)
 
     def sample(self, prefix: str, degree: Array) -> tuple[Array, Array]:
         """``L``, and its log determinant up to a constant."""
         k = len(self.centre)
         below = np.tril_indices(k, -1)
-        log_sizes = free(f"{prefix}axis_sizes", (k,)) * self.widths.diagonal()
+        sizes = jnp.append(free(f"{prefix}axis_sizes", (k - 1,)), free(f"{prefix}axis_level", ()))
+        log_sizes = self.widths.diagonal() * (self.reflection @ sizes)
         shears = free(f"{prefix}axis_shears", below[0].shape) * self.widths[below]
         triangle = jnp.eye(k).at[below].set(shears) * jnp.exp(log_sizes)[:, None]
         root, gain, log_jacobian = _stretched(self.centre @ triangle, degree, self.log_unseen)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -33,6 +34,23 @@ class Given(NamedTuple):
     def __call__(self, name: str, fn: dist.Distribution, _: None) -> tuple[None, Array]:
         numpyro.factor(f"{name}_density", fn.log_prob(self.value))
         return None, self.value
+
+
+class Softplus(NamedTuple):
+    """For `numpyro.handlers.reparam`: a standard deviation that is linear in a free site, but near 0.
+
+    Its likelihood can be flat near 0 and then fall steeply. In the logarithm, that is a long tail
+    beside a wall, and no one step size suits both.
+    """
+
+    #: The value when the free site is 0; by default, the scale of its prior.
+    typical: AnyArray | None = None
+
+    def __call__(self, name: str, fn: dist.Distribution, _: None) -> tuple[None, Array]:
+        typical = fn.scale if self.typical is None else self.typical
+        x = 1 + free(name, ())
+        numpyro.factor(f"{name}_jacobian", jax.nn.log_sigmoid(x))
+        return Given(typical * jax.nn.softplus(x) / jax.nn.softplus(1.0))(name, fn, None)
 
 
 class Evidence(NamedTuple):

@@ -3,6 +3,7 @@
 from typing import NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro import handlers
@@ -21,8 +22,6 @@ from mthol.linear.terms import GroupEffects, LinearTerms
 
 #: The rows pin the effects down if they explain this share of their variance in some direction.
 _PINNED_DOWN = 0.85
-# The rows show an eigenvalue of a covariance from this share of the variance of an estimate.
-_LEAST_SEEN = 0.3
 _LEAST_NOISE_SPREAD = 0.025
 
 
@@ -45,6 +44,10 @@ class NoiseGeometry(NamedTuple):
         precision = 4 * mode.noise_scores.information
         evidence = Evidence.at_mode(logs, precision, logs.mean(), spread**2)
         return cls(noise, mode.learned_share, evidence)
+
+    @property
+    def level(self) -> Array:
+        return jnp.exp(jnp.log(self.noise).mean())
 
     def weights(self, noise: Array) -> Array:
         """The factor on each task's rows that makes their noise 1 again."""
@@ -93,11 +96,12 @@ class _Resolution(NamedTuple):
         signal = (gain * self.covariance).sum(-1)
         return (gain.diagonal(0, 1, 2) ** 2 + self.precision.diagonal(0, 1, 2) * signal).sum(0)
 
-    @property
-    def estimate_variance(self) -> float:
-        """That of the rows' estimate of an entry, in the directions that they leave most open."""
-        open_share = 1 - (self.covariance * self.precision).sum(-1).mean()
-        return float(max(open_share, 1e-12) / self.precision.diagonal(0, 1, 2).mean())
+
+def _unseen(root: Floats, shares: Floats) -> float:
+    """An eigenvalue of ``root rootᵀ`` at the edge of those that the rows show."""
+    variances = np.linalg.svd(root, compute_uv=False) ** 2
+    edge = np.interp(shares.mean() * len(root), np.arange(len(root)), np.log(variances))
+    return float(np.exp(edge) * max(1 - shares.mean(), 1e-12))
 
 
 def _slope_evidence(term: GroupEffects, sites: SiteValues, precision: Floats) -> Evidence:
@@ -131,22 +135,25 @@ def _grouping_geometry(
     d, m = matrix_shape(term.num_effects, term.num_levels)
     # The prior's precision for one log scale, at given effects.
     stiffness = (DF + min(d, m) - 1) * degree**2
-    held, chart = np.zeros(term.num_effects), None
+    held, chart = np.zeros((term.num_effects,) * 2), None
     if is_centered and term.num_effects > 1:
-        unseen = _LEAST_SEEN * resolution.estimate_variance
         if d < m:
-            held = information / (information + stiffness)
-            information = held * stiffness
+            of_each = information / (information + stiffness)
+            is_slope = np.arange(d) < d - 1
+            common = np.outer(is_slope, is_slope) / (d - 1)
+            total = information[:-1].sum()
+            held = of_each[:, None] * (np.eye(d) - common) + total / (total + 4) * common
+            information = of_each * stiffness
             root, of_entries = vectors * sizes @ axes, m * np.outer(shares, shares)
         else:
-            held += information.sum() / (information.sum() + m * stiffness)
+            held += information.sum() / (information.sum() + m * stiffness) / term.num_effects
             mixing = factors.mixing if factors.relates_levels else np.diag(factors.mixing)
             left, spreads, _ = np.linalg.svd(mixing)
             root = left * spreads * np.sqrt((sizes**2).mean() / (spreads**2).mean())
             # The population can make up for the levels' mean, so that axis is the least known.
             root = root @ np.linalg.svd(np.linalg.solve(root, np.ones((m, 1))))[0][:, ::-1]
             of_entries = np.full((m, m), shares @ shares)
-        chart = CovarianceChart.about(root, degree, unseen, of_entries)
+        chart = CovarianceChart.about(root, degree, _unseen(root, shares), of_entries)
     evidence = _slope_evidence(term, sites, information)
     return GroupingGeometry(is_centered, scales, log_row_sizes, evidence, held, chart)
 

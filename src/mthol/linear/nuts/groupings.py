@@ -16,7 +16,7 @@ from mthol.distributions.reparam import sample_times
 from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix
 from mthol.linear.nuts.conditionals import Conditional, independent_levels, related_levels
 from mthol.linear.nuts.covariance import CovarianceChart, add_auxiliary_density
-from mthol.linear.nuts.free import Evidence, Given
+from mthol.linear.nuts.free import Evidence, Given, Softplus
 
 
 class GroupingGeometry(NamedTuple):
@@ -28,7 +28,7 @@ class GroupingGeometry(NamedTuple):
     log_row_sizes: Floats
     #: On the slopes' log scales.
     evidence: Evidence
-    #: How far the rows hold the effects still when a log scale moves, from 0 to 1.
+    #: From moves of the log scales, to the part that ``W`` undoes because the rows forbid it.
     held: Floats
     #: In the centred form, if there are slopes.
     chart: CovarianceChart | None
@@ -55,6 +55,7 @@ def noncentered(prior: GroupingPrior, geometry: GroupingGeometry, degree: Array)
     config = {
         f"{prefix}intercept_scale": partial(_times, jnp.exp(excess[-1])),
         f"{prefix}slope_scale": partial(_times, jnp.exp(excess[:-1].mean())),
+        f"{prefix}slope_spread": Softplus(),
         f"{prefix}slope_logs": geometry.evidence.moved(-excess[:-1]),
     }
     return ScaledMatrix(handlers.reparam(prior.sample_scales, config)(), W)
@@ -84,13 +85,14 @@ def centered(
 ) -> PendingEffects:
     """Given each level's ``design`` for its effects, and the ``columns`` of its targets."""
     prefix, (d, m) = prior.prefix, prior.shape
-    scales = handlers.reparam(prior.sample_scales, {f"{prefix}slope_logs": geometry.evidence})()
+    config = {f"{prefix}slope_spread": Softplus(), f"{prefix}slope_logs": geometry.evidence}
+    scales = handlers.reparam(prior.sample_scales, config)()
     pending = partial(_pending, prior, degree, scales)
     if geometry.chart is None:
         return pending(independent_levels(prefix, design * scales, columns), jnp.transpose)
 
     root, log_det = geometry.chart.sample(prefix, degree)
-    log_factors = geometry.held * jnp.log(geometry.scales / scales)
+    log_factors = geometry.held @ jnp.log(geometry.scales / scales)
     if d < m:
         root *= jnp.exp(log_factors)[:, None]
         numpyro.factor(f"{prefix}W_jacobian", m * (log_det + log_factors.sum()))

@@ -20,7 +20,6 @@ _GROUPING_SCALES = ("intercept_scale", "slope_scale", "slope_spread")
 _MOST_DENSE = 24
 # A first guess at the posterior standard deviation of a logarithm.
 _LOG_WIDTH = 0.3
-_FIRST_NOISE_SPREAD = 0.1
 
 
 def _function_prefixes(count: int) -> list[str]:
@@ -33,8 +32,10 @@ def _of_groupings(terms: LinearTerms, *names: str) -> list[str]:
 
 
 def _scale_sites(terms: LinearTerms) -> list[str]:
-    """With those that stand in for a scale in the noncentred form."""
+    """With those that stand in for a scale."""
     stand_ins = _of_groupings(terms, "intercept_scale_size", "slope_scale_size")
+    stand_ins += _of_groupings(terms, "slope_spread_free", "axis_level_free")
+    stand_ins += "mu_spread_free", "noise_level_free", "noise_spread_free"
     return [*_SCALES, *_of_groupings(terms, *_GROUPING_SCALES), *stand_ins]
 
 
@@ -42,10 +43,8 @@ def _start(mode: ScalesMode, terms: LinearTerms) -> SiteValues:
     """The unconstrained sites at the mode, where they are not 0."""
     start = {"degree": np.log(mode.degree), **mode.free}
     for prefix, function in zip(_function_prefixes(len(mode.functions)), mode.functions):
-        noise_spread = max(function.point.noise.spread / 2, _FIRST_NOISE_SPREAD)
-        sites = function.sites | {"noise_spread": np.asarray(noise_spread)}
         for name in _scale_sites(terms):
-            start[prefix + name] = np.log(sites.get(name.removesuffix("_size"), 1.0))
+            start[prefix + name] = np.log(function.sites.get(name.removesuffix("_size"), 1.0))
     return start
 
 
