@@ -23,6 +23,8 @@ from mthol.linear.terms import GroupEffects, LinearTerms
 #: The rows pin the effects down if they explain this share of their variance in some direction.
 _PINNED_DOWN = 0.85
 _LEAST_NOISE_SPREAD = 0.025
+# The covariance and the noise can make up for most of a move in one slope's scale.
+_SCALE_EVIDENCE_SHARE = 0.25
 
 
 class NoiseGeometry(NamedTuple):
@@ -154,7 +156,7 @@ def _grouping_geometry(
             root = root @ np.linalg.svd(np.linalg.solve(root, np.ones((m, 1))))[0][:, ::-1]
             of_entries = np.full((m, m), shares @ shares)
         chart = CovarianceChart.about(root, degree, _unseen(root, shares), of_entries)
-    evidence = _slope_evidence(term, sites, information)
+    evidence = _slope_evidence(term, sites, _SCALE_EVIDENCE_SHARE * information)
     return GroupingGeometry(is_centered, scales, log_row_sizes, evidence, held, chart)
 
 
