@@ -5,7 +5,7 @@ from benchmarks.costs import files, gp_fits, grouped, sampling
 from benchmarks.gp import accuracy as gp_accuracy
 from benchmarks.gp import likelihood, solvers
 from benchmarks.gp import rules as gp_rules
-from benchmarks.linear import accuracy, effects, intervals, nuts, rules
+from benchmarks.linear import accuracy, calibration, effects, intervals, nuts, rules
 
 _FUNCTIONS = [
     effects.effects,
@@ -42,10 +42,12 @@ _FUNCTIONS = [
     grouped.tasks_wait,
     grouped.million_rows,
     nuts.nuts_defaults,
-    nuts.calibration,
+    calibration.calibration,
+    calibration.variance_coverage_by_nuts,
     nuts.school_nuts,
     sampling.nuts_beside_bambi,
     nuts.degree_recovery,
+    nuts.degree_by_loo,
     accuracy.terrain,
     likelihood.gp_likelihood,
     likelihood.gp_crossover,

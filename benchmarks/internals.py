@@ -29,66 +29,54 @@ def preconditioner_ranks(points, cells, tasks):
     return choose_ranks(points, cells, tasks, 2e9 / 8, None, None)
 
 
-def fixed_prior(loadings, tasks):
-    """A prior that takes nothing from the data. The last row of ``loadings`` is the intercept's."""
-    import numpyro.distributions as dist
+def _unstandardized(X, task, y, item):
+    """A problem in the units of its prior, and a preset that the targets do not change.
 
-    from mthol.inference.degree import degree_prior
-    from mthol.models import LinearPrior
+    The first slope has a flat prior and the others are shrunk. Any items have a slope in the first.
+    """
+    from mthol.linear.preset import LinearPreset
+    from mthol.linear.problem import Problem
+    from mthol.rows import Rows
 
-    return LinearPrior(
-        degree=degree_prior(),
-        scale=dist.LogNormal(-0.5, 0.5),
-        mu_scale=dist.LogNormal(-0.5, 0.5),
-        noise_level=dist.LogNormal(-0.7, 0.3),
-        noise_spread=dist.HalfNormal(0.3),
-        loadings=loadings,
-        task_loadings=np.ones(tasks),
-        mu_factors=np.ones(len(loadings) - 1),
-    )
+    problem = Problem(Rows.of(X, task, y), task.max().item() + 1)
+    if item is not None:
+        items = {"level_counts": (item.max().item() + 1,), "level_inputs": ((0,),)}
+        problem = Problem(Rows.of(X, task, y, levels=item[:, None]), problem.num_tasks, **items)
+    inputs = np.arange(X.shape[1])
+    return problem, LinearPreset([], varies=inputs >= 0, is_flat=inputs == 0)
 
 
-def draw_from_prior(prior, X, task, sets, rng):
-    """Each parameter, and the targets "y", with a first axis of ``sets``."""
+def draw_from_prior(X, task, item, sets, rng):
+    """Each site of the estimators' prior, and the targets "y", with a first axis of ``sets``."""
     import jax
     from numpyro.infer import Predictive
 
-    from mthol.models import GaussianStatistics, linear_model
+    from mthol.linear.high_order_prior import high_order_prior
+    from mthol.models import linear_model
 
-    tasks = len(prior.task_loadings)
-    # Only their shape matters to draws from the prior.
-    statistics = GaussianStatistics.from_rows(X, task, np.zeros(len(task)), tasks)
+    problem, preset = _unstandardized(X, task, np.zeros(len(task)), item)
+    prior = high_order_prior(preset.terms(problem), "auto", own_noise=True)
     simulate = Predictive(linear_model, num_samples=sets)
-    draws = jax.device_get(simulate(jax.random.key(0), statistics, tasks, prior))
+    key = jax.random.key(rng.integers(2**31))
+    draws = jax.device_get(simulate(key, problem.observations(), problem.num_tasks, prior))
     mean = np.einsum("np,spn->sn", X, draws["coef"][..., task]) + draws["intercept"][:, task]
+    if item is not None:
+        mean += (
+            draws["level_effect"][:, 2 * item] * X[:, 0] + draws["level_effect"][:, 2 * item + 1]
+        )
     return draws | {"y": rng.normal(mean, draws["noise"][:, task])}
 
 
-def sample_under_prior(prior, X, task, y, centred, rng, **sampler_options):
-    """The draws by name, and the number that diverged, of the estimators' NUTS under ``prior``."""
+def sample_under_prior(X, task, item, y, rng, **options):
+    """The chains of the estimators' NUTS, under the prior of `draw_from_prior`."""
+    from mthol.inference.numerics import numerics
     from mthol.inference.nuts import Sampler
-    from mthol.linear.gaussian.solve import Solved
-    from mthol.linear.nuts.sampling import sample_linear
-    from mthol.linear.preset import LinearPreset
-    from mthol.linear.problem import Problem
-    from mthol.linear.scales.evidence import fit_scales
-    from mthol.rows import Rows
+    from mthol.linear.nuts.training import fit_nuts
 
-    every_input = np.ones(X.shape[1], bool)
-    problem = Problem(Rows.of(X, task, y), len(prior.task_loadings))
-    preset = LinearPreset(input_names=[], varies=every_input, is_flat=~every_input)
-    mode = fit_scales(problem, preset)
-    # The coordinates come from the data, but their loadings must be the prior's.
-    [function] = mode.functions
-    scales = function.solved.scales._replace(
-        shared=np.append(prior.mu_factors, prior.grand_scale),
-        loadings=prior.loadings,
-        tasks=prior.task_loadings,
-    )
-    function = function._replace(solved=Solved(function.solved.squares, scales))
-    mode = mode._replace(functions=[function])
-    chains = sample_linear(mode, [prior], None, centred, Sampler(**sampler_options), rng)
-    return chains.draws, int(chains.statistics["diverging"].sum())
+    problem, preset = _unstandardized(X, task, y, item)
+    form = options.pop("parameterization", "auto")
+    with numerics(X.shape[1]):
+        return fit_nuts(problem, preset, "auto", form, Sampler(**options), rng).run.chains
 
 
 def compiled_linear_gradient(X, task, y, coef):

@@ -10,10 +10,12 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import mthol
+from benchmarks.linear.calibration import RANKED, RANKED_DRAWS, ranks_of_truth
 from benchmarks.linear.nuts import posterior_mode
 from mthol import MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.base import fit_of
 from mthol.fitted.arviz import leave_one_out
+from mthol.inference.degree import degree_prior
 
 pytestmark = [pytest.mark.xdist_group("nuts"), pytest.mark.usefixtures("optimized")]
 X, Y = simulate.small()
@@ -64,7 +66,9 @@ def test_the_export_is_in_the_users_names_and_units(model, data):
     replicated = data["posterior_predictive"]["y"].values
     np.testing.assert_allclose(replicated.std((0, 1)), model.predict(X, True)[1], rtol=0.1)
     prior = np.log(data["prior"]["degree"].values.ravel())
-    assert stats.kstest(prior, stats.norm(np.log(2), 0.5).cdf).pvalue > 0.001
+    assert (
+        stats.kstest(prior, stats.norm(degree_prior().loc, degree_prior().scale).cdf).pvalue > 0.001
+    )
 
 
 def test_arviz_takes_the_export_as_it_is(model, data, tmp_path):
@@ -82,6 +86,57 @@ def test_arviz_takes_the_export_as_it_is(model, data, tmp_path):
     again = az.from_netcdf(str(tmp_path / "fit.nc"))
     assert again["posterior"]["W"].equals(data["posterior"]["W"])
     assert again["sample_stats"]["diverging"].equals(data["sample_stats"]["diverging"])
+
+
+def test_the_log_prior_has_scipys_density_of_each_top_level_parameter(model, data):
+    draws = {name: x.values for name, x in data["posterior"].items()}
+    terms = fit_of(model).terms
+    low, high = 0.03 / 3**0.5, 1 / 3**0.5
+    in_range = (high - low) / np.log(high / low) / (draws["slope_scale"] + low)
+    degree = stats.lognorm(degree_prior().scale, scale=np.exp(degree_prior().loc))
+    of_intercepts = stats.halfcauchy(scale=terms.tasks.priors["intercept"].scale)
+    inputs = X.iloc[:, :3].to_numpy()
+    slopes = draws["mu"] * inputs.std(0) / Y.std()
+    root = terms.population.slopes_root
+    of_slopes = stats.multivariate_normal(cov=root @ root.T).logpdf(slopes)
+    expected = {
+        "degree": degree.logpdf(draws["degree"]),
+        "intercept_scale": of_intercepts.logpdf(draws["intercept_scale"]),
+        "slope_scale": np.log(in_range / (draws["slope_scale"] + high)),
+        "slope_spread": stats.halfnorm(scale=0.5).logpdf(draws["slope_spread"]),
+        "noise_level": stats.halfcauchy.logpdf(draws["noise_level"]),
+        "noise_spread": stats.halfnorm(scale=0.35).logpdf(draws["noise_spread"]),
+        "mu": of_slopes + np.linalg.slogdet(root)[1],
+    }
+    assert set(data["log_prior"].data_vars) == {*expected, "grand_intercept"}
+    for name, densities in expected.items():
+        np.testing.assert_allclose(data["log_prior"][name], densities, atol=1e-6, err_msg=name)
+
+
+def test_arviz_finds_that_the_prior_moves_the_degree_more_than_a_slope(data):
+    sensitivity = az.psens(data, var_names=["degree", "coef"])
+    assert float(sensitivity["degree"]) > 2 * float(sensitivity["coef"].max())
+
+
+@pytest.mark.parametrize("estimator", [MultiTaskRegressor, MultiTaskClassifier])
+def test_the_exported_prior_does_not_depend_on_the_targets(estimator):
+    """The slopes go together in one set. In the other they are opposed, and nearly separate it."""
+    priors = []
+    for slopes in ([1.0, 1.0], [8.0, -8.0]):
+        table, y = simulate.table(np.outer(np.linspace(0.5, 2, 12), slopes), 10)
+        y = y > np.median(y) if estimator is MultiTaskClassifier else stats.zscore(y)
+        options = {} if estimator is MultiTaskClassifier else {"task_weights": "noise"}
+        priors.append(estimator("task", **options).fit(table, y).to_arviz(False)["prior"])
+    for name, draws in priors[0].items():
+        np.testing.assert_allclose(priors[1][name], draws, atol=1e-8, err_msg=name)
+
+
+@pytest.mark.long
+def test_the_truth_has_uniform_ranks_under_the_estimators_prior():
+    options = {"num_chains": 1, "num_warmup": 80, "num_samples": 60, "target_accept": 0.8}
+    ranks = ranks_of_truth((6, 8, 0), sets=12, parameterization="centered", **options)
+    counts = np.bincount(ranks[list(RANKED)].to_numpy().ravel() * 5 // (RANKED_DRAWS + 1))
+    assert stats.chisquare(counts).pvalue > 0.001
 
 
 def test_the_export_says_which_rows_were_used():

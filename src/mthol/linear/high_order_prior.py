@@ -1,4 +1,4 @@
-"""From a model's terms to its `LinearPrior`, which takes nothing from the targets but their units."""
+"""From a model's terms to its `LinearPrior`, which takes only its units from the targets."""
 
 import numpy as np
 import numpyro.distributions as dist

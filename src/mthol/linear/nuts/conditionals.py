@@ -73,12 +73,24 @@ def _solve_backward(
 _solve.defvjp(_solve_forward, _solve_backward)
 
 
-def _matheron(F: Array, columns: Array, z: Array, e: Array) -> tuple[Array, Array, Array]:
-    """``S⁻¹ columns``; the draw at targets of 0; and the log density of ``w``."""
+class _Simulated(NamedTuple):
+    """The auxiliary targets ``w``, and their log density up to a constant."""
+
+    w: Array
+    log_density: Array
+
+    def record(self, prefix: str) -> None:
+        numpyro.deterministic(f"{prefix}simulated", self.w)
+        numpyro.factor(f"{prefix}simulated_density", self.log_density.sum())
+
+
+def _matheron(F: Array, columns: Array, z: Array, e: Array) -> tuple[Array, Array, _Simulated]:
+    """``S⁻¹ columns``, the draw at targets of 0, and ``w``."""
     w = (F * z[..., None, :]).sum(-1) + e
     solved, log_det = _solve(F, jnp.concatenate([columns, w[..., None]], -1))
     at_zero = z - (F * solved[..., -1:]).sum(-2)
-    return solved[..., :-1], at_zero, -((w * solved[..., -1]).sum() + log_det) / 2
+    log_density = -((w * solved[..., -1]).sum() + log_det) / 2
+    return solved[..., :-1], at_zero, _Simulated(w, log_density)
 
 
 def _free_variables(prefix: str, design: Array) -> tuple[Array, Array]:
@@ -88,8 +100,8 @@ def _free_variables(prefix: str, design: Array) -> tuple[Array, Array]:
 
 def independent_levels(prefix: str, design: Array, columns: Array) -> Conditional:
     """``design`` is each level's ``F``, and ``columns`` is ``(levels, height, c)``."""
-    solved, at_zero, log_density = _matheron(design, columns, *_free_variables(prefix, design))
-    numpyro.factor(f"{prefix}errors_density", log_density)
+    solved, at_zero, simulated = _matheron(design, columns, *_free_variables(prefix, design))
+    simulated.record(prefix)
 
     def standardized(weights: Array) -> Array:
         return at_zero + (design * (solved @ weights)[..., None]).sum(1)
@@ -103,16 +115,18 @@ def related_levels(prefix: str, design: Array, columns: Array, mixing: Array) ->
     Each level is drawn given the earlier ones. The last of the weights must be 1.
     """
 
-    def next_level(earlier: Array, level: tuple[Array, ...]) -> tuple[Array, tuple[Array, Array]]:
+    def next_level(
+        earlier: Array, level: tuple[Array, ...]
+    ) -> tuple[Array, tuple[Array, _Simulated]]:
         i, A, of_level, z, e = level
         left = of_level - A @ jnp.tensordot(mixing[i], earlier, 1)
         F = mixing[i, i] * A
-        solved, at_zero, log_density = _matheron(F, left, z, e)
+        solved, at_zero, simulated = _matheron(F, left, z, e)
         by_column = (F.T @ solved).at[:, -1].add(at_zero)
-        return earlier.at[i].set(by_column), (left.T @ solved, log_density)
+        return earlier.at[i].set(by_column), (left.T @ solved, simulated)
 
     levels = jnp.arange(len(design)), design, columns, *_free_variables(prefix, design)
     blank = jnp.zeros((len(design), design.shape[-1], columns.shape[-1]))
-    by_column, (products, log_densities) = jax.lax.scan(next_level, blank, levels)
-    numpyro.factor(f"{prefix}errors_density", log_densities.sum())
+    by_column, (products, simulated) = jax.lax.scan(next_level, blank, levels)
+    simulated.record(prefix)
     return Conditional(products.sum(0), lambda weights: by_column @ weights)

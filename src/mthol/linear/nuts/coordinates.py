@@ -43,6 +43,7 @@ def _further_effects(
     precision = jnp.einsum("lhj,lhk->jk", design, design) + vague
     residuals = targets - (design * draw.effects.T[:, None]).sum(-1)
     offset = shift - jnp.linalg.solve(precision, jnp.einsum("lhj,lh->j", design, residuals))
+    numpyro.deterministic(name, shift)
     numpyro.factor(f"{name}_density", -offset @ precision @ offset / 2)
     return draw
 

@@ -24,8 +24,9 @@ from mthol.linear.nuts.free import free
 _REFERENCE_DEGREE = 2.0
 
 
-def add_auxiliary_density(prefix: str, Z: Array) -> None:
-    """That of ``Σ`` given ``W``, from ``Z`` with its shorter side first."""
+def record_covariance(prefix: str, root: Array, Z: Array) -> None:
+    """Add the density of ``Σ`` given ``root @ Z``, which is ``W`` with its shorter side first."""
+    numpyro.deterministic(f"{prefix}covariance", root @ root.T)
     k, K = Z.shape
     # The further degrees of freedom keep Z from being singular, where the prior changes quickly.
     n = max(K, 2 * k + 4)
@@ -69,13 +70,15 @@ class CovarianceChart(NamedTuple):
     reflection: Floats
 
     @classmethod
-    def about(cls, root: Floats, degree: float, unseen: float, information: Floats) -> Self:
+    def about(cls, root: Floats, degree: float, seen_share: float, information: Floats) -> Self:
         """With a mode at ``root rootᵀ``, of whose entries the rows give this ``information``.
 
-        The columns of ``root`` should come in order of how much that is.
+        The columns of ``root`` should come in order of how much that is. The rows show about
+        ``seen_share`` of its eigenvalues.
         """
         left, sizes, right = np.linalg.svd(root)
-        log_unseen = np.log(unseen)
+        at_edge = np.interp(seen_share * len(root), np.arange(len(root)), 2 * np.log(sizes))
+        log_unseen = at_edge + np.log(max(1 - seen_share, 1e-12))
         grid = log_unseen + np.linspace(-100, 100, 2001)
         stretched = grid - (_REFERENCE_DEGREE / degree - 1) * np.logaddexp(0, log_unseen - grid)
         logs = np.interp(2 * np.log(sizes), stretched, grid)

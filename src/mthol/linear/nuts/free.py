@@ -19,7 +19,7 @@ def free(name: str, shape: tuple[int, ...]) -> Array:
 
 
 def correlated_normal(name: str, precision: Array, shift: Array) -> Array:
-    """A free vector, scaled to this precision matrix and moved to the mean ``precision⁻¹ shift``."""
+    """A free vector, scaled to this precision and moved to the mean ``precision⁻¹ shift``."""
     root = jnp.linalg.cholesky(precision)
     numpyro.factor(f"{name}_jacobian", -jnp.log(root.diagonal()).sum())
     standard = free(name, shift.shape) + solve_triangular(root, shift, lower=True)
@@ -37,7 +37,7 @@ class Given(NamedTuple):
 
 
 class Softplus(NamedTuple):
-    """For `numpyro.handlers.reparam`: a standard deviation that is linear in a free site, but near 0.
+    """For `numpyro.handlers.reparam`: a scale that is linear in a free site, except near 0.
 
     Its likelihood can be flat near 0 and then fall steeply. In the logarithm, that is a long tail
     beside a wall, and no one step size suits both.

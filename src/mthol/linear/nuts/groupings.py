@@ -15,7 +15,7 @@ from mthol.distributions import reparameterize
 from mthol.distributions.reparam import sample_times
 from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix
 from mthol.linear.nuts.conditionals import Conditional, independent_levels, related_levels
-from mthol.linear.nuts.covariance import CovarianceChart, add_auxiliary_density
+from mthol.linear.nuts.covariance import CovarianceChart, record_covariance
 from mthol.linear.nuts.free import Evidence, Given, Softplus
 
 
@@ -29,9 +29,9 @@ class GroupingGeometry(NamedTuple):
     #: On the slopes' log scales.
     evidence: Evidence
     #: From moves of the log scales, to the part that ``W`` undoes because the rows forbid it.
-    held: Floats
-    #: In the centred form, if there are slopes.
-    chart: CovarianceChart | None
+    held: Floats | None = None
+    #: Without one, the centred form steers as if ``W`` were standard normal.
+    chart: CovarianceChart | None = None
 
 
 class PendingEffects(NamedTuple):
@@ -61,23 +61,32 @@ def noncentered(prior: GroupingPrior, geometry: GroupingGeometry, degree: Array)
     return ScaledMatrix(handlers.reparam(prior.sample_scales, config)(), W)
 
 
-def _pending(
+def _conditional(
     prior: GroupingPrior,
+    geometry: GroupingGeometry,
     degree: Array,
     scales: Array,
-    conditional: Conditional,
-    matrix: Callable[[Array], Array],
-) -> PendingEffects:
-    """``matrix`` takes the standardised effects to ``W``."""
-
-    def draw(weights: Array) -> ScaledMatrix:
-        Z = conditional.standardized(weights)
-        if prior.num_effects > 1:
-            add_auxiliary_density(prior.prefix, Z if len(Z) < Z.shape[1] else Z.T)
-        W = handlers.reparam(prior.sample_matrix, {f"{prior.prefix}W": Given(matrix(Z))})(degree)
-        return ScaledMatrix(scales, W)
-
-    return PendingEffects(conditional.products, draw)
+    design: Array,
+    columns: Array,
+) -> tuple[Array | None, Conditional]:
+    """A root of the covariance on the shorter side of ``W``, and the effects given that."""
+    prefix, (d, m) = prior.prefix, prior.shape
+    # An idle row has a design of zeros.
+    of_matrix = design * scales @ jnp.eye(prior.num_effects, d)
+    if geometry.chart is None or geometry.held is None:
+        return None, independent_levels(prefix, of_matrix, columns)
+    root, log_det = geometry.chart.sample(prefix, degree)
+    log_factors = geometry.held @ jnp.log(geometry.scales / scales)
+    if d > m:
+        # A covariance between the levels can make up only for the scales' common move.
+        log_factors = jnp.full(m, log_factors.mean())
+    root *= jnp.exp(log_factors)[:, None]
+    numpyro.factor(f"{prefix}W_jacobian", max(d, m) * (log_det + log_factors.sum()))
+    if d < m:
+        return root, independent_levels(prefix, design @ (scales[:, None] * root), columns)
+    triangle = jnp.linalg.qr(root.T, mode="r").T
+    mixing = triangle * jnp.sign(triangle.diagonal())
+    return mixing, related_levels(prefix, of_matrix, columns, mixing)
 
 
 def centered(
@@ -87,22 +96,14 @@ def centered(
     prefix, (d, m) = prior.prefix, prior.shape
     config = {f"{prefix}slope_spread": Softplus(), f"{prefix}slope_logs": geometry.evidence}
     scales = handlers.reparam(prior.sample_scales, config)()
-    pending = partial(_pending, prior, degree, scales)
-    if geometry.chart is None:
-        return pending(independent_levels(prefix, design * scales, columns), jnp.transpose)
+    root, conditional = _conditional(prior, geometry, degree, scales, design, columns)
 
-    root, log_det = geometry.chart.sample(prefix, degree)
-    log_factors = geometry.held @ jnp.log(geometry.scales / scales)
-    if d < m:
-        root *= jnp.exp(log_factors)[:, None]
-        numpyro.factor(f"{prefix}W_jacobian", m * (log_det + log_factors.sum()))
-        conditional = independent_levels(prefix, design @ (scales[:, None] * root), columns)
-        return pending(conditional, lambda Z: root @ Z.T)
+    def draw(weights: Array) -> ScaledMatrix:
+        W = conditional.standardized(weights).T
+        if root is not None:
+            record_covariance(prefix, root, W if d < m else W.T)
+            W = root @ W if d < m else W @ root.T
+        at_value = handlers.reparam(prior.sample_matrix, {f"{prefix}W": Given(W)})
+        return ScaledMatrix(scales, at_value(degree))
 
-    # A covariance between the levels can make up only for the scales' common move.
-    log_factor = log_factors.mean()
-    triangle = jnp.linalg.qr(root.T, mode="r").T
-    mixing = triangle * jnp.sign(triangle.diagonal()) * jnp.exp(log_factor)
-    numpyro.factor(f"{prefix}W_jacobian", d * (log_det + m * log_factor))
-    with_idle = design * scales @ jnp.eye(prior.num_effects, d)
-    return pending(related_levels(prefix, with_idle, columns, mixing), lambda Z: (mixing @ Z).T)
+    return PendingEffects(conditional.products, draw)

@@ -42,7 +42,8 @@ def _scale_sites(terms: LinearTerms) -> list[str]:
 def _start(mode: ScalesMode, terms: LinearTerms) -> SiteValues:
     """The unconstrained sites at the mode, where they are not 0."""
     start = {"degree": np.log(mode.degree), **mode.free}
-    for prefix, function in zip(_function_prefixes(len(mode.functions)), mode.functions):
+    prefixes = _function_prefixes(len(mode.functions))
+    for prefix, function in zip(prefixes, mode.functions, strict=True):
         for name in _scale_sites(terms):
             start[prefix + name] = np.log(function.sites.get(name.removesuffix("_size"), 1.0))
     return start
