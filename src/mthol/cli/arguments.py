@@ -103,7 +103,6 @@ def _add_training(command: argparse.ArgumentParser) -> None:
         "--slopes",
         nargs="+",
         action="append",
-        default=[],
         metavar=("GROUP", "COLUMN"),
         help="one of --groups, and inputs in which its levels have slopes, for the linear model",
     )

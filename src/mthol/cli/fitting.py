@@ -71,9 +71,10 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
         raise ValueError("Name the column to predict with --target.")
     if args.solver and "gp" not in models:
         raise ValueError("--solver is for the GP. Choose the model gp, or leave it out.")
-    if (flags := _flags_used(args, "shared", "slopes")) and models and "linear" not in models:
-        raise ValueError(f"{flags[0]} is for the linear model. Choose that, or leave it out.")
-    if any(len(entry) < 2 for entry in args.slopes):
+    if (args.shared or args.slopes) and models and "linear" not in models:
+        flag = "--shared" if args.shared else "--slopes"
+        raise ValueError(f"{flag} is for the linear model. Choose that, or leave it out.")
+    if any(len(entry) < 2 for entry in args.slopes or ()):
         raise ValueError("--slopes needs a grouping and then inputs, as in --slopes item dose.")
     if args.inference != "nuts" and (flags := _flags_used(args, *_NUTS)):
         raise ValueError(f"{flags[0]} needs --inference nuts.")
@@ -89,7 +90,7 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
         groups=args.groups,
         time=args.time,
         shared=args.shared,
-        slopes=args.slopes,
+        slopes=args.slopes or (),
     )
     data = read_training(source(args, path), roles)
     kinds = [name + _KINDS.get(data.X[name].dtype.kind, "") for name in data.inputs]

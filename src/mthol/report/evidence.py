@@ -14,7 +14,7 @@ from sklearn.preprocessing import FunctionTransformer
 from mthol.arrays import Integers
 from mthol.baselines import SeparateClassifier, SeparateRegressor
 from mthol.estimators.bayesian import BayesianEstimator
-from mthol.estimators.linear import MultiTaskClassifier, MultiTaskRegressor
+from mthol.estimators.linear import LinearEstimator, MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.scoring import Scores, held_out
 from mthol.estimators.validation import Entries, Validated, make_splits, task_codes, validate
 from mthol.tables.files.frames import Training
