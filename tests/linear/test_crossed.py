@@ -38,7 +38,7 @@ def test_conjugate_gradients_give_the_dense_means_and_the_population_s_covarianc
     expected = dense.design(rows) @ dense.mean
     np.testing.assert_allclose(solution.hierarchy.means(rows), expected, atol=1e-5)
     root, shared = solution.shared_root, dense.spans[0]
-    np.testing.assert_allclose(root @ root.T, dense.covariance[shared, shared], atol=1e-6)
+    np.testing.assert_allclose(root @ root.T, dense.covariance[shared, shared], atol=1e-5)
 
 
 def test_probes_give_the_rows_variances_within_5_percent(model):
@@ -97,3 +97,14 @@ def test_compressed_cells_give_each_task_s_dense_residuals_and_freedom(num_rows,
     freedom = problem.per_task(1 - precision * dense.row_variances(rows))
     np.testing.assert_allclose(scores.explained, freedom, rtol=tolerance)
     assert scores.explained.sum() == pytest.approx(freedom.sum())
+
+
+@pytest.mark.parametrize("slopes", [3, 6])
+def test_slopes_on_inputs_that_are_constant_or_aliased_in_a_task_are_exact(slopes):
+    model = random_model(0, [Grouping(12, slopes), Grouping(5, 1)], slopes, num_rows=70)
+    rows = model.problem.rows
+    rows.X[:, 0] = rows.task % 3
+    rows.X[:, 1] = 2 * rows.X[:, 2]
+    hierarchy, dense = solved(model).hierarchy, Dense(model)
+    np.testing.assert_allclose(hierarchy.means(rows), dense.design(rows) @ dense.mean, atol=1e-8)
+    np.testing.assert_allclose(hierarchy.row_variances(rows), dense.row_variances(rows))

@@ -84,7 +84,7 @@ class CrossedRemainder(Remainder):
     def mean(self) -> Floats:
         residuals = self._y - self._design @ self._population_mean(self._y)
         pull = self._on_levels(residuals) + self._sums.outside[:, None]
-        z = self._levels.solve(apply_all(self._transposed, pull))
+        z = self._levels.mean(apply_all(self._transposed, pull))
         u = apply_all(self.groupings, z)
         fitted = np.vstack([stacked(self._on_blocks(u)), self._sums.pooled_inside @ u])
         return np.vstack([self._population_mean(self._y - fitted), z])

@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from mthol.arrays import Floats, Integers, batches
 from mthol.linear.gaussian.factors import Scales, stacked
+from mthol.linear.gaussian.frames import level_frames
 from mthol.linear.levels import LevelLayout, sparse_rows
 from mthol.linear.problem import Problem
 
@@ -44,19 +45,6 @@ class CrossedSums(NamedTuple):
             gram=factor**2 * self.gram,
             outside=factor**2 * self.outside,
         )
-
-
-def _level_frames(design: Floats, level: Integers, count: int) -> csr_array:
-    """``F``: orthonormal columns that span each level's rows of the design, padded with zeros."""
-    height = min(design.shape[1], np.bincount(level).max())
-    if design.shape[1] == 1:
-        norms = np.sqrt(np.bincount(level, design[:, 0] ** 2))
-        frames = design / norms[level, None]
-    else:
-        frames = np.zeros((len(design), height))
-        for _, positions in batches(level):
-            frames[positions, : positions.shape[1]] = np.linalg.qr(design[positions]).Q
-    return sparse_rows(height * level[:, None] + np.arange(height), frames, height * count)
 
 
 class WeightedRows(NamedTuple):
@@ -99,7 +87,7 @@ def _crossed_squares(weighted: WeightedRows, layout: LevelLayout) -> tuple[Float
     design = rows[:, :-1]
     eliminated = int(np.diff(layout.starts).argmax())
     count = layout.counts[eliminated]
-    frame = _level_frames(design[:, layout.columns(eliminated)], levels[:, eliminated], count)
+    frame = level_frames(design[:, layout.columns(eliminated)], levels[:, eliminated], count)
     remaining = layout.without(eliminated)
     G = sparse_rows(*remaining.entries_at(design, np.delete(levels, eliminated, 1)), remaining.size)
 

@@ -30,17 +30,22 @@ VARIANCE_ERROR = 0.015
 # Probes are solved for so many at a time, until there are enough or the most.
 _BATCH = 16
 _MOST_PROBES = 1024
-# Relative residuals: for means, and for draws, whose sampling error is far larger.
-_TOLERANCE = 1e-8
+# Relative residuals: for the mean, for covariances, and for draws, which have sampling error too.
+_MEAN_TOLERANCE = 1e-9
+_TOLERANCE = 1e-5
 _ROUGH_TOLERANCE = 3e-3
 
 
+def _joined(blocks: list[csr_array]) -> csr_array:
+    return csr_array(scipy.sparse.block_diag(blocks, "csr"))
+
+
 def _diagonal_blocks(left: csr_array, right: csr_array, width: int) -> Floats:
-    """The ``(width, width)`` diagonal blocks of ``left rightᵀ``, without forming the others."""
+    """The diagonal blocks of a symmetric ``left rightᵀ``, without forming the others."""
     blocks = np.empty((left.shape[0] // width, width, width))
-    for a in range(width):
-        for b in range(width):
-            blocks[:, a, b] = left[a::width].multiply(right[b::width]).sum(1)
+    lefts, rights = ([side[a::width] for a in range(width)] for side in (left, right))
+    for a, b in zip(*np.triu_indices(width), strict=True):
+        blocks[:, a, b] = blocks[:, b, a] = lefts[a].multiply(rights[b]).sum(1)
     return blocks
 
 
@@ -51,6 +56,8 @@ def _sparse_factor(factors: Factors) -> csr_array:
 
 
 class ProbedLevels(RemainingLevels):
+    """It never forms ``S``, and its memory grows as the sparse sums do."""
+
     def __init__(self, schur: Schur, groupings: list[Factors]) -> None:
         self._schur = schur
         self._groupings = groupings
@@ -92,10 +99,13 @@ class ProbedLevels(RemainingLevels):
         """The precision of ``v`` with the population's effects integrated out, times ``v``."""
         return self._times(v) - self._coupling @ (self._coupling.T @ v)
 
-    def _marginal_solve(self, vectors: Floats) -> Floats:
-        v, converged = inverse_times(self._marginal_times, vectors, _TOLERANCE)
+    def _marginal_solve(self, vectors: Floats, tolerance: float = _TOLERANCE) -> Floats:
+        v, converged = inverse_times(self._marginal_times, vectors, tolerance)
         self.converged &= converged
         return v
+
+    def mean(self, pull: Floats) -> Floats:
+        return self._to_z @ self._marginal_solve(self._to_z.T @ pull, _MEAN_TOLERANCE)
 
     def solve(self, vectors: Floats) -> Floats:
         return self._to_z @ self._marginal_solve(self._to_z.T @ vectors)
@@ -199,7 +209,3 @@ class ProbedLevels(RemainingLevels):
             variances += np.einsum("nk,nk->n", G_left, G_right - spread @ (on_blocks @ right))
             variances -= np.einsum("nk,nk->n", G_right, spread @ (on_blocks @ left))
         return variances
-
-
-def _joined(blocks: list[csr_array]) -> csr_array:
-    return csr_array(scipy.sparse.block_diag(blocks, "csr"))

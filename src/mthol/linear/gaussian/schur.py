@@ -43,6 +43,10 @@ class RemainingLevels(ABC):
     def solve(self, vectors: Floats) -> Floats:
         """The covariance of ``z`` times these columns."""
 
+    def mean(self, pull: Floats) -> Floats:
+        """`solve`, to the precision that the mean of ``z`` needs."""
+        return self.solve(pull)
+
     @abstractmethod
     def solved_coupling(self) -> Floats:
         """`solve`, for ``Tᵀ coupling``."""

@@ -18,11 +18,11 @@ from mthol.linear.problem import Problem
 
 __all__ = ["Factors", "GroupingPosterior", "Scales", "Solved", "solve_with_variances"]
 
-#: Up to so many effects beyond the largest grouping, the variances are exact. That takes a few
-#: seconds, and two matrices of 200 MB.
-MOST_FACTORED = 5000
-#: Where one solve follows another, as in a search, the variances are sampled sooner.
-MOST_FACTORED_REPEATEDLY = 2000
+#: Up to so many effects beyond the largest grouping, their variances come from an exact factor.
+#: With more, conjugate gradients are several times as quick, and the means are still exact.
+MOST_FACTORED = 2000
+#: A prediction shows each row's variance, and is worth a few seconds and two matrices of 200 MB.
+MOST_FACTORED_TO_PREDICT = 5000
 
 
 def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors, list[Factors]]:
@@ -117,7 +117,7 @@ def solve_with_variances(
     """The posterior given normal pseudo-targets, and the variance of each row's latent value."""
     weight = problem.rows.weight * precision
     squares = LeastSquares.of(problem, basis, y, weight, scales)
-    solved = Solved(squares, scales, MOST_FACTORED_REPEATEDLY)
+    solved = Solved(squares, scales)
     variances = solved.hierarchy.row_variances(problem.rows)
     if solved.hierarchy.remainder.is_exact:
         return solved, variances

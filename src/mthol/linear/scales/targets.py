@@ -16,12 +16,7 @@ from mthol.approximate.propagation import Sites, Sweep
 from mthol.arrays import Floats, SiteValues, joined, padded_rows
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.gaussian.least_squares import LeastSquares, WeightedRows
-from mthol.linear.gaussian.solve import (
-    MOST_FACTORED_REPEATEDLY,
-    Scales,
-    Solved,
-    solve_with_variances,
-)
+from mthol.linear.gaussian.solve import Scales, Solved, solve_with_variances
 from mthol.linear.gaussian.task_residuals import TaskResiduals
 from mthol.linear.problem import Problem
 from mthol.linear.scales.pooling import VarianceScores
@@ -73,7 +68,7 @@ class NormalTargets:
             squares = LeastSquares.of_crossed(problem, self.basis, self._rows, at)
         else:
             squares = LeastSquares(problem.statistics.root / at.noise[:, None, None], self.basis)
-        self._solved = Solved(squares, at, MOST_FACTORED_REPEATEDLY)
+        self._solved = Solved(squares, at)
         return [self._solved]
 
     def advance(self) -> VarianceScores:
