@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from dense_hierarchy import Dense, Grouping, random_model, solved
 
-from mthol.linear.gaussian import krylov
-from mthol.linear.gaussian.solve import Solved
+from mthol.linear.gaussian import crossed, krylov
+from mthol.linear.gaussian.solve import Solved, solve_with_variances
 from mthol.linear.scales.targets import NormalTargets
 
 DESIGNS = {
@@ -23,7 +23,9 @@ def model(request):
 
 
 def probed(model):
-    return Solved(solved(model).squares, model.scales, most_factored=10)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(crossed, "_MOST_FACTORED", 10)
+        return solved(model)
 
 
 def test_the_factor_gives_the_dense_variances(model):
@@ -108,3 +110,27 @@ def test_slopes_on_inputs_that_are_constant_or_aliased_in_a_task_are_exact(slope
     hierarchy, dense = solved(model).hierarchy, Dense(model)
     np.testing.assert_allclose(hierarchy.means(rows), dense.design(rows) @ dense.mean, atol=1e-8)
     np.testing.assert_allclose(hierarchy.row_variances(rows), dense.row_variances(rows))
+
+
+def test_probed_leverages_stay_below_1_with_a_level_for_each_row(monkeypatch):
+    monkeypatch.setattr(crossed, "_MOST_FACTORED", 10)
+    model = random_model(0, [Grouping(110, 2), Grouping(300, 0)], 2, num_rows=300)
+    rows = model.problem.rows
+    precision = 10 ** np.random.default_rng(0).uniform(-1, 3, 300)
+    _, variances = solve_with_variances(*model, rows.y, precision)
+    assert (rows.weight * precision * variances).max() < 0.99
+    dense = Dense(model._replace(problem=model.problem.with_rows(weight=rows.weight * precision)))
+    assert np.quantile(np.abs(variances / dense.row_variances(rows) - 1), 0.99) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("num_rows", "to_predict", "is_exact"),
+    [(6000, False, False), (6000, True, True), (400, False, True)],
+)
+def test_a_search_probes_only_levels_that_depend_little_on_each_other(
+    num_rows, to_predict, is_exact, monkeypatch
+):
+    monkeypatch.setattr(crossed, "_ALWAYS_FACTORED", 10)
+    model = random_model(0, [Grouping(300, 0), Grouping(257, 0)], 1, num_rows)
+    squares = solved(model).squares.times(3.0)
+    assert Solved(squares, model.scales, to_predict).hierarchy.remainder.is_exact == is_exact

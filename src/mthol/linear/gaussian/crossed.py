@@ -24,17 +24,32 @@ from mthol.linear.gaussian.least_squares import CrossedSums
 from mthol.linear.gaussian.probed import ProbedLevels
 from mthol.linear.gaussian.remainder import Remainder
 from mthol.linear.gaussian.resolution import GroupingPosterior
-from mthol.linear.gaussian.schur import Schur
+from mthol.linear.gaussian.schur import RemainingLevels, Schur
 
 # S is a difference. This share of the diagonal of GᵀG covers its rounding, and keeps it positive.
 _ROUNDING = 1e-13
+# In effects. A factor of the first size takes a tenth of a second or two, and one of the second a
+# few seconds and two matrices of 200 MB.
+_ALWAYS_FACTORED = 2000
+_MOST_FACTORED = 5000
+# Between those sizes, conjugate gradients are the quicker if they need no more probes than this.
+_FEW_PROBES = 64
+
+
+def _remaining_levels(schur: Schur, groupings: list[Factors], to_predict: bool) -> RemainingLevels:
+    """A prediction shows each row's variance. A search needs only sums of them, but many times."""
+    size = len(schur.coupling)
+    can_factor = size <= _MOST_FACTORED
+    if can_factor and (to_predict or size <= _ALWAYS_FACTORED):
+        return FactoredLevels(schur, groupings)
+    probed = ProbedLevels(schur, groupings)
+    if can_factor and probed.num_probes > _FEW_PROBES:
+        return FactoredLevels(schur, groupings)
+    return probed
 
 
 class CrossedRemainder(Remainder):
-    """The population's effects, and those of the ``groupings``.
-
-    Variances are exact if those have no more effects than ``most_factored``.
-    """
+    """The population's effects, and those of the ``groupings``."""
 
     def __init__(
         self,
@@ -43,7 +58,7 @@ class CrossedRemainder(Remainder):
         to_inputs: Floats,
         sums: CrossedSums,
         groupings: list[Factors],
-        most_factored: int,
+        to_predict: bool,
     ) -> None:
         super().__init__(eliminated, np.vstack([rows, sums.pooled]), to_inputs)
         self.groupings = groupings
@@ -57,8 +72,8 @@ class CrossedRemainder(Remainder):
         self._shift = self._root @ coupling.T
         gram = sums.gram + diags_array(_ROUNDING * sums.gram.diagonal())
         schur = Schur(gram, self._inside, np.eye(W.shape[1]) - W.mT @ W, coupling)
-        self.is_exact = self._layout.size <= most_factored
-        self._levels = (FactoredLevels if self.is_exact else ProbedLevels)(schur, groupings)
+        self._levels = _remaining_levels(schur, groupings, to_predict)
+        self.is_exact = self._levels.is_exact
 
     @property
     def converged(self) -> bool:

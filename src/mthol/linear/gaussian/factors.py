@@ -64,8 +64,8 @@ def mean_scales(points: list[Scales]) -> Scales:
         loadings, mixings = map(list, zip(*at_points, strict=True))
         mean_mixing = _mean_square_root if at_points[0].relates_levels else _root_mean_square
         # The rows of the slopes that do not vary would each take a column.
-        varies = np.hstack(loadings).any(1)
-        mean_loadings = np.zeros((len(varies), varies.sum()))
+        varies = np.flatnonzero(np.hstack(loadings).any(1))
+        mean_loadings = np.zeros((len(loadings[0]), len(varies)))
         root = _mean_square_root([matrix[varies] for matrix in loadings])
         mean_loadings[varies, : root.shape[1]] = root
         groupings.append(Factors(mean_loadings, mean_mixing(mixings)))

@@ -58,6 +58,8 @@ def _sparse_factor(factors: Factors) -> csr_array:
 class ProbedLevels(RemainingLevels):
     """It never forms ``S``, and its memory grows as the sparse sums do."""
 
+    is_exact = False
+
     def __init__(self, schur: Schur, groupings: list[Factors]) -> None:
         self._schur = schur
         self._groupings = groupings
@@ -140,22 +142,29 @@ class ProbedLevels(RemainingLevels):
         of_population = self._population_root @ rng.normal(size=(width, count))
         return self._to_z @ (given_population + of_population)
 
+    def _signs(self, count: int) -> Floats:
+        """``E``, whose first columns are the same for any count."""
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, self._to_z.shape[1]))
+        return np.ascontiguousarray(signs.T)
+
+    @cached_property
+    def num_probes(self) -> int:
+        """``K``. It is a power of 2, so that it seldom changes during a search.
+
+        One probe's relative error in a row's variance has at most about the mean square of
+        ``A E - E``.
+        """
+        signs = self._signs(_BATCH)
+        needed = np.mean((self._times(signs) - signs) ** 2) / VARIANCE_ERROR**2
+        return int(2 ** np.ceil(np.log2(np.clip(needed, _BATCH, _MOST_PROBES))))
+
     @cached_property
     def _probes(self) -> tuple[Floats, Floats]:
-        """Two matrices, whose product's symmetric part is the covariance of ``v`` less ``I``.
-
-        One probe's relative error in a row's variance has about the mean square of ``A E - E``,
-        which sets ``K``. That is a power of 2, so that it seldom changes during a search.
-        """
-        rng = np.random.default_rng(0)
-        size = self._to_z.shape[1]
-        signs = rng.choice([-1.0, 1.0], (size, _BATCH))
-        needed = np.mean((self._times(signs) - signs) ** 2) / VARIANCE_ERROR**2
-        count = 2 ** int(np.ceil(np.log2(np.clip(needed, _BATCH, _MOST_PROBES))))
-        signs = np.hstack([signs, rng.choice([-1.0, 1.0], (count - _BATCH, size)).T])
+        """Two matrices, whose product's symmetric part is the covariance of ``v`` less ``I``."""
+        signs = self._signs(self.num_probes)
         correlated = self._correlated(signs)
         exact = self._population_root
-        return np.hstack([(correlated - signs) / count, exact]), np.hstack(
+        return np.hstack([(correlated - signs) / self.num_probes, exact]), np.hstack(
             [correlated + signs, exact]
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from mthol.arrays import Floats, Integers
 from mthol.linear.gaussian.eliminated import Eliminated, RowBatch
 from mthol.linear.gaussian.factors import Factors, squared_norms, stacked, times
-from mthol.linear.gaussian.resolution import GroupingPosterior
+from mthol.linear.gaussian.resolution import GroupingPosterior, slices
 from mthol.linear.gaussian.whitening import row_whitener
 
 
@@ -19,7 +19,8 @@ class Remainder:
     """The population's effects alone.
 
     ``rows`` has the whitened blocks' rows of ``[X, 1, y]``, and then any that the eliminated
-    grouping has no part in. ``to_inputs`` takes ``g`` to the effects of ``[X, 1]``.
+    grouping has no part in. ``to_inputs`` takes ``g`` to the effects of ``[X, 1]``. It
+    overwrites ``rows``, which may be as large as the table.
     """
 
     #: Whether the variances are free of sampling error.
@@ -29,7 +30,9 @@ class Remainder:
         self.to_inputs = to_inputs
         #: The factors of the groupings that remain.
         self.groupings: list[Factors] = []
-        self._design = design = rows[:, :-1] @ to_inputs
+        self._design = design = rows[:, :-1]
+        for some in slices(*design.shape):
+            design[some] = design[some] @ to_inputs
         self._y = rows[:, -1:].copy()
         blocks, height, _ = eliminated.whitener.shape
         self._blocks = design[: blocks * height].reshape(blocks, height, design.shape[1])

@@ -38,6 +38,8 @@ class RemainingLevels(ABC):
     """The posterior covariance of ``z``, and the parts of that of ``u`` which rows need."""
 
     converged = True
+    #: Whether the variances are free of sampling error.
+    is_exact = True
 
     @abstractmethod
     def solve(self, vectors: Floats) -> Floats:

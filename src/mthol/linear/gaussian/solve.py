@@ -18,12 +18,6 @@ from mthol.linear.problem import Problem
 
 __all__ = ["Factors", "GroupingPosterior", "Scales", "Solved", "solve_with_variances"]
 
-#: Up to so many effects beyond the largest grouping, their variances come from an exact factor.
-#: With more, conjugate gradients are several times as quick, and the means are still exact.
-MOST_FACTORED = 2000
-#: A prediction shows each row's variance, and is worth a few seconds and two matrices of 200 MB.
-MOST_FACTORED_TO_PREDICT = 5000
-
 
 def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors, list[Factors]]:
     """The eliminated grouping, with loadings for all of ``[X, 1]``; and the others, for theirs."""
@@ -37,7 +31,7 @@ def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors
     return eliminated._replace(loadings=loadings), remaining
 
 
-def _hierarchy(squares: LeastSquares, scales: Scales, most_factored: int) -> Hierarchy:
+def _hierarchy(squares: LeastSquares, scales: Scales, to_predict: bool) -> Hierarchy:
     sums = squares.crossed
     factors, remaining = _parted(scales.groupings, sums)
     kind = RelatedLevels if factors.relates_levels else IndependentLevels
@@ -47,20 +41,21 @@ def _hierarchy(squares: LeastSquares, scales: Scales, most_factored: int) -> Hie
     if sums is None:
         remainder = Remainder(eliminated, rows, to_inputs)
     else:
-        remainder = CrossedRemainder(eliminated, rows, to_inputs, sums, remaining, most_factored)
+        remainder = CrossedRemainder(eliminated, rows, to_inputs, sums, remaining, to_predict)
     position = 0 if sums is None else sums.eliminated
     return Hierarchy(scales, squares.level_layout, position, eliminated, remainder)
 
 
 class Solved:
-    """The posterior ``hierarchy``, and what it says of the effects in units of their scales."""
+    """The posterior ``hierarchy``, and what it says of the effects in units of their scales.
 
-    def __init__(
-        self, squares: LeastSquares, scales: Scales, most_factored: int = MOST_FACTORED
-    ) -> None:
+    One that is ``to_predict`` spends longer on exact variances, where the levels are many.
+    """
+
+    def __init__(self, squares: LeastSquares, scales: Scales, to_predict: bool = False) -> None:
         self.squares = squares
         self.scales = scales
-        self.hierarchy = _hierarchy(squares, scales, most_factored)
+        self.hierarchy = _hierarchy(squares, scales, to_predict)
 
     @property
     def converged(self) -> bool:

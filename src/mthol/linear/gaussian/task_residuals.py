@@ -38,7 +38,7 @@ class TaskResiduals(NamedTuple):
         else:
             leverages = _apportioned_leverages(solved, rows)
         task = rows.levels[:, 0]
-        return cls(np.bincount(task, squares), np.bincount(task, leverages))
+        return cls(*(np.bincount(task, values).astype(float) for values in (squares, leverages)))
 
 
 def _apportioned_leverages(solved: Solved, rows: WeightedRows) -> Floats:

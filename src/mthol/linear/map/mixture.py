@@ -12,7 +12,7 @@ from mthol.fitted.effect_tables import Covariances, Variation
 from mthol.linear.gaussian.factors import mean_scales
 from mthol.linear.gaussian.hierarchy import Hierarchy
 from mthol.linear.gaussian.least_squares import LeastSquares
-from mthol.linear.gaussian.solve import MOST_FACTORED, MOST_FACTORED_TO_PREDICT, Solved
+from mthol.linear.gaussian.solve import Solved
 from mthol.linear.levels import LevelLayout
 from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws, laplace_points, scale_draws
 from mthol.linear.posterior import EffectsPosterior
@@ -191,17 +191,16 @@ class LeastSquaresMixture(GaussianMixture):
 
     def solve(self) -> Iterator[Hierarchy]:
         # With known scales these serve only the tables of effects, which need no row's variance.
-        most_factored = MOST_FACTORED if self.scales_are_known else MOST_FACTORED_TO_PREDICT
         for point in self.laplace_points:
             squares = self.squares.times(point.row_factor)
-            yield Solved(squares, point.scales, most_factored).hierarchy
+            yield Solved(squares, point.scales, to_predict=not self.scales_are_known).hierarchy
 
     @cached_property
     def _at_mean_scales(self) -> Hierarchy:
         points = self.laplace_points
         row_factor = float(np.mean([point.row_factor**-2 for point in points])) ** -0.5
         scales = mean_scales([point.scales for point in points])
-        return Solved(self.squares.times(row_factor), scales, MOST_FACTORED_TO_PREDICT).hierarchy
+        return Solved(self.squares.times(row_factor), scales, to_predict=True).hierarchy
 
     def _gaussians_for_rows(self) -> Iterable[tuple[Integers, NormalEffects]]:
         if self.scales_are_known:

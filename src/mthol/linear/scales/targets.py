@@ -50,6 +50,7 @@ class NormalTargets:
         self.basis = basis
         self.free: SiteValues = {}
         self.pseudo = PseudoTargets(problem.rows.y, np.ones(problem.rows.num_rows))
+        self._solutions: list[Solved] = []
 
     @cached_property
     def _cells(self) -> WeightedRows:
@@ -59,6 +60,8 @@ class NormalTargets:
 
     def condition(self, scales: list[Scales]) -> list[Solved]:
         problem, [at] = self.problem, scales
+        # The last posterior may be several times as large as the table.
+        self._solutions = []
         if problem.rows.known_variance is not None:
             precision = problem.rows.weight / problem.sizes(at.noise) ** 2
             squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision, at)
@@ -68,12 +71,12 @@ class NormalTargets:
             squares = LeastSquares.of_crossed(problem, self.basis, self._rows, at)
         else:
             squares = LeastSquares(problem.statistics.root / at.noise[:, None, None], self.basis)
-        self._solved = Solved(squares, at)
-        return [self._solved]
+        self._solutions = [Solved(squares, at)]
+        return self._solutions
 
     def advance(self) -> VarianceScores:
         """The scores of each task's noise: its squared residuals, and their degrees of freedom."""
-        problem, solved = self.problem, self._solved
+        problem, [solved] = self.problem, self._solutions
         if problem.rows.known_variance is None:
             count = problem.per_task(1.0)
             squares, leverages = (
