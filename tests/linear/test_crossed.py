@@ -1,9 +1,11 @@
 """Groupings of many levels: the sparse products, and conjugate gradients beyond the limit."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from dense_hierarchy import Dense, Grouping, random_model, solved
 
+import mthol
 from mthol.linear.gaussian import crossed, krylov
 from mthol.linear.gaussian.solve import Solved, solve_with_variances
 from mthol.linear.scales.targets import NormalTargets
@@ -134,3 +136,12 @@ def test_a_search_probes_only_levels_that_depend_little_on_each_other(
     model = random_model(0, [Grouping(300, 0), Grouping(257, 0)], 1, num_rows)
     squares = solved(model).squares.times(3.0)
     assert Solved(squares, model.scales, to_predict).hierarchy.remainder.is_exact == is_exact
+
+
+def test_a_fit_to_crossed_effects_without_noise_converges_to_them():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers([10, 7, 60], size=(300, 3)), columns=["id", "a", "b"])
+    y = sum(rng.normal(size=60)[X[name]] for name in X)
+    model = mthol.MultiTaskRegressor("id", group_columns=["a", "b"]).fit(X, y)
+    assert model.converged_
+    np.testing.assert_allclose(model.predict(X), y, atol=1e-6)

@@ -62,6 +62,10 @@ class WeightedRows(NamedTuple):
         values *= np.sqrt(weight)[:, None]
         return cls(values, np.column_stack([rows.task, problem.level_layout.levels(rows)]))
 
+    @property
+    def weight(self) -> Floats:
+        return self.values[:, -2] ** 2
+
     def compressed(self) -> Self:
         """The same sums of products, from at most ``p + 2`` rows in each combination of levels."""
         cell = np.zeros(len(self.levels), np.intp)

@@ -10,6 +10,8 @@ from mthol.linear.gaussian.solve import Solved
 
 # With so many rows for each effect, leverages take at most a fifth of the degrees of freedom.
 _MANY_ROWS = 5
+# Beyond this weight, a standardised row's leverage would be mostly rounding error.
+_MOST_WEIGHT = 1e10
 
 
 class TaskResiduals(NamedTuple):
@@ -31,14 +33,23 @@ class TaskResiduals(NamedTuple):
         """From the rows that the least squares were made of."""
         design, y = rows.values[:, :-1], rows.values[:, -1]
         squares = (y - solved.hierarchy.fitted(design, rows.levels)) ** 2
-        groupings = solved.scales.groupings
-        num_effects = design.shape[1] + sum(np.prod(factors.shape) for factors in groupings)
-        if len(y) < _MANY_ROWS * num_effects or any(x.relates_levels for x in groupings):
-            leverages = solved.hierarchy.variances(design, rows.levels)
-        else:
+        if _can_apportion(solved, rows):
             leverages = _apportioned_leverages(solved, rows)
+        else:
+            leverages = solved.hierarchy.variances(design, rows.levels)
         task = rows.levels[:, 0]
         return cls(*(np.bincount(task, values).astype(float) for values in (squares, leverages)))
+
+
+def _can_apportion(solved: Solved, rows: WeightedRows) -> bool:
+    """Whether `_apportioned_leverages` are good enough, or the best to be had."""
+    if rows.weight.max() > _MOST_WEIGHT:
+        return True
+    groupings = solved.scales.groupings
+    if any(factors.relates_levels for factors in groupings):
+        return False
+    num_effects = len(solved.standard) + sum(np.prod(factors.shape) for factors in groupings)
+    return bool(len(rows.values) >= _MANY_ROWS * num_effects)
 
 
 def _apportioned_leverages(solved: Solved, rows: WeightedRows) -> Floats:
@@ -46,8 +57,10 @@ def _apportioned_leverages(solved: Solved, rows: WeightedRows) -> Floats:
 
     Their sum is exact. The rows' own leverages would take as long as all the rest of a step.
     """
-    weight = rows.values[:, -2] ** 2
+    weight = rows.weight
     shares = np.full(len(weight), solved.explained.sum() / weight.sum())
     for level, posterior in zip(rows.levels.T, solved.groupings, strict=True):
-        shares += (posterior.resolved_levels / np.bincount(level, weight))[level]
+        resolved = posterior.resolved_levels
+        of_each = resolved.diagonal() if resolved.ndim == 2 else resolved
+        shares += (of_each / np.bincount(level, weight))[level]
     return weight * shares
