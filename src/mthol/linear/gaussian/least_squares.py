@@ -7,6 +7,7 @@ from scipy.sparse import csr_array
 
 from mthol.arrays import Floats, Integers, batches
 from mthol.linear.gaussian.factors import Scales, stacked
+from mthol.linear.gaussian.frames import level_frames
 from mthol.linear.levels import LevelLayout, sparse_rows
 from mthol.linear.problem import Problem
 
@@ -46,19 +47,6 @@ class CrossedSums(NamedTuple):
         )
 
 
-def _level_frames(design: Floats, level: Integers, count: int) -> csr_array:
-    """``F``: orthonormal columns that span each level's rows of the design, padded with zeros."""
-    height = min(design.shape[1], np.bincount(level).max())
-    if design.shape[1] == 1:
-        norms = np.sqrt(np.bincount(level, design[:, 0] ** 2))
-        frames = design / norms[level, None]
-    else:
-        frames = np.zeros((len(design), height))
-        for _, positions in batches(level):
-            frames[positions, : positions.shape[1]] = np.linalg.qr(design[positions]).Q
-    return sparse_rows(height * level[:, None] + np.arange(height), frames, height * count)
-
-
 class WeightedRows(NamedTuple):
     """Rows with unit noise, in a model that has further groupings."""
 
@@ -73,6 +61,10 @@ class WeightedRows(NamedTuple):
         values = np.column_stack([rows.X, np.ones(rows.num_rows), y])
         values *= np.sqrt(weight)[:, None]
         return cls(values, np.column_stack([rows.task, problem.level_layout.levels(rows)]))
+
+    @property
+    def weight(self) -> Floats:
+        return self.values[:, -2] ** 2
 
     def compressed(self) -> Self:
         """The same sums of products, from at most ``p + 2`` rows in each combination of levels."""
@@ -99,7 +91,7 @@ def _crossed_squares(weighted: WeightedRows, layout: LevelLayout) -> tuple[Float
     design = rows[:, :-1]
     eliminated = int(np.diff(layout.starts).argmax())
     count = layout.counts[eliminated]
-    frame = _level_frames(design[:, layout.columns(eliminated)], levels[:, eliminated], count)
+    frame = level_frames(design[:, layout.columns(eliminated)], levels[:, eliminated], count)
     remaining = layout.without(eliminated)
     G = sparse_rows(*remaining.entries_at(design, np.delete(levels, eliminated, 1)), remaining.size)
 

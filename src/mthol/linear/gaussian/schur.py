@@ -38,10 +38,16 @@ class RemainingLevels(ABC):
     """The posterior covariance of ``z``, and the parts of that of ``u`` which rows need."""
 
     converged = True
+    #: Whether the variances are free of sampling error.
+    is_exact = True
 
     @abstractmethod
     def solve(self, vectors: Floats) -> Floats:
         """The covariance of ``z`` times these columns."""
+
+    def mean(self, pull: Floats) -> Floats:
+        """`solve`, to the precision that the mean of ``z`` needs."""
+        return self.solve(pull)
 
     @abstractmethod
     def solved_coupling(self) -> Floats:

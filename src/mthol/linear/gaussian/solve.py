@@ -18,12 +18,6 @@ from mthol.linear.problem import Problem
 
 __all__ = ["Factors", "GroupingPosterior", "Scales", "Solved", "solve_with_variances"]
 
-#: Up to so many effects beyond the largest grouping, the variances are exact. That takes a few
-#: seconds, and two matrices of 200 MB.
-MOST_FACTORED = 5000
-#: Where one solve follows another, as in a search, the variances are sampled sooner.
-MOST_FACTORED_REPEATEDLY = 2000
-
 
 def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors, list[Factors]]:
     """The eliminated grouping, with loadings for all of ``[X, 1]``; and the others, for theirs."""
@@ -37,7 +31,7 @@ def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors
     return eliminated._replace(loadings=loadings), remaining
 
 
-def _hierarchy(squares: LeastSquares, scales: Scales, most_factored: int) -> Hierarchy:
+def _hierarchy(squares: LeastSquares, scales: Scales, to_predict: bool) -> Hierarchy:
     sums = squares.crossed
     factors, remaining = _parted(scales.groupings, sums)
     kind = RelatedLevels if factors.relates_levels else IndependentLevels
@@ -47,20 +41,21 @@ def _hierarchy(squares: LeastSquares, scales: Scales, most_factored: int) -> Hie
     if sums is None:
         remainder = Remainder(eliminated, rows, to_inputs)
     else:
-        remainder = CrossedRemainder(eliminated, rows, to_inputs, sums, remaining, most_factored)
+        remainder = CrossedRemainder(eliminated, rows, to_inputs, sums, remaining, to_predict)
     position = 0 if sums is None else sums.eliminated
     return Hierarchy(scales, squares.level_layout, position, eliminated, remainder)
 
 
 class Solved:
-    """The posterior ``hierarchy``, and what it says of the effects in units of their scales."""
+    """The posterior ``hierarchy``, and what it says of the effects in units of their scales.
 
-    def __init__(
-        self, squares: LeastSquares, scales: Scales, most_factored: int = MOST_FACTORED
-    ) -> None:
+    One that is ``to_predict`` spends longer on exact variances, where the levels are many.
+    """
+
+    def __init__(self, squares: LeastSquares, scales: Scales, to_predict: bool = False) -> None:
         self.squares = squares
         self.scales = scales
-        self.hierarchy = _hierarchy(squares, scales, most_factored)
+        self.hierarchy = _hierarchy(squares, scales, to_predict)
 
     @property
     def converged(self) -> bool:
@@ -117,7 +112,7 @@ def solve_with_variances(
     """The posterior given normal pseudo-targets, and the variance of each row's latent value."""
     weight = problem.rows.weight * precision
     squares = LeastSquares.of(problem, basis, y, weight, scales)
-    solved = Solved(squares, scales, MOST_FACTORED_REPEATEDLY)
+    solved = Solved(squares, scales)
     variances = solved.hierarchy.row_variances(problem.rows)
     if solved.hierarchy.remainder.is_exact:
         return solved, variances
