@@ -95,7 +95,8 @@ class CovarianceDraws(NamedTuple):
         errors = np.zeros((root.shape[1],) * 2)
         if grouping.relates is Relates.LEVELS:
             variances = layout.axes(function.point)[number].sizes ** 2
-            to_scales = to_scales + variances / variances.sum() @ to_entries[: len(variances)]
+            to_scales = to_scales - to_scales.mean(0)
+            to_scales += variances / variances.sum() @ to_entries[: len(variances)]
             # The levels are a small sample, with its error in every correlation.
             errors += grouping.term.num_levels**-0.5
         unchanged = np.zeros((len(errors), len(places)))

@@ -89,6 +89,7 @@ def _scales(
             axes.root @ _stretch(delta, grouping.resolved(posterior) / max(grouping.shape))
         )
     moves = skewed(deviation, function.curvature.resolution)[: layout.size]
+    moves = layout.centring(layout.size) @ moves
     return layout.scales(point._replace(theta=point.theta + moves), roots)
 
 

@@ -24,6 +24,9 @@ _PARTING = 1e-6
 _WEIGHT_RANK = 8
 # The prior can be flat in a turn, or convex, away from the fixed point.
 _LEAST_STIFFNESS = 0.05
+# Above degree 1 the prior repels small singular values. No normal does, so one that is all but flat
+# stands in for it there.
+_LEAST_COUNT = 1.0
 
 
 def nonnegative(curvature: Floats) -> Floats:
@@ -97,7 +100,7 @@ class CovarianceStep:
     """The log posterior near a point, as a quadratic in ``log D`` and then in the `Entries`.
 
     ``gradient`` and ``curvature`` are what the high-order prior adds to the evidence's own, and to
-    those of the prior of ``D``. Only a covariance between the effects depends on ``D``.
+    those of the prior of ``D``. The covariance includes ``D``, whose moves change only ``W``.
     """
 
     def __init__(self, gram: Gram, degree: float) -> None:
@@ -107,42 +110,60 @@ class CovarianceStep:
         self.prior = derivatives.of_spectrum(grouping.prior, gram.log_singular_values, degree)
         self._counts = counts = -self.prior.gradient[:-1]
         longer, k, q = max(grouping.shape), grouping.side, len(grouping.places)
-        expected = gram.whitened_vectors * counts @ gram.whitened_vectors.T
+        least = np.maximum(counts, _LEAST_COUNT)
+        expected = gram.whitened_vectors * least @ gram.whitened_vectors.T
         self._turn_gradient = (gram.whitened - expected) * entries.left_out
         self._stiffness = _stiffness(counts, gram.log_ratios)
         #: The posterior's precision in each turn, if the rows said nothing of two at once.
         self.turn_precision = gram.information + gram.open_share * self._stiffness
-        self._coupling = np.sqrt(gram.open_share) * self._stiffness / np.cosh(gram.log_ratios)
+        self._coupling = self._stiffness / np.cosh(gram.log_ratios)
 
-        #: From the unknowns to the log singular values.
-        self.jacobian = np.zeros((k, q + entries.size))
-        self.jacobian[:, q : q + k] = np.diag(gram.open_share.diagonal() ** 0.5)
-        if grouping.relates is Relates.EFFECTS:
-            self.jacobian[:, :q] = -(gram.axes.vectors.T**2)
-        self.gradient = np.append(np.zeros(q), entries.gradient(longer * np.eye(k) - expected))
-        self.curvature = self.jacobian.T @ nonnegative(self.prior.curvature[:k, :k]) @ self.jacobian
-        self.curvature[q + k :, q + k :] += np.diag(
-            (gram.open_share * self._stiffness)[*entries.pairs]
+        # How far each unknown moves the Gram matrix, beside what it would if the rows were silent.
+        self._reach = np.concatenate(
+            [np.ones(q), gram.open_share.diagonal(), gram.open_share[*entries.pairs]]
         )
+        self._is_floored = np.isin(np.arange(len(self._reach)), q + np.flatnonzero(counts < least))
+        self._jacobian = np.hstack([-grouping.shares(gram.axes.vectors).T, np.eye(k, entries.size)])
+        self.gradient = np.append(
+            grouping.shares(gram.vectors) @ (counts - longer),
+            entries.gradient(longer * np.eye(k) - expected),
+        )
+        of_spectrum = nonnegative(self.prior.curvature[:k, :k])
+        self._curvature = self._jacobian.T @ of_spectrum @ self._jacobian
+        self._curvature[q + k :, q + k :] += np.diag(self._stiffness[*entries.pairs])
         if grouping.relates is Relates.EFFECTS:
-            self._add_scales()
+            self._add_turns_by_scales()
 
-    def _add_scales(self) -> None:
-        """A change in ``D`` turns the axes of ``W``, as well as stretching them."""
+    def _add_turns_by_scales(self) -> None:
+        """A change in ``D`` turns the axes of the effects, as well as stretching them."""
         gram, entries = self.gram, self.gram.grouping.entries
         V, k = gram.axes.vectors, entries.side
-        pull = self._coupling / self.turn_precision * entries.left_out
-        self.gradient[:k] = gram.vectors**2 @ (self._counts - max(gram.grouping.shape))
-        self.gradient[:k] += (V @ (pull * self._turn_gradient) * V).sum(1)
         first, second = entries.pairs
-        turns = 2 * V[:, first] * V[:, second]
-        self.curvature[:k, 2 * k :] = -turns * self._coupling[first, second]
-        self.curvature[2 * k :, :k] = self.curvature[:k, 2 * k :].T
         if len(first):
-            self.curvature[:k, :k] += turns * self._stiffness[first, second] @ turns.T
-        else:
-            weights = self._stiffness - pull * self._coupling
-            self.curvature[:k, :k] += 2 * nonnegative(_sum_over_turns(V, weights))
+            turns = 2 * V[:, first] * V[:, second]
+            self._curvature[:k, 2 * k :] = -turns * self._coupling[first, second]
+            self._curvature[2 * k :, :k] = self._curvature[:k, 2 * k :].T
+            self._curvature[:k, :k] += turns * self._stiffness[first, second] @ turns.T
+            return
+        pull = gram.open_share * self._coupling / self.turn_precision
+        self.gradient[:k] += (V @ (pull * self._turn_gradient) * V).sum(1)
+        weights = self._stiffness - pull * self._coupling
+        self._curvature[:k, :k] += 2 * nonnegative(_sum_over_turns(V, weights))
+
+    @property
+    def response(self) -> Floats:
+        """Minus the derivative of the ``gradient`` in each unknown. It is not symmetric."""
+        return self._curvature * self._reach * ~self._is_floored[:, None]
+
+    @property
+    def curvature(self) -> Floats:
+        """The symmetric matrix that is similar to the `response`."""
+        return self._curvature * np.sqrt(np.outer(self._reach, self._reach))
+
+    @property
+    def jacobian(self) -> Floats:
+        """From the unknowns, as in the `curvature`, to the log singular values."""
+        return self._jacobian * np.sqrt(self._reach)
 
     def log_turn_precision(self) -> float:
         """What the turns add to the log determinant of the unknowns' precision, in Laplace's method.

@@ -88,6 +88,7 @@ class _State(NamedTuple):
         parts = [np.log([self.degree.value])]
         for point in self.points:
             parts += [point.theta, np.log(point.spreads), point.noise.values / 2]
+            parts += [np.array([point.noise.spread / 2])]
             parts += [matrix.ravel() / 2 for matrix in point.log_covariances]
         return np.concatenate(parts)
 
@@ -103,7 +104,10 @@ class _State(NamedTuple):
         for point in self.points:
             theta = next_like(point.theta)
             spreads = np.exp(next_like(point.spreads))
-            noise = point.noise._replace(values=2 * next_like(point.noise.values))
+            offsets = 2 * next_like(point.noise.values)
+            # A spread that is learned stays above 0, which stands for one noise.
+            spread = max(2 * next_like(np.zeros(())).item(), point.noise.spread / 2)
+            noise = point.noise._replace(values=offsets, spread=spread)
             matrices = [2 * next_like(matrix) for matrix in point.log_covariances]
             points.append(Point(theta, matrices, spreads, noise))
         return _State(points, self.degree._replace(value=float(np.exp(vector[0]))))

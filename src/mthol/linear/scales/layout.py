@@ -39,7 +39,7 @@ class Point(NamedTuple):
 
     theta: Floats
     #: The logarithm of each grouping's covariance matrix, which is empty if it relates nothing.
-    #: One between the effects includes ``D``, and one between the levels has no units.
+    #: One between the effects includes ``D``, and one between the levels its geometric mean.
     log_covariances: list[Floats]
     #: The spread of each `Pool`.
     spreads: Floats
@@ -86,7 +86,13 @@ class Grouping(NamedTuple):
 
     def units(self, theta: Floats) -> Floats:
         """What takes the `Axes` to the covariance matrix that the search keeps."""
-        return np.exp(theta[self.places]) if self.relates is Relates.EFFECTS else np.ones(self.side)
+        return np.exp(theta[self.places] @ self.shares(np.eye(self.side)))
+
+    def shares(self, vectors: Floats) -> Floats:
+        """``(effects, vectors)``: the part that each entry of ``D`` has in the unit of each."""
+        if self.relates is Relates.EFFECTS:
+            return vectors**2
+        return np.full((len(self.places), len(vectors)), 1 / len(self.places))
 
     def axes(self, theta: Floats, log_covariance: Floats) -> Axes:
         values, vectors = np.linalg.eigh(log_covariance)
@@ -201,6 +207,16 @@ class Layout:
         typical = np.array([pool.typical for pool in self.pools], np.intp)
         of_matrices = [x.places for x in self.groupings if x.relates is Relates.EFFECTS]
         return np.concatenate([typical, *of_matrices])
+
+    def centring(self, size: int) -> Floats:
+        """A projection of ``size`` unknowns, the vector first, that takes out the means that are
+        in the covariances between levels.
+        """
+        projection = np.eye(size)
+        for grouping in self.groupings:
+            if grouping.relates is Relates.LEVELS:
+                projection[np.ix_(grouping.places, grouping.places)] -= 1 / len(grouping.places)
+        return projection
 
     def start(self) -> Point:
         """At the terms' own starts, with no correlations and one noise."""

@@ -51,12 +51,12 @@ class NewtonStep:
         if noise is not None:
             evidence.add_noise(point.theta[layout.noise].item(), noise, learned_share)
         # In a logarithm the curvature has minus twice the gradient too. It counts where it adds.
-        self._curvature = evidence.curvature + np.diag(
-            2 * np.maximum(-evidence.gradient, 0) * evidence.is_size
-        )
+        falling = 2 * np.maximum(-evidence.gradient, 0) * evidence.is_size
+        centring = layout.centring(self.unknowns.size)
+        self._curvature = centring @ (evidence.curvature + np.diag(falling)) @ centring
+        gradient = centring @ evidence.gradient
         prior = layout.prior(point)
         self._curvature[: layout.size, : layout.size] += prior.curvature
-        gradient = evidence.gradient.copy()
         gradient[: layout.size] += prior.gradient
 
         self.grams = {
@@ -67,14 +67,14 @@ class NewtonStep:
             if grouping.relates is not Relates.NOTHING
         }
         self._matrices = self._matrices_at(degree)
+        response = self._curvature.copy()
         for number, matrix in self._matrices.items():
-            gradient[self._places(number)] += matrix.gradient
-        precision = self._precision(self._matrices)
-        self.covariance = np.linalg.inv(precision)
-        # Far from its mode the high-order prior is nearly linear, and Newton's step would overshoot.
-        for places in map(self._places, self._matrices):
-            precision[places, places] += np.abs(gradient[places])
-        move = np.linalg.solve(precision, gradient)
+            places = self._places(number)
+            gradient[places] += matrix.gradient
+            # Far from its mode the prior is nearly linear, and Newton's own step would overshoot.
+            response[np.ix_(places, places)] += matrix.response + np.diag(np.abs(gradient[places]))
+        self.covariance = np.linalg.inv(self._precision(self._matrices))
+        move = np.linalg.solve(response, gradient)
         self.move = move / max(1, np.abs(move).max() / _LONGEST_STEP)
 
     def _places(self, number: int) -> Integers:
