@@ -30,17 +30,22 @@ VARIANCE_ERROR = 0.015
 # Probes are solved for so many at a time, until there are enough or the most.
 _BATCH = 16
 _MOST_PROBES = 1024
-# Relative residuals: for means, and for draws, whose sampling error is far larger.
-_TOLERANCE = 1e-8
+# Relative residuals: for the mean, for covariances, and for draws, which have sampling error too.
+_MEAN_TOLERANCE = 1e-9
+_TOLERANCE = 1e-5
 _ROUGH_TOLERANCE = 3e-3
 
 
+def _joined(blocks: list[csr_array]) -> csr_array:
+    return csr_array(scipy.sparse.block_diag(blocks, "csr"))
+
+
 def _diagonal_blocks(left: csr_array, right: csr_array, width: int) -> Floats:
-    """The ``(width, width)`` diagonal blocks of ``left rightᵀ``, without forming the others."""
+    """The diagonal blocks of a symmetric ``left rightᵀ``, without forming the others."""
     blocks = np.empty((left.shape[0] // width, width, width))
-    for a in range(width):
-        for b in range(width):
-            blocks[:, a, b] = left[a::width].multiply(right[b::width]).sum(1)
+    lefts, rights = ([side[a::width] for a in range(width)] for side in (left, right))
+    for a, b in zip(*np.triu_indices(width), strict=True):
+        blocks[:, a, b] = blocks[:, b, a] = lefts[a].multiply(rights[b]).sum(1)
     return blocks
 
 
@@ -51,6 +56,10 @@ def _sparse_factor(factors: Factors) -> csr_array:
 
 
 class ProbedLevels(RemainingLevels):
+    """It never forms ``S``, and its memory grows as the sparse sums do."""
+
+    is_exact = False
+
     def __init__(self, schur: Schur, groupings: list[Factors]) -> None:
         self._schur = schur
         self._groupings = groupings
@@ -92,10 +101,13 @@ class ProbedLevels(RemainingLevels):
         """The precision of ``v`` with the population's effects integrated out, times ``v``."""
         return self._times(v) - self._coupling @ (self._coupling.T @ v)
 
-    def _marginal_solve(self, vectors: Floats) -> Floats:
-        v, converged = inverse_times(self._marginal_times, vectors, _TOLERANCE)
+    def _marginal_solve(self, vectors: Floats, tolerance: float = _TOLERANCE) -> Floats:
+        v, converged = inverse_times(self._marginal_times, vectors, tolerance)
         self.converged &= converged
         return v
+
+    def mean(self, pull: Floats) -> Floats:
+        return self._to_z @ self._marginal_solve(self._to_z.T @ pull, _MEAN_TOLERANCE)
 
     def solve(self, vectors: Floats) -> Floats:
         return self._to_z @ self._marginal_solve(self._to_z.T @ vectors)
@@ -130,22 +142,29 @@ class ProbedLevels(RemainingLevels):
         of_population = self._population_root @ rng.normal(size=(width, count))
         return self._to_z @ (given_population + of_population)
 
+    def _signs(self, count: int) -> Floats:
+        """``E``, whose first columns are the same for any count."""
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (count, self._to_z.shape[1]))
+        return np.ascontiguousarray(signs.T)
+
+    @cached_property
+    def num_probes(self) -> int:
+        """``K``. It is a power of 2, so that it seldom changes during a search.
+
+        One probe's relative error in a row's variance has at most about the mean square of
+        ``A E - E``.
+        """
+        signs = self._signs(_BATCH)
+        needed = np.mean((self._times(signs) - signs) ** 2) / VARIANCE_ERROR**2
+        return int(2 ** np.ceil(np.log2(np.clip(needed, _BATCH, _MOST_PROBES))))
+
     @cached_property
     def _probes(self) -> tuple[Floats, Floats]:
-        """Two matrices, whose product's symmetric part is the covariance of ``v`` less ``I``.
-
-        One probe's relative error in a row's variance has about the mean square of ``A E - E``,
-        which sets ``K``. That is a power of 2, so that it seldom changes during a search.
-        """
-        rng = np.random.default_rng(0)
-        size = self._to_z.shape[1]
-        signs = rng.choice([-1.0, 1.0], (size, _BATCH))
-        needed = np.mean((self._times(signs) - signs) ** 2) / VARIANCE_ERROR**2
-        count = 2 ** int(np.ceil(np.log2(np.clip(needed, _BATCH, _MOST_PROBES))))
-        signs = np.hstack([signs, rng.choice([-1.0, 1.0], (count - _BATCH, size)).T])
+        """Two matrices, whose product's symmetric part is the covariance of ``v`` less ``I``."""
+        signs = self._signs(self.num_probes)
         correlated = self._correlated(signs)
         exact = self._population_root
-        return np.hstack([(correlated - signs) / count, exact]), np.hstack(
+        return np.hstack([(correlated - signs) / self.num_probes, exact]), np.hstack(
             [correlated + signs, exact]
         )
 
@@ -199,7 +218,3 @@ class ProbedLevels(RemainingLevels):
             variances += np.einsum("nk,nk->n", G_left, G_right - spread @ (on_blocks @ right))
             variances -= np.einsum("nk,nk->n", G_right, spread @ (on_blocks @ left))
         return variances
-
-
-def _joined(blocks: list[csr_array]) -> csr_array:
-    return csr_array(scipy.sparse.block_diag(blocks, "csr"))
