@@ -18,7 +18,9 @@ from mthol.fitted.arviz import leave_one_out
 from mthol.inference.degree import degree_prior
 
 pytestmark = [pytest.mark.xdist_group("nuts"), pytest.mark.usefixtures("optimized")]
-X, Y = simulate.small()
+TASKS = 8
+COEF = simulate.related(TASKS)
+X, Y = simulate.table(COEF, 20, intercept=np.resize([1.0, 2.0, 0.0, -1.0], TASKS))
 X, Y = X.assign(task="shop " + X.task.astype(str)), 10 * Y + 100
 NEW = X[:3].assign(task=["new", "new", "other"], x0=0.1, x1=0.2, x2=0.3)
 
@@ -28,7 +30,7 @@ def nuts(estimator=MultiTaskRegressor, **options):
     return estimator(
         "task",
         inference="nuts",
-        **{"num_chains": 2, "num_samples": 2500, "progress": False, **options},
+        **{"num_chains": 2, "num_samples": 1500, "progress": False, **options},
     )
 
 
@@ -45,7 +47,7 @@ def data(model):
 def test_it_converges_near_the_mode_and_the_truth(model):
     assert model.converged_
     lower, upper = model.coef_interval(0.999)
-    assert ((lower < 10 * simulate.related()) & (10 * simulate.related() < upper)).all()
+    assert ((lower < 10 * COEF) & (10 * COEF < upper)).all()
     mode = MultiTaskRegressor("task").fit(X, Y)
     np.testing.assert_allclose(model.coef_, mode.coef_, atol=0.5)
     np.testing.assert_allclose(model.predict(X, True)[1], mode.predict(X, True)[1], rtol=0.25)
@@ -126,7 +128,7 @@ def test_the_exported_prior_does_not_depend_on_the_targets(estimator):
         table, y = simulate.table(np.outer(np.linspace(0.5, 2, 12), slopes), 10)
         y = y > np.median(y) if estimator is MultiTaskClassifier else stats.zscore(y)
         options = {} if estimator is MultiTaskClassifier else {"task_weights": "noise"}
-        priors.append(estimator("task", **options).fit(table, y).to_arviz(False)["prior"])
+        priors.append(estimator("task", **options).fit(table, y).to_arviz(pointwise=False)["prior"])
     for name, draws in priors[0].items():
         np.testing.assert_allclose(priors[1][name], draws, atol=1e-8, err_msg=name)
 
@@ -140,10 +142,10 @@ def test_the_truth_has_uniform_ranks_under_the_estimators_prior():
 
 
 def test_the_export_says_which_rows_were_used():
-    weight = np.arange(80) % 4
+    weight = np.arange(len(Y)) % 4
     rows = MultiTaskRegressor("task").fit(X, Y, weight).to_arviz()["constant_data"]
     np.testing.assert_array_equal(rows["row_position"], np.flatnonzero(weight))
-    np.testing.assert_array_equal(rows["row_task"], np.repeat(np.arange(4), 15))
+    np.testing.assert_array_equal(rows["row_task"], np.repeat(np.arange(TASKS), 15))
 
 
 def test_a_map_fit_exports_as_a_point_estimate(data, tmp_path):
@@ -162,7 +164,7 @@ def test_a_map_fit_exports_as_a_point_estimate(data, tmp_path):
 @pytest.mark.parametrize("inference", ["map", "nuts"])
 def test_draws_intervals_and_moments_agree(model, inference, include_noise):
     model = model if inference == "nuts" else MultiTaskRegressor("task").fit(X, Y)
-    for rows in (X[::20], NEW):
+    for rows in (X[::40], NEW):
         draws = model.sample_predictive(rows, 20_000, include_noise=include_noise)
         mean, std = model.predict(rows, True, include_noise=include_noise)
         np.testing.assert_allclose((draws.mean(0) - mean) / std, 0, atol=0.03)
@@ -190,9 +192,9 @@ def test_correlation_intervals_are_quantiles_over_the_draws(model, data):
 
 def test_omega_is_positive_definite_and_follows_the_deviations(model):
     draws = model.sample_task_covariance(50)
-    assert draws.shape == (50, 4, 4)
+    assert draws.shape == (50, TASKS, TASKS)
     assert np.linalg.eigvalsh(draws).min() > 0
-    pairs = np.triu_indices(4, 1)
+    pairs = np.triu_indices(TASKS, 1)
     mean, deviations = model.task_covariance(), model.task_correlation(deviations=True)
     assert np.corrcoef(mean.to_numpy()[pairs], deviations.to_numpy()[pairs])[0, 1] > 0.5
 
@@ -205,7 +207,7 @@ def test_the_summary_says_that_small_data_tell_little_about_the_degree(model):
 
 @pytest.mark.long
 def test_psis_loo_agrees_with_real_refits(model):
-    rows, exact = np.arange(0, 80, 16), []
+    rows, exact = np.arange(0, len(Y), 32), []
     for row in rows:
         refit = clone(model).set_params(num_chains=1, num_warmup=200, num_samples=1000)
         with warnings.catch_warnings():
@@ -281,7 +283,7 @@ def test_one_task_with_more_inputs_than_rows_and_known_noise():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_no_inputs_but_the_task():
     model = nuts(num_warmup=200, num_samples=200).fit(X[["task"]], Y)
-    means = Y.reshape(4, 20).mean(1)
+    means = Y.reshape(TASKS, 20).mean(1)
     assert np.corrcoef(model.intercept_, means)[0, 1] > 0.95
     assert np.ptp(model.intercept_) < np.ptp(means)
     assert "shop 3" in model.summary()

@@ -123,5 +123,5 @@ def test_the_gradient_of_the_conditionals_is_the_numerical_one(x64):
         return total + sites["simulated_density"]["fn"].log_factor
 
     step = 1e-6 * np.random.default_rng(2).normal(size=DESIGN.shape)
-    difference = (value(DESIGN + step) - value(DESIGN - step)) / 2
+    difference = float(value(DESIGN + step) - value(DESIGN - step)) / 2
     assert (jax.grad(value)(DESIGN) * step).sum() == pytest.approx(difference, rel=1e-6)

@@ -94,12 +94,11 @@ def measure(mode: ScalesMode, terms: LinearTerms, number: int, form: str) -> Geo
     tasks = TaskRows.of(normal, terms)
     levels = _level_rows(normal, terms, tasks, factors[0])
     designs = [tasks.design[:, : terms.tasks.num_effects], *(rows.design for rows in levels)]
-    groupings = [
-        GroupingMode(term, of_grouping, design, function.sites, mode.degree).geometry(
-            form, mode.problem
-        )
+    modes = [
+        GroupingMode(term, of_grouping, design, function.sites, mode.degree)
         for term, of_grouping, design in zip(terms.all_groupings, factors, designs, strict=True)
     ]
+    groupings = [grouping.geometry(form, mode.problem) for grouping in modes]
     pooled = tasks.shared_design[:, terms.tasks.num_effects * groupings[0].is_centered :]
     pooled_precision = np.tensordot(pooled, pooled, ((0, 1), (0, 1)))
     return Geometry(groupings, tasks, pooled_precision, levels, NoiseGeometry.of(mode, function))
