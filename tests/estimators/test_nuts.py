@@ -20,7 +20,7 @@ from mthol.inference.degree import degree_prior
 pytestmark = [pytest.mark.xdist_group("nuts"), pytest.mark.usefixtures("optimized")]
 TASKS = 8
 COEF = simulate.related(TASKS)
-X, Y = simulate.table(COEF, 20, intercept=np.resize([1.0, 2.0, 0.0, -1.0], TASKS))
+X, Y = simulate.table(COEF, 20, intercept=np.resize([1.0, 2.0, 0.0, -1.0], TASKS), seed=1)
 X, Y = X.assign(task="shop " + X.task.astype(str)), 10 * Y + 100
 NEW = X[:3].assign(task=["new", "new", "other"], x0=0.1, x1=0.2, x2=0.3)
 
