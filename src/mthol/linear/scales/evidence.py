@@ -109,7 +109,7 @@ class _State(NamedTuple):
             spread = max(2 * next_like(np.zeros(())).item(), point.noise.spread / 2)
             noise = point.noise._replace(values=offsets, spread=spread)
             matrices = [2 * next_like(matrix) for matrix in point.log_covariances]
-            points.append(Point(theta, matrices, spreads, noise))
+            points.append(Point(theta, matrices, point.frames, spreads, noise))
         return _State(points, self.degree._replace(value=float(np.exp(vector[0]))))
 
 

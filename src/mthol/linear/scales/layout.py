@@ -41,20 +41,24 @@ class Point(NamedTuple):
     #: The logarithm of each grouping's covariance matrix, which is empty if it relates nothing.
     #: One between the effects includes ``D``, and one between the levels its geometric mean.
     log_covariances: list[Floats]
+    #: The eigenvectors of each one's Gram matrix, at the last step.
+    frames: list[Floats]
     #: The spread of each `Pool`.
     spreads: Floats
     noise: NoiseOffsets
 
 
 class Axes(NamedTuple):
-    """The covariance of a row or a column of ``W`` is ``vectors diag(sizes²) vectorsᵀ``."""
+    """The covariance of a row or a column of ``W``, along the eigenvectors of its Gram matrix.
+
+    At the fixed point those are its own too, but it can have equal eigenvalues where they differ.
+    """
 
     vectors: Floats
+    #: The standard deviation along each, at the fixed point.
     sizes: Floats
-
-    @property
-    def root(self) -> Floats:
-        return self.vectors * self.sizes
+    #: A square root, whose columns are there the vectors times their sizes.
+    root: Floats
 
 
 class Grouping(NamedTuple):
@@ -94,13 +98,15 @@ class Grouping(NamedTuple):
             return vectors**2
         return np.full((len(self.places), len(vectors)), 1 / len(self.places))
 
-    def axes(self, theta: Floats, log_covariance: Floats) -> Axes:
+    def axes(self, theta: Floats, log_covariance: Floats, frame: Floats) -> Axes:
         values, vectors = np.linalg.eigh(log_covariance)
         root = vectors * np.exp(values / 2)
         vectors, sizes, _ = np.linalg.svd(root / self.units(theta)[:, None])
         # Signs that neither the inputs' order and signs change, nor the levels' order.
-        leaning = vectors[-1:].sum(0) if self.relates is Relates.EFFECTS else (vectors**3).sum(0)
-        return Axes(vectors * np.where(leaning < 0, -1, 1), sizes)
+        leaning = frame[-1:].sum(0) if self.relates is Relates.EFFECTS else (frame**3).sum(0)
+        frame = frame * np.where(leaning < 0, -1, 1)
+        rotation = vectors.T @ frame
+        return Axes(frame, np.exp(np.log(sizes) @ rotation**2), vectors * sizes @ rotation)
 
     def factors(self, theta: Floats, root: Floats) -> Factors:
         """With a row of loadings for each of its own effects."""
@@ -225,13 +231,14 @@ class Layout:
         return Point(
             theta=theta,
             log_covariances=[np.diag(2 * np.log(x.units(theta))) for x in self.groupings],
+            frames=[np.eye(grouping.side) for grouping in self.groupings],
             spreads=np.array([float(pool.prior.spread.scale) for pool in self.pools]),
             noise=offsets if self.rules.own_noise else offsets.equal(),
         )
 
     def axes(self, point: Point) -> list[Axes]:
-        pairs = zip(self.groupings, point.log_covariances, strict=True)
-        return [grouping.axes(point.theta, logarithm) for grouping, logarithm in pairs]
+        parts = zip(self.groupings, point.log_covariances, point.frames, strict=True)
+        return [grouping.axes(point.theta, matrix, frame) for grouping, matrix, frame in parts]
 
     def scales(self, point: Point, roots: list[Floats] | None = None) -> Scales:
         """At this point; or at its vector, with these in place of the roots of its `Axes`."""

@@ -102,12 +102,14 @@ class NewtonStep:
         layout, point, move = self.layout, self.point, self.move
         theta = point.theta + move[: layout.size]
         log_covariances = list(point.log_covariances)
+        frames = list(point.frames)
         for number, matrix in self._matrices.items():
             grouping = layout.groupings[number]
             turns = matrix.eliminated_turns(move[grouping.places])
             turns /= max(1, np.linalg.norm(turns, 2) / (2 * _LONGEST_STEP))
             delta = turns + grouping.entries.matrix(move[self.unknowns.entries[number]])
             log_covariances[number] = moved(matrix.gram, point.theta, delta)
+            frames[number] = matrix.gram.vectors
         pools = zip(layout.pools, point.spreads, strict=True)
         spreads = [pool.next_spread(spread, theta, self.covariance) for pool, spread in pools]
         offsets = point.noise
@@ -115,7 +117,7 @@ class NewtonStep:
         # Until the level is about right, the tasks' residuals say little of their own noise.
         if self.noise is not None and layout.terms.noise is not None and abs(shift) < _NEAR:
             offsets = offsets.step(self.noise, shift, layout.terms.noise.priors["spread"])
-        return Point(theta, log_covariances, np.array(spreads), offsets)
+        return Point(theta, log_covariances, frames, np.array(spreads), offsets)
 
     def _log_determinant(self, matrices: dict[int, CovarianceStep]) -> float:
         """Of the posterior's precision, in the unknowns and in the turns."""
