@@ -10,8 +10,6 @@ from mthol.linear.gaussian.solve import Solved
 
 # With so many rows for each effect, leverages take at most a fifth of the degrees of freedom.
 _MANY_ROWS = 5
-# Beyond this weight, a standardised row's leverage would be mostly rounding error.
-_MOST_WEIGHT = 1e10
 
 
 class TaskResiduals(NamedTuple):
@@ -42,9 +40,7 @@ class TaskResiduals(NamedTuple):
 
 
 def _can_apportion(solved: Solved, rows: WeightedRows) -> bool:
-    """Whether `_apportioned_leverages` are good enough, or the best to be had."""
-    if rows.weight.max() > _MOST_WEIGHT:
-        return True
+    """Whether `_apportioned_leverages` are good enough."""
     groupings = solved.scales.groupings
     if any(factors.relates_levels for factors in groupings):
         return False
@@ -60,7 +56,5 @@ def _apportioned_leverages(solved: Solved, rows: WeightedRows) -> Floats:
     weight = rows.weight
     shares = np.full(len(weight), solved.explained.sum() / weight.sum())
     for level, posterior in zip(rows.levels.T, solved.groupings, strict=True):
-        resolved = posterior.resolved_levels
-        of_each = resolved.diagonal() if resolved.ndim == 2 else resolved
-        shares += (of_each / np.bincount(level, weight))[level]
+        shares += (posterior.resolved_levels / np.bincount(level, weight))[level]
     return weight * shares
