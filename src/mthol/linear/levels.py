@@ -55,7 +55,9 @@ class LevelLayout(NamedTuple):
         return [*self.inputs[grouping], -1]
 
     def without(self, grouping: int) -> "LevelLayout":
-        return LevelLayout(*(field[:grouping] + field[grouping + 1 :] for field in self))
+        others = [number for number in range(len(self.counts)) if number != grouping]
+        counts = tuple(self.counts[number] for number in others)
+        return LevelLayout(counts, tuple(self.inputs[number] for number in others))
 
     def levels(self, rows: Rows) -> Integers:
         """The rows' levels, numbered within each grouping. New ones stay negative."""
