@@ -38,9 +38,8 @@ _FLAT_SPREAD = 300.0
 _LEAST_SLOPES = 0.03
 # Learned noise that is negligible, as a share of the least known standard deviation.
 _NEGLIGIBLE_NOISE = 1e-3
-# The search starts with little noise and wide slopes. From the other side, it can settle where
-# noise explains all, before the prior has found the patterns among the effects.
-_FIRST_NOISE = 0.1
+# The noise that the search starts from, in units, where the tasks have no spare rows.
+_LEAST_FIRST_NOISE = 0.1
 _NO_INPUTS = np.zeros(0, np.intp)
 # A check of the arguments would compile several programs.
 _half_cauchy = partial(dist.HalfCauchy, validate_args=False)
@@ -56,6 +55,8 @@ class _Sizes(NamedTuple):
     slope: float
     #: As in `ShrunkSlopes`, for every input.
     log_variance_ratios: Floats
+    #: The share of the rows that the levels' own effects could fit exactly.
+    saturation: float
 
     @property
     def reach(self) -> float:
@@ -128,7 +129,9 @@ class LinearPreset(NamedTuple):
         ratios = np.zeros(problem.num_inputs)
         if self.rules.within_task_spread and len(inputs):
             ratios[inputs] = problem.log_variance_ratios(level, inputs)
-        return _Sizes(unit, unit / max(problem.num_inputs, 1) ** 0.5, ratios)
+        counts = np.bincount(level, problem.rows.weight)
+        saturation = np.minimum(counts, len(inputs) + 1).sum() / counts.sum()
+        return _Sizes(unit, unit / max(problem.num_inputs, 1) ** 0.5, ratios, saturation)
 
     def _further_grouping(self, problem: Problem, number: int) -> GroupEffects:
         layout = problem.level_layout
@@ -145,7 +148,7 @@ class LinearPreset(NamedTuple):
             shrunk=self._shrunk_slopes(sizes),
             tasks=self._group_effects(TASKS, problem.num_tasks, varying, sizes),
             groupings=[self._further_grouping(problem, number) for number in numbers],
-            noise=self._noise(problem) if problem.likelihood.has_noise else None,
+            noise=self._noise(problem, sizes) if problem.likelihood.has_noise else None,
         )
 
     def _population(self, problem: Problem, sizes: _Sizes) -> Population:
@@ -199,13 +202,16 @@ class LinearPreset(NamedTuple):
             # perfect correlation would cancel them in some tasks, and the search would follow that.
             start={
                 "intercept": np.asarray(sizes.reach**0.75 / np.e),
-                "slopes": sizes.slopes[inputs],
+                "slopes": sizes.slopes[inputs] * max(sizes.saturation, 1 / np.e),
             },
             num_levels=num_levels,
             log_variance_ratios=sizes.log_variance_ratios[inputs],
         )
 
-    def _noise(self, problem: Problem) -> TaskNoise:
+    def _noise(self, problem: Problem, sizes: _Sizes) -> TaskNoise:
+        # Where no row is spare, the noise and the effects compete. A search that starts with much
+        # noise can then settle before the prior has found the patterns among the effects.
+        first_noise = max(((1 - sizes.saturation) / np.e) ** 0.5, _LEAST_FIRST_NOISE)
         known_variance = problem.rows.known_variance
         is_negligible = problem.rows.noise_is_known(problem.num_tasks)
         scale = 1.0
@@ -220,7 +226,7 @@ class LinearPreset(NamedTuple):
                 "level": _half_cauchy(scale),
                 "spread": _half_normal(NOISE_SPREAD / 2),
             },
-            start={"level": np.asarray(scale * _FIRST_NOISE)},
+            start={"level": np.asarray(scale * first_noise)},
             sets_weights=self.noise_sets_weights,
             is_negligible=is_negligible,
         )

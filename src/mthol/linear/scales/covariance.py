@@ -93,7 +93,9 @@ class Gram(NamedTuple):
     @property
     def open_share(self) -> Floats:
         """How far each entry of ``G`` follows ``Σ``: 1 if the rows say nothing of it."""
-        return np.clip(1 - self.information / max(self.grouping.shape), 0, 1)
+        squares = self.whitened.diagonal()
+        unresolved = max(self.grouping.shape) - self.information
+        return np.clip(2 * unresolved / (squares[:, None] + squares), 0, 1)
 
 
 class CovarianceStep:

@@ -30,7 +30,7 @@ _TOLERANCE = 0.005
 _ROUGH_TOLERANCE = 0.05
 MOST_STEPS = 500
 # Under weights, the noise of a task whose targets are all equal falls for hundreds of steps.
-_MOST_ROUGH_STEPS = 60
+_MOST_ROUGH_STEPS = 40
 
 
 class FunctionMode(NamedTuple):
@@ -164,6 +164,8 @@ def fit_scales(
                 points = [point._replace(noise=point.noise.equal()) for point in state.points]
                 state = state._replace(points=points)
                 accelerator = Accelerator()
+        # With many effects, two steps' posteriors would be most of the memory.
+        del solutions, steps
 
     looser = with_looser_prior(preset, problem.likelihood, solutions)
     if looser is not None:

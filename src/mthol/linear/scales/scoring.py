@@ -30,6 +30,21 @@ class Curvature(NamedTuple):
     turn_errors: list[Floats]
 
 
+def _bounded_move(response: Floats, gradient: Floats) -> Floats:
+    """Newton's step. Unknowns that would go too far are held at the bound, and the others follow.
+
+    To shorten all of it instead would let one that is hardly known stall those that are.
+    """
+    move = np.linalg.solve(response, gradient)
+    is_held = np.zeros(len(move), bool)
+    while (size := np.abs(move)).max() > _LONGEST_STEP:
+        is_held |= size > max(_LONGEST_STEP, size.max() / 2)
+        move = np.clip(move, -_LONGEST_STEP, _LONGEST_STEP) * is_held
+        remaining = (gradient - response @ move)[~is_held]
+        move[~is_held] = np.linalg.solve(response[np.ix_(~is_held, ~is_held)], remaining)
+    return move
+
+
 class NewtonStep:
     """From a ``point``, at which the hierarchy is ``solved``. ``noise`` scores each task's."""
 
@@ -74,8 +89,7 @@ class NewtonStep:
             # Far from its mode the prior is nearly linear, and Newton's own step would overshoot.
             response[np.ix_(places, places)] += matrix.response + np.diag(np.abs(gradient[places]))
         self.covariance = np.linalg.inv(self._precision(self._matrices))
-        move = np.linalg.solve(response, gradient)
-        self.move = move / max(1, np.abs(move).max() / _LONGEST_STEP)
+        self.move = _bounded_move(response, gradient)
 
     def _places(self, number: int) -> Integers:
         return np.append(self.layout.groupings[number].places, self.unknowns.entries[number])
