@@ -106,7 +106,11 @@ def test_the_user_can_choose_the_weights():
     expected = least_squares_of_task_means(table, "arm")
     equal, weighted = (design.fit(0, task_weights=x) for x in ("equal", "noise"))
     assert equal.coef_[0, 0] == pytest.approx(expected, abs=0.01)
-    assert weighted.coef_[0, 0] != pytest.approx(expected, abs=0.02)
+    by_task = table.groupby("id").agg(arm=("arm", "first"), y=("y", "mean"), rows=("y", "size"))
+    between = weighted.variance_components().loc["sd(intercept | id)", "mean"]
+    errors = np.sqrt(between**2 + weighted.noise_**2 / by_task.rows)
+    by_precision = np.polyfit(by_task.arm, by_task.y, 1, w=1 / errors)[0]
+    assert abs(weighted.coef_[0, 0] - by_precision) < abs(expected - by_precision) / 3
     with pytest.raises(ValueError, match="task_weights"):
         design.fit(0, task_weights="own")
 

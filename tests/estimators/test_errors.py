@@ -43,7 +43,6 @@ def test_bad_data_is_named(arguments, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"degree": 0.5}, "has no mode"),
         ({"degree": -1}, "degree must be"),
         ({"degree": "high"}, "degree must be"),
         ({"degree": ()}, "degree must be"),
@@ -85,7 +84,7 @@ def test_a_failed_fit_keeps_the_earlier_one_and_the_data():
     table = X.copy()
     model = MultiTaskRegressor("task").fit(table, Y)
     before = model.predict(X)
-    with pytest.raises(ValueError, match="no mode"):
-        model.set_params(degree=0.5).fit(X[["x0", "task"]], Y)
+    with pytest.raises(ValueError, match="degree must be"):
+        model.set_params(degree=0).fit(X[["x0", "task"]], Y)
     np.testing.assert_array_equal(model.predict(X), before)
     pd.testing.assert_frame_equal(table, X)

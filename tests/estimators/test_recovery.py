@@ -96,7 +96,7 @@ def test_known_noise_tells_good_rows_from_bad():
 
 def test_cross_validation_picks_the_best_scoring_degree():
     X, y = simulate.small()
-    model = MultiTaskRegressor("task", degree="auto").fit(X, y)
+    model = MultiTaskRegressor("task", degree=(1, 2, 3)).fit(X, y)
     assert list(model.degree_scores_.index) == [1, 2, 3]
     assert model.degree_scores_.nunique() == 3
     again = MultiTaskRegressor("task", degree=model.degree_scores_.idxmax()).fit(X, y)
@@ -117,5 +117,4 @@ def test_a_shared_slope_is_not_held_at_zero_by_many_idle_inputs():
     X, y = simulate.table(coef, 60, noise=1e-3, intercept=rng.normal(size=30))
     model = MultiTaskRegressor("task").fit(X, y)
     new = (0 * X[:2]).assign(task=99, x0=[0.0, 1.0])
-    # The tasks' mean slope is under two standard errors, so it is shrunk hard, but not to 0.
-    assert 0.1 < np.diff(model.predict(new))[0] / coef[:, 0].mean() < 1
+    assert np.diff(model.predict(new))[0] == pytest.approx(coef[:, 0].mean(), rel=1e-3)

@@ -41,11 +41,15 @@ def random_turns(errors: Floats, rng: np.random.Generator) -> Floats:
 def level_root(factors: Factors, posterior: GroupingPosterior) -> Floats:
     """A square root of the covariance of a new level's effects.
 
-    Where the prior relates the levels, it has no such covariance. That of the known ones is taken.
+    A matrix under the high-order prior has a fixed shape, and so no further column. The known
+    levels' mean covariance is taken.
     """
-    if not factors.relates_levels:
-        return factors.loadings
     num_levels, d = posterior.mean.shape
+    if d == 1:
+        return factors.loadings
+    if not factors.relates_levels:
+        excess = posterior.mean.T @ posterior.mean - posterior.resolved_effects
+        return factors.loadings @ symmetric_root(np.eye(d) + excess / num_levels)
     mixing = factors.mixing
     means = mixing @ posterior.mean
     unresolved = (mixing @ (d * np.eye(num_levels) - posterior.resolved_levels) * mixing).sum()

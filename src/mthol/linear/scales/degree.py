@@ -12,6 +12,9 @@ from mthol.linear.scales.scoring import NewtonStep
 _LONGEST_STEP = 0.4
 # Its gradient holds only near the scales' mode: within this, in a log standard deviation.
 _NEAR = 0.2
+# Beyond this the prior holds the singular values closer together than a normal's draws ever are, so
+# that a normal stands in for it poorly.
+_HIGHEST = 4.0
 
 
 class DegreeEstimate(NamedTuple):
@@ -29,6 +32,10 @@ class DegreeEstimate(NamedTuple):
             return cls(float(np.exp(prior.loc)), None)
         # A high degree could keep the first patterns among the effects from ever growing.
         return cls(1.0, float(prior.scale))
+
+    def moved_to(self, value: float) -> Self:
+        """A fixed degree stays as it is."""
+        return self if self.error is None else self._replace(value=float(min(value, _HIGHEST)))
 
     def next(self, steps: list[NewtonStep]) -> Self:
         """After a step on what all the latent functions say of it.
@@ -48,4 +55,4 @@ class DegreeEstimate(NamedTuple):
             tabulated(degree_prior()) - resolutions @ resolutions * distance**2 / 2
         )
         log_move = np.clip(np.log(value / self.value), -_LONGEST_STEP, _LONGEST_STEP)
-        return type(self)(float(self.value * np.exp(log_move)), error)
+        return self.moved_to(self.value * np.exp(log_move))._replace(error=error)

@@ -110,7 +110,7 @@ class _State(NamedTuple):
             noise = point.noise._replace(values=offsets, spread=spread)
             matrices = [2 * next_like(matrix) for matrix in point.log_covariances]
             points.append(Point(theta, matrices, point.frames, spreads, noise))
-        return _State(points, self.degree._replace(value=float(np.exp(vector[0]))))
+        return _State(points, self.degree.moved_to(np.exp(vector[0])))
 
 
 def _learned_share(problem: Problem, noise: Floats) -> float:

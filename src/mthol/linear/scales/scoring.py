@@ -15,6 +15,7 @@ from mthol.linear.scales.pooling import VarianceScores
 _LONGEST_STEP = 0.75
 # In the logarithm of the noise's variance.
 _NEAR = 0.4
+_LEAST_PRECISION = 1e-3
 # In the logarithm of the degree.
 _DIFFERENCE = 0.01
 
@@ -88,7 +89,9 @@ class NewtonStep:
             gradient[places] += matrix.gradient
             # Far from its mode the prior is nearly linear, and Newton's own step would overshoot.
             response[np.ix_(places, places)] += matrix.response + np.diag(np.abs(gradient[places]))
-        self.covariance = np.linalg.inv(self._precision(self._matrices))
+        values, vectors = np.linalg.eigh(self._precision(self._matrices))
+        # Far from the mode, or at a very high degree, rounding can leave a direction unbounded.
+        self.covariance = vectors / np.maximum(np.abs(values), _LEAST_PRECISION) @ vectors.T
         self.move = _bounded_move(response, gradient)
 
     def _places(self, number: int) -> Integers:
