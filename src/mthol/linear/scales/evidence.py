@@ -30,7 +30,7 @@ _TOLERANCE = 0.005
 _ROUGH_TOLERANCE = 0.05
 MOST_STEPS = 500
 # Under weights, the noise of a task whose targets are all equal falls for hundreds of steps.
-_MOST_ROUGH_STEPS = 60
+_MOST_ROUGH_STEPS = 40
 
 
 class FunctionMode(NamedTuple):
@@ -109,8 +109,8 @@ class _State(NamedTuple):
             spread = max(2 * next_like(np.zeros(())).item(), point.noise.spread / 2)
             noise = point.noise._replace(values=offsets, spread=spread)
             matrices = [2 * next_like(matrix) for matrix in point.log_covariances]
-            points.append(Point(theta, matrices, spreads, noise))
-        return _State(points, self.degree._replace(value=float(np.exp(vector[0]))))
+            points.append(Point(theta, matrices, point.frames, spreads, noise))
+        return _State(points, self.degree.moved_to(np.exp(vector[0])))
 
 
 def _learned_share(problem: Problem, noise: Floats) -> float:
@@ -164,6 +164,8 @@ def fit_scales(
                 points = [point._replace(noise=point.noise.equal()) for point in state.points]
                 state = state._replace(points=points)
                 accelerator = Accelerator()
+        # With many effects, two steps' posteriors would be most of the memory.
+        del solutions, steps
 
     looser = with_looser_prior(preset, problem.likelihood, solutions)
     if looser is not None:

@@ -15,6 +15,7 @@ from mthol.linear.scales.pooling import VarianceScores
 _LONGEST_STEP = 0.75
 # In the logarithm of the noise's variance.
 _NEAR = 0.4
+_LEAST_PRECISION = 1e-3
 # In the logarithm of the degree.
 _DIFFERENCE = 0.01
 
@@ -28,6 +29,21 @@ class Curvature(NamedTuple):
     resolution: Floats
     #: For each grouping, the standard deviation of each turn that is no unknown, and else 0.
     turn_errors: list[Floats]
+
+
+def _bounded_move(response: Floats, gradient: Floats) -> Floats:
+    """Newton's step. Unknowns that would go too far are held at the bound, and the others follow.
+
+    To shorten all of it instead would let one that is hardly known stall those that are.
+    """
+    move = np.linalg.solve(response, gradient)
+    is_held = np.zeros(len(move), bool)
+    while (size := np.abs(move)).max() > _LONGEST_STEP:
+        is_held |= size > max(_LONGEST_STEP, size.max() / 2)
+        move = np.clip(move, -_LONGEST_STEP, _LONGEST_STEP) * is_held
+        remaining = (gradient - response @ move)[~is_held]
+        move[~is_held] = np.linalg.solve(response[np.ix_(~is_held, ~is_held)], remaining)
+    return move
 
 
 class NewtonStep:
@@ -73,9 +89,10 @@ class NewtonStep:
             gradient[places] += matrix.gradient
             # Far from its mode the prior is nearly linear, and Newton's own step would overshoot.
             response[np.ix_(places, places)] += matrix.response + np.diag(np.abs(gradient[places]))
-        self.covariance = np.linalg.inv(self._precision(self._matrices))
-        move = np.linalg.solve(response, gradient)
-        self.move = move / max(1, np.abs(move).max() / _LONGEST_STEP)
+        values, vectors = np.linalg.eigh(self._precision(self._matrices))
+        # Far from the mode, or at a very high degree, rounding can leave a direction unbounded.
+        self.covariance = vectors / np.maximum(np.abs(values), _LEAST_PRECISION) @ vectors.T
+        self.move = _bounded_move(response, gradient)
 
     def _places(self, number: int) -> Integers:
         return np.append(self.layout.groupings[number].places, self.unknowns.entries[number])
@@ -102,12 +119,14 @@ class NewtonStep:
         layout, point, move = self.layout, self.point, self.move
         theta = point.theta + move[: layout.size]
         log_covariances = list(point.log_covariances)
+        frames = list(point.frames)
         for number, matrix in self._matrices.items():
             grouping = layout.groupings[number]
             turns = matrix.eliminated_turns(move[grouping.places])
             turns /= max(1, np.linalg.norm(turns, 2) / (2 * _LONGEST_STEP))
             delta = turns + grouping.entries.matrix(move[self.unknowns.entries[number]])
             log_covariances[number] = moved(matrix.gram, point.theta, delta)
+            frames[number] = matrix.gram.vectors
         pools = zip(layout.pools, point.spreads, strict=True)
         spreads = [pool.next_spread(spread, theta, self.covariance) for pool, spread in pools]
         offsets = point.noise
@@ -115,7 +134,7 @@ class NewtonStep:
         # Until the level is about right, the tasks' residuals say little of their own noise.
         if self.noise is not None and layout.terms.noise is not None and abs(shift) < _NEAR:
             offsets = offsets.step(self.noise, shift, layout.terms.noise.priors["spread"])
-        return Point(theta, log_covariances, np.array(spreads), offsets)
+        return Point(theta, log_covariances, frames, np.array(spreads), offsets)
 
     def _log_determinant(self, matrices: dict[int, CovarianceStep]) -> float:
         """Of the posterior's precision, in the unknowns and in the turns."""
