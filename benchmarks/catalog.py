@@ -1,15 +1,19 @@
 """Every benchmark, in the order of docs/results.md. Each goes by the name of its function."""
 
 from benchmarks.both import families, mixed_models, panels, releases
-from benchmarks.costs import files, gp_fits, grouped, sampling
+from benchmarks.costs import crossed, files, gp_fits, grouped, sampling
 from benchmarks.gp import accuracy as gp_accuracy
 from benchmarks.gp import likelihood, solvers
 from benchmarks.gp import rules as gp_rules
-from benchmarks.linear import accuracy, calibration, effects, intervals, nuts, rules
+from benchmarks.linear import accuracy, calibration, effects, intervals, nuts, prior, rules
 
 _FUNCTIONS = [
+    prior.many_effects,
+    prior.degrees,
+    prior.learned_degree,
     effects.effects,
     effects.effects_rules,
+    prior.item_slopes,
     mixed_models.league,
     mixed_models.league_second_set,
     effects.components,
@@ -27,7 +31,6 @@ _FUNCTIONS = [
     accuracy.accuracy,
     intervals.school_coverage,
     accuracy.recovery,
-    rules.degrees,
     rules.rules,
     rules.rules_elsewhere,
     families.cbpp,
@@ -36,7 +39,8 @@ _FUNCTIONS = [
     families.families_by_nuts,
     grouped.first_fit,
     grouped.league_wait,
-    grouped.crossed_wait,
+    crossed.crossed_wait,
+    crossed.effects_wait,
     grouped.rare_events_wait,
     gp_fits.condition_wait,
     grouped.tasks_wait,

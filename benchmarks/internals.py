@@ -16,10 +16,17 @@ def without(model, *rules):
 
 
 def gradient_count(model):
-    """The number of gradients that a GP's search took."""
+    """The number of gradients that the search for the mode took."""
     from mthol.estimators.base import fit_of
 
     return len(fit_of(model).run.gradients)
+
+
+def degree_interval(model):
+    """The central 90% interval of a learned degree, as the summary has it."""
+    from mthol.estimators.base import fit_of
+
+    return np.quantile(fit_of(model).run.degree_posterior, [0.05, 0.95])
 
 
 def preconditioner_ranks(points, cells, tasks):

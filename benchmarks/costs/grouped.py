@@ -19,9 +19,7 @@ from benchmarks.cases import league
 from benchmarks.harness.measures import rmse
 from benchmarks.harness.processes import (
     in_new_process,
-    in_peer,
     in_r,
-    saved_arrays,
     timed,
     with_source,
 )
@@ -169,27 +167,6 @@ def league_wait(settings):
     label = f"the {len(ratios)} cases, warm; median ratio"
     peer = "the better of random intercepts and slopes", None, None
     yield label, extremes(warm_seconds), *peer, np.median(ratios)
-
-
-@table(
-    "model",
-    seconds_column(),
-    Column("squared error", ".3f"),
-    ratio_column("ratio of times"),
-    peers=["gpboost"],
-)
-def crossed_wait(settings):
-    """`lectures`, cold, beside GPBoost's random intercepts with their predictive variances."""
-    name = settings.pick("lectures", quick="oxboys")
-    case = league.CASES.loc[name]
-    X, y, (train, *_) = league.load(name)
-    inputs = X[case.inputs.split()].assign(one=1).to_numpy(float)
-    groups = X[[case.task, *case.groups.split()]].to_numpy(int)
-    ours = in_new_process(time_league_case, name)
-    with saved_arrays(X=inputs, groups=groups, y=y.astype(float), train=train) as path:
-        peer = in_peer(settings.gpboost, "gpboost_models.random_intercepts", path)
-    yield "mthol", ours["cold"], ours["loss"], ours["cold"] / peer["cold"]
-    yield "GPBoost's intercepts", peer["cold"], peer["loss"], None
 
 
 def panel(rng, tasks, rows):

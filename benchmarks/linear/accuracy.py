@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 import mthol
 from benchmarks.cases import published
 from benchmarks.harness.table import Column, extremes, table
-from benchmarks.internals import without
 
 # The label, the training share and the figure.
 DATA_SETS = {
@@ -20,7 +19,7 @@ DATA_SETS = {
     "landmine": ("landmine", "20%", "AUC per field (higher is better)"),
     "letters": ("letters", "10%", "error rate"),
 }
-MODELS = "separate", "pooled", "pooled + intercepts", "Gaussian", "degree 1", "degree 2", "degree 3"
+MODELS = "separate", "pooled", "pooled + intercepts", "mthol"
 
 
 def contenders(task_column, has_classes):
@@ -33,8 +32,7 @@ def contenders(task_column, has_classes):
         "one penalty": separate(task_column),
         "pooled": pooled(task_column),
         "pooled + intercepts": pooled(task_column, task_intercepts=True),
-        "Gaussian": without(ours(task_column), "high_order_prior"),
-        **{f"degree {degree}": ours(task_column, degree=degree) for degree in (1, 2, 3)},
+        "mthol": ours(task_column),
     }
 
 
@@ -57,7 +55,7 @@ def accuracy(settings):
         yield *DATA_SETS[name], *means[list(MODELS)]
 
 
-def error_over_blup(inputs, degree, spread, seeds, tasks=100, rows=10):
+def error_over_blup(inputs, spread, seeds, tasks=100, rows=10):
     """The ratio of squared errors, with unit noise and slopes of this standard deviation."""
     our_error = 0.0
     least_error = 0.0
@@ -70,7 +68,7 @@ def error_over_blup(inputs, degree, spread, seeds, tasks=100, rows=10):
         y = X @ coef[..., None] + rng.normal(size=(tasks, rows, 1))
         gram = X.mT @ X + np.eye(inputs) / spread**2
         blup = mu + np.linalg.solve(gram, X.mT @ (y - X @ mu[:, None]))[..., 0]
-        model = mthol.MultiTaskRegressor(0, degree=degree)
+        model = mthol.MultiTaskRegressor(0)
         model.fit(np.column_stack([task, X.reshape(-1, inputs)]), y.ravel())
         our_error += np.sum((model.coef_ - coef) ** 2)
         least_error += np.sum((blup - coef) ** 2)
@@ -80,10 +78,10 @@ def error_over_blup(inputs, degree, spread, seeds, tasks=100, rows=10):
 @table(Column("squared error above the best predictor's", ".0%"))
 def recovery(settings):
     """The coefficients' error beside the best linear unbiased predictor, which knows the prior."""
-    shapes = list(product((1, 2, 5), (1, 2, 3), (0.25, 0.5, 1.0)))
+    shapes = list(product((1, 2, 5), (0.25, 0.5, 1.0)))
     excesses = [
-        error_over_blup(inputs, degree, spread, settings.seeds(10)) - 1
-        for inputs, degree, spread in settings.pick(shapes, quick=shapes[:1])
+        error_over_blup(inputs, spread, settings.seeds(10)) - 1
+        for inputs, spread in settings.pick(shapes, quick=shapes[:1])
     ]
     yield [extremes(excesses)]
 

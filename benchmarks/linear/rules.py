@@ -1,7 +1,6 @@
-"""What the high-order prior and each rule of the linear model earn.
+"""What each rule of the linear model earns.
 
-The rules are measured on the Gaussian hierarchy, which compiles nothing. Each error or coverage
-here is a function of the settings and of the rules that are off.
+Each error or coverage here is a function of the settings and of the rules that are off.
 """
 
 from functools import cache, partial
@@ -10,27 +9,26 @@ import numpy as np
 import pandas as pd
 
 import mthol
-from benchmarks.cases import league, published
+from benchmarks.cases import league
 from benchmarks.harness.measures import geometric_mean, rmse
 from benchmarks.harness.table import Column, table
 from benchmarks.internals import without
 from benchmarks.linear.intervals import TASK_COUNTS, one_set
 
-GAUSSIAN = ("high_order_prior",)
 SLOW_CASES = "lectures", "pupils", "aggression"
 
 
-def simulated_error(settings, rules_off, *, tasks, inputs, rows, rank, distort=None, degree=2):
+def simulated_error(settings, rules_off, *, tasks, inputs, rows, rank, distort=None, sizes=1.0):
     """The root mean square error of the fitted values, in all tasks but the first, over 5 sets."""
     task = np.arange(tasks).repeat(rows)
     errors = []
     for seed in settings.seeds(5):
         rng = np.random.default_rng(seed)
-        coef = rng.normal(size=(tasks, rank)) @ rng.normal(size=(rank, inputs)) / rank**0.5
+        coef = rng.normal(size=(tasks, rank)) @ rng.normal(size=(rank, inputs)) / rank**0.5 * sizes
         X = rng.normal(size=(len(task), inputs))
         f = (X * coef[task]).sum(1)
         seen = np.column_stack([task, distort(X, task) if distort else X])
-        model = without(mthol.MultiTaskRegressor(0, degree=degree), *rules_off)
+        model = without(mthol.MultiTaskRegressor(0), *rules_off)
         model.fit(seen, f + rng.normal(size=len(f)))
         errors.append(rmse(model.predict(seen)[task > 0], f[task > 0]))
     return np.mean(errors)
@@ -46,15 +44,6 @@ def with_a_slip(X, _):
     return slipped
 
 
-def school_error(settings, rules_off):
-    model = without(mthol.MultiTaskRegressor("school"), *rules_off)
-    errors = []
-    for seed in settings.seeds(5):
-        train, test = published.split("school", seed)
-        errors.append(published.figure("school", model.fit(train.X, train.y), test))
-    return np.mean(errors)
-
-
 def digits_error(_, rules_off):
     train, test = mthol.datasets.load_digit_pairs().split(0.1, stratify=True)
     model = without(mthol.MultiTaskClassifier("pair"), *rules_off)
@@ -68,28 +57,24 @@ def coverage_with_five_tasks(settings, rules_off, *, of):
 
 # Each rule, by its name in `mthol.estimators.ablation`, and the model that is left without it.
 CHANGES = {
-    "correlations": "no correlations",
-    "slope_correlations": "no correlations among slopes",
-    "selected_correlations": "correlations among all slopes",
-    "input_variances": "one variance for all inputs",
+    "high_order_prior": "independent effects",
+    "input_variances": "one scale for all inputs",
     "own_noise": "one noise for all tasks",
-    "deviations_follow_noise": "deviations ignore the noise",
-    "narrow_slope_prior": "slopes' spread half-Cauchy of 1 / √p",
-    "shrinkage_floor": "no prior effects for `s_j`",
+    "narrow_slope_prior": "slopes' scale about half-Cauchy of 1 / √p",
+    "shrinkage_floor": "`s_j` half-Cauchy",
     "within_task_spread": "no spread within tasks",
     "tamed_inputs": "wild cells in the scaling",
     "calibration": "two classes not calibrated",
     "averaging": "scales at their mode",
 }
 RANK_TWO = "error at rank 2", partial(simulated_error, tasks=60, inputs=12, rows=10, rank=2)
-SCHOOL = "nMSE on School", school_error
 # The figure on which a rule matters most, where that is not the league.
 TELLING_FIGURES = {
-    "correlations": RANK_TWO,
-    "slope_correlations": RANK_TWO,
-    "selected_correlations": SCHOOL,
-    "input_variances": RANK_TWO,
-    "deviations_follow_noise": SCHOOL,
+    "high_order_prior": RANK_TWO,
+    "input_variances": (
+        "error with inputs of unlike importance",
+        partial(simulated_error, tasks=30, inputs=12, rows=10, rank=12, sizes=0.5 ** np.arange(12)),
+    ),
     "shrinkage_floor": (
         "coverage of the population's effects, with 5 tasks",
         partial(coverage_with_five_tasks, of="population"),
@@ -121,36 +106,15 @@ def rules(settings):
         cases = pd.DataFrame([league.judge(name, False, splits, rules_off) for name in names])
         return geometric_mean(cases["ratio"]), cases["ratio"].max(), cases["density"].mean()
 
-    yield "none", *figures(*GAUSSIAN)
+    yield "none", *figures()
     for rule in settings.cases(CHANGES):
-        yield CHANGES[rule], *figures(*GAUSSIAN, rule)
+        yield CHANGES[rule], *figures(rule)
 
 
 @table("change", "figure", Column("before", ".4f"), Column("after", ".4f"))
 def rules_elsewhere(settings):
     """Each rule of the linear model, on the figure where it matters most."""
-    unchanged = cache(lambda measure: measure(settings, GAUSSIAN))
+    unchanged = cache(lambda measure: measure(settings, ()))
     for rule in settings.cases(TELLING_FIGURES):
         label, measure = TELLING_FIGURES[rule]
-        yield CHANGES[rule], label, unchanged(measure), measure(settings, (*GAUSSIAN, rule))
-
-
-TRUTHS = {
-    "rank 2, 40 inputs": {"inputs": 40, "rows": 20, "rank": 2},
-    "rank 2, 12 inputs": {"inputs": 12, "rows": 10, "rank": 2},
-    "full rank, 12 inputs": {"inputs": 12, "rows": 10, "rank": 12},
-}
-
-
-@table(
-    "coefficients",
-    Column("rows a task"),
-    Column("Gaussian", ".3f"),
-    *(Column(f"degree {degree}", ".3f") for degree in (1, 2, 3)),
-)
-def degrees(settings):
-    """The error at each degree, where the true coefficients have low or full rank."""
-    for label in settings.cases(TRUTHS):
-        error = partial(simulated_error, settings, tasks=60, **TRUTHS[label])
-        by_degree = [error((), degree=degree) for degree in (1, 2, 3)]
-        yield label, TRUTHS[label]["rows"], error(GAUSSIAN), *by_degree
+        yield CHANGES[rule], label, unchanged(measure), measure(settings, (rule,))

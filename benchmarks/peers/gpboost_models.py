@@ -14,7 +14,7 @@ def random_intercepts(path):
     predicted = model.predict(X_pred=X[~train], group_data_pred=groups[~train], predict_var=True)
     return {
         "loss": np.mean((predicted["mu"] - y[~train]) ** 2),
-        "cold": time.process_time() - begin,
+        "seconds": time.process_time() - begin,
     }
 
 

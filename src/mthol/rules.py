@@ -20,18 +20,10 @@ class Rules(NamedTuple):
 
     #: Slopes that the rows determine have a flat prior. Off, all are shrunk.
     flat_slopes: bool = True
-    #: MAP moves the effects under the high-order prior. Off, they are the Gaussian hierarchy's.
+    #: The high-order prior sets the covariance of a level's effects. Off, they are independent.
     high_order_prior: bool = True
-    #: A task's effects are correlated.
-    correlations: bool = True
-    #: Slopes are correlated with each other, and not with the intercept alone.
-    slope_correlations: bool = True
-    #: Only well-known slopes are. Off, all are.
-    selected_correlations: bool = True
-    #: Each input has its own variance. Off, they have one.
+    #: Each input has its own scale. Off, they have one.
     input_variances: bool = True
-    #: A task's deviations grow with its noise.
-    deviations_follow_noise: bool = True
     #: The tasks' slopes may differ far less than their levels do.
     narrow_slope_prior: bool = True
     #: The shrunk slopes' variance cannot collapse to 0.

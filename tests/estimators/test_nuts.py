@@ -47,7 +47,7 @@ def data(model):
 def test_it_converges_near_the_mode_and_the_truth(model):
     assert model.converged_
     lower, upper = model.coef_interval(0.999)
-    assert ((lower < 10 * COEF) & (10 * COEF < upper)).all()
+    assert ((lower < 10 * COEF) & (upper > 10 * COEF)).all()
     mode = MultiTaskRegressor("task").fit(X, Y)
     np.testing.assert_allclose(model.coef_, mode.coef_, atol=0.5)
     np.testing.assert_allclose(model.predict(X, True)[1], mode.predict(X, True)[1], rtol=0.25)

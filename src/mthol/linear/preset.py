@@ -172,14 +172,19 @@ class LinearPreset(NamedTuple):
             slopes_root=root,
         )
 
+    def _spread(self, scale: float) -> dist.Distribution:
+        """The prior on how far the inputs' log scales differ."""
+        return _half_normal(scale if self.rules.input_variances else 0.01)
+
     def _shrunk_slopes(self, sizes: _Sizes) -> ShrunkSlopes:
         inputs = np.flatnonzero(~self.is_flat)
+        typical = Frechet if self.rules.shrinkage_floor else _half_cauchy
         return ShrunkSlopes(
             name="shrunk",
             title="the shared slopes that are shrunk towards 0",
             inputs=inputs,
             grouping=None,
-            priors={"typical": Frechet(sizes.slope), "spread": _half_normal(_SHRUNK_SPREAD)},
+            priors={"typical": typical(sizes.slope), "spread": self._spread(_SHRUNK_SPREAD)},
             # A narrow start could hide an effect for good.
             start={"slopes": sizes.slopes[inputs]},
             log_variance_ratios=sizes.log_variance_ratios[inputs],
@@ -190,8 +195,9 @@ class LinearPreset(NamedTuple):
     ) -> GroupEffects:
         priors = {"intercept": _half_cauchy(sizes.unit * sizes.reach)}
         if len(inputs):
-            priors["slopes"] = LogRange(_LEAST_SLOPES * sizes.slope, sizes.slope)
-            priors["spread"] = _half_normal(_SLOPES_SPREAD)
+            least = _LEAST_SLOPES if self.rules.narrow_slope_prior else 0.99
+            priors["slopes"] = LogRange(least * sizes.slope, sizes.slope)
+            priors["spread"] = self._spread(_SLOPES_SPREAD)
         return GroupEffects(
             name="tasks" if grouping == TASKS else f"group_{grouping}",
             title="each task's deviation" if grouping == TASKS else "each level's effect",

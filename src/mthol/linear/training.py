@@ -20,6 +20,7 @@ from mthol.linear.model import LinearPrior
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
 from mthol.linear.preset import LinearPreset
 from mthol.linear.problem import Problem, Units
+from mthol.linear.scales.degree import HIGHEST_DEGREE
 from mthol.linear.scales.evidence import ScalesMode, fit_scales
 from mthol.linear.terms import LinearTerms
 from mthol.linear.unshrunk import unshrunk_effects
@@ -107,6 +108,8 @@ class _MapFit(NamedTuple):
                 "The data may be nearly free of noise, or have far more inputs than they can "
                 "inform: remove some inputs"
             )
+            if self.mode.degree > HIGHEST_DEGREE:
+                remedy = f"Choose a degree of at most {HIGHEST_DEGREE:g}, or inference='nuts'"
             yield (
                 f"The search for the scales was still moving after {steps} steps. "
                 f"{'Raise max_steps' if steps >= max_steps else remedy}."

@@ -12,9 +12,9 @@ from mthol.linear.scales.scoring import NewtonStep
 _LONGEST_STEP = 0.4
 # Its gradient holds only near the scales' mode: within this, in a log standard deviation.
 _NEAR = 0.2
-# Beyond this the prior holds the singular values closer together than a normal's draws ever are, so
-# that a normal stands in for it poorly.
-_HIGHEST = 4.0
+#: Beyond this the prior holds the singular values closer together than a normal's draws ever are, so
+#: that a normal stands in for it poorly.
+HIGHEST_DEGREE = 4.0
 
 
 class DegreeEstimate(NamedTuple):
@@ -35,7 +35,9 @@ class DegreeEstimate(NamedTuple):
 
     def moved_to(self, value: float) -> Self:
         """A fixed degree stays as it is."""
-        return self if self.error is None else self._replace(value=float(min(value, _HIGHEST)))
+        return (
+            self if self.error is None else self._replace(value=float(min(value, HIGHEST_DEGREE)))
+        )
 
     def next(self, steps: list[NewtonStep]) -> Self:
         """After a step on what all the latent functions say of it.

@@ -59,7 +59,9 @@ def noise_sets_weights(problem: Problem, term: TaskNoise | None, weighted: Solve
         return True
     pooled = np.sqrt(np.average(noise**2, weights=problem.per_task(1.0)))
     precision = problem.rows.weight / problem.sizes(np.full_like(noise, pooled)) ** 2
-    equal_squares = LeastSquares.of(problem, weighted.squares.basis, problem.rows.y, precision, weighted.scales)
+    equal_squares = LeastSquares.of(
+        problem, weighted.squares.basis, problem.rows.y, precision, weighted.scales
+    )
     equal = Solved(equal_squares, weighted.scales).hierarchy
     return not _moves_a_mean(problem, weighted.hierarchy, equal)
 
