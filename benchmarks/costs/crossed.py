@@ -48,7 +48,10 @@ def binary():
     return Work(model, X[train], y[train], None, "y ~ a + b + (1 + a + b | task)", "binomial")
 
 
-PUPILS = "y ~ year + retained + black + hispanic + lowinc + (1 + year + retained | childid) + (1 | schoolid)"
+PUPILS = (
+    "y ~ year + retained + black + hispanic + lowinc"
+    " + (1 + year + retained | childid) + (1 | schoolid)"
+)
 LECTURES = "y ~ studage + lectage + service + (1 | d) + (1 | s) + (1 | dept)"
 # Each one's work, and the peer that it is held to.
 CASES = {

@@ -61,7 +61,6 @@ CHANGES = {
     "input_variances": "one scale for all inputs",
     "own_noise": "one noise for all tasks",
     "narrow_slope_prior": "slopes' scale about half-Cauchy of 1 / √p",
-    "shrinkage_floor": "`s_j` half-Cauchy",
     "within_task_spread": "no spread within tasks",
     "tamed_inputs": "wild cells in the scaling",
     "calibration": "two classes not calibrated",
@@ -74,10 +73,6 @@ TELLING_FIGURES = {
     "input_variances": (
         "error with inputs of unlike importance",
         partial(simulated_error, tasks=30, inputs=12, rows=10, rank=12, sizes=0.5 ** np.arange(12)),
-    ),
-    "shrinkage_floor": (
-        "coverage of the population's effects, with 5 tasks",
-        partial(coverage_with_five_tasks, of="population"),
     ),
     "within_task_spread": (
         "error with tasks in their own windows",

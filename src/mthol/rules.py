@@ -24,10 +24,8 @@ class Rules(NamedTuple):
     high_order_prior: bool = True
     #: Each input has its own scale. Off, they have one.
     input_variances: bool = True
-    #: The tasks' slopes may differ far less than their levels do.
+    #: Slopes may be, or differ, far less than the tasks' levels do.
     narrow_slope_prior: bool = True
-    #: The shrunk slopes' variance cannot collapse to 0.
-    shrinkage_floor: bool = True
     #: Wild cells take no part in an input's scaling.
     tamed_inputs: bool = True
     #: Two classes are calibrated by leave-one-out, where slopes are shrunk.

@@ -17,12 +17,12 @@ def profiles(sizes, tasks=80, share=0.4, seed=0):
     truth = (rng.normal(size=(tasks, len(sizes))) * sizes @ patterns).ravel()
     task, item = np.divmod(np.arange(len(truth)), len(sizes))
     X = pd.DataFrame({"task": task, "item": [f"i{k:02}" for k in item]})
-    return X, truth, rng.normal(truth, 0.05), rng.random(len(truth)) < share, patterns
+    return X, rng.normal(truth, 0.05), rng.random(len(truth)) < share, patterns
 
 
 def test_forty_effects_are_predicted_nearly_as_well_as_with_their_true_covariance():
     sizes = 0.5 ** np.arange(40)
-    X, truth, y, seen, patterns = profiles(sizes, tasks=120, share=0.25)
+    X, y, seen, patterns = profiles(sizes, tasks=120, share=0.25)
     covariance, best = patterns.T * sizes**2 @ patterns, []
     for targets, mask in zip(y.reshape(-1, 40), seen.reshape(-1, 40), strict=True):
         of_seen = covariance[np.ix_(mask, mask)] + 0.05**2 * np.eye(mask.sum())
@@ -42,7 +42,7 @@ def test_forty_effects_are_predicted_nearly_as_well_as_with_their_true_covarianc
 def test_the_degree_follows_how_quickly_the_patterns_fall_off(degree):
     # At degree 1, the prior's covariance is inverse Wishart with 2 more degrees than its side.
     inverse_sizes = np.linalg.svd(np.random.default_rng(0).normal(size=(12, 14)), compute_uv=False)
-    X, _, y, seen, _ = profiles((inverse_sizes / 3) ** (-1 / degree), share=0.9)
+    X, y, seen, _ = profiles((inverse_sizes / 3) ** (-1 / degree), share=0.9)
     model = MultiTaskRegressor("task").fit(X[seen], y[seen])
     assert degree / 1.5 < model.degree_ < 1.5 * degree
     summary = model.summary()

@@ -104,8 +104,8 @@ def test_independent_scales_maximise_the_dense_posterior(known):
         shared, slope, level, noise = np.exp(theta)
         K = 25 + shared**2 * np.outer(x, x) + np.diag(noise**2 + row_noise)
         K += (task[:, None] == task) * (design * [slope**2, level**2] @ design.T)
-        prior = stats.halfcauchy.logpdf([level, noise]).sum() - np.log((slope + 0.03) * (slope + 1))
-        prior += stats.invweibull(2).logpdf(shared) + theta.sum()
+        prior = stats.halfcauchy.logpdf([level, noise]).sum() + theta.sum()
+        prior -= np.log(np.add.outer([shared, slope], [0.03, 1])).sum()
         return -stats.multivariate_normal(cov=K).logpdf(y) - prior
 
     expected = optimize.minimize(loss, np.zeros(4), tol=1e-2).x

@@ -10,7 +10,6 @@ import numpy as np
 import numpyro.distributions as dist
 
 from mthol.arrays import Floats, Integers, Mask
-from mthol.distributions.frechet import Frechet
 from mthol.distributions.log_range import LogRange
 from mthol.linear.flat_prior import Room, flat_prior_root
 from mthol.linear.model import GRAND_INTERCEPT_SCALE
@@ -25,16 +24,13 @@ from mthol.linear.terms import (
 from mthol.rules import Rules
 from mthol.terms import TASKS
 
-#: The scale of the half-normal prior on the spread of the tasks' log noise variances.
-NOISE_SPREAD = 0.7
-# The same for the log standard deviations of the shrunk slopes, and of a grouping's slopes.
-_SHRUNK_SPREAD = 0.175
-_SLOPES_SPREAD = 0.5
+# The scale of the half-normal prior on the spread of log standard deviations that are pooled.
+_POOLED_SPREAD = 0.35
 # A large effect on the scale of a link. With noise it is the targets' standard deviation, 1.
 _LINK_UNIT = 2.5
 # The spread of a flat prior, in standard deviations of the targets.
 _FLAT_SPREAD = 300.0
-# How little the tasks' slopes may move the linear predictor in all, in units.
+# How little the slopes may move the linear predictor in all, in units.
 _LEAST_SLOPES = 0.03
 # Learned noise that is negligible, as a share of the least known standard deviation.
 _NEGLIGIBLE_NOISE = 1e-3
@@ -172,19 +168,23 @@ class LinearPreset(NamedTuple):
             slopes_root=root,
         )
 
-    def _spread(self, scale: float) -> dist.Distribution:
-        """The prior on how far the inputs' log scales differ."""
-        return _half_normal(scale if self.rules.input_variances else 0.01)
+    def _slope_priors(self, sizes: _Sizes) -> dict[str, dist.Distribution]:
+        """Of the slopes' typical scale, and of how far the inputs' log scales differ."""
+        least = _LEAST_SLOPES if self.rules.narrow_slope_prior else 0.99
+        spread = _POOLED_SPREAD if self.rules.input_variances else 0.01
+        return {
+            "slopes": LogRange(least * sizes.slope, sizes.slope),
+            "spread": _half_normal(spread),
+        }
 
     def _shrunk_slopes(self, sizes: _Sizes) -> ShrunkSlopes:
         inputs = np.flatnonzero(~self.is_flat)
-        typical = Frechet if self.rules.shrinkage_floor else _half_cauchy
         return ShrunkSlopes(
             name="shrunk",
             title="the shared slopes that are shrunk towards 0",
             inputs=inputs,
             grouping=None,
-            priors={"typical": typical(sizes.slope), "spread": self._spread(_SHRUNK_SPREAD)},
+            priors=self._slope_priors(sizes),
             # A narrow start could hide an effect for good.
             start={"slopes": sizes.slopes[inputs]},
             log_variance_ratios=sizes.log_variance_ratios[inputs],
@@ -195,9 +195,7 @@ class LinearPreset(NamedTuple):
     ) -> GroupEffects:
         priors = {"intercept": _half_cauchy(sizes.unit * sizes.reach)}
         if len(inputs):
-            least = _LEAST_SLOPES if self.rules.narrow_slope_prior else 0.99
-            priors["slopes"] = LogRange(least * sizes.slope, sizes.slope)
-            priors["spread"] = self._spread(_SLOPES_SPREAD)
+            priors |= self._slope_priors(sizes)
         return GroupEffects(
             name="tasks" if grouping == TASKS else f"group_{grouping}",
             title="each task's deviation" if grouping == TASKS else "each level's effect",
@@ -230,7 +228,7 @@ class LinearPreset(NamedTuple):
             grouping=TASKS,
             priors={
                 "level": _half_cauchy(scale),
-                "spread": _half_normal(NOISE_SPREAD / 2),
+                "spread": _half_normal(_POOLED_SPREAD),
             },
             start={"level": np.asarray(scale * first_noise)},
             sets_weights=self.noise_sets_weights,

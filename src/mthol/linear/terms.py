@@ -51,7 +51,7 @@ class Population(LinearTerm):
 class ShrunkSlopes(LinearTerm):
     """The other entries of ``mu``. Each is normal, with a learned standard deviation ``s_j``.
 
-    The priors "typical" and "spread" are those of `PooledScales`.
+    The priors "slopes" and "spread" are those of `PooledScales`.
     """
 
     _: KW_ONLY
@@ -61,7 +61,7 @@ class ShrunkSlopes(LinearTerm):
     @property
     def scale_prior(self) -> PooledScales:
         shifts = _halfway(self.log_variance_ratios)
-        return PooledScales(self.priors["typical"], self.priors["spread"], shifts)
+        return PooledScales(self.priors["slopes"], self.priors["spread"], shifts)
 
     def describe_covariance(self) -> str:
         return "diagonal, with partly pooled variances"

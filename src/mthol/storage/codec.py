@@ -19,10 +19,10 @@ import scipy.sparse
 from jax.sharding import Mesh
 
 from mthol import kernels, likelihoods, preconditioners, solvers
-from mthol.distributions.frechet import Frechet
 from mthol.distributions.log_range import LogRange
 from mthol.gp.model import terms
 from mthol.linalg.sparse import HostMatrix, SparseRows
+from mthol.storage.frechet import Frechet
 from mthol.trees import AnyArray, Node
 
 #: The user's classes, by their role and their name.

@@ -1,4 +1,4 @@
-"""The prior on a standard deviation that stands for two earlier draws of a given size."""
+"""The prior that files of format 2 have on the shared slopes' scale. No fit makes it."""
 
 import jax
 import jax.numpy as jnp
