@@ -62,6 +62,11 @@ class Sites(NamedTuple):
     def pseudo_targets(self) -> Array:
         return self.shift / self.precision
 
+    def plus(self, precision: Array, shift: Array) -> Self:
+        return type(self)(
+            jnp.maximum(self.precision + precision, _LEAST_PRECISION), self.shift + shift
+        )
+
     def weighted(self, targets: Targets) -> Array:
         """The precision of all of a row's copies."""
         return targets.spread(targets.weight) * self.precision
@@ -96,8 +101,11 @@ class Sweep(NamedTuple):
 
     def advance(self, targets: Targets, marginals: Marginals, longest: float) -> Self:
         """Move the sites towards their match, given the marginals that they led to."""
+        wanted = Sites.matching(targets, *self.sites.cavities(targets, marginals))
+        return self.towards(wanted, targets, marginals, longest)
+
+    def towards(self, wanted: Sites, targets: Targets, marginals: Marginals, longest: float) -> Self:
         sites = self.sites
-        wanted = Sites.matching(targets, *sites.cavities(targets, marginals))
         change = Sites(wanted.precision - sites.precision, wanted.shift - sites.shift)
         weight = targets.spread(targets.weight)
         mean_move = (change.shift - change.precision * marginals.mean) * marginals.variance**0.5

@@ -86,9 +86,8 @@ class CovarianceDraws(NamedTuple):
         resolution /= grouping.term.num_levels
         if grouping.relates is Relates.EFFECTS:
             errors = function.curvature.turn_errors[number]
-            gradients = np.array([entries.gradient(np.outer(x, x)) for x in directions])
             of_turns = np.sqrt((directions**2 @ errors**2 * directions**2).sum(1) / 2)
-            to_spreads = np.hstack([gradients @ to_entries, np.diag(of_turns)])
+            to_spreads = np.hstack([entries.of_squares(directions) @ to_entries, np.diag(of_turns)])
             return cls(
                 root, entries, np.pad(to_entries, ((0, 0), (0, q))), to_spreads, resolution, errors
             )

@@ -50,3 +50,8 @@ class Entries(NamedTuple):
         """That of ``tr(δ M) / 2`` in the unknowns. Any further axes of ``M`` follow."""
         of_turns = (M[*self.pairs] + M[*self.pairs[::-1]]) / 2
         return np.concatenate([M[np.diag_indices(self.side)], of_turns])
+
+    def of_squares(self, vectors: Floats) -> Floats:
+        """``(vectors, unknowns)``: the `gradient` of ``xᵀ δ x / 2``, for each row ``x``."""
+        first, second = self.pairs
+        return np.hstack([vectors**2, vectors[:, first] * vectors[:, second]])

@@ -21,7 +21,7 @@ from mthol.linear.scales.layout import Layout, Point
 from mthol.linear.scales.pooling import VarianceScores
 from mthol.linear.scales.scoring import Curvature, NewtonStep
 from mthol.linear.scales.separation import with_looser_prior
-from mthol.linear.scales.targets import NormalTargets, PropagatedTargets, PseudoTargets
+from mthol.linear.scales.targets import PseudoTargets, targets_of
 from mthol.linear.scales.weighing import NoiseRatios, noise_sets_weights
 from mthol.linear.terms import LinearTerms
 
@@ -126,8 +126,7 @@ def fit_scales(
     """
     terms = preset.terms(problem)
     layout = Layout(problem, terms, preset.rules)
-    kind = NormalTargets if problem.likelihood.is_conjugate else PropagatedTargets
-    targets = kind(problem, terms.basis)
+    targets = targets_of(problem, terms.basis, preset.rules)
     has_matrix = any(grouping.side for grouping in layout.groupings)
     first_degree = DegreeEstimate.start(degree, has_matrix)
     state = _State([layout.start()] * problem.num_functions, first_degree)
@@ -170,7 +169,7 @@ def fit_scales(
         noise_ratios = NoiseRatios.learn(noise_scores, problem.per_task(1.0), spread_prior)
     # The last step was not taken, so that each point is the one that was solved at.
     functions = [
-        FunctionMode(solved, step.point, step.curvature, layout.sites(step.point))
+        FunctionMode(solved, step.point, step.curvature(targets.small_levels), layout.sites(step.point))
         for solved, step in zip(solutions, steps, strict=True)
     ]
     return ScalesMode(

@@ -17,8 +17,8 @@ from mthol.linear.scales.entries import Entries
 from mthol.linear.scales.layout import Layout, Relates
 from mthol.linear.scales.pooling import VarianceScores
 
-# How many numbers the vectors ``c`` that are solved at once may have.
-_BLOCK_CELLS = 4_000_000
+#: How many numbers the vectors ``c`` that are solved at once may have.
+BLOCK_CELLS = 4_000_000
 # A noise of 1e-7 on the standardised scale: where exactly linear data stop.
 _LOG_FLOOR = -16.0
 
@@ -36,7 +36,7 @@ class Unknowns(NamedTuple):
         return cls(int(ends[-1]), list(map(np.arange, ends[:-1], ends[1:])))
 
 
-class _Side(NamedTuple):
+class Side(NamedTuple):
     """Unknowns that change the covariance along one axis of a grouping's ``(levels, d)`` effects."""
 
     grouping: int
@@ -49,7 +49,7 @@ class _Side(NamedTuple):
     resolved: Floats
 
 
-def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[_Side]:
+def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[Side]:
     for number, (grouping, posterior) in enumerate(
         zip(layout.groupings, solved.groupings, strict=True)
     ):
@@ -57,11 +57,11 @@ def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[_Side
         q = len(grouping.places)
         of_scales = grouping.places, Entries.diagonal(q)
         of_effects = of_matrix if grouping.relates is Relates.EFFECTS else of_scales
-        yield _Side(
+        yield Side(
             number, 1, *of_effects, posterior.mean.T[:q], posterior.resolved_effects[:q, :q]
         )
         if grouping.relates is Relates.LEVELS:
-            yield _Side(number, 0, *of_matrix, posterior.mean, posterior.resolved_levels)
+            yield Side(number, 0, *of_matrix, posterior.mean, posterior.resolved_levels)
 
 
 class Evidence:
@@ -87,12 +87,19 @@ class Evidence:
             self.is_size[sizes] = True
         self.curvature = np.zeros((self.size, self.size))
         seen = np.concatenate([layout.shrunk, *(side.places for side in self._sides)])
-        cells = len(solved.standard) + sum(posterior.mean.size for posterior in solved.groupings)
-        for some in chunks(seen, max(1, _BLOCK_CELLS // cells)):
+        for some in chunks(seen, max(1, BLOCK_CELLS // self.num_effects)):
             vectors = self._vectors(np.eye(self.size)[:, some])
-            left_open = self._products(*solved.covariance_times(*vectors))
-            self.curvature[:, some] = 2 * (self._products(*vectors) - left_open)
+            left_open = self.products(*solved.covariance_times(*vectors))
+            self.curvature[:, some] = 2 * (self.products(*vectors) - left_open)
         self.curvature = (self.curvature + self.curvature.T) / 2
+
+    @property
+    def num_effects(self) -> int:
+        return len(self.solved.standard) + sum(x.mean.size for x in self.solved.groupings)
+
+    def effects_side(self, grouping: int) -> Side:
+        """The unknowns that change the covariance of one level's effects."""
+        return next(side for side in self._sides if side.grouping == grouping)
 
     def _vectors(self, weights: Floats) -> tuple[Floats, list[Floats]]:
         """Sums of the vectors ``c``, with these ``(unknowns, sums)`` weights."""
@@ -107,7 +114,7 @@ class Evidence:
                 along_second[:, : len(side.mean)] += np.tensordot(side.mean / 2, delta, (0, 0))
         return shared, groupings
 
-    def _products(self, shared: Floats, groupings: list[Floats]) -> Floats:
+    def products(self, shared: Floats, groupings: list[Floats]) -> Floats:
         """``(unknowns, vectors)``: of each ``c`` with each of these vectors."""
         solved, shrunk = self.solved, self.layout.terms.shrunk.inputs
         products = np.zeros((self.size, shared.shape[1]))
@@ -134,6 +141,6 @@ class Evidence:
         means = [moments.mean[..., None] for moments in solved.groupings]
         shared, groupings = solved.covariance_times(solved.standard[:, None], means)
         left_open = solved.standard @ shared[:, 0] + sum(map(np.vdot, means, groupings))
-        with_others = 2 * share * self._products(shared, groupings)[:, 0]
+        with_others = 2 * share * self.products(shared, groupings)[:, 0]
         self.curvature[at] = self.curvature[:, at] = with_others
         self.curvature[at, at] = 2 * (max(share * squares - share**2 * left_open, 0) + barrier)

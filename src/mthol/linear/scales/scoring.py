@@ -9,7 +9,9 @@ from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales.covariance import CovarianceStep, Gram, moved
 from mthol.linear.scales.information import Evidence, Unknowns
 from mthol.linear.scales.layout import Layout, Point, Relates
+from mthol.linear.scales.lost_information import widened
 from mthol.linear.scales.pooling import VarianceScores
+from mthol.linear.scales.small_levels import SmallLevels
 
 # In the logarithm of a standard deviation.
 _LONGEST_STEP = 0.75
@@ -89,14 +91,14 @@ class NewtonStep:
             precision[np.ix_(self._places(number), self._places(number))] += matrix.curvature
         return precision
 
-    @property
-    def curvature(self) -> Curvature:
+    def curvature(self, small_levels: list[SmallLevels]) -> Curvature:
         turn_errors = [np.zeros((0, 0))] * len(self.layout.groupings)
         for number, matrix in self._matrices.items():
             turn_errors[number] = (
                 matrix.turn_precision**-0.5 * matrix.gram.grouping.entries.left_out
             )
-        return Curvature(self.covariance, self.evidence.resolution, turn_errors)
+        covariance = widened(self.covariance, self.evidence, small_levels)
+        return Curvature(covariance, self.evidence.resolution, turn_errors)
 
     def next_point(self) -> Point:
         layout, point, move = self.layout, self.point, self.move

@@ -25,7 +25,9 @@ from mthol.linear.gaussian.solve import (
 from mthol.linear.gaussian.task_residuals import TaskResiduals
 from mthol.linear.problem import Problem
 from mthol.linear.scales.pooling import VarianceScores
+from mthol.linear.scales.small_levels import SiteRows, SmallLevels, small_levels
 from mthol.programs import program
+from mthol.rules import Rules
 
 _SITE_TOLERANCE = 0.01
 # The sites go at most this share of the way to their match, since the variances move with them.
@@ -54,6 +56,7 @@ class NormalTargets:
         self.problem = problem
         self.basis = basis
         self.free: SiteValues = {}
+        self.small_levels: list[SmallLevels] = []
         self.pseudo = PseudoTargets(problem.rows.y, np.ones(problem.rows.num_rows))
 
     @cached_property
@@ -116,14 +119,15 @@ def _first_sites(targets: Targets, free: dict[str, Array]) -> Sites:
 
 @program()
 def _update(
-    targets: Targets, free: dict[str, Array], sweep: Sweep, marginals: Marginals
+    targets: Targets, free: dict[str, Array], sweep: Sweep, marginals: Marginals, changes: Array
 ) -> _Update:
     fixed = targets._replace(likelihood=targets.likelihood.at_free(free))
     mean, variance = sweep.sites.cavities(fixed, marginals)
     gradients = (
         parameters.size_scores(fixed, mean, variance) if fixed.likelihood.has_noise else None
     )
-    moved = sweep.advance(fixed, marginals, _DAMPING)
+    wanted = Sites.matching(fixed, mean, variance).plus(*changes)
+    moved = sweep.towards(wanted, fixed, marginals, _DAMPING)
     improved = parameters.improved(targets, free, mean, variance)
     return _Update(moved, Marginals(mean, variance), improved, gradients)
 
@@ -132,12 +136,15 @@ class PropagatedTargets:
     """Any other targets, from the sites ``start`` if there are any.
 
     ``free`` has the likelihood's unconstrained parameters. After `condition`, ``pseudo`` has the
-    sites, and ``left_out`` each row's latent value given the others.
+    sites, and ``left_out`` each row's latent value given the others. The sites allow for
+    ``small_levels`` only if it ``integrates_levels``.
     """
 
     def __init__(
-        self, problem: Problem, basis: Floats | None, start: PseudoTargets | None = None
+        self, problem: Problem, basis: Floats | None, start: PseudoTargets | None = None, integrates_levels: bool = False
     ) -> None:
+        self.integrates_levels = integrates_levels
+        self.small_levels: list[SmallLevels] = []
         self.problem = problem
         self.basis = basis
         self.free = problem.likelihood.start()
@@ -180,7 +187,13 @@ class PropagatedTargets:
         sites = Sites(*(values[: self._count] for values in sweep.sites))
         self.pseudo = PseudoTargets(np.asarray(sites.pseudo_targets), np.asarray(sites.precision))
         solutions, marginals = self._solve(scales)
-        self._next = jax.device_get(_update(targets, self.free, sweep, marginals))
+        changes = np.zeros((2, *marginals.mean.shape))
+        if self.integrates_levels:
+            family = self.problem.likelihood.at_free(self.free)
+            rows = SiteRows(self.problem, family, self.pseudo.precision, self.pseudo.y, marginals)
+            self.small_levels = small_levels(rows, scales[0])
+            changes += sum(x.site_changes[:, self._padded] for x in self.small_levels)
+        self._next = jax.device_get(_update(targets, self.free, sweep, marginals, changes))
         mean, variance = (values[None, : self._count] for values in self._next.cavities)
         self.left_out = Latent(self.problem.origin + mean, variance, sizes[None])
         return solutions
@@ -202,3 +215,14 @@ class PropagatedTargets:
             explained=problem.per_task(freedom),
             information=problem.per_task(freedom**2 / 2),
         )
+
+
+def targets_of(
+    problem: Problem, basis: Floats | None, rules: Rules
+) -> NormalTargets | PropagatedTargets:
+    family = problem.likelihood
+    if family.is_conjugate:
+        return NormalTargets(problem, basis)
+    # A row with noise bounds its latent value on both sides, so it leaves a level little skew.
+    integrates_levels = rules.small_levels and not family.has_noise and not family.shape
+    return PropagatedTargets(problem, basis, integrates_levels=integrates_levels)
