@@ -16,12 +16,7 @@ from mthol.approximate.propagation import Sites, Sweep
 from mthol.arrays import Floats, SiteValues, joined, padded_rows
 from mthol.likelihoods.mixtures import Latent
 from mthol.linear.gaussian.least_squares import LeastSquares, WeightedRows
-from mthol.linear.gaussian.solve import (
-    MOST_FACTORED_REPEATEDLY,
-    Scales,
-    Solved,
-    solve_with_variances,
-)
+from mthol.linear.gaussian.solve import Scales, Solved, solve_with_variances
 from mthol.linear.gaussian.task_residuals import TaskResiduals
 from mthol.linear.problem import Problem
 from mthol.linear.scales.pooling import VarianceScores
@@ -58,6 +53,7 @@ class NormalTargets:
         self.free: SiteValues = {}
         self.small_levels: list[SmallLevels] = []
         self.pseudo = PseudoTargets(problem.rows.y, np.ones(problem.rows.num_rows))
+        self._solutions: list[Solved] = []
 
     @cached_property
     def _cells(self) -> WeightedRows:
@@ -67,6 +63,8 @@ class NormalTargets:
 
     def condition(self, scales: list[Scales]) -> list[Solved]:
         problem, [at] = self.problem, scales
+        # The last posterior may be several times as large as the table.
+        self._solutions = []
         if problem.rows.known_variance is not None:
             precision = problem.rows.weight / problem.sizes(at.noise) ** 2
             squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision, at)
@@ -76,12 +74,12 @@ class NormalTargets:
             squares = LeastSquares.of_crossed(problem, self.basis, self._rows, at)
         else:
             squares = LeastSquares(problem.statistics.root / at.noise[:, None, None], self.basis)
-        self._solved = Solved(squares, at, MOST_FACTORED_REPEATEDLY)
-        return [self._solved]
+        self._solutions = [Solved(squares, at)]
+        return self._solutions
 
     def advance(self) -> VarianceScores:
         """The scores of each task's noise: its squared residuals, and their degrees of freedom."""
-        problem, solved = self.problem, self._solved
+        problem, [solved] = self.problem, self._solutions
         if problem.rows.known_variance is None:
             count = problem.per_task(1.0)
             squares, leverages = (
