@@ -33,6 +33,8 @@ class LaplacePoint(NamedTuple):
     noise: Floats
     #: For the tasks and then each further grouping, a root of a new level's covariance.
     new_roots: list[Floats]
+    #: What the population's mean would gain if the sites were matched at these scales.
+    population_shift: Floats | float = 0.0
 
 
 class RootDraws(Protocol):
@@ -125,7 +127,8 @@ def laplace_points(mode: ScalesMode, function: FunctionMode) -> list[LaplacePoin
             level_root(factors, moments)
             for factors, moments in zip(scales.groupings, function.solved.groupings, strict=True)
         ]
-        points.append(LaplacePoint(scales, row_factor, noise, new_roots))
+        shift = function.curvature.population_response @ deviation
+        points.append(LaplacePoint(scales, row_factor, noise, new_roots, shift))
     return points
 
 

@@ -141,6 +141,7 @@ class GaussianMixture(EffectsPosterior):
             at_point = draws[number :: self.num_points]
             normal = rng.normal(size=(len(at_point), gaussian.population_root.shape[1]))
             at_point[:] = gaussian.population + normal @ gaussian.population_root.T
+            at_point += self.laplace_points[number].population_shift
             mixture_mean += gaussian.population / self.num_points
         return draws + (self.effects[-1] - mixture_mean)
 

@@ -17,8 +17,8 @@ from mthol.linear.scales.entries import Entries
 from mthol.linear.scales.layout import Layout, Relates
 from mthol.linear.scales.pooling import VarianceScores
 
-#: How many numbers the vectors ``c`` that are solved at once may have.
-BLOCK_CELLS = 4_000_000
+# How many numbers the vectors ``c`` that are solved at once may have.
+_BLOCK_CELLS = 4_000_000
 # A noise of 1e-7 on the standardised scale: where exactly linear data stop.
 _LOG_FLOOR = -16.0
 
@@ -87,15 +87,12 @@ class Evidence:
             self.is_size[sizes] = True
         self.curvature = np.zeros((self.size, self.size))
         seen = np.concatenate([layout.shrunk, *(side.places for side in self._sides)])
-        for some in chunks(seen, max(1, BLOCK_CELLS // self.num_effects)):
+        cells = len(solved.standard) + sum(posterior.mean.size for posterior in solved.groupings)
+        for some in chunks(seen, max(1, _BLOCK_CELLS // cells)):
             vectors = self._vectors(np.eye(self.size)[:, some])
-            left_open = self.products(*solved.covariance_times(*vectors))
-            self.curvature[:, some] = 2 * (self.products(*vectors) - left_open)
+            left_open = self._products(*solved.covariance_times(*vectors))
+            self.curvature[:, some] = 2 * (self._products(*vectors) - left_open)
         self.curvature = (self.curvature + self.curvature.T) / 2
-
-    @property
-    def num_effects(self) -> int:
-        return len(self.solved.standard) + sum(x.mean.size for x in self.solved.groupings)
 
     def effects_side(self, grouping: int) -> Side:
         """The unknowns that change the covariance of one level's effects."""
@@ -114,7 +111,7 @@ class Evidence:
                 along_second[:, : len(side.mean)] += np.tensordot(side.mean / 2, delta, (0, 0))
         return shared, groupings
 
-    def products(self, shared: Floats, groupings: list[Floats]) -> Floats:
+    def _products(self, shared: Floats, groupings: list[Floats]) -> Floats:
         """``(unknowns, vectors)``: of each ``c`` with each of these vectors."""
         solved, shrunk = self.solved, self.layout.terms.shrunk.inputs
         products = np.zeros((self.size, shared.shape[1]))
@@ -141,6 +138,6 @@ class Evidence:
         means = [moments.mean[..., None] for moments in solved.groupings]
         shared, groupings = solved.covariance_times(solved.standard[:, None], means)
         left_open = solved.standard @ shared[:, 0] + sum(map(np.vdot, means, groupings))
-        with_others = 2 * share * self.products(shared, groupings)[:, 0]
+        with_others = 2 * share * self._products(shared, groupings)[:, 0]
         self.curvature[at] = self.curvature[:, at] = with_others
         self.curvature[at, at] = 2 * (max(share * squares - share**2 * left_open, 0) + barrier)

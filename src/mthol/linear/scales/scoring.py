@@ -9,7 +9,7 @@ from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales.covariance import CovarianceStep, Gram, moved
 from mthol.linear.scales.information import Evidence, Unknowns
 from mthol.linear.scales.layout import Layout, Point, Relates
-from mthol.linear.scales.lost_information import widened
+from mthol.linear.scales.observed_information import observed
 from mthol.linear.scales.pooling import VarianceScores
 from mthol.linear.scales.small_levels import SmallLevels
 
@@ -30,6 +30,8 @@ class Curvature(NamedTuple):
     resolution: Floats
     #: For each grouping, the standard deviation of each turn that is no unknown, and else 0.
     turn_errors: list[Floats]
+    #: ``(p + 1, unknowns)``: how the population's mean follows them because the sites do.
+    population_response: Floats
 
 
 class NewtonStep:
@@ -97,8 +99,8 @@ class NewtonStep:
             turn_errors[number] = (
                 matrix.turn_precision**-0.5 * matrix.gram.grouping.entries.left_out
             )
-        covariance = widened(self.covariance, self.evidence, small_levels)
-        return Curvature(covariance, self.evidence.resolution, turn_errors)
+        covariance, response = observed(self.covariance, self.evidence, small_levels)
+        return Curvature(covariance, self.evidence.resolution, turn_errors, response)
 
     def next_point(self) -> Point:
         layout, point, move = self.layout, self.point, self.move

@@ -20,7 +20,8 @@ from mthol.linear.gaussian.solve import Scales, Solved, solve_with_variances
 from mthol.linear.gaussian.task_residuals import TaskResiduals
 from mthol.linear.problem import Problem
 from mthol.linear.scales.pooling import VarianceScores
-from mthol.linear.scales.small_levels import SiteRows, SmallLevels, small_levels
+from mthol.linear.scales.small_levels import SmallLevels, small_levels
+from mthol.linear.scales.tilting import SiteRows
 from mthol.programs import program
 from mthol.rules import Rules
 
@@ -189,8 +190,8 @@ class PropagatedTargets:
         if self.integrates_levels:
             family = self.problem.likelihood.at_free(self.free)
             rows = SiteRows(self.problem, family, self.pseudo.precision, self.pseudo.y, marginals)
-            self.small_levels = small_levels(rows, scales[0])
-            changes += sum(x.site_changes[:, self._padded] for x in self.small_levels)
+            self.small_levels = list(small_levels(rows, scales[0]))
+            changes += sum(x.site_changes()[:, self._padded] for x in self.small_levels)
         self._next = jax.device_get(_update(targets, self.free, sweep, marginals, changes))
         mean, variance = (values[None, : self._count] for values in self._next.cavities)
         self.left_out = Latent(self.problem.origin + mean, variance, sizes[None])

@@ -107,6 +107,7 @@ _LAPLACE_POINT = Stored(
     row_factor="row_factor",
     noise="noise",
     new_roots="new_roots",
+    population_shift="population_shift",
 )
 _LEVEL_LAYOUT = Stored(LevelLayout, counts="counts", inputs="inputs")
 _CROSSED_SUMS = Stored(
