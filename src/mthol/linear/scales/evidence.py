@@ -88,6 +88,7 @@ class _State(NamedTuple):
         parts = [np.log([self.degree.value])]
         for point in self.points:
             parts += [point.theta, np.log(point.spreads), point.noise.values / 2]
+            parts += [np.array([point.noise.spread / 2])]
             parts += [matrix.ravel() / 2 for matrix in point.log_covariances]
         return np.concatenate(parts)
 
@@ -104,6 +105,7 @@ class _State(NamedTuple):
             theta = next_like(point.theta)
             spreads = np.exp(next_like(point.spreads))
             noise = point.noise._replace(values=2 * next_like(point.noise.values))
+            noise = noise._replace(spread=2 * abs(next_like(np.zeros(1)).item()))
             matrices = [2 * next_like(matrix) for matrix in point.log_covariances]
             points.append(Point(theta, matrices, spreads, noise))
         return _State(points, self.degree._replace(value=float(np.exp(vector[0]))))

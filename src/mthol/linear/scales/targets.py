@@ -26,6 +26,8 @@ from mthol.programs import program
 from mthol.rules import Rules
 
 _SITE_TOLERANCE = 0.01
+# Small levels' sites all lag the same way behind their spread, so their errors add up in it.
+_SMALL_LEVELS_TOLERANCE = 0.001
 # The sites go at most this share of the way to their match, since the variances move with them.
 _DAMPING = 0.6
 
@@ -182,7 +184,6 @@ class PropagatedTargets:
         if self._sweep is None:
             self._sweep = Sweep.start(_first_sites(targets, self.free), _DAMPING)
         sweep = jax.device_get(self._sweep)
-        self.has_settled = not sweep.size > _SITE_TOLERANCE
         sites = Sites(*(values[: self._count] for values in sweep.sites))
         self.pseudo = PseudoTargets(np.asarray(sites.pseudo_targets), np.asarray(sites.precision))
         solutions, marginals = self._solve(scales)
@@ -193,6 +194,8 @@ class PropagatedTargets:
             self.small_levels = list(small_levels(rows, scales[0]))
             changes += sum(x.site_changes()[:, self._padded] for x in self.small_levels)
         self._next = jax.device_get(_update(targets, self.free, sweep, marginals, changes))
+        tolerance = _SMALL_LEVELS_TOLERANCE if self.small_levels else _SITE_TOLERANCE
+        self.has_settled = not self._next.sweep.size > tolerance
         mean, variance = (values[None, : self._count] for values in self._next.cavities)
         self.left_out = Latent(self.problem.origin + mean, variance, sizes[None])
         return solutions
