@@ -15,8 +15,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from mthol.arrays import Floats, Integers, with_intercept
-from mthol.linear.gaussian.solve import Scales
+from mthol.arrays import Floats, Integers, batches, with_intercept
+from mthol.linear.gaussian.factors import stacked
+from mthol.linear.gaussian.resolution import CHUNK_CELLS
+from mthol.linear.gaussian.solve import GroupingPosterior, Scales
 from mthol.linear.problem import Problem
 from mthol.linear.scales.tilting import SiteRows, Tilted
 
@@ -63,11 +65,11 @@ class SmallLevels:
         self.levels, self.level = np.unique(grouping.level[rows], return_inverse=True)
         self.strength = strength[self.levels]
         self.precision = sites.precision[rows]
-        weight = sites.problem.rows.weight[rows]
+        self.weight = weight = sites.problem.rows.weight[rows]
         sums = csc_array((weight, self.level, np.arange(len(rows) + 1)))
 
         # The direction in which the prior moves the weighted mean of a level's latent values.
-        design = grouping.design(sites.problem, rows)
+        self.design = design = grouping.design(sites.problem, rows)
         directions = sums @ (self.precision[:, None] * design)
         #: ``(levels, d)`` unit vectors, in the standardised effects.
         self.directions = directions / np.linalg.norm(directions, axis=1, keepdims=True)
@@ -99,6 +101,31 @@ class SmallLevels:
         changes = np.zeros((2, len(self.sites.precision)))
         changes[:, self.rows] = self.strength[self.level] * np.stack([precisions, shifts])
         return changes
+
+    def corrected(self, posterior: GroupingPosterior) -> GroupingPosterior:
+        """With the covariances that the likelihoods give the effects in the other directions.
+
+        Sites that widen a level along ``t`` widen its slopes too, which the likelihoods do not. The
+        difference is ``K H Kᵀ``. ``K`` is the covariance of its effects with its latent values, and
+        ``H`` the Hessian of the log mean tilt in their means.
+        """
+        d = self.design.shape[1]
+        if d == 1:
+            return posterior
+        tilted = self.tilted.take(self.level)
+        centred = self.tilts.gradients - tilted.mean(self.tilts.gradients)[:, None]
+        # Each level's ``H`` is ``root rootᵀ + diag(diagonal)``.
+        root = self.weight[:, None] * centred * np.sqrt(tilted.masses)
+        diagonal = self.weight * tilted.mean(self.tilts.second_derivatives)
+        resolved = posterior.resolved_effects.copy()
+        for levels, rows in batches(self.level, CHUNK_CELLS // d**2):
+            design = self.design[rows]
+            precision = design.mT * (self.weight * self.precision)[rows][:, None] @ design
+            K = np.linalg.solve(np.eye(d) + precision, design.mT)
+            K *= np.sqrt(self.strength[levels])[:, None, None]
+            of_root, of_rows = stacked(root[rows].mT @ K.mT), stacked(K.mT)
+            resolved -= of_root.T @ of_root + of_rows.T * diagonal[rows.ravel()] @ of_rows
+        return posterior._replace(resolved_effects=resolved)
 
 
 def small_levels(sites: SiteRows, scales: Scales) -> Iterator[SmallLevels]:

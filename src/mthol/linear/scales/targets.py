@@ -192,7 +192,10 @@ class PropagatedTargets:
             family = self.problem.likelihood.at_free(self.free)
             rows = SiteRows(self.problem, family, self.pseudo.precision, self.pseudo.y, marginals)
             self.small_levels = list(small_levels(rows, scales[0]))
-            changes += sum(x.site_changes()[:, self._padded] for x in self.small_levels)
+            posteriors = solutions[0].groupings
+            for small in self.small_levels:
+                changes += small.site_changes()[:, self._padded]
+                posteriors[small.grouping] = small.corrected(posteriors[small.grouping])
         self._next = jax.device_get(_update(targets, self.free, sweep, marginals, changes))
         tolerance = _SMALL_LEVELS_TOLERANCE if self.small_levels else _SITE_TOLERANCE
         self.has_settled = not self._next.sweep.size > tolerance

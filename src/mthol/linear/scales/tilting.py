@@ -21,16 +21,17 @@ _LEAST_VARIANCE = np.diff(NODES).min() ** 2
 # Gauss and Hermite's rule, for the part of a row's latent value that ``t`` leaves open.
 _RESIDUAL_NODES = 3**0.5 * np.array([-1.0, 0.0, 1.0])
 _RESIDUAL_WEIGHTS = np.array([1.0, 4.0, 1.0]) / 6
-# That part's spread divides a difference of logarithms, so it stays clear of their rounding.
-_LEAST_RESIDUAL_VARIANCE = 1e-10
+# That part's variance divides a difference of logarithms, so it stays clear of their rounding.
+_LEAST_RESIDUAL_VARIANCE = 1e-6
 
 
 class Tilts(NamedTuple):
     """``(rows, nodes)`` values."""
 
     logarithms: Floats
-    #: Their derivatives in each row's latent mean.
+    #: Their first and second derivatives in each row's latent mean.
     gradients: Floats
+    second_derivatives: Floats
 
 
 class SiteRows(NamedTuple):
@@ -57,9 +58,11 @@ class SiteRows(NamedTuple):
         highest = log_ratios.max(-1)
         ratios = np.exp(log_ratios - highest[..., None])
         mean_ratios = ratios @ _RESIDUAL_WEIGHTS
-        # By Stein's lemma, the derivative is the tilted mean of the residual over its variance.
-        residuals = ratios @ (_RESIDUAL_WEIGHTS * _RESIDUAL_NODES) / mean_ratios
-        return Tilts(highest + np.log(mean_ratios), residuals / spread[:, None])
+        # By Stein's lemma, the derivatives follow from the residual's tilted mean and variance.
+        mean = ratios @ (_RESIDUAL_WEIGHTS * _RESIDUAL_NODES) / mean_ratios
+        variance = ratios @ (_RESIDUAL_WEIGHTS * _RESIDUAL_NODES**2) / mean_ratios - mean**2
+        spread = spread[:, None]
+        return Tilts(highest + np.log(mean_ratios), mean / spread, (variance - 1) / spread**2)
 
     def tilts(self, rows: Integers, slopes: Floats) -> Tilts:
         """Of these rows, whose latent values have these covariances with ``t``."""
