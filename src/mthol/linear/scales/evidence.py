@@ -30,7 +30,7 @@ _TOLERANCE = 0.005
 _ROUGH_TOLERANCE = 0.05
 MOST_STEPS = 500
 # Under weights, the noise of a task whose targets are all equal falls for hundreds of steps.
-_MOST_ROUGH_STEPS = 60
+_MOST_ROUGH_STEPS = 40
 
 
 class FunctionMode(NamedTuple):
@@ -104,10 +104,12 @@ class _State(NamedTuple):
         for point in self.points:
             theta = next_like(point.theta)
             spreads = np.exp(next_like(point.spreads))
-            noise = point.noise._replace(values=2 * next_like(point.noise.values))
-            noise = noise._replace(spread=2 * abs(next_like(np.zeros(1)).item()))
+            offsets = 2 * next_like(point.noise.values)
+            # A spread that is learned stays above 0, which stands for one noise.
+            spread = max(2 * next_like(np.zeros(())).item(), point.noise.spread / 2)
+            noise = point.noise._replace(values=offsets, spread=spread)
             matrices = [2 * next_like(matrix) for matrix in point.log_covariances]
-            points.append(Point(theta, matrices, spreads, noise))
+            points.append(Point(theta, matrices, point.frames, spreads, noise))
         return _State(points, self.degree._replace(value=float(np.exp(vector[0]))))
 
 
@@ -161,6 +163,8 @@ def fit_scales(
                 points = [point._replace(noise=point.noise.equal()) for point in state.points]
                 state = state._replace(points=points)
                 accelerator = Accelerator()
+        # With many effects, two steps' posteriors would be most of the memory.
+        del solutions, steps
 
     looser = with_looser_prior(preset, problem.likelihood, solutions)
     if looser is not None:

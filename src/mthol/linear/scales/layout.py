@@ -39,22 +39,26 @@ class Point(NamedTuple):
 
     theta: Floats
     #: The logarithm of each grouping's covariance matrix, which is empty if it relates nothing.
-    #: One between the effects includes ``D``, and one between the levels has no units.
+    #: One between the effects includes ``D``, and one between the levels its geometric mean.
     log_covariances: list[Floats]
+    #: The eigenvectors of each one's Gram matrix, at the last step.
+    frames: list[Floats]
     #: The spread of each `Pool`.
     spreads: Floats
     noise: NoiseOffsets
 
 
 class Axes(NamedTuple):
-    """The covariance of a row or a column of ``W`` is ``vectors diag(sizes²) vectorsᵀ``."""
+    """The covariance of a row or a column of ``W``, along the eigenvectors of its Gram matrix.
+
+    At the fixed point those are its own too, but it can have equal eigenvalues where they differ.
+    """
 
     vectors: Floats
+    #: The standard deviation along each, at the fixed point.
     sizes: Floats
-
-    @property
-    def root(self) -> Floats:
-        return self.vectors * self.sizes
+    #: A square root, whose columns are there the vectors times their sizes.
+    root: Floats
 
 
 class Grouping(NamedTuple):
@@ -86,15 +90,23 @@ class Grouping(NamedTuple):
 
     def units(self, theta: Floats) -> Floats:
         """What takes the `Axes` to the covariance matrix that the search keeps."""
-        return np.exp(theta[self.places]) if self.relates is Relates.EFFECTS else np.ones(self.side)
+        return np.exp(theta[self.places] @ self.shares(np.eye(self.side)))
 
-    def axes(self, theta: Floats, log_covariance: Floats) -> Axes:
+    def shares(self, vectors: Floats) -> Floats:
+        """``(effects, vectors)``: the part that each entry of ``D`` has in the unit of each."""
+        if self.relates is Relates.EFFECTS:
+            return vectors**2
+        return np.full((len(self.places), len(vectors)), 1 / len(self.places))
+
+    def axes(self, theta: Floats, log_covariance: Floats, frame: Floats) -> Axes:
         values, vectors = np.linalg.eigh(log_covariance)
         root = vectors * np.exp(values / 2)
         vectors, sizes, _ = np.linalg.svd(root / self.units(theta)[:, None])
         # Signs that neither the inputs' order and signs change, nor the levels' order.
-        leaning = vectors[-1:].sum(0) if self.relates is Relates.EFFECTS else (vectors**3).sum(0)
-        return Axes(vectors * np.where(leaning < 0, -1, 1), sizes)
+        leaning = frame[-1:].sum(0) if self.relates is Relates.EFFECTS else (frame**3).sum(0)
+        frame = frame * np.where(leaning < 0, -1, 1)
+        rotation = vectors.T @ frame
+        return Axes(frame, np.exp(np.log(sizes) @ rotation**2), vectors * sizes @ rotation)
 
     def factors(self, theta: Floats, root: Floats) -> Factors:
         """With a row of loadings for each of its own effects."""
@@ -202,6 +214,16 @@ class Layout:
         of_matrices = [x.places for x in self.groupings if x.relates is Relates.EFFECTS]
         return np.concatenate([typical, *of_matrices])
 
+    def centring(self, size: int) -> Floats:
+        """A projection of ``size`` unknowns, the vector first, that takes out the means that are
+        in the covariances between levels.
+        """
+        projection = np.eye(size)
+        for grouping in self.groupings:
+            if grouping.relates is Relates.LEVELS:
+                projection[np.ix_(grouping.places, grouping.places)] -= 1 / len(grouping.places)
+        return projection
+
     def start(self) -> Point:
         """At the terms' own starts, with no correlations and one noise."""
         theta = np.array(self._start)
@@ -209,13 +231,14 @@ class Layout:
         return Point(
             theta=theta,
             log_covariances=[np.diag(2 * np.log(x.units(theta))) for x in self.groupings],
+            frames=[np.eye(grouping.side) for grouping in self.groupings],
             spreads=np.array([float(pool.prior.spread.scale) for pool in self.pools]),
             noise=offsets if self.rules.own_noise else offsets.equal(),
         )
 
     def axes(self, point: Point) -> list[Axes]:
-        pairs = zip(self.groupings, point.log_covariances, strict=True)
-        return [grouping.axes(point.theta, logarithm) for grouping, logarithm in pairs]
+        parts = zip(self.groupings, point.log_covariances, point.frames, strict=True)
+        return [grouping.axes(point.theta, matrix, frame) for grouping, matrix, frame in parts]
 
     def scales(self, point: Point, roots: list[Floats] | None = None) -> Scales:
         """At this point; or at its vector, with these in place of the roots of its `Axes`."""

@@ -34,6 +34,21 @@ class Curvature(NamedTuple):
     population_response: Floats
 
 
+def _bounded_move(response: Floats, gradient: Floats) -> Floats:
+    """Newton's step. Unknowns that would go too far are held at the bound, and the others follow.
+
+    To shorten all of it instead would let one that is hardly known stall those that are.
+    """
+    move = np.linalg.solve(response, gradient)
+    is_held = np.zeros(len(move), bool)
+    while (size := np.abs(move)).max() > _LONGEST_STEP:
+        is_held |= size > max(_LONGEST_STEP, size.max() / 2)
+        move = np.clip(move, -_LONGEST_STEP, _LONGEST_STEP) * is_held
+        remaining = (gradient - response @ move)[~is_held]
+        move[~is_held] = np.linalg.solve(response[np.ix_(~is_held, ~is_held)], remaining)
+    return move
+
+
 class NewtonStep:
     """From a ``point``, at which the hierarchy is ``solved``. ``noise`` scores each task's."""
 
@@ -55,12 +70,12 @@ class NewtonStep:
         if noise is not None:
             evidence.add_noise(point.theta[layout.noise].item(), noise, learned_share)
         # In a logarithm the curvature has minus twice the gradient too. It counts where it adds.
-        self._curvature = evidence.curvature + np.diag(
-            2 * np.maximum(-evidence.gradient, 0) * evidence.is_size
-        )
+        falling = 2 * np.maximum(-evidence.gradient, 0) * evidence.is_size
+        centring = layout.centring(self.unknowns.size)
+        self._curvature = centring @ (evidence.curvature + np.diag(falling)) @ centring
+        gradient = centring @ evidence.gradient
         prior = layout.prior(point)
         self._curvature[: layout.size, : layout.size] += prior.curvature
-        gradient = evidence.gradient.copy()
         gradient[: layout.size] += prior.gradient
 
         self.grams = {
@@ -71,15 +86,14 @@ class NewtonStep:
             if grouping.relates is not Relates.NOTHING
         }
         self._matrices = self._matrices_at(degree)
+        response = self._curvature.copy()
         for number, matrix in self._matrices.items():
-            gradient[self._places(number)] += matrix.gradient
-        precision = self._precision(self._matrices)
-        self.covariance = np.linalg.inv(precision)
-        # Far from its mode the high-order prior is nearly linear, and Newton's step would overshoot.
-        for places in map(self._places, self._matrices):
-            precision[places, places] += np.abs(gradient[places])
-        move = np.linalg.solve(precision, gradient)
-        self.move = move / max(1, np.abs(move).max() / _LONGEST_STEP)
+            places = self._places(number)
+            gradient[places] += matrix.gradient
+            # Far from its mode the prior is nearly linear, and Newton's own step would overshoot.
+            response[np.ix_(places, places)] += matrix.response + np.diag(np.abs(gradient[places]))
+        self.covariance = np.linalg.inv(self._precision(self._matrices))
+        self.move = _bounded_move(response, gradient)
 
     def _places(self, number: int) -> Integers:
         return np.append(self.layout.groupings[number].places, self.unknowns.entries[number])
@@ -106,12 +120,14 @@ class NewtonStep:
         layout, point, move = self.layout, self.point, self.move
         theta = point.theta + move[: layout.size]
         log_covariances = list(point.log_covariances)
+        frames = list(point.frames)
         for number, matrix in self._matrices.items():
             grouping = layout.groupings[number]
             turns = matrix.eliminated_turns(move[grouping.places])
             turns /= max(1, np.linalg.norm(turns, 2) / (2 * _LONGEST_STEP))
             delta = turns + grouping.entries.matrix(move[self.unknowns.entries[number]])
             log_covariances[number] = moved(matrix.gram, point.theta, delta)
+            frames[number] = matrix.gram.vectors
         pools = zip(layout.pools, point.spreads, strict=True)
         spreads = [pool.next_spread(spread, theta, self.covariance) for pool, spread in pools]
         offsets = point.noise
@@ -119,7 +135,7 @@ class NewtonStep:
         # Until the level is about right, the tasks' residuals say little of their own noise.
         if self.noise is not None and layout.terms.noise is not None and abs(shift) < _NEAR:
             offsets = offsets.step(self.noise, shift, layout.terms.noise.priors["spread"])
-        return Point(theta, log_covariances, np.array(spreads), offsets)
+        return Point(theta, log_covariances, frames, np.array(spreads), offsets)
 
     def _log_determinant(self, matrices: dict[int, CovarianceStep]) -> float:
         """Of the posterior's precision, in the unknowns and in the turns."""
