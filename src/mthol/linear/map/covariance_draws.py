@@ -19,14 +19,19 @@ from mthol.terms import TASKS
 TABLE_POINTS = 1024
 
 
-def skewed(deviations: Floats, resolution: Floats | float) -> Floats:
-    """From normal deviations of log standard deviations, to those of their posteriors.
+def _normalising_power(resolution: Floats | float) -> Floats:
+    """The power of a standard deviation whose posterior is about normal.
 
     A variance whose effects the data pin down is inverse gamma, so its power -1/3 is about normal.
     One that they hardly see follows its prior near 0, a gamma, whose power 1/3 is (Wilson and
     Hilferty, 1931). The power moves between the two with the effects' resolution.
     """
-    power = 2 * (1 - 2 * np.asarray(resolution)) / 3
+    return 2 * (1 - 2 * np.asarray(resolution)) / 3
+
+
+def skewed(deviations: Floats, resolution: Floats | float) -> Floats:
+    """From normal deviations of log standard deviations, to those of their posteriors."""
+    power = _normalising_power(resolution)
     # The inverse of Box and Cox's transformation, kept off its pole.
     stretched = np.log1p(np.maximum(power * deviations, -0.8))
     return np.divide(stretched, power, out=deviations.copy(), where=np.abs(power) > 1e-6)
@@ -96,7 +101,11 @@ class CovarianceDraws(NamedTuple):
             variances = layout.axes(function.point)[number].sizes ** 2
             to_scales = to_scales - to_scales.mean(0)
             to_scales += variances / variances.sum() @ to_entries[: len(variances)]
-            # The levels are a small sample, with its error in every correlation.
+            # The root is of the known levels, a small sample, and not pooled as ``D`` is. What the
+            # rows resolve has a chi-squared's error, and what they leave open has the scales'.
+            of_scales = np.linalg.norm(to_scales, axis=1)
+            of_sample = np.sqrt(resolution / (2 * grouping.term.num_levels))
+            to_scales = to_scales * (of_sample / of_scales + 1 - resolution)[:, None]
             errors += grouping.term.num_levels**-0.5
         unchanged = np.zeros((len(errors), len(places)))
         return cls(root, Entries.diagonal(len(errors)), unchanged, to_scales, resolution, errors)
@@ -104,7 +113,9 @@ class CovarianceDraws(NamedTuple):
     def roots(self) -> Iterator[Floats]:
         rng = np.random.default_rng(0)
         z = antithetic_points(TABLE_POINTS, self.to_spreads.shape[1])
-        log_factors = skewed(z @ self.to_spreads.T, self.resolution)
+        # The search finds the logarithm's mode. The Jacobian moves that of the normal power.
+        centre = -_normalising_power(self.resolution) * (self.to_spreads**2).sum(1)
+        log_factors = skewed(centre + z @ self.to_spreads.T, self.resolution)
         all_spreads = np.linalg.norm(self.root, axis=1) * np.exp(log_factors)
         for values, spreads in zip(z @ self.to_entries.T, all_spreads, strict=True):
             half = (self.entries.matrix(values) + random_turns(self.turn_errors, rng)) / 2
