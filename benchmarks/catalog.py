@@ -5,7 +5,7 @@ from benchmarks.costs import files, gp_fits, grouped, sampling
 from benchmarks.gp import accuracy as gp_accuracy
 from benchmarks.gp import likelihood, solvers
 from benchmarks.gp import rules as gp_rules
-from benchmarks.linear import accuracy, effects, intervals, nuts, rules
+from benchmarks.linear import accuracy, effects, intervals, nuts, rules, variances
 
 _FUNCTIONS = [
     effects.effects,
@@ -13,6 +13,7 @@ _FUNCTIONS = [
     mixed_models.league,
     mixed_models.league_second_set,
     effects.components,
+    variances.variance_coverage,
     intervals.simulated_coverage,
     nuts.map_beside_nuts,
     mixed_models.gp_league,

@@ -100,5 +100,5 @@ SMALL_LEVELS = {
     "two classes, a slope": Spreads(150, 8, (3.0, 1.0), "bernoulli", -1.0, 0.3),
     "two classes, items": Spreads(150, 6, (3.0,), "bernoulli", -1.0, items=20, of_items=(1.0,)),
     "small counts": Spreads(150, 3, (1.5,), "poisson", -2.5),
-    "ordered classes": Spreads(100, 4, (4.0,), "ordinal"),
+    "ordered classes": Spreads(60, 4, (4.0,), "ordinal"),
 }

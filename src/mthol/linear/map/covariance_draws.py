@@ -8,6 +8,7 @@ import numpy as np
 from mthol.arrays import Floats
 from mthol.likelihoods.quadrature import antithetic_points
 from mthol.linear.gaussian.solve import Factors, GroupingPosterior
+from mthol.linear.map.spread_quantiles import NORMAL_SCORES, log_quantiles
 from mthol.linear.scales.covariance import symmetric_root
 from mthol.linear.scales.entries import Entries
 from mthol.linear.scales.evidence import FunctionMode
@@ -17,24 +18,6 @@ from mthol.terms import TASKS
 
 #: How many draws the variance components have.
 TABLE_POINTS = 1024
-
-
-def _normalising_power(resolution: Floats | float) -> Floats:
-    """The power of a standard deviation whose posterior is about normal.
-
-    A variance whose effects the data pin down is inverse gamma, so its power -1/3 is about normal.
-    One that they hardly see follows its prior near 0, a gamma, whose power 1/3 is (Wilson and
-    Hilferty, 1931). The power moves between the two with the effects' resolution.
-    """
-    return 2 * (1 - 2 * np.asarray(resolution)) / 3
-
-
-def skewed(deviations: Floats, resolution: Floats | float) -> Floats:
-    """From normal deviations of log standard deviations, to those of their posteriors."""
-    power = _normalising_power(resolution)
-    # The inverse of Box and Cox's transformation, kept off its pole.
-    stretched = np.log1p(np.maximum(power * deviations, -0.8))
-    return np.divide(stretched, power, out=deviations.copy(), where=np.abs(power) > 1e-6)
 
 
 def random_turns(errors: Floats, rng: np.random.Generator) -> Floats:
@@ -62,17 +45,18 @@ def level_root(factors: Factors, posterior: GroupingPosterior) -> Floats:
 class CovarianceDraws(NamedTuple):
     """A draw takes its correlations from ``root expm(δ / 2)``.
 
-    Its standard deviations are by the delta method. Those of that root would have a bias of the
-    second order, which can exceed the error of one that is well known.
+    Its standard deviations have their errors by the delta method. Those of that root would have a
+    bias of the second order, which can exceed the error of one that is well known.
     """
 
     root: Floats
-    #: From one standard normal vector, to the `Entries` of ``δ`` and to the log standard deviations.
+    #: From one standard normal vector, to the `Entries` of ``δ`` and to the standard deviations'
+    #: normal scores.
     entries: Entries
     to_entries: Floats
     to_spreads: Floats
-    #: How well the rows determine each effect, from 0 to 1.
-    resolution: Floats
+    #: For each standard deviation, the `log_quantiles` of its ratio to the root's.
+    quantiles: Floats
     #: The standard deviation of each turn that is not among the entries.
     turn_errors: Floats
 
@@ -82,40 +66,45 @@ class CovarianceDraws(NamedTuple):
         root = level_root(function.solved.scales.groupings[number], posterior)
         if number == TASKS:
             root = root[layout.terms.effect_varies]
-        q, entries = len(root), grouping.entries
+        q, d = root.shape
+        num_levels = grouping.term.num_levels
         places = np.append(grouping.places, Unknowns.of(layout).entries[number])
         to_unknowns = np.linalg.cholesky(function.curvature.covariance[np.ix_(places, places)])
-        to_scales, to_entries = np.split(to_unknowns, [q])
+        to_spreads, to_entries = np.split(to_unknowns, [q])
         directions = root / np.linalg.norm(root, axis=1, keepdims=True)
-        resolution = (directions @ posterior.resolved_effects * directions).sum(1)
-        resolution /= grouping.term.num_levels
+        # The population's effect takes one level's freedom.
+        freedom = max(num_levels - 1, 1)
+        resolved = (directions @ posterior.resolved_effects * directions).sum(1)
+        resolution = np.clip(resolved / freedom, 0, 1)
+        squares = ((posterior.mean @ directions.T) ** 2).sum(0) / freedom
+        entries, errors = Entries.diagonal(d), np.zeros((d, d))
         if grouping.relates is Relates.EFFECTS:
-            errors = function.curvature.turn_errors[number]
+            entries, errors = grouping.entries, function.curvature.turn_errors[number]
             of_turns = np.sqrt((directions**2 @ errors**2 * directions**2).sum(1) / 2)
             to_spreads = np.hstack([entries.of_squares(directions) @ to_entries, np.diag(of_turns)])
-            return cls(
-                root, entries, np.pad(to_entries, ((0, 0), (0, q))), to_spreads, resolution, errors
-            )
-        errors = np.zeros((root.shape[1],) * 2)
-        if grouping.relates is Relates.LEVELS:
+            to_entries = np.pad(to_entries, ((0, 0), (0, q)))
+        elif grouping.relates is Relates.LEVELS:
             variances = layout.axes(function.point)[number].sizes ** 2
-            to_scales = to_scales - to_scales.mean(0)
-            to_scales += variances / variances.sum() @ to_entries[: len(variances)]
+            to_spreads = to_spreads - to_spreads.mean(0)
+            to_spreads += variances / variances.sum() @ to_entries[: len(variances)]
             # The root is of the known levels, a small sample, and not pooled as ``D`` is. What the
             # rows resolve has a chi-squared's error, and what they leave open has the scales'.
-            of_scales = np.linalg.norm(to_scales, axis=1)
-            of_sample = np.sqrt(resolution / (2 * grouping.term.num_levels))
-            to_scales = to_scales * (of_sample / of_scales + 1 - resolution)[:, None]
-            errors += grouping.term.num_levels**-0.5
-        unchanged = np.zeros((len(errors), len(places)))
-        return cls(root, Entries.diagonal(len(errors)), unchanged, to_scales, resolution, errors)
+            of_sample = np.sqrt(resolution / (2 * freedom))
+            to_spreads *= (of_sample / np.linalg.norm(to_spreads, axis=1) + 1 - resolution)[:, None]
+            errors += num_levels**-0.5
+            squares = resolution
+        if grouping.relates is not Relates.EFFECTS:
+            to_entries = np.zeros((d, len(places)))
+        sizes = np.linalg.norm(to_spreads, axis=1)
+        of_effects = zip(sizes, resolution, squares, strict=True)
+        quantiles = np.array([log_quantiles(size, freedom, *x) for size, *x in of_effects])
+        return cls(root, entries, to_entries, to_spreads / sizes[:, None], quantiles, errors)
 
     def roots(self) -> Iterator[Floats]:
         rng = np.random.default_rng(0)
         z = antithetic_points(TABLE_POINTS, self.to_spreads.shape[1])
-        # The search finds the logarithm's mode. The Jacobian moves that of the normal power.
-        centre = -_normalising_power(self.resolution) * (self.to_spreads**2).sum(1)
-        log_factors = skewed(centre + z @ self.to_spreads.T, self.resolution)
+        pairs = zip(self.to_spreads @ z.T, self.quantiles, strict=True)
+        log_factors = np.column_stack([np.interp(x, NORMAL_SCORES, table) for x, table in pairs])
         all_spreads = np.linalg.norm(self.root, axis=1) * np.exp(log_factors)
         for values, spreads in zip(z @ self.to_entries.T, all_spreads, strict=True):
             half = (self.entries.matrix(values) + random_turns(self.turn_errors, rng)) / 2

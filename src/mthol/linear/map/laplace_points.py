@@ -13,7 +13,6 @@ from mthol.linear.map.covariance_draws import (
     CovarianceDraws,
     level_root,
     random_turns,
-    skewed,
 )
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
 from mthol.linear.scales.information import Unknowns
@@ -51,6 +50,19 @@ class ScaleDraws(NamedTuple):
     noise: Floats
 
 
+def _skewed(deviations: Floats, resolution: Floats | float) -> Floats:
+    """From normal deviations of log standard deviations, to those of their posteriors.
+
+    A variance whose effects the data pin down is inverse gamma, so its power -1/3 is about normal.
+    One that they hardly see follows its prior near 0, a gamma, whose power 1/3 is (Wilson and
+    Hilferty, 1931). The power moves between the two with the effects' resolution.
+    """
+    power = 2 * (1 - 2 * np.asarray(resolution)) / 3
+    # The inverse of Box and Cox's transformation, kept off its pole.
+    stretched = np.log1p(np.maximum(power * deviations, -0.8))
+    return np.divide(stretched, power, out=deviations.copy(), where=np.abs(power) > 1e-6)
+
+
 def _deviations(layout: Layout, function: FunctionMode, z: Floats) -> Floats:
     """From standard normal points, to ones with the `Unknowns`' posterior covariance."""
     # The priors' own parameters do not bear on the Gaussians.
@@ -67,10 +79,10 @@ def _deviations(layout: Layout, function: FunctionMode, z: Floats) -> Floats:
 
 
 def _stretch(delta: Floats, resolution: Floats) -> Floats:
-    """A root of ``expm(δ)``, with each eigenvalue `skewed` by the resolution along its vector."""
+    """A root of ``expm(δ)``, with each eigenvalue `_skewed` by the resolution along its vector."""
     values, vectors = np.linalg.eigh(delta)
     along_vectors = (resolution @ vectors * vectors).sum(0)
-    return vectors * np.exp(skewed(values / 2, along_vectors)) @ vectors.T
+    return vectors * np.exp(_skewed(values / 2, along_vectors)) @ vectors.T
 
 
 def _scales(
@@ -90,7 +102,7 @@ def _scales(
         roots.append(
             axes.root @ _stretch(delta, grouping.resolved(posterior) / max(grouping.shape))
         )
-    moves = skewed(deviation, function.curvature.resolution)[: layout.size]
+    moves = _skewed(deviation, function.curvature.resolution)[: layout.size]
     moves = layout.centring(layout.size) @ moves
     return layout.scales(point._replace(theta=point.theta + moves), roots)
 
@@ -118,7 +130,7 @@ def laplace_points(mode: ScalesMode, function: FunctionMode) -> list[LaplacePoin
     for scales, deviation, quantile, ratio in zip(
         all_scales, deviations, noise_z, ratios, strict=True
     ):
-        log_noise_change = skewed(deviation, function.curvature.resolution)[layout.noise].sum()
+        log_noise_change = _skewed(deviation, function.curvature.resolution)[layout.noise].sum()
         noise = np.ones(mode.problem.num_tasks + 1)
         if len(layout.noise):
             log_level = at_mode.theta[layout.noise] + log_noise_change
@@ -150,7 +162,7 @@ def scale_draws(mode: ScalesMode, function: FunctionMode) -> ScaleDraws:
     layout, curvature = mode.layout, function.curvature
     z = antithetic_points(TABLE_POINTS, 2)
     noise = layout.noise
-    deviations = skewed(z[:, 1:] * curvature.covariance[noise, noise] ** 0.5, mode.learned_share)
+    deviations = _skewed(z[:, 1:] * curvature.covariance[noise, noise] ** 0.5, mode.learned_share)
     level = np.exp(function.point.theta[noise] + deviations)
     numbers = range(len(layout.groupings))
     return ScaleDraws(

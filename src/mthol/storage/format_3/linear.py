@@ -128,7 +128,7 @@ _ROOT_DRAWS = OneOf(
         entries=("entries", Stored(Entries, side="side", pairs="pairs")),
         to_entries="to_entries",
         to_spreads="to_spreads",
-        resolution="resolution",
+        quantiles="quantiles",
         turn_errors="turn_errors",
     ),
     linked=Stored(LinkedDraws, spreads="spreads", links="links", pairs="pairs"),
