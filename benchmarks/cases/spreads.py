@@ -88,7 +88,9 @@ NORMAL = {
     "a slope, 2 rows a task": Spreads(150, 2, (1.0, 0.5), correlation=0.5),
     "unlike slopes": Spreads(40, 15, (1.0, 2.0, 0.5, 0.15), correlation=0.3),
     "items": Spreads(30, 12, (0.7,), items=15, of_items=(0.5,)),
-    "items with slopes": Spreads(30, 12, (0.7, 0.4), correlation=0.3, items=15, of_items=(0.5, 0.4)),
+    "items with slopes": Spreads(
+        30, 12, (0.7, 0.4), correlation=0.3, items=15, of_items=(0.5, 0.4)
+    ),
     "12 effects, 8 tasks": Spreads(8, 40, (1.0, *[0.5] * 11), correlation=0.3),
     "12 effects, 60 tasks": Spreads(60, 20, (1.0, *[0.5] * 11), correlation=0.3),
 }

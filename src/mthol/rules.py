@@ -40,7 +40,7 @@ class Rules(NamedTuple):
     tamed_inputs: bool = True
     #: Two classes are calibrated by leave-one-out, where slopes are shrunk.
     calibration: bool = True
-    #: Levels whose counts or classes say little are integrated over. Off, each row is matched alone.
+    #: Levels with few counts or classes are integrated over. Off, each row is matched alone.
     small_levels: bool = True
 
     # In the GP.

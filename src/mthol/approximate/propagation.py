@@ -104,7 +104,9 @@ class Sweep(NamedTuple):
         wanted = Sites.matching(targets, *self.sites.cavities(targets, marginals))
         return self.towards(wanted, targets, marginals, longest)
 
-    def towards(self, wanted: Sites, targets: Targets, marginals: Marginals, longest: float) -> Self:
+    def towards(
+        self, wanted: Sites, targets: Targets, marginals: Marginals, longest: float
+    ) -> Self:
         sites = self.sites
         change = Sites(wanted.precision - sites.precision, wanted.shift - sites.shift)
         weight = targets.spread(targets.weight)

@@ -1,9 +1,9 @@
 """The posterior of one standard deviation, whose logarithm is far from normal where it is small.
 
 Let ``x`` be that logarithm less its mode. Levels that are alike have the log evidence
-``-ν (log w + S / w) / 2``, with ``w = 1 + r (exp(2 x) - 1)``. It is steep above the mode, and levels
-off below it. The prior is taken as normal in ``x``, with whatever slope and curvature give the sum
-its known mode and curvature.
+``-ν (log w + S / w) / 2``, with ``w = 1 + r (exp(2 x) - 1)``. It is steep above the mode, and
+flat far below it. The prior is taken as normal in ``x``, with whatever slope and curvature give the
+sum its known mode and curvature.
 """
 
 import numpy as np

@@ -175,7 +175,9 @@ def fit_scales(
         noise_ratios = NoiseRatios.learn(noise_scores, problem.per_task(1.0), spread_prior)
     # The last step was not taken, so that each point is the one that was solved at.
     functions = [
-        FunctionMode(solved, step.point, step.curvature(targets.small_levels), layout.sites(step.point))
+        FunctionMode(
+            solved, step.point, step.curvature(targets.small_levels), layout.sites(step.point)
+        )
         for solved, step in zip(solutions, steps, strict=True)
     ]
     return ScalesMode(

@@ -1,9 +1,9 @@
 """The evidence's gradient and curvature in the log standard deviations and the covariances.
 
-An unknown changes the prior covariance of the standardised effects from ``I`` to ``I + δ``. Let ``c``
-be ``δ / 2`` times their posterior mean, and ``C`` their posterior covariance. The curvature is the
-average information (Gilmour, Thompson and Cullis, 1995), ``2 cᵀ (I - C) c``, which takes solves but
-no traces.
+An unknown changes the prior covariance of the standardised effects from ``I`` to ``I + δ``. Let
+``c`` be ``δ / 2`` times their posterior mean, and ``C`` their posterior covariance. The curvature
+is the average information (Gilmour, Thompson and Cullis, 1995), ``2 cᵀ (I - C) c``, which takes
+solves but no traces.
 """
 
 from collections.abc import Iterator
@@ -37,7 +37,7 @@ class Unknowns(NamedTuple):
 
 
 class Side(NamedTuple):
-    """Unknowns that change the covariance along one axis of a grouping's ``(levels, d)`` effects."""
+    """Unknowns that change the covariance on one axis of a grouping's ``(levels, d)`` effects."""
 
     grouping: int
     axis: int
@@ -57,9 +57,7 @@ def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[Side]
         q = len(grouping.places)
         of_scales = grouping.places, Entries.diagonal(q)
         of_effects = of_matrix if grouping.relates is Relates.EFFECTS else of_scales
-        yield Side(
-            number, 1, *of_effects, posterior.mean.T[:q], posterior.resolved_effects[:q, :q]
-        )
+        yield Side(number, 1, *of_effects, posterior.mean.T[:q], posterior.resolved_effects[:q, :q])
         if grouping.relates is Relates.LEVELS:
             yield Side(number, 0, *of_matrix, posterior.mean, posterior.resolved_levels)
 

@@ -9,7 +9,6 @@ variance of their score (Louis, 1982). The score has a term in the square of eac
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.sparse import csr_array
 
 from mthol.arrays import Floats, with_intercept
 from mthol.linear.gaussian.factors import stacked
@@ -36,7 +35,7 @@ class _Coupling(NamedTuple):
         """A row's score has the derivatives ``of_rows[row] * of_levels[level]`` in the unknowns."""
         problem, rows = small.sites.problem, small.rows
         values = problem.rows.weight[rows] * of_rows
-        by_level: csr_array = sparse_rows(small.level[:, None], values[:, None], len(of_levels))
+        by_level = sparse_rows(small.level[:, None], values[:, None], len(of_levels))
         to_inputs = solved.hierarchy.remainder.to_inputs
         shared = to_inputs.T @ (with_intercept(problem.rows.X[rows]).T @ by_level @ of_levels)
         groupings = []
@@ -90,7 +89,7 @@ def observed(
     if not groupings:
         return covariance, np.zeros((len(evidence.solved.standard), evidence.size))
     couplings = [_excess_coupling(evidence, small) for small in groupings]
-    response, lost = map(sum, zip(*couplings, strict=True))
+    response, lost = (np.sum(parts, 0) for parts in zip(*couplings, strict=True))
     root = np.linalg.cholesky(covariance)
     shares, vectors = np.linalg.eigh(root.T @ lost @ root)
     root = root @ vectors / np.sqrt(1 - np.minimum(shares, _MOST_LOST_SHARE))

@@ -121,7 +121,7 @@ class SmallLevels:
         for levels, rows in batches(self.level, CHUNK_CELLS // d**2):
             design = self.design[rows]
             precision = design.mT * (self.weight * self.precision)[rows][:, None] @ design
-            K = np.linalg.solve(np.eye(d) + precision, design.mT)
+            K = np.asarray(np.linalg.solve(np.eye(d) + precision, design.mT), float)
             K *= np.sqrt(self.strength[levels])[:, None, None]
             of_root, of_rows = stacked(root[rows].mT @ K.mT), stacked(K.mT)
             resolved -= of_root.T @ of_root + of_rows.T * diagonal[rows.ravel()] @ of_rows

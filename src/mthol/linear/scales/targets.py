@@ -142,7 +142,11 @@ class PropagatedTargets:
     """
 
     def __init__(
-        self, problem: Problem, basis: Floats | None, start: PseudoTargets | None = None, integrates_levels: bool = False
+        self,
+        problem: Problem,
+        basis: Floats | None,
+        start: PseudoTargets | None = None,
+        integrates_levels: bool = False,
     ) -> None:
         self.integrates_levels = integrates_levels
         self.small_levels: list[SmallLevels] = []
@@ -176,6 +180,17 @@ class PropagatedTargets:
         means = [solved.hierarchy.means(self.problem.rows) for solved in solutions]
         return solutions, Marginals(joined(means)[self._padded], joined(variances)[self._padded])
 
+    def _integrate_levels(self, solved: Solved, marginals: Marginals) -> Floats:
+        """Correct the groupings' moments in ``solved``, and give what to add to the next sites."""
+        family = self.problem.likelihood.at_free(self.free)
+        rows = SiteRows(self.problem, family, self.pseudo.precision, self.pseudo.y, marginals)
+        self.small_levels = list(small_levels(rows, solved.scales))
+        changes = np.zeros((2, self._count))
+        for small in self.small_levels:
+            changes += small.site_changes()
+            solved.groupings[small.grouping] = small.corrected(solved.groupings[small.grouping])
+        return changes[:, self._padded]
+
     def condition(self, scales: list[Scales]) -> list[Solved]:
         """The posterior of each latent function, under the present sites."""
         self._noise = scales[0].noise
@@ -189,13 +204,7 @@ class PropagatedTargets:
         solutions, marginals = self._solve(scales)
         changes = np.zeros((2, *marginals.mean.shape))
         if self.integrates_levels:
-            family = self.problem.likelihood.at_free(self.free)
-            rows = SiteRows(self.problem, family, self.pseudo.precision, self.pseudo.y, marginals)
-            self.small_levels = list(small_levels(rows, scales[0]))
-            posteriors = solutions[0].groupings
-            for small in self.small_levels:
-                changes += small.site_changes()[:, self._padded]
-                posteriors[small.grouping] = small.corrected(posteriors[small.grouping])
+            changes = self._integrate_levels(solutions[0], marginals)
         self._next = jax.device_get(_update(targets, self.free, sweep, marginals, changes))
         tolerance = _SMALL_LEVELS_TOLERANCE if self.small_levels else _SITE_TOLERANCE
         self.has_settled = not self._next.sweep.size > tolerance
