@@ -92,7 +92,7 @@ class NewtonStep:
             gradient[places] += matrix.gradient
             # Far from its mode the prior is nearly linear, and Newton's own step would overshoot.
             response[np.ix_(places, places)] += matrix.response + np.diag(np.abs(gradient[places]))
-        self.covariance: Floats = np.linalg.inv(self._precision(self._matrices))
+        self.covariance = np.asarray(np.linalg.inv(self._precision(self._matrices)), float)
         self.move = _bounded_move(response, gradient)
 
     def _places(self, number: int) -> Integers:
