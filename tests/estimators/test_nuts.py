@@ -10,13 +10,17 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import mthol
+from benchmarks.linear.calibration import RANKED, RANKED_DRAWS, ranks_of_truth
 from benchmarks.linear.nuts import posterior_mode
 from mthol import MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.base import fit_of
 from mthol.fitted.arviz import leave_one_out
+from mthol.inference.degree import degree_prior
 
 pytestmark = [pytest.mark.xdist_group("nuts"), pytest.mark.usefixtures("optimized")]
-X, Y = simulate.small()
+TASKS = 8
+COEF = simulate.related(TASKS)
+X, Y = simulate.table(COEF, 20, intercept=np.resize([1.0, 2.0, 0.0, -1.0], TASKS), seed=1)
 X, Y = X.assign(task="shop " + X.task.astype(str)), 10 * Y + 100
 NEW = X[:3].assign(task=["new", "new", "other"], x0=0.1, x1=0.2, x2=0.3)
 
@@ -26,7 +30,7 @@ def nuts(estimator=MultiTaskRegressor, **options):
     return estimator(
         "task",
         inference="nuts",
-        **{"num_chains": 2, "num_samples": 2500, "progress": False, **options},
+        **{"num_chains": 2, "num_samples": 1500, "progress": False, **options},
     )
 
 
@@ -43,7 +47,7 @@ def data(model):
 def test_it_converges_near_the_mode_and_the_truth(model):
     assert model.converged_
     lower, upper = model.coef_interval(0.999)
-    assert ((lower < 10 * simulate.related()) & (10 * simulate.related() < upper)).all()
+    assert ((lower < 10 * COEF) & (upper > 10 * COEF)).all()
     mode = MultiTaskRegressor("task").fit(X, Y)
     np.testing.assert_allclose(model.coef_, mode.coef_, atol=0.5)
     np.testing.assert_allclose(model.predict(X, True)[1], mode.predict(X, True)[1], rtol=0.25)
@@ -64,7 +68,9 @@ def test_the_export_is_in_the_users_names_and_units(model, data):
     replicated = data["posterior_predictive"]["y"].values
     np.testing.assert_allclose(replicated.std((0, 1)), model.predict(X, True)[1], rtol=0.1)
     prior = np.log(data["prior"]["degree"].values.ravel())
-    assert stats.kstest(prior, stats.norm(np.log(2), 0.5).cdf).pvalue > 0.001
+    assert (
+        stats.kstest(prior, stats.norm(degree_prior().loc, degree_prior().scale).cdf).pvalue > 0.001
+    )
 
 
 def test_arviz_takes_the_export_as_it_is(model, data, tmp_path):
@@ -84,11 +90,62 @@ def test_arviz_takes_the_export_as_it_is(model, data, tmp_path):
     assert again["sample_stats"]["diverging"].equals(data["sample_stats"]["diverging"])
 
 
+def test_the_log_prior_has_scipys_density_of_each_top_level_parameter(model, data):
+    draws = {name: x.values for name, x in data["posterior"].items()}
+    terms = fit_of(model).terms
+    low, high = 0.03 / 3**0.5, 1 / 3**0.5
+    in_range = (high - low) / np.log(high / low) / (draws["slope_scale"] + low)
+    degree = stats.lognorm(degree_prior().scale, scale=np.exp(degree_prior().loc))
+    of_intercepts = stats.halfcauchy(scale=terms.tasks.priors["intercept"].scale)
+    inputs = X.iloc[:, :3].to_numpy()
+    slopes = draws["mu"] * inputs.std(0) / Y.std()
+    root = terms.population.slopes_root
+    of_slopes = stats.multivariate_normal(cov=root @ root.T).logpdf(slopes)
+    expected = {
+        "degree": degree.logpdf(draws["degree"]),
+        "intercept_scale": of_intercepts.logpdf(draws["intercept_scale"]),
+        "slope_scale": np.log(in_range / (draws["slope_scale"] + high)),
+        "slope_spread": stats.halfnorm(scale=0.5).logpdf(draws["slope_spread"]),
+        "noise_level": stats.halfcauchy.logpdf(draws["noise_level"]),
+        "noise_spread": stats.halfnorm(scale=0.35).logpdf(draws["noise_spread"]),
+        "mu": of_slopes + np.linalg.slogdet(root)[1],
+    }
+    assert set(data["log_prior"].data_vars) == {*expected, "grand_intercept"}
+    for name, densities in expected.items():
+        np.testing.assert_allclose(data["log_prior"][name], densities, atol=1e-6, err_msg=name)
+
+
+def test_arviz_finds_that_the_prior_moves_the_degree_more_than_a_slope(data):
+    sensitivity = az.psens(data, var_names=["degree", "coef"])
+    assert float(sensitivity["degree"]) > 2 * float(sensitivity["coef"].max())
+
+
+@pytest.mark.parametrize("estimator", [MultiTaskRegressor, MultiTaskClassifier])
+def test_the_exported_prior_does_not_depend_on_the_targets(estimator):
+    """The slopes go together in one set. In the other they are opposed, and nearly separate it."""
+    priors = []
+    for slopes in ([1.0, 1.0], [8.0, -8.0]):
+        table, y = simulate.table(np.outer(np.linspace(0.5, 2, 12), slopes), 10)
+        y = y > np.median(y) if estimator is MultiTaskClassifier else stats.zscore(y)
+        options = {} if estimator is MultiTaskClassifier else {"task_weights": "noise"}
+        priors.append(estimator("task", **options).fit(table, y).to_arviz(pointwise=False)["prior"])
+    for name, draws in priors[0].items():
+        np.testing.assert_allclose(priors[1][name], draws, atol=1e-8, err_msg=name)
+
+
+@pytest.mark.long
+def test_the_truth_has_uniform_ranks_under_the_estimators_prior():
+    options = {"num_chains": 1, "num_warmup": 80, "num_samples": 60, "target_accept": 0.8}
+    ranks = ranks_of_truth((6, 8, 0), sets=12, parameterization="centered", **options)
+    counts = np.bincount(ranks[list(RANKED)].to_numpy().ravel() * 5 // (RANKED_DRAWS + 1))
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
 def test_the_export_says_which_rows_were_used():
-    weight = np.arange(80) % 4
+    weight = np.arange(len(Y)) % 4
     rows = MultiTaskRegressor("task").fit(X, Y, weight).to_arviz()["constant_data"]
     np.testing.assert_array_equal(rows["row_position"], np.flatnonzero(weight))
-    np.testing.assert_array_equal(rows["row_task"], np.repeat(np.arange(4), 15))
+    np.testing.assert_array_equal(rows["row_task"], np.repeat(np.arange(TASKS), 15))
 
 
 def test_a_map_fit_exports_as_a_point_estimate(data, tmp_path):
@@ -107,7 +164,7 @@ def test_a_map_fit_exports_as_a_point_estimate(data, tmp_path):
 @pytest.mark.parametrize("inference", ["map", "nuts"])
 def test_draws_intervals_and_moments_agree(model, inference, include_noise):
     model = model if inference == "nuts" else MultiTaskRegressor("task").fit(X, Y)
-    for rows in (X[::20], NEW):
+    for rows in (X[::40], NEW):
         draws = model.sample_predictive(rows, 20_000, include_noise=include_noise)
         mean, std = model.predict(rows, True, include_noise=include_noise)
         np.testing.assert_allclose((draws.mean(0) - mean) / std, 0, atol=0.03)
@@ -135,9 +192,9 @@ def test_correlation_intervals_are_quantiles_over_the_draws(model, data):
 
 def test_omega_is_positive_definite_and_follows_the_deviations(model):
     draws = model.sample_task_covariance(50)
-    assert draws.shape == (50, 4, 4)
+    assert draws.shape == (50, TASKS, TASKS)
     assert np.linalg.eigvalsh(draws).min() > 0
-    pairs = np.triu_indices(4, 1)
+    pairs = np.triu_indices(TASKS, 1)
     mean, deviations = model.task_covariance(), model.task_correlation(deviations=True)
     assert np.corrcoef(mean.to_numpy()[pairs], deviations.to_numpy()[pairs])[0, 1] > 0.5
 
@@ -150,7 +207,7 @@ def test_the_summary_says_that_small_data_tell_little_about_the_degree(model):
 
 @pytest.mark.long
 def test_psis_loo_agrees_with_real_refits(model):
-    rows, exact = np.arange(0, 80, 16), []
+    rows, exact = np.arange(0, len(Y), 32), []
     for row in rows:
         refit = clone(model).set_params(num_chains=1, num_warmup=200, num_samples=1000)
         with warnings.catch_warnings():
@@ -226,7 +283,7 @@ def test_one_task_with_more_inputs_than_rows_and_known_noise():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_no_inputs_but_the_task():
     model = nuts(num_warmup=200, num_samples=200).fit(X[["task"]], Y)
-    means = Y.reshape(4, 20).mean(1)
+    means = Y.reshape(TASKS, 20).mean(1)
     assert np.corrcoef(model.intercept_, means)[0, 1] > 0.95
     assert np.ptp(model.intercept_) < np.ptp(means)
     assert "shop 3" in model.summary()
