@@ -5,7 +5,16 @@ from benchmarks.costs import crossed, files, gp_fits, grouped, sampling
 from benchmarks.gp import accuracy as gp_accuracy
 from benchmarks.gp import likelihood, solvers
 from benchmarks.gp import rules as gp_rules
-from benchmarks.linear import accuracy, calibration, effects, intervals, nuts, prior, rules
+from benchmarks.linear import (
+    accuracy,
+    calibration,
+    effects,
+    intervals,
+    nuts,
+    prior,
+    rules,
+    variances,
+)
 
 _FUNCTIONS = [
     prior.many_effects,
@@ -17,6 +26,7 @@ _FUNCTIONS = [
     mixed_models.league,
     mixed_models.league_second_set,
     effects.components,
+    variances.variance_coverage,
     intervals.simulated_coverage,
     nuts.map_beside_nuts,
     mixed_models.gp_league,

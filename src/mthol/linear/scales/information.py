@@ -1,9 +1,9 @@
 """The evidence's gradient and curvature in the log standard deviations and the covariances.
 
-An unknown changes the prior covariance of the standardised effects from ``I`` to ``I + δ``. Let ``c``
-be ``δ / 2`` times their posterior mean, and ``C`` their posterior covariance. The curvature is the
-average information (Gilmour, Thompson and Cullis, 1995), ``2 cᵀ (I - C) c``, which takes solves but
-no traces.
+An unknown changes the prior covariance of the standardised effects from ``I`` to ``I + δ``. Let
+``c`` be ``δ / 2`` times their posterior mean, and ``C`` their posterior covariance. The curvature
+is the average information (Gilmour, Thompson and Cullis, 1995), ``2 cᵀ (I - C) c``, which takes
+solves but no traces.
 """
 
 from collections.abc import Iterator
@@ -36,8 +36,8 @@ class Unknowns(NamedTuple):
         return cls(int(ends[-1]), list(map(np.arange, ends[:-1], ends[1:])))
 
 
-class _Side(NamedTuple):
-    """Unknowns that change the covariance along one axis of a grouping's ``(levels, d)`` effects."""
+class Side(NamedTuple):
+    """Unknowns that change the covariance on one axis of a grouping's ``(levels, d)`` effects."""
 
     grouping: int
     axis: int
@@ -49,7 +49,7 @@ class _Side(NamedTuple):
     resolved: Floats
 
 
-def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[_Side]:
+def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[Side]:
     for number, (grouping, posterior) in enumerate(
         zip(layout.groupings, solved.groupings, strict=True)
     ):
@@ -57,11 +57,9 @@ def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[_Side
         q = len(grouping.places)
         of_scales = grouping.places, Entries.diagonal(q)
         of_effects = of_matrix if grouping.relates is Relates.EFFECTS else of_scales
-        yield _Side(
-            number, 1, *of_effects, posterior.mean.T[:q], posterior.resolved_effects[:q, :q]
-        )
+        yield Side(number, 1, *of_effects, posterior.mean.T[:q], posterior.resolved_effects[:q, :q])
         if grouping.relates is Relates.LEVELS:
-            yield _Side(number, 0, *of_matrix, posterior.mean, posterior.resolved_levels)
+            yield Side(number, 0, *of_matrix, posterior.mean, posterior.resolved_levels)
 
 
 class Evidence:
@@ -93,6 +91,10 @@ class Evidence:
             left_open = self._products(*solved.covariance_times(*vectors))
             self.curvature[:, some] = 2 * (self._products(*vectors) - left_open)
         self.curvature = (self.curvature + self.curvature.T) / 2
+
+    def effects_side(self, grouping: int) -> Side:
+        """The unknowns that change the covariance of one level's effects."""
+        return next(side for side in self._sides if side.grouping == grouping)
 
     def _vectors(self, weights: Floats) -> tuple[Floats, list[Floats]]:
         """Sums of the vectors ``c``, with these ``(unknowns, sums)`` weights."""

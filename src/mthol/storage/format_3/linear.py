@@ -107,6 +107,7 @@ _LAPLACE_POINT = Stored(
     row_factor="row_factor",
     noise="noise",
     new_roots="new_roots",
+    population_shift="population_shift",
 )
 _LEVEL_LAYOUT = Stored(LevelLayout, counts="counts", inputs="inputs")
 _CROSSED_SUMS = Stored(
@@ -127,7 +128,7 @@ _ROOT_DRAWS = OneOf(
         entries=("entries", Stored(Entries, side="side", pairs="pairs")),
         to_entries="to_entries",
         to_spreads="to_spreads",
-        resolution="resolution",
+        quantiles="quantiles",
         turn_errors="turn_errors",
     ),
     linked=Stored(LinkedDraws, spreads="spreads", links="links", pairs="pairs"),
