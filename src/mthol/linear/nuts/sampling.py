@@ -20,9 +20,6 @@ _GROUPING_SCALES = ("intercept_scale", "slope_scale", "slope_spread")
 _MOST_DENSE = 24
 # A first guess at the posterior standard deviation of a logarithm.
 _LOG_WIDTH = 0.3
-# Chains start with the tasks' noises about a factor of 3 apart. Where the effects can fit every
-# row, the density is flat at a small, equal noise, and nothing would lead a chain away from there.
-_FIRST_NOISE_SPREAD_FREE = 3.5
 
 
 def _function_prefixes(count: int) -> list[str]:
@@ -49,7 +46,6 @@ def _start(mode: ScalesMode, terms: LinearTerms) -> SiteValues:
     for prefix, function in zip(prefixes, mode.functions, strict=True):
         for name in _scale_sites(terms):
             start[prefix + name] = np.log(function.sites.get(name.removesuffix("_size"), 1.0))
-        start[f"{prefix}noise_spread_free"] = np.asarray(_FIRST_NOISE_SPREAD_FREE)
     return start
 
 
