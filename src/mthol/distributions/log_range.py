@@ -4,7 +4,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 
 
@@ -18,7 +17,7 @@ class LogRange(Distribution):
     arg_constraints = {"low": constraints.positive, "high": constraints.positive}
     support = constraints.positive
 
-    def __init__(self, low: ArrayLike, high: ArrayLike) -> None:
+    def __init__(self, low: float | Array, high: float | Array) -> None:
         self.low = low
         self.high = high
         super().__init__(np.broadcast_shapes(np.shape(low), np.shape(high)), validate_args=False)

@@ -172,7 +172,8 @@ def find_mode(
 ) -> Mode:
     """`descend` many steps at a time, as suits a cheap and exact gradient.
 
-    For a costly or noisy one, `mthol.inference.search` judges each step. ``sites`` is as in `Method`.
+    For a costly or noisy one, `mthol.inference.search` judges each step. ``sites`` is as in
+    `Method`.
     """
     method = Method(model, sites or model)
     widths = np.ones(size)

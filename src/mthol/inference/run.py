@@ -14,7 +14,7 @@ _DEGREE_QUANTILES = 2000
 
 
 class Run(NamedTuple):
-    #: ``t``: the degree that was fixed, chosen or found by MAP; or else what NUTS was asked to learn.
+    #: ``t``: the degree that was fixed, or that MAP found; or else what NUTS was asked to learn.
     degree: Degree
     #: After NUTS, the draws and how far they can be trusted.
     chains: Chains | None = None

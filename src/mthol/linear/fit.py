@@ -203,7 +203,7 @@ class LinearFit(BayesianFit):
         variation = function.variation(self.terms, self.task_weights)
         if variation is None:
             raise ValueError("This model was saved without its scales' posterior. Fit it again.")
-        draws = {}
+        draws: SiteValues = {}
         for term, name, covariances in zip(
             self.terms.all_groupings, self.schema.grouping_names, variation.groupings, strict=True
         ):

@@ -120,7 +120,7 @@ class Problem:
         return self.changes_within(self.rows.task)
 
     def with_level_slopes(self, wanted: list[Mask]) -> Self:
-        """Each further grouping gets a slope in those of its ``wanted`` inputs that can have one."""
+        """Each further grouping gets slopes in its ``wanted`` inputs, if they change in a level."""
         varying = [
             mask & self.changes_within(level) if mask.any() else mask
             for mask, level in zip(wanted, self.rows.levels.T, strict=True)

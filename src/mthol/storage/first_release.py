@@ -17,7 +17,7 @@ from mthol.arrays import Floats, SiteValues, batches, with_intercept
 from mthol.distributions import HighOrderMatrixT
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.fitted.unseen import UnseenEffects
-from mthol.linear.gaussian.two_level import Shrinker
+from mthol.linear.gaussian.roots import Shrinker
 from mthol.linear.map.mixture import GaussianMixture
 from mthol.linear.model import GRAND_INTERCEPT_SCALE, LinearPrior
 from mthol.linear.nuts.draws import EffectDraws

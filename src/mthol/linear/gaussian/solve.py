@@ -13,7 +13,6 @@ from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
 from mthol.linear.gaussian.probed import VARIANCE_ERROR
 from mthol.linear.gaussian.remainder import Remainder
 from mthol.linear.gaussian.resolution import GroupingPosterior
-from mthol.linear.gaussian.two_level import TwoLevel
 from mthol.linear.problem import Problem
 
 __all__ = ["Factors", "GroupingPosterior", "Scales", "Solved", "solve_with_variances"]
@@ -97,13 +96,6 @@ class Solved:
         """The effective number of effects, which is the sum of all the rows' leverages."""
         of_groupings = sum(np.trace(posterior.resolved_effects) for posterior in self.groupings)
         return float(self.explained.sum() + of_groupings)
-
-    @cached_property
-    def two_level(self) -> TwoLevel:
-        """The tasks' rows of ``squares.root``, if the tasks are eliminated and not related."""
-        design, tasks = self.squares.root[..., :-1], self.scales.groupings[0]
-        local = design @ tasks.loadings * tasks.mixing[:, None, None]
-        return TwoLevel(design @ self.hierarchy.remainder.to_inputs, local)
 
 
 def solve_with_variances(

@@ -18,11 +18,11 @@ from jax import Array
 from mthol.arrays import Floats, padded_rows
 from mthol.distributions.spectral import log_spectrum
 from mthol.inference.mode import Mode, find_mode
-from mthol.linear.gaussian.two_level import Shrinker
+from mthol.linear.gaussian.resolution import slices
+from mthol.linear.gaussian.roots import Shrinker, symmetric_root
 from mthol.linear.levels import first_levels
 from mthol.linear.observations import GaussianStatistics
 from mthol.linear.priors import SpectrumPrior
-from mthol.linear.scales.covariance import symmetric_root
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
 from mthol.linear.scales.layout import Relates
 from mthol.linear.scales.targets import PseudoTargets
@@ -47,7 +47,7 @@ def centre_model(
     degree: Array,
     unresolved: Array,
 ) -> None:
-    """One grouping's ``d`` rows of ``W``, given all the other effects. The ``data`` have unit noise.
+    """A grouping's ``d`` rows of ``W``, given the other effects. The ``data`` have unit noise.
 
     ``unresolved`` is a root of what the posterior's spread adds to the Gram matrix.
     """
@@ -71,6 +71,17 @@ class _Coordinates(NamedTuple):
     def offsets(self, z: Array) -> dict[str, Array]:
         columns = self.shrinker.apply(z.reshape(len(self.sizes), 1, -1))[:, 0]
         return {"W": jnp.dot(self.root, columns.T) * self.sizes}
+
+
+def _shrinker(design: Floats, loadings: Floats, sizes: Floats) -> Shrinker:
+    """Of each level's ``design`` times the ``loadings`` and its size, a few levels at a time."""
+    d = loadings.shape[1]
+    values = np.empty((len(design), min(design.shape[1], d)))
+    basis = np.empty((*values.shape, d))
+    for some in slices(len(design), design[0].size):
+        on_column = design[some] @ loadings * sizes[some, None, None]
+        _, values[some], basis[some] = np.linalg.svd(on_column, full_matrices=False)
+    return Shrinker(basis, values)
 
 
 def _statistics(
@@ -112,9 +123,8 @@ def find_centre(
     before = D * start[: len(D)].T
     padding = 0, len(sizes) - m
     squares = np.pad(_statistics(mode, function, pseudo, number, before), (padding, (0, 0), (0, 0)))
-    design = squares[..., :-1] * D @ column_root[: len(D)] * sizes[:, None, None]
-    _, values, basis = np.linalg.svd(design, full_matrices=False)
-    coordinates = _Coordinates(column_root, sizes, Shrinker(basis, values))
+    shrinker = _shrinker(squares[..., :-1], D[:, None] * column_root[: len(D)], sizes)
+    coordinates = jax.device_put(_Coordinates(column_root, sizes, shrinker))
     data = GaussianStatistics(squares, np.zeros(len(sizes)))
     search = find_mode(
         centre_model,

@@ -7,9 +7,9 @@ import numpy as np
 
 from mthol.arrays import Floats
 from mthol.likelihoods.quadrature import antithetic_points
+from mthol.linear.gaussian.roots import symmetric_root
 from mthol.linear.gaussian.solve import Factors, GroupingPosterior
 from mthol.linear.map.spread_quantiles import NORMAL_SCORES, log_quantiles
-from mthol.linear.scales.covariance import symmetric_root
 from mthol.linear.scales.entries import Entries
 from mthol.linear.scales.evidence import FunctionMode
 from mthol.linear.scales.information import Unknowns

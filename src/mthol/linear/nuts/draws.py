@@ -9,7 +9,7 @@ import numpy as np
 from mthol.arrays import Floats, Integers, SiteValues
 from mthol.fitted.effect_tables import Covariances, Variation
 from mthol.likelihoods.mixtures import spaced
-from mthol.linear.gaussian.two_level import square_root
+from mthol.linear.gaussian.roots import symmetric_root
 from mthol.linear.levels import LevelLayout
 from mthol.linear.model import LinearPrior
 from mthol.linear.posterior import EffectsPosterior
@@ -38,7 +38,7 @@ def _new_task(
     mean_squares = np.array([((draw[:-1] - draw[-1]) ** 2).mean() for draw in effects])
     sizes = np.sqrt(mean_squares / mean_squares.mean())
     sizes *= _sampling_factors(term.num_levels, len(effects), rng)
-    return square_root(covariance)[None], sizes
+    return symmetric_root(covariance)[None], sizes
 
 
 def _new_level_roots(

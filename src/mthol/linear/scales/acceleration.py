@@ -24,7 +24,7 @@ class Accelerator:
     def _adapt(self, move: Floats) -> None:
         """A move that turns back calls for shorter steps, and one that grows for a fresh start."""
         last = self._moves[-1]
-        turn = move @ last / max(last @ last, 1e-300)
+        turn = float(move @ last) / max(float(last @ last), 1e-300)
         self._damping = float(np.clip(self._damping / max(1 - turn, 0.7), 0.05, 1.0))
         if move @ move > last @ last:
             self._points.clear()

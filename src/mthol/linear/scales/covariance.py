@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mthol.arrays import Floats
+from mthol.linear.gaussian.roots import symmetric_root
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales import derivatives
 from mthol.linear.scales.layout import Axes, Grouping, Relates
@@ -33,11 +34,6 @@ def nonnegative(curvature: Floats) -> Floats:
     """A symmetric matrix without its negative eigenvalues."""
     values, vectors = np.linalg.eigh(curvature)
     return vectors * np.maximum(values, 0) @ vectors.T
-
-
-def symmetric_root(matrix: Floats) -> Floats:
-    values, vectors = np.linalg.eigh(matrix)
-    return vectors * np.sqrt(np.maximum(values, 0)) @ vectors.T
 
 
 def _sum_over_turns(vectors: Floats, weights: Floats) -> Floats:
@@ -168,7 +164,7 @@ class CovarianceStep:
         return self._jacobian * np.sqrt(self._reach)
 
     def log_turn_precision(self) -> float:
-        """What the turns add to the log determinant of the unknowns' precision, in Laplace's method.
+        """What the turns add to the log determinant of the precision, in Laplace's method.
 
         That is taken in the matrix logarithm of ``G``. The degree only scales it, so where the rows
         say nothing, the method's error is the same at every degree. The logarithm's Jacobian is

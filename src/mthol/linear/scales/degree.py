@@ -12,7 +12,7 @@ from mthol.linear.scales.scoring import NewtonStep
 _LONGEST_STEP = 0.4
 # Its gradient holds only near the scales' mode: within this, in a log standard deviation.
 _NEAR = 0.2
-#: Beyond this the prior holds the singular values closer together than a normal's draws ever are, so
+#: Beyond this the prior holds the singular values closer together than a normal's draws are, so
 #: that a normal stands in for it poorly.
 HIGHEST_DEGREE = 4.0
 

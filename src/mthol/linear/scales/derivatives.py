@@ -19,6 +19,7 @@ from mthol.programs import program
 
 #: The logarithms at which the prior of a spread or of the degree is tabulated.
 LOG_GRID = np.linspace(np.log(0.025), np.log(25.0), 400)
+# In a logarithm.
 _DIFFERENCE = 1e-6
 
 

@@ -55,3 +55,15 @@ class Entries(NamedTuple):
         """``(vectors, unknowns)``: the `gradient` of ``xᵀ δ x / 2``, for each row ``x``."""
         first, second = self.pairs
         return np.hstack([vectors**2, vectors[:, first] * vectors[:, second]])
+
+    def times(self, mean: Floats, values: Floats) -> Floats:
+        """``(n, side, c)``: the transpose of a ``(side, n)`` mean, times each ``δ / 2``."""
+        if not self.pairs.size:
+            return mean.T[..., None] * values
+        return np.tensordot(mean / 2, self.matrix(values), (0, 0))
+
+    def transposed_times(self, mean: Floats, vectors: Floats) -> Floats:
+        """The adjoint of `times`."""
+        if not self.pairs.size:
+            return np.einsum("sn,nsc->sc", mean, vectors)
+        return self.gradient(np.tensordot(mean, vectors, 1))

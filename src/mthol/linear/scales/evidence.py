@@ -28,7 +28,7 @@ from mthol.linear.terms import LinearTerms
 # On the largest move of the logarithm of a standard deviation, or of a likelihood's parameter.
 _TOLERANCE = 0.005
 _ROUGH_TOLERANCE = 0.05
-MOST_STEPS = 500
+_MOST_STEPS = 500
 # Under weights, the noise of a task whose targets are all equal falls for hundreds of steps.
 _MOST_ROUGH_STEPS = 40
 
@@ -121,7 +121,7 @@ def _learned_share(problem: Problem, noise: Floats) -> float:
 
 
 def fit_scales(
-    problem: Problem, preset: LinearPreset, degree: Degree, max_steps: int = MOST_STEPS
+    problem: Problem, preset: LinearPreset, degree: Degree, max_steps: int = _MOST_STEPS
 ) -> ScalesMode:
     """Update the posterior, the sites and the scales until none of them moves.
 
@@ -153,7 +153,7 @@ def fit_scales(
         moves.append(np.abs(np.concatenate([move, *of_likelihood])).max())
         converged = bool(moves[-1] < _TOLERANCE) and targets.has_settled
         progress.advance("fitting the scales")
-        if (converged and weighs_by_noise is not None) or len(moves) >= min(max_steps, MOST_STEPS):
+        if (converged and weighs_by_noise is not None) or len(moves) >= min(max_steps, _MOST_STEPS):
             break
         state = proposed.at(accelerator.next(state.vector(), move))
         is_roughly_done = not moves[-1] >= _ROUGH_TOLERANCE or len(moves) >= _MOST_ROUGH_STEPS

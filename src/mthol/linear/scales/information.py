@@ -104,9 +104,10 @@ class Evidence:
         groupings = [np.zeros((*posterior.mean.shape, count)) for posterior in solved.groupings]
         for side in self._sides:
             if weights[side.places].any():
-                delta = side.entries.matrix(weights[side.places])
                 along_second = groupings[side.grouping].swapaxes(1, side.axis)
-                along_second[:, : len(side.mean)] += np.tensordot(side.mean / 2, delta, (0, 0))
+                along_second[:, : len(side.mean)] += side.entries.times(
+                    side.mean, weights[side.places]
+                )
         return shared, groupings
 
     def _products(self, shared: Floats, groupings: list[Floats]) -> Floats:
@@ -116,7 +117,7 @@ class Evidence:
         products[self.layout.shrunk] = solved.standard[shrunk, None] * shared[shrunk]
         for side in self._sides:
             along_second = groupings[side.grouping].swapaxes(1, side.axis)[:, : len(side.mean)]
-            products[side.places] = side.entries.gradient(np.tensordot(side.mean, along_second, 1))
+            products[side.places] = side.entries.transposed_times(side.mean, along_second)
         return products
 
     def add_noise(self, log_level: float, scores: VarianceScores, share: float) -> None:

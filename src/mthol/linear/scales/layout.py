@@ -83,7 +83,7 @@ class Grouping(NamedTuple):
         return SpectrumPrior.of(*self.shape)
 
     def resolved(self, posterior: GroupingPosterior) -> Floats:
-        """What the rows take from its covariance matrix, whitened, and summed along the other side."""
+        """What the rows take from its whitened covariance, summed along the other side."""
         if self.relates is Relates.LEVELS:
             return posterior.resolved_levels
         return posterior.resolved_effects[: self.side, : self.side]

@@ -12,8 +12,8 @@ import numpy as np
 
 from mthol.arrays import Floats, with_intercept
 from mthol.linear.gaussian.factors import stacked
+from mthol.linear.gaussian.roots import symmetric_root
 from mthol.linear.gaussian.solve import Solved
-from mthol.linear.gaussian.two_level import square_root
 from mthol.linear.levels import sparse_rows
 from mthol.linear.scales.information import Evidence
 from mthol.linear.scales.small_levels import SmallLevels, grouping_rows
@@ -91,7 +91,7 @@ def observed(
         return covariance, np.zeros((len(evidence.solved.standard), evidence.size))
     couplings = [_excess_coupling(evidence, small) for small in groupings]
     response, lost = (np.sum(parts, 0) for parts in zip(*couplings, strict=True))
-    root = square_root(covariance)
+    root = symmetric_root(covariance)
     shares, vectors = np.linalg.eigh(root.T @ lost @ root)
     root = root @ vectors / np.sqrt(1 - np.minimum(shares, _MOST_LOST_SHARE))
     return root @ root.T, response

@@ -15,10 +15,11 @@ from mthol.linear.scales.small_levels import SmallLevels
 
 # In the logarithm of a standard deviation.
 _LONGEST_STEP = 0.75
-# In the logarithm of the noise's variance.
+# A move of the log noise variance that counts as small.
 _NEAR = 0.4
+# Of the posterior, in any direction.
 _LEAST_PRECISION = 1e-3
-# In the logarithm of the degree.
+# For a derivative in the logarithm of the degree.
 _DIFFERENCE = 0.01
 
 
@@ -47,7 +48,7 @@ def _bounded_move(response: Floats, gradient: Floats) -> Floats:
         move = np.clip(move, -_LONGEST_STEP, _LONGEST_STEP) * is_held
         remaining = (gradient - response @ move)[~is_held]
         move[~is_held] = np.linalg.solve(response[np.ix_(~is_held, ~is_held)], remaining)
-    return move
+    return np.asarray(move, float)
 
 
 class NewtonStep:

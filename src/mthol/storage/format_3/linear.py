@@ -3,8 +3,8 @@
 from mthol.linear.baseline import BaselineFit, TaskFunction
 from mthol.linear.fit import LinearFit
 from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
+from mthol.linear.gaussian.roots import Shrinker
 from mthol.linear.gaussian.solve import Factors, Scales
-from mthol.linear.gaussian.two_level import Shrinker
 from mthol.linear.grouping_prior import GroupingPrior
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.levels import LevelLayout
