@@ -23,6 +23,8 @@ def log_quantiles(error: float, freedom: float, resolution: float, squares: floa
     The other arguments are ``ν``, ``r``, and ``r S``: the mean square of the levels' standardised
     posterior means.
     """
+    # A prior that falls at the mode would be taken to rise for ever below it, and none does.
+    squares = min(squares, resolution)
     x = error * _GRID
     growth = np.expm1(2 * x)
     w = 1 - resolution + resolution * np.exp(2 * x)
