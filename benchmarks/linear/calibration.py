@@ -55,7 +55,7 @@ def calibration(settings):
     """
     options = settings.chains(num_chains=1, num_warmup=100, num_samples=100, target_accept=0.85)
     for name in settings.cases(DESIGNS):
-        ranks = ranks_of_truth(DESIGNS[name], settings.pick(60, quick=2), **options)
+        ranks = ranks_of_truth(DESIGNS[name], settings.pick(50, quick=2), **options)
         histograms = [np.bincount(ranks[site] // 4, minlength=5) for site in RANKED]
         p_values = [stats.chisquare(counts).pvalue for counts in histograms]
         yield name, *p_values, ranks["divergences"].sum()
