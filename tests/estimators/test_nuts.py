@@ -15,7 +15,7 @@ from benchmarks.linear.nuts import posterior_mode
 from mthol import MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.base import fit_of
 from mthol.fitted.arviz import leave_one_out
-from mthol.inference.degree import degree_prior
+from mthol.linear.priors import degree_prior
 
 pytestmark = [pytest.mark.xdist_group("nuts"), pytest.mark.usefixtures("optimized")]
 TASKS = 8

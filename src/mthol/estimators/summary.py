@@ -8,7 +8,6 @@ from scipy.special import ndtri
 from mthol.arrays import Floats
 from mthol.fitted import relations
 from mthol.fitted.bayesian import BayesianFit
-from mthol.inference.degree import Degree, degree_prior
 from mthol.tables.columns import plain
 
 # This many pairs of tasks are named at either end.
@@ -77,15 +76,16 @@ def extreme_pairs(factors: Floats, names: NDArray[np.generic]) -> str:
     return "\n".join([heading, *lines]) if lines else ""
 
 
-def degree_report(degree: Degree, draws: Floats) -> str:
+def degree_report(fit: BayesianFit, draws: Floats) -> str:
     """The degree's posterior beside its prior, and whether the data have moved it."""
+    degree = fit.run.degree
     if isinstance(degree, tuple):
         posterior = np.array([np.mean(draws == t) for t in degree])
         rows = [np.full(len(degree), 1 / len(degree)), posterior]
         names = [f"P({t:g})" for t in degree]
         is_near_prior = posterior.max() < 0.8 and posterior.min() > 0.15 / len(degree)
     else:
-        prior = degree_prior()
+        prior = fit.degree_prior
         levels = [0.05, 0.5, 0.95]
         loc, scale = float(prior.loc), float(prior.scale)
         rows = [np.exp(loc + scale * ndtri(levels)), np.quantile(draws, levels)]
@@ -168,7 +168,7 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
         " ".join(filter(None, [*clocks, schema.labels_only, schema.filled])),
     ]
     if run.degree_posterior is not None:
-        parts.append(degree_report(run.degree, run.degree_posterior))
+        parts.append(degree_report(fit, run.degree_posterior))
     if run.scores is not None:
         scores = pd.Series(run.scores).to_frame("log density a row, less the best")
         parts.append(table("Degrees, by cross-validation", scores, most))

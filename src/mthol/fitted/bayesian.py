@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, chunks
@@ -13,6 +14,7 @@ from mthol.fitted.export import Export
 from mthol.fitted.fit import Fit, LatentBlock, refuse_overflow
 from mthol.fitted.posterior import Posterior
 from mthol.fitted.unseen import UnseenEffects
+from mthol.inference.degree import degree_prior
 from mthol.inference.numerics import numerics
 from mthol.inference.run import Run
 from mthol.likelihoods import predictive
@@ -71,6 +73,11 @@ class BayesianFit(Fit):
     def unseen_categories(self, new: NewRows) -> list[UnseenEffects]:
         """What the inputs' new categories add, if the engine allows for them."""
         return []
+
+    @property
+    def degree_prior(self) -> dist.LogNormal:
+        """That of a continuous degree, if one was learned."""
+        return degree_prior()
 
     def numerics_size(self) -> float:
         """The side of the matrices that a prediction works on, for `numerics`."""

@@ -1,7 +1,6 @@
 """The degree: its prior, and the folds by which a MAP fit chooses it."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -14,10 +13,9 @@ from mthol.arrays import Floats, Integers, Mask
 Degree = float | Literal["auto"] | tuple[float, ...]
 
 
-@cache
 def degree_prior() -> dist.LogNormal:
-    """The prior of a continuous degree."""
-    return dist.LogNormal(np.log(2.0), 0.5, validate_args=False)
+    """The prior of a GP's continuous degree."""
+    return dist.LogNormal(np.log(2.0), 0.5)
 
 
 def folds_within_tasks(

@@ -6,6 +6,7 @@ from itertools import compress
 from typing import Self
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, SiteValues, joined
@@ -111,6 +112,10 @@ class LinearFit(BayesianFit):
                 spreads = np.full(self.posterior.num_points, np.sqrt(variance))
                 unseen.append(UnseenEffects.of_intercepts(number, codes, spreads))
         return unseen
+
+    @property
+    def degree_prior(self) -> dist.LogNormal:
+        return self.priors[0].degree
 
     def task_noise(self) -> Floats:
         return self.units.scale * self.functions[0].noise[:-1]
@@ -266,7 +271,8 @@ class LinearFit(BayesianFit):
         for sites in by_function:
             W = sites["W"]
             degree = sites.setdefault("degree", np.full(W.shape[:2], self.run.mean_degree))
-            sites.setdefault("scale", typical_size(*W.shape[2:], 1.0) ** (-1 / degree))
+            d, m = W.shape[2:]
+            sites.setdefault("scale", typical_size(d, m, 1.0) ** (-1 / degree))
         chosen = spaced(len(by_function) * self.num_draws, count, repeat)
         return {
             name: np.concatenate([chain for sites in by_function for chain in sites[name]])[chosen]

@@ -3,9 +3,10 @@
 import numpy as np
 import numpyro.distributions as dist
 
-from mthol.inference.degree import Degree, degree_prior
+from mthol.inference.degree import Degree
 from mthol.linear.grouping_prior import GroupingPrior
 from mthol.linear.model import LinearPrior
+from mthol.linear.priors import degree_prior
 from mthol.linear.terms import LinearTerms, TaskNoise
 
 

@@ -1,5 +1,6 @@
 """The prior on each term's scales, and on a grouping's matrix. MAP and NUTS both use these."""
 
+from functools import cache
 from typing import NamedTuple, Self, TypeVar
 
 import jax.numpy as jnp
@@ -50,6 +51,12 @@ class EffectScales(NamedTuple):
         if self.slopes is None:
             return intercept
         return jnp.concatenate([self.slopes.sample(f"{prefix}slope"), intercept])
+
+
+@cache
+def degree_prior() -> dist.LogNormal:
+    """A few effects hardly move it. About 2, it would draw their correlations too far towards 0."""
+    return dist.LogNormal(0.0, 0.5, validate_args=False)
 
 
 def matrix_shape(num_effects: int, num_levels: int) -> tuple[int, int]:

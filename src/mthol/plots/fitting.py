@@ -7,7 +7,6 @@ from scipy import stats
 
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
 from mthol.gp.distribution.marginal import MultiTaskGP
-from mthol.inference.degree import degree_prior
 from mthol.interrupts import interruptible
 from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes
 
@@ -41,7 +40,7 @@ def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
         ax.set_xticks(at, [f"{t:g}" for t in asked])
         ax.set_ylabel("probability")
     else:
-        prior = degree_prior()
+        prior = bayesian_fit(model).degree_prior
         grid = np.linspace(0.01, max(6, np.quantile(draws, 0.995)), 200)
         density = stats.lognorm.pdf(grid, float(prior.scale), scale=np.exp(float(prior.loc)))
         ax.plot(grid, density, "--", color="black", label="prior")

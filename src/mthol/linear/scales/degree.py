@@ -4,7 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mthol.inference.degree import Degree, degree_prior
+from mthol.inference.degree import Degree
+from mthol.linear.priors import degree_prior
 from mthol.linear.scales.derivatives import LOG_GRID, table_mode, tabulated
 from mthol.linear.scales.scoring import NewtonStep
 
@@ -28,10 +29,7 @@ class DegreeEstimate(NamedTuple):
         if isinstance(degree, float):
             return cls(degree, None)
         prior = degree_prior()
-        if not has_matrix:
-            return cls(float(np.exp(prior.loc)), None)
-        # A high degree could keep the first patterns among the effects from ever growing.
-        return cls(1.0, float(prior.scale))
+        return cls(float(np.exp(prior.loc)), float(prior.scale) if has_matrix else None)
 
     def moved_to(self, value: float) -> Self:
         """A fixed degree stays as it is."""
