@@ -36,6 +36,8 @@ _LEAST_SLOPES = 0.03
 _NEGLIGIBLE_NOISE = 1e-3
 # The noise that the search starts from, in units, where the tasks have no spare rows.
 _LEAST_FIRST_NOISE = 0.1
+# With no more degrees of freedom than these, the inverse of an estimated variance has no mean.
+_FEW_SPARE_ROWS = 2
 _NO_INPUTS = np.zeros(0, np.intp)
 # A check of the arguments would compile several programs.
 _half_cauchy = partial(dist.HalfCauchy, validate_args=False)
@@ -216,6 +218,10 @@ class LinearPreset(NamedTuple):
         # Where no row is spare, the noise and the effects compete. A search that starts with much
         # noise can then settle before the prior has found the patterns among the effects.
         first_noise = max(((1 - sizes.saturation) / np.e) ** 0.5, _LEAST_FIRST_NOISE)
+        sets_weights = self.noise_sets_weights
+        spare_rows = (1 - sizes.saturation) * problem.rows.weight.sum() / problem.num_tasks
+        if sets_weights is None and spare_rows <= _FEW_SPARE_ROWS:
+            sets_weights = False
         known_variance = problem.rows.known_variance
         is_negligible = problem.rows.noise_is_known(problem.num_tasks)
         scale = 1.0
@@ -231,6 +237,6 @@ class LinearPreset(NamedTuple):
                 "spread": _half_normal(_POOLED_SPREAD),
             },
             start={"level": np.asarray(scale * first_noise)},
-            sets_weights=self.noise_sets_weights,
+            sets_weights=sets_weights,
             is_negligible=is_negligible,
         )

@@ -20,6 +20,7 @@ from mthol.linear.model import LinearPrior
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
 from mthol.linear.preset import LinearPreset
 from mthol.linear.problem import Problem, Units
+from mthol.linear.scales.calibration import calibrate
 from mthol.linear.scales.degree import HIGHEST_DEGREE
 from mthol.linear.scales.evidence import ScalesMode, fit_scales
 from mthol.linear.terms import LinearTerms
@@ -62,20 +63,6 @@ class LinearInference(NamedTuple):
         )
 
 
-def _sharpness(mode: ScalesMode) -> float:
-    """The factor on the log odds at which the training rows are best predicted from each other.
-
-    Where classes form separate clusters, the logistic model is too timid. But effects that the rows
-    determine are there to be quoted, so predictions must follow from them.
-    """
-    is_shrunk = len(mode.terms.shrunk.inputs) and mode.preset.rules.calibration
-    if mode.left_out is None or not is_shrunk:
-        return 1.0
-    rows = mode.problem.rows
-    best = mode.problem.likelihood.sharpen(rows.y, rows.weight, mode.left_out)
-    return 1.0 if best is None else best[1]
-
-
 class _MapFit(NamedTuple):
     mode: ScalesMode
     #: For each latent function.
@@ -85,11 +72,11 @@ class _MapFit(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, preset: LinearPreset, degree: Degree, max_steps: int) -> Self:
-        mode = fit_scales(problem, preset, degree, max_steps)
+        mode, sharpness = calibrate(fit_scales(problem, preset, degree, max_steps))
         with_matrix = [number for number, x in enumerate(mode.layout.groupings) if x.side]
         mixtures, searches = [], []
         for function, pseudo in zip(mode.functions, mode.pseudo.by_function(), strict=True):
-            mixture = LeastSquaresMixture.of(mode, function, _sharpness(mode))
+            mixture = LeastSquaresMixture.of(mode, function, sharpness)
             level_effects = problem.level_layout.split(mixture.level_effects)
             for number in with_matrix:
                 moves, search = find_centre(mode, function, pseudo, number, max_steps)

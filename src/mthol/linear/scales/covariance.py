@@ -189,6 +189,5 @@ class CovarianceStep:
 def moved(gram: Gram, theta: Floats, delta: Floats) -> Floats:
     """The logarithm of the covariance matrix that the search keeps, after the step ``delta``."""
     values, vectors = np.linalg.eigh(delta)
-    root = gram.grouping.units(theta)[:, None] * gram.axes.root @ (vectors * np.exp(values / 2))
-    vectors, sizes, _ = np.linalg.svd(root)
-    return vectors * (2 * np.log(sizes)) @ vectors.T
+    stretch = vectors * np.exp(values / 2)
+    return gram.grouping.log_covariance(theta, gram.axes.root @ stretch)

@@ -98,6 +98,11 @@ class Grouping(NamedTuple):
             return vectors**2
         return np.full((len(self.places), len(vectors)), 1 / len(self.places))
 
+    def log_covariance(self, theta: Floats, root: Floats) -> Floats:
+        """What a `Point` keeps, from a root in the units of ``W``."""
+        vectors, sizes, _ = np.linalg.svd(self.units(theta)[:, None] * root)
+        return vectors * (2 * np.log(sizes)) @ vectors.T
+
     def axes(self, theta: Floats, log_covariance: Floats, frame: Floats) -> Axes:
         values, vectors = np.linalg.eigh(log_covariance)
         root = vectors * np.exp(values / 2)
@@ -228,12 +233,13 @@ class Layout:
         """At the terms' own starts, with no correlations and one noise."""
         theta = np.array(self._start)
         offsets = NoiseOffsets.start(self.problem.num_tasks * len(self.noise))
+        is_weighed = self.terms.noise is not None and self.terms.noise.sets_weights is not False
         return Point(
             theta=theta,
             log_covariances=[np.diag(2 * np.log(x.units(theta))) for x in self.groupings],
             frames=[np.eye(grouping.side) for grouping in self.groupings],
             spreads=np.array([float(pool.prior.spread.scale) for pool in self.pools]),
-            noise=offsets if self.rules.own_noise else offsets.equal(),
+            noise=offsets if self.rules.own_noise and is_weighed else offsets.equal(),
         )
 
     def axes(self, point: Point) -> list[Axes]:
