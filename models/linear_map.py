@@ -3,7 +3,7 @@
 This is the density's highest point in W, at a fixed degree, scale and noise. The estimators' MAP is
 another point. The prior sees W only through W Wᵀ, and they take it at the posterior mean of that
 matrix, which adds what the data leave uncertain. Without that, the mode's singular values collapse
-at degree 1 and are inflated above it. Below degree 1, or with a free scale, there is no mode.
+at degree 1 and are too even above it. Below degree 1, or with a free scale, there is no mode.
 """
 
 import jax

@@ -261,12 +261,12 @@ class LinearFit(BayesianFit):
         if self.run.chains is None:
             raise ValueError("Ω needs posterior draws of W. Fit with inference='nuts'.")
         by_function = sites_by_function(self.run.chains.draws, len(self.functions))
-        if not len(self.terms.tasks.inputs):
+        if "W" not in by_function[0] or not len(self.terms.tasks.inputs):
             raise ValueError("No coefficient differs between the tasks, so this model has no Ω.")
         for sites in by_function:
             W = sites["W"]
             degree = sites.setdefault("degree", np.full(W.shape[:2], self.run.mean_degree))
-            sites.setdefault("scale", typical_size(*W.shape[2:], 1.0) ** (-1 / degree))
+            sites.setdefault("scale", typical_size(W.shape[2], W.shape[3], 1.0) ** (-1 / degree))
         chosen = spaced(len(by_function) * self.num_draws, count, repeat)
         return {
             name: np.concatenate([chain for sites in by_function for chain in sites[name]])[chosen]

@@ -104,7 +104,7 @@ class LinearPrior(NamedTuple):
 
     def sample_population(self, mu_scales: Array) -> Array:
         """The ``p + 1`` effects that the tasks share."""
-        slopes = jnp.zeros(0)
+        slopes: AnyArray = jnp.zeros(0)
         if len(mu_scales):
             slopes = self._shared(numpyro.sample("mu", dist.Normal(0.0, mu_scales).to_event(1)))
         intercept = numpyro.sample("grand_intercept", dist.Normal(0.0, self.grand_scale))

@@ -168,8 +168,8 @@ class SeparateIntercepts(NamedTuple):
         center = numpyro.sample("grand_intercept", dist.Normal(0.0, GRAND_INTERCEPT_SCALE))
         of_tasks = dist.Normal(jnp.full(num_tasks, center), spread).to_event(1)
         intercept = numpyro.sample("intercept", of_tasks)
-        prior = LinearPrior(noise_level=self.noise_level, noise_spread=self.noise_spread)
-        noise = prior.sample_noise(num_tasks) if data.has_noise else None
+        of_noise = LinearPrior(noise_level=self.noise_level, noise_spread=self.noise_spread)
+        noise = of_noise.sample_noise(num_tasks) if data.has_noise else None
         return Effects(coef, intercept, None, noise)
 
     def effects_at(self, sites: SiteValues) -> Floats:

@@ -116,7 +116,7 @@ def related_levels(prefix: str, design: Array, columns: Array, mixing: Array) ->
     """
 
     def next_level(
-        earlier: Array, level: tuple[Array, ...]
+        earlier: Array, level: tuple[Array, Array, Array, Array, Array]
     ) -> tuple[Array, tuple[Array, _Simulated]]:
         i, A, of_level, z, e = level
         left = of_level - A @ jnp.tensordot(mixing[i], earlier, 1)

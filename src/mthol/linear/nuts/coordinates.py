@@ -50,11 +50,12 @@ def _further_effects(
 
 def _task_targets(rows: TaskRows, further: list[ScaledMatrix]) -> Array:
     """What the further groupings' effects leave of the tasks' compressed targets."""
+    targets = jnp.asarray(rows.targets)
     if rows.levels is None:
-        return jnp.asarray(rows.targets)
+        return targets
     task, frame, places, values = rows.levels
     of_rows = (values * in_level_layout(further)[places]).sum(1, keepdims=True)
-    return rows.targets - jax.ops.segment_sum(frame * of_rows, task, len(rows.targets))
+    return targets - jax.ops.segment_sum(frame * of_rows, task, len(targets))
 
 
 class WhitenedPrior(NamedTuple):
@@ -75,7 +76,7 @@ class WhitenedPrior(NamedTuple):
         prior_precision = jnp.append(mu_scales, prior.grand_scale) ** -2.0
         precision += jnp.diag(prior_precision)
         moves = correlated_normal("population", precision, gradient - prior_precision * mode)
-        sites = mode + moves
+        sites = moves + mode
         config = {"mu": Given(sites[:-1]), "grand_intercept": Given(sites[-1])}
         return handlers.reparam(prior.sample_population, config)(mu_scales), moves
 
@@ -84,7 +85,7 @@ class WhitenedPrior(NamedTuple):
         prior, geometry, rows = self.prior.tasks, self.geometry.groupings[0], self.geometry.tasks
         assert prior is not None
         height = prior.num_effects if geometry.is_centered else 0
-        pooled_precision = self.geometry.pooled_precision * (weights**2).mean()
+        pooled_precision = (weights**2).mean() * self.geometry.pooled_precision
 
         def gradient(residuals: Array) -> Array:
             weighted = weights[:, None] ** 2 * residuals[:, height:]

@@ -96,6 +96,8 @@ class CovarianceChart(NamedTuple):
         log_sizes = self.widths.diagonal() * (self.reflection @ sizes)
         shears = free(f"{prefix}axis_shears", below[0].shape) * self.widths[below]
         triangle = jnp.eye(k).at[below].set(shears) * jnp.exp(log_sizes)[:, None]
-        root, gain, log_jacobian = _stretched(self.centre @ triangle, degree, self.log_unseen)
+        root, gain, log_jacobian = _stretched(
+            jnp.dot(self.centre, triangle), degree, self.log_unseen
+        )
         numpyro.factor(f"{prefix}covariance_jacobian", log_jacobian)
         return root, log_sizes.sum() + gain

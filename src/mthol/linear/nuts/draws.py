@@ -38,7 +38,7 @@ def _new_task(
     mean_squares = np.array([((draw[:-1] - draw[-1]) ** 2).mean() for draw in effects])
     sizes = np.sqrt(mean_squares / mean_squares.mean())
     sizes *= _sampling_factors(term.num_levels, len(effects), rng)
-    return square_root(covariance)[None], sizes
+    return square_root(np.asarray(covariance))[None], sizes
 
 
 def _new_level_roots(
@@ -48,7 +48,7 @@ def _new_level_roots(
     if term.num_effects == 1:
         return sites[f"{term.prefix}intercept_scale"][:, None, None]
     factors = _sampling_factors(term.num_levels, len(effects), rng) / term.num_levels**0.5
-    return factors[:, None, None] * np.linalg.qr(effects, mode="r").mT
+    return factors[:, None, None] * np.asarray(np.linalg.qr(effects, mode="r")).mT
 
 
 def _covariances(known: Iterable[Floats], new_roots: Floats, term: GroupEffects) -> Covariances:

@@ -58,7 +58,7 @@ class GroupingMode:
         of_levels = gains.diagonal(0, 1, 2) ** 2 + precisions.diagonal(0, 1, 2) * signals
         self.information = of_levels.sum(0)
 
-        root = np.linalg.qr(np.vstack(list(roots.mT)), mode="r").T / len(roots) ** 0.5
+        root = np.transpose(np.linalg.qr(np.vstack(list(roots.mT)), mode="r")) / len(roots) ** 0.5
         shares, axes = np.linalg.eigh(root.T @ precisions.mean(0) @ root)
         self.shares = shares[::-1]
         self.root = root @ axes[:, ::-1]

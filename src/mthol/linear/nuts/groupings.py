@@ -76,7 +76,7 @@ def _conditional(
     if geometry.chart is None or geometry.held is None:
         return None, independent_levels(prefix, of_matrix, columns)
     root, log_det = geometry.chart.sample(prefix, degree)
-    log_factors = geometry.held @ jnp.log(geometry.scales / scales)
+    log_factors = jnp.dot(geometry.held, jnp.log(geometry.scales / scales))
     if d > m:
         # A covariance between the levels can make up only for the scales' common move.
         log_factors = jnp.full(m, log_factors.mean())
