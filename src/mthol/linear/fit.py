@@ -266,7 +266,7 @@ class LinearFit(BayesianFit):
         if self.run.chains is None:
             raise ValueError("Ω needs posterior draws of W. Fit with inference='nuts'.")
         by_function = sites_by_function(self.run.chains.draws, len(self.functions))
-        if not len(self.terms.tasks.inputs):
+        if "W" not in by_function[0] or not len(self.terms.tasks.inputs):
             raise ValueError("No coefficient differs between the tasks, so this model has no Ω.")
         for sites in by_function:
             W = sites["W"]
