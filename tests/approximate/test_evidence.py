@@ -18,7 +18,7 @@ from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.covariance.terms import Related
 from mthol.gp.distribution.latent import LatentProcess
 from mthol.likelihoods.mixtures import Latent
-from mthol.linear.gaussian.solve import Scales
+from mthol.linear.gaussian.solve import Factors, Scales
 from mthol.linear.problem import Problem
 from mthol.linear.scales.targets import PropagatedTargets
 from mthol.rows import Rows
@@ -54,7 +54,7 @@ def test_the_linear_models_sites_match_quadrature(name):
     y = observed(case)
     rows = Rows.of(np.zeros((12, 0)), TASK, y, size=np.full(12, size))
     noise = np.full(2 * family.has_noise, size)
-    scales = Scales(np.array([5.0]), np.array([[0.6]]), np.ones(2), np.zeros(0), noise)
+    scales = Scales(np.array([5.0]), [Factors(np.array([[0.6]]), np.ones(2))], noise)
     problem = Problem(rows, 2, family)
     targets = PropagatedTargets(problem, None)
     for _ in range(40):

@@ -57,9 +57,18 @@ def test_the_report_is_one_page_in_which_labels_are_text(mthol_command, data):
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
     assert not {"script", "link"} & {tag for tag, _ in tags}
-    assert [a["src"][:14] for tag, a in tags if tag == "img"] == ["data:image/png"] * 9
+    assert [a["src"][:14] for tag, a in tags if tag == "img"] == ["data:image/png"] * 10
     assert "=&lt;script&gt;" in page
     assert "the 80 test rows" in page
+
+
+def test_a_grouping_takes_slopes(mthol_command, data):
+    X, y = data
+    X.assign(y=y, rater=np.arange(len(y)) % 5).to_csv("data.csv", index=False)
+    assert "sd(x0 | rater)" in mthol_command(f"{FIT} --groups rater --slopes Rater x0")[1]
+    assert mthol.load("m").group_slopes == {("rater",): ["x0"]}
+    assert "--slopes needs a grouping" in mthol_command(f"{FIT} --groups rater --slopes rater")[2]
+    assert "which is not in --groups" in mthol_command(f"{FIT} --slopes rater x0")[2]
 
 
 def test_classes(mthol_command, data):
@@ -121,7 +130,7 @@ def test_compare_ranks_models(mthol_command, data):
         (FIT.replace("out m", "out data.csv"), "would replace data.csv"),
         (FIT.replace("out m", "out no/m"), "There is no folder no"),
         (f"{FIT} --degree two", "give 2, 1,2,3 or auto"),
-        (f"{FIT} --degree 0.5", "MAP cannot use 0.5"),
+        (f"{FIT} --model gp --degree 0.5", "MAP cannot use 0.5"),
         (f"{FIT} --solver pcg", "is for the GP"),
         (f"{FIT} --num-samples 50", "needs --inference nuts"),
         (f"{FIT} --drop y", "named twice"),

@@ -112,7 +112,7 @@ def test_a_mistake_gets_one_line(options, message, mthol_command, visits):
 )
 def test_a_better_option_is_suggested_only_where_there_is_one(draw, suggestion):
     X, y = pd.DataFrame({"task": np.arange(200) // 20}), pd.Series(draw(np.random.default_rng(0)))
-    line = advice.on_target(Training(X, y, "task", [], None, [], None, []))
+    line = advice.on_target(Training(X, y, "task", [], None, [], None, [], {}))
     assert line is None if suggestion is None else suggestion in line
 
 

@@ -100,6 +100,12 @@ def test_the_mean_of_real_medical_costs():
     assert model.noise_[spreads > 1000].min() > 2 * model.noise_[spreads < 100].mean()
 
 
+def test_tasks_without_spare_rows_have_equal_weights():
+    design = DESIGNS["300 tasks of 2 rows"]
+    assert "sets its intervals, but not its weight" in design.fit(0).summary()
+    assert "but not its weight" not in design.fit(0, task_weights="noise").summary()
+
+
 def test_the_user_can_choose_the_weights():
     design = DESIGNS["noise that differs by task"]
     table = design.table(0)

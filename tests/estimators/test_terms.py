@@ -35,7 +35,7 @@ def test_a_linear_model_prints_its_terms(tmp_path):
     assert "inputs      x0, x1, x2\n" in population
     assert "inputs      x0, x2\n  grouping    task\n" in tasks
     assert "grouping    rater\n" in raters
-    assert "spread ~ HalfCauchy(1)" in raters
+    assert "intercept ~ HalfCauchy(1)" in raters
     model.save(tmp_path / "model")
     assert mthol.load(tmp_path / "model").term_summary() == model.term_summary()
 

@@ -17,7 +17,7 @@ from mthol.linear.priors import matrix_prior
 from mthol.linear.problem import Problem
 from mthol.linear.scales import entries, evidence, layout
 from mthol.linear.scales.covariance import _sum_over_turns
-from mthol.linear.scales.entries import Entries
+from mthol.linear.scales.entries import StepEntries
 from mthol.linear.scales.evidence import fit_scales
 from mthol.linear.scales.scoring import NewtonStep
 from mthol.rows import Rows
@@ -122,7 +122,7 @@ def test_the_evidences_derivatives_match_differences(tasks):
     design = np.column_stack([rows.X, np.ones(rows.num_rows)])
 
     def covariance(values):
-        delta = Entries.of(len(axes.root)).matrix(values)
+        delta = StepEntries.of(len(axes.root)).matrix(values)
         scales = mode.layout.scales(function.point, [axes.root @ scipy.linalg.expm(delta / 2)])
         loadings, mixing = scales.groupings[0]
         mixing = (np.diag(mixing) if mixing.ndim == 1 else mixing)[rows.task]

@@ -58,7 +58,7 @@ def test_the_report_leaves_such_labels_to_the_browser_as_text(model, installed):
         warnings.simplefilter("error", UserWarning)
         parser.feed(page(model))
     assert set(NAMES) <= set(texts)
-    assert (tags.count("svg"), tags.count("img"), tags.count("script")) == (4, 2, 0)
+    assert (tags.count("svg"), tags.count("img"), tags.count("script")) == (4, 3, 0)
 
 
 @pytest.mark.parametrize("draw", [plots.task_correlation, plots.task_graph, plots.shrinkage])

@@ -94,14 +94,19 @@ def test_calibration_tells_honest_intervals_from_narrow_ones(noise, honest, mode
     assert (np.abs(np.diff(named(ax, "observed").get_xydata())).max() < 0.05) == honest
 
 
-def test_the_degree_in_its_three_forms(model):
+def test_the_degree_in_each_of_its_forms(model):
     prior = named(plots.degree(mthol.load(SAVED / "linear-nuts.mthol")), "prior").get_xydata()
     assert prior[prior[:, 1].argmax(), 0] == pytest.approx(2 * np.exp(-0.25), abs=0.05)
     bars = plots.degree(mthol.load(SAVED / "logistic-nuts.mthol")).patches
     assert sum(bar.get_height() for bar in bars) == pytest.approx(2)
     assert list(plots.degree(mthol.load(SAVED / "linear.mthol")).lines[0].get_xdata()) == [1, 2]
+    bars = plots.degree(model).patches
+    middle = np.average(
+        [bar.get_center()[0] for bar in bars], weights=[x.get_height() for x in bars]
+    )
+    assert middle == pytest.approx(model.degree_, rel=0.15)
     with pytest.raises(ValueError, match="degree='auto'"):
-        plots.degree(model)
+        plots.degree(mthol.load(SAVED / "logistic.mthol"))
 
 
 def test_convergence_of_a_search_and_of_conjugate_gradients(model, x64):

@@ -39,7 +39,7 @@ def test_the_verdict_follows_the_scores():
 def test_a_large_table_is_checked_on_a_part_that_the_report_names(monkeypatch):
     monkeypatch.setattr(evidence, "MOST_TASKS", 3)
     X, y = simulate.small()
-    data = Training(X, pd.Series(y), "task", [], None, [], None, [])
+    data = Training(X, pd.Series(y), "task", [], None, [], None, [], {})
     found = evidence.gather(mthol.MultiTaskRegressor("task").fit(X, y), data, "rows")
     assert found.notes == ["To be quick, the check used a random 60 of the rows."]
     assert [len(scores.loss) for scores in found.check.scores.values()] == [60] * 3

@@ -10,7 +10,7 @@ from mthol.likelihoods.quadrature import antithetic_points
 from mthol.linear.gaussian.roots import symmetric_root
 from mthol.linear.gaussian.solve import Factors, GroupingPosterior
 from mthol.linear.map.spread_quantiles import NORMAL_SCORES, log_quantiles
-from mthol.linear.scales.entries import Entries
+from mthol.linear.scales.entries import StepEntries
 from mthol.linear.scales.evidence import FunctionMode
 from mthol.linear.scales.information import Unknowns
 from mthol.linear.scales.layout import Layout, Relates
@@ -54,9 +54,9 @@ class CovarianceDraws(NamedTuple):
     """
 
     root: Floats
-    #: From one standard normal vector, to the `Entries` of ``δ`` and to the standard deviations'
+    #: From one standard normal vector, to the `StepEntries` of ``δ`` and to the standard deviations'
     #: normal scores.
-    entries: Entries
+    entries: StepEntries
     to_entries: Floats
     to_spreads: Floats
     #: For each standard deviation, the `log_quantiles` of its ratio to the root's.
@@ -81,7 +81,7 @@ class CovarianceDraws(NamedTuple):
         resolved = (directions @ posterior.resolved_effects * directions).sum(1)
         resolution = np.clip(resolved / freedom, 0, 1)
         squares = ((posterior.mean @ directions.T) ** 2).sum(0) / freedom
-        entries, errors = Entries.diagonal(d), np.zeros((d, d))
+        entries, errors = StepEntries.diagonal(d), np.zeros((d, d))
         if grouping.relates is Relates.EFFECTS:
             entries, errors = grouping.entries, function.curvature.turn_errors[number]
             of_turns = np.sqrt((directions**2 @ errors**2 * directions**2).sum(1) / 2)

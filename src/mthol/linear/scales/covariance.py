@@ -5,7 +5,7 @@ With ``G`` the posterior mean of the Gram matrix of ``W``, the fixed point is ``
 ``N`` has the eigenvectors of ``G`` and the eigenvalues ``n = -∂ log p / ∂ log s``: the *counts*,
 which for a normal prior would be the length of the longer side.
 
-The unknowns of a step are `Entries`. Turns that are too many to be unknowns are taken as
+The unknowns of a step are `StepEntries`. Turns that are too many to be unknowns are taken as
 independent given ``D``, and eliminated.
 """
 
@@ -17,7 +17,7 @@ from mthol.arrays import Floats
 from mthol.linear.gaussian.roots import symmetric_root
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales import derivatives
-from mthol.linear.scales.layout import Axes, Grouping, Relates
+from mthol.linear.scales.layout import Axes, GroupingLayout, Relates
 
 # The log singular values are parted by this much, so that their divided differences exist.
 _PARTING = 1e-6
@@ -53,7 +53,7 @@ def _stiffness(counts: Floats, log_ratios: Floats) -> Floats:
 class Gram(NamedTuple):
     """``G``, and what the rows say of it. Matrices are in the coordinates of the `Axes`."""
 
-    grouping: Grouping
+    grouping: GroupingLayout
     axes: Axes
     #: ``L⁻¹ G L⁻ᵀ``.
     whitened: Floats
@@ -66,7 +66,7 @@ class Gram(NamedTuple):
     whitened_vectors: Floats
 
     @classmethod
-    def of(cls, grouping: Grouping, axes: Axes, solved: Solved, number: int) -> "Gram":
+    def of(cls, grouping: GroupingLayout, axes: Axes, solved: Solved, number: int) -> "Gram":
         posterior = solved.groupings[number]
         mean = posterior.mean.T if grouping.relates is Relates.EFFECTS else posterior.mean
         excess = mean @ mean.T - grouping.resolved(posterior)
@@ -95,7 +95,7 @@ class Gram(NamedTuple):
 
 
 class CovarianceStep:
-    """The log posterior near a point, as a quadratic in ``log D`` and then in the `Entries`.
+    """The log posterior near a point, as a quadratic in ``log D`` and then in the `StepEntries`.
 
     ``gradient`` and ``curvature`` are what the high-order prior adds to the evidence's own, and to
     those of the prior of ``D``. The covariance includes ``D``, whose moves change only ``W``.

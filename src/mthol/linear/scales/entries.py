@@ -14,7 +14,7 @@ from mthol.arrays import Floats, Integers, Mask
 _MOST_TURNED_SIDE = 24
 
 
-class Entries(NamedTuple):
+class StepEntries(NamedTuple):
     """Each axis's log size, which is half its entry of ``δ``; and then the turns at these pairs."""
 
     side: int

@@ -77,7 +77,7 @@ class ScalesMode(NamedTuple):
         return self.layout.terms
 
 
-class _State(NamedTuple):
+class _SearchState(NamedTuple):
     """All that the search moves, but for the sites and the likelihood's parameters."""
 
     points: list[Point]
@@ -92,7 +92,7 @@ class _State(NamedTuple):
             parts += [matrix.ravel() / 2 for matrix in point.log_covariances]
         return np.concatenate(parts)
 
-    def at(self, vector: Floats) -> "_State":
+    def at(self, vector: Floats) -> "_SearchState":
         end = 1
 
         def next_like(values: Floats) -> Floats:
@@ -110,7 +110,7 @@ class _State(NamedTuple):
             noise = point.noise._replace(values=offsets, spread=spread)
             matrices = [2 * next_like(matrix) for matrix in point.log_covariances]
             points.append(Point(theta, matrices, point.frames, spreads, noise))
-        return _State(points, self.degree.moved_to(np.exp(vector[0])))
+        return _SearchState(points, self.degree.moved_to(np.exp(vector[0])))
 
 
 def _learned_share(problem: Problem, noise: Floats) -> float:
@@ -130,10 +130,10 @@ def fit_scales(
     """
     terms = preset.terms(problem)
     layout = Layout(problem, terms, preset.rules)
-    targets = targets_of(problem, terms.basis, preset.rules)
+    targets = targets_of(problem, terms, preset.rules)
     has_matrix = any(grouping.side for grouping in layout.groupings)
     first_degree = DegreeEstimate.start(degree, has_matrix)
-    state = _State([layout.start()] * problem.num_functions, first_degree)
+    state = _SearchState([layout.start()] * problem.num_functions, first_degree)
     accelerator = Accelerator()
     moves: list[float] = []
     # It is chosen when the rough fit ends.
@@ -147,7 +147,7 @@ def fit_scales(
             NewtonStep(layout, point, state.degree.value, solved, noise_scores, share)
             for point, solved in zip(state.points, solutions, strict=True)
         ]
-        proposed = _State([step.next_point() for step in steps], state.degree.next(steps))
+        proposed = _SearchState([step.next_point() for step in steps], state.degree.next(steps))
         move = proposed.vector() - state.vector()
         of_likelihood = [np.ravel(targets.free[name] - free[name]) / 2 for name in free]
         moves.append(np.abs(np.concatenate([move, *of_likelihood])).max())

@@ -13,7 +13,7 @@ import numpy as np
 
 from mthol.arrays import Floats, Integers, chunks
 from mthol.linear.gaussian.solve import Solved
-from mthol.linear.scales.entries import Entries
+from mthol.linear.scales.entries import StepEntries
 from mthol.linear.scales.layout import Layout, Relates
 from mthol.linear.scales.pooling import VarianceScores
 
@@ -24,7 +24,7 @@ _LOG_FLOOR = -16.0
 
 
 class Unknowns(NamedTuple):
-    """Those of a Newton step: the `Layout`'s vector, and then each covariance's `Entries`."""
+    """Those of a Newton step: the `Layout`'s vector, and then each covariance's `StepEntries`."""
 
     size: int
     #: For each grouping, the places of the latter.
@@ -42,7 +42,7 @@ class Side(NamedTuple):
     grouping: int
     axis: int
     places: Integers
-    entries: Entries
+    entries: StepEntries
     #: The effects' posterior mean, with that axis first. It has no idle row.
     mean: Floats
     #: What the rows take from the prior's covariance along that axis, summed along the other.
@@ -55,14 +55,14 @@ def _sides(layout: Layout, unknowns: Unknowns, solved: Solved) -> Iterator[Side]
     ):
         of_matrix = unknowns.entries[number], grouping.entries
         q = len(grouping.places)
-        of_scales = grouping.places, Entries.diagonal(q)
+        of_scales = grouping.places, StepEntries.diagonal(q)
         of_effects = of_matrix if grouping.relates is Relates.EFFECTS else of_scales
         yield Side(number, 1, *of_effects, posterior.mean.T[:q], posterior.resolved_effects[:q, :q])
         if grouping.relates is Relates.LEVELS:
             yield Side(number, 0, *of_matrix, posterior.mean, posterior.resolved_levels)
 
 
-class Evidence:
+class EvidenceScore:
     """``resolution`` is from 0 to 1: how well the rows determine the effects of each log size."""
 
     def __init__(self, layout: Layout, unknowns: Unknowns, solved: Solved) -> None:

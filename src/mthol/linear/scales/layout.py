@@ -16,7 +16,7 @@ from mthol.linear.gaussian.solve import Factors, GroupingPosterior, Scales
 from mthol.linear.priors import PooledScales, SpectrumPrior, matrix_shape
 from mthol.linear.problem import Problem
 from mthol.linear.scales import derivatives
-from mthol.linear.scales.entries import Entries
+from mthol.linear.scales.entries import StepEntries
 from mthol.linear.scales.pooling import NoiseOffsets
 from mthol.linear.terms import GroupEffects, LinearTerms
 from mthol.rules import Rules
@@ -61,7 +61,7 @@ class Axes(NamedTuple):
     root: Floats
 
 
-class Grouping(NamedTuple):
+class GroupingLayout(NamedTuple):
     term: GroupEffects
     #: Where its ``D`` is in the vector.
     places: Integers
@@ -75,8 +75,8 @@ class Grouping(NamedTuple):
         return 0 if self.relates is Relates.NOTHING else min(self.shape)
 
     @property
-    def entries(self) -> Entries:
-        return Entries.of(self.side)
+    def entries(self) -> StepEntries:
+        return StepEntries.of(self.side)
 
     @property
     def prior(self) -> SpectrumPrior:
@@ -202,15 +202,17 @@ class Layout:
         self.pools.append(Pool(name, prior, typical, members))
         return members
 
-    def _add_grouping(self, term: GroupEffects) -> Grouping:
+    def _add_grouping(self, term: GroupEffects) -> GroupingLayout:
         slopes = self._add_pooled(
             f"{term.prefix}slope", term.scale_prior.slopes, term.start["slopes"]
         )
         intercept = self._add(f"{term.prefix}intercept_scale", term.start["intercept"])
         places = np.append(slopes, intercept)
         if term.num_effects == 1 or not self.rules.high_order_prior:
-            return Grouping(term, places, Relates.NOTHING, (term.num_effects, term.num_levels))
-        return Grouping(term, places, *_arrangement(term, self.problem))
+            return GroupingLayout(
+                term, places, Relates.NOTHING, (term.num_effects, term.num_levels)
+            )
+        return GroupingLayout(term, places, *_arrangement(term, self.problem))
 
     @property
     def hyperparameters(self) -> Integers:

@@ -15,7 +15,7 @@ from mthol.linear.gaussian.factors import stacked
 from mthol.linear.gaussian.roots import symmetric_root
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.levels import sparse_rows
-from mthol.linear.scales.information import Evidence
+from mthol.linear.scales.information import EvidenceScore
 from mthol.linear.scales.small_levels import SmallLevels, grouping_rows
 from mthol.linear.scales.tilting import NODES
 
@@ -54,7 +54,7 @@ class _Coupling(NamedTuple):
         return cls(to_inputs @ shared_moves, lost)
 
 
-def _excess_coupling(evidence: Evidence, small: SmallLevels) -> _Coupling:
+def _excess_coupling(evidence: EvidenceScore, small: SmallLevels) -> _Coupling:
     """What is lost beyond the average information, and the response beyond that at fixed sites."""
     solved, side = evidence.solved, evidence.effects_side(small.grouping)
     of_squares = np.zeros((len(small.levels), evidence.size))
@@ -81,7 +81,7 @@ def _excess_coupling(evidence: Evidence, small: SmallLevels) -> _Coupling:
 
 
 def observed(
-    covariance: Floats, evidence: Evidence, groupings: list[SmallLevels]
+    covariance: Floats, evidence: EvidenceScore, groupings: list[SmallLevels]
 ) -> tuple[Floats, Floats]:
     """From the unknowns' covariance under the average information, to that under the observed.
 

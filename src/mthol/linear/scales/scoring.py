@@ -7,7 +7,7 @@ import numpy as np
 from mthol.arrays import Floats, Integers
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales.covariance import CovarianceStep, Gram, moved
-from mthol.linear.scales.information import Evidence, Unknowns
+from mthol.linear.scales.information import EvidenceScore, Unknowns
 from mthol.linear.scales.layout import Layout, Point, Relates
 from mthol.linear.scales.observed_information import observed
 from mthol.linear.scales.pooling import VarianceScores
@@ -28,7 +28,7 @@ class Curvature(NamedTuple):
 
     #: Of the `Unknowns`.
     covariance: Floats
-    #: As in `Evidence`.
+    #: As in `EvidenceScore`.
     resolution: Floats
     #: For each grouping, the standard deviation of each turn that is no unknown, and else 0.
     turn_errors: list[Floats]
@@ -68,7 +68,7 @@ class NewtonStep:
         self.degree = degree
         self.noise = noise
         self.unknowns = Unknowns.of(layout)
-        self.evidence = evidence = Evidence(layout, self.unknowns, solved)
+        self.evidence = evidence = EvidenceScore(layout, self.unknowns, solved)
         if noise is not None:
             evidence.add_noise(point.theta[layout.noise].item(), noise, learned_share)
         # In a logarithm the curvature has minus twice the gradient too. It counts where it adds.

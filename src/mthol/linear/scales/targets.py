@@ -22,6 +22,7 @@ from mthol.linear.problem import Problem
 from mthol.linear.scales.pooling import VarianceScores
 from mthol.linear.scales.small_levels import SmallLevels, small_levels
 from mthol.linear.scales.tilting import SiteRows
+from mthol.linear.terms import LinearTerms
 from mthol.programs import program
 from mthol.rules import Rules
 
@@ -232,11 +233,13 @@ class PropagatedTargets:
 
 
 def targets_of(
-    problem: Problem, basis: Floats | None, rules: Rules
+    problem: Problem, terms: LinearTerms, rules: Rules
 ) -> NormalTargets | PropagatedTargets:
-    family = problem.likelihood
+    family, basis = problem.likelihood, terms.basis
     if family.is_conjugate:
         return NormalTargets(problem, basis)
     # A row with noise bounds its latent value on both sides, so it leaves a level little skew.
     integrates_levels = rules.small_levels and not family.has_noise and not family.shape
+    # The shrunk slopes' variances get no such correction, and nothing would hold the scales back.
+    integrates_levels &= not len(terms.shrunk.inputs)
     return PropagatedTargets(problem, basis, integrates_levels=integrates_levels)

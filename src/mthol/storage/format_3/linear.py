@@ -15,7 +15,7 @@ from mthol.linear.model import LinearPrior
 from mthol.linear.nuts.draws import EffectDraws
 from mthol.linear.priors import EffectScales, PooledScales
 from mthol.linear.problem import Problem, Units
-from mthol.linear.scales.entries import Entries
+from mthol.linear.scales.entries import StepEntries
 from mthol.linear.terms import (
     GroupEffects,
     LinearTerms,
@@ -125,7 +125,7 @@ _ROOT_DRAWS = OneOf(
     turned=Stored(
         CovarianceDraws,
         root="root",
-        entries=("entries", Stored(Entries, side="side", pairs="pairs")),
+        entries=("entries", Stored(StepEntries, side="side", pairs="pairs")),
         to_entries="to_entries",
         to_spreads="to_spreads",
         quantiles="quantiles",

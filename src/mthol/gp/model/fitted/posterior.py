@@ -35,16 +35,16 @@ _ROWS_THAT_FIX_A_MEAN = 200
 _MOST_KEPT_BYTES = 3e8
 
 
-class _Covariances(NamedTuple):
+class _PointCovariances(NamedTuple):
     of_known_tasks: tuple[TermCovariance, ...]
     noise_variances: Array
     with_new_tasks: tuple[TermCovariance, ...]
 
 
 @program("num_new")
-def _covariances(arguments: Arguments, sites: SiteValues, num_new: int) -> _Covariances:
+def _covariances(arguments: Arguments, sites: SiteValues, num_new: int) -> _PointCovariances:
     terms = arguments.unpack()
-    return _Covariances(
+    return _PointCovariances(
         terms.covariances(sites), terms.noise_variances(sites), terms.covariances(sites, num_new)
     )
 
