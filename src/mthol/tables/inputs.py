@@ -41,7 +41,9 @@ def read_times(column: pd.Series, style: DateStyle | None = None) -> Parsed:
 
 def _is_categorical(column: pd.Series, where: str) -> bool:
     """Text is, unless it spells numbers. A mix that is mostly numbers is refused."""
-    words = pd.to_numeric(column.astype(object), errors="coerce").isna() & column.notna()
+    codes, labels = pd.factorize(column.astype(object))
+    is_word = pd.isna(pd.to_numeric(labels, errors="coerce"))
+    words = pd.Series(np.asarray(is_word)[codes], column.index) & column.notna()
     if not words.any():
         return False
     seen = column.notna()

@@ -54,7 +54,7 @@ class CovarianceDraws(NamedTuple):
     """
 
     root: Floats
-    #: From one standard normal vector, to the `StepEntries` of ``δ`` and to the standard deviations'
+    #: From one normal vector, to the `StepEntries` of ``δ`` and to the standard deviations'
     #: normal scores.
     entries: StepEntries
     to_entries: Floats

@@ -23,7 +23,7 @@ from jax import Array
 from mthol.linear.nuts.free import free
 
 
-class Conditional(NamedTuple):
+class ConditionalEffects(NamedTuple):
     #: The columns' cross-products under ``S⁻¹``.
     products: Array
     #: From the weights to the ``(levels, effects)`` values of ``z``.
@@ -98,7 +98,7 @@ def _free_variables(prefix: str, design: Array) -> tuple[Array, Array]:
     return free(f"{prefix}W", (levels, effects)), free(f"{prefix}errors", (levels, height))
 
 
-def independent_levels(prefix: str, design: Array, columns: Array) -> Conditional:
+def independent_levels(prefix: str, design: Array, columns: Array) -> ConditionalEffects:
     """``design`` is each level's ``F``, and ``columns`` is ``(levels, height, c)``."""
     solved, at_zero, simulated = _matheron(design, columns, *_free_variables(prefix, design))
     simulated.record(prefix)
@@ -106,10 +106,10 @@ def independent_levels(prefix: str, design: Array, columns: Array) -> Conditiona
     def standardized(weights: Array) -> Array:
         return at_zero + (design * (solved @ weights)[..., None]).sum(1)
 
-    return Conditional(jnp.tensordot(columns, solved, ((0, 1), (0, 1))), standardized)
+    return ConditionalEffects(jnp.tensordot(columns, solved, ((0, 1), (0, 1))), standardized)
 
 
-def related_levels(prefix: str, design: Array, columns: Array, mixing: Array) -> Conditional:
+def related_levels(prefix: str, design: Array, columns: Array, mixing: Array) -> ConditionalEffects:
     """The same, where level ``i`` has the effects ``Σ_j mixing[i, j] z_j`` over ``j ≤ i``.
 
     Each level is drawn given the earlier ones. The last of the weights must be 1.
@@ -129,4 +129,4 @@ def related_levels(prefix: str, design: Array, columns: Array, mixing: Array) ->
     blank = jnp.zeros((len(design), design.shape[-1], columns.shape[-1]))
     by_column, (products, simulated) = jax.lax.scan(next_level, blank, levels)
     simulated.record(prefix)
-    return Conditional(products.sum(0), lambda weights: by_column @ weights)
+    return ConditionalEffects(products.sum(0), lambda weights: by_column @ weights)

@@ -18,7 +18,7 @@ from mthol.distributions.quantities import Quantity
 from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix, in_level_layout
 from mthol.linear.model import LinearPrior, recorded_effects
 from mthol.linear.nuts.compression import LevelRows, TaskRows
-from mthol.linear.nuts.free import Evidence, Given, Softplus, correlated_normal
+from mthol.linear.nuts.free import NormalEvidence, Given, Softplus, correlated_normal
 from mthol.linear.nuts.geometry import Geometry
 from mthol.linear.nuts.groupings import GroupingGeometry, centered, noncentered
 from mthol.linear.observations import Effects, Observations
@@ -71,7 +71,7 @@ class WhitenedPrior(NamedTuple):
     def _population(self, precision: Array, gradient: Array) -> tuple[Array, Array]:
         """Its effects, and its sites' moves from the mode, where the likelihood has this shape."""
         prior, mode = self.prior, self.geometry.tasks.population
-        of_scales = {"mu_spread": Softplus(), "mu_logs": Evidence()}
+        of_scales = {"mu_spread": Softplus(), "mu_logs": NormalEvidence()}
         mu_scales = handlers.reparam(prior.sample_mu_scales, of_scales)(len(mode) - 1)
         prior_precision = jnp.append(mu_scales, prior.grand_scale) ** -2.0
         precision += jnp.diag(prior_precision)

@@ -53,7 +53,7 @@ class Softplus(NamedTuple):
         return Given(typical * jax.nn.softplus(x) / jax.nn.softplus(1.0))(name, fn, None)
 
 
-class Evidence(NamedTuple):
+class NormalEvidence(NamedTuple):
     """The normal that stands for the likelihood of each of several pooled logarithms.
 
     For `numpyro.handlers.reparam`, it centres each one as far as the rows determine it.

@@ -10,7 +10,7 @@ from jax import Array
 from mthol.arrays import Floats
 from mthol.linear.gaussian.solve import Factors
 from mthol.linear.nuts.compression import LevelRows, NormalRows, TaskRows
-from mthol.linear.nuts.free import Evidence
+from mthol.linear.nuts.free import NormalEvidence
 from mthol.linear.nuts.grouping_mode import GroupingMode, level_roots
 from mthol.linear.nuts.groupings import GroupingGeometry
 from mthol.linear.predictor import linear_predictor
@@ -27,7 +27,7 @@ class NoiseGeometry(NamedTuple):
     #: The part of the rows' noise variance that is learned, and not known.
     learned_share: float
     #: On each ``log σ_i``.
-    evidence: Evidence
+    evidence: NormalEvidence
 
     @classmethod
     def of(cls, mode: ScalesMode, function: FunctionMode) -> Self | None:
@@ -38,7 +38,7 @@ class NoiseGeometry(NamedTuple):
         # The search's figures are of the log variances.
         spread = max(function.point.noise.spread / 2, _LEAST_NOISE_SPREAD)
         precision = 4 * mode.noise_scores.information
-        evidence = Evidence.at_mode(logs, precision, logs.mean(), spread**2)
+        evidence = NormalEvidence.at_mode(logs, precision, logs.mean(), spread**2)
         return cls(noise, mode.learned_share, evidence)
 
     @property

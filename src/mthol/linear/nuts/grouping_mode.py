@@ -6,7 +6,7 @@ from numpyro import handlers
 from mthol.arrays import Floats, SiteValues
 from mthol.linear.gaussian.solve import Factors
 from mthol.linear.nuts.covariance import CovarianceChart
-from mthol.linear.nuts.free import Evidence
+from mthol.linear.nuts.free import NormalEvidence
 from mthol.linear.nuts.groupings import GroupingGeometry
 from mthol.linear.priors import DF, matrix_shape
 from mthol.linear.problem import Problem
@@ -80,14 +80,14 @@ class GroupingMode:
         can_be_noiseless = fits_every_row and problem.likelihood.has_noise
         return bool(self.shares[0] > _PINNED_DOWN or can_be_noiseless)
 
-    def _evidence(self, information: Floats) -> Evidence:
+    def _evidence(self, information: Floats) -> NormalEvidence:
         prior, name = self.term.scale_prior.slopes, f"{self.term.prefix}slope"
         if prior is None or f"{name}_logs" not in self.sites:
-            return Evidence()
+            return NormalEvidence()
         mean = np.log(self.sites[f"{name}_scale"]) + prior.shifts
         variance = self.sites[f"{name}_spread"] ** 2 + prior.shifts**2
         precision = _SCALE_EVIDENCE_SHARE * information[:-1]
-        return Evidence.at_mode(self.sites[f"{name}_logs"], precision, mean, variance)
+        return NormalEvidence.at_mode(self.sites[f"{name}_logs"], precision, mean, variance)
 
     def _between_effects(self, plain: GroupingGeometry) -> GroupingGeometry:
         d, m = self.shape

@@ -14,9 +14,9 @@ from mthol.arrays import Floats
 from mthol.distributions import reparameterize
 from mthol.distributions.reparam import sample_times
 from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix
-from mthol.linear.nuts.conditionals import Conditional, independent_levels, related_levels
+from mthol.linear.nuts.conditionals import ConditionalEffects, independent_levels, related_levels
 from mthol.linear.nuts.covariance import CovarianceChart, record_covariance
-from mthol.linear.nuts.free import Evidence, Given, Softplus
+from mthol.linear.nuts.free import NormalEvidence, Given, Softplus
 
 
 class GroupingGeometry(NamedTuple):
@@ -27,7 +27,7 @@ class GroupingGeometry(NamedTuple):
     scales: Floats
     log_row_sizes: Floats
     #: On the slopes' log scales.
-    evidence: Evidence
+    evidence: NormalEvidence
     #: From moves of the log scales, to the part that ``W`` undoes because the rows forbid it.
     held: Floats | None = None
     #: Without one, the centred form steers as if ``W`` were standard normal.
@@ -35,7 +35,7 @@ class GroupingGeometry(NamedTuple):
 
 
 class PendingEffects(NamedTuple):
-    """As `Conditional`, but the weights give the grouping's draw, and add its density."""
+    """As `ConditionalEffects`, but the weights give the grouping's draw, and add its density."""
 
     products: Array
     draw: Callable[[Array], ScaledMatrix]
@@ -68,7 +68,7 @@ def _conditional(
     scales: Array,
     design: Array,
     columns: Array,
-) -> tuple[Array | None, Conditional]:
+) -> tuple[Array | None, ConditionalEffects]:
     """A root of the covariance on the shorter side of ``W``, and the effects given that."""
     prefix, (d, m) = prior.prefix, prior.shape
     # An idle row has a design of zeros.
