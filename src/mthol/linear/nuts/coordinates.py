@@ -18,7 +18,7 @@ from mthol.distributions.quantities import Quantity
 from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix, in_level_layout
 from mthol.linear.model import LinearPrior, recorded_effects
 from mthol.linear.nuts.compression import LevelRows, TaskRows
-from mthol.linear.nuts.free import NormalEvidence, Given, Softplus, correlated_normal
+from mthol.linear.nuts.free import Given, NormalEvidence, Softplus, correlated_normal
 from mthol.linear.nuts.geometry import Geometry
 from mthol.linear.nuts.groupings import GroupingGeometry, centered, noncentered
 from mthol.linear.observations import Effects, Observations

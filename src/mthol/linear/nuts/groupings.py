@@ -16,7 +16,7 @@ from mthol.distributions.reparam import sample_times
 from mthol.linear.grouping_prior import GroupingPrior, ScaledMatrix
 from mthol.linear.nuts.conditionals import ConditionalEffects, independent_levels, related_levels
 from mthol.linear.nuts.covariance import CovarianceChart, record_covariance
-from mthol.linear.nuts.free import NormalEvidence, Given, Softplus
+from mthol.linear.nuts.free import Given, NormalEvidence, Softplus
 
 
 class GroupingGeometry(NamedTuple):
