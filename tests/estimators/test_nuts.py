@@ -105,7 +105,7 @@ def test_the_log_prior_has_scipys_density_of_each_top_level_parameter(model, dat
         "degree": degree.logpdf(draws["degree"]),
         "intercept_scale": of_intercepts.logpdf(draws["intercept_scale"]),
         "slope_scale": np.log(in_range / (draws["slope_scale"] + high)),
-        "slope_spread": stats.halfnorm(scale=0.5).logpdf(draws["slope_spread"]),
+        "slope_spread": stats.halfnorm(scale=0.35).logpdf(draws["slope_spread"]),
         "noise_level": stats.halfcauchy.logpdf(draws["noise_level"]),
         "noise_spread": stats.halfnorm(scale=0.35).logpdf(draws["noise_spread"]),
         "mu": of_slopes + np.linalg.slogdet(root)[1],

@@ -127,6 +127,8 @@ def related_levels(prefix: str, design: Array, columns: Array, mixing: Array) ->
 
     levels = jnp.arange(len(design)), design, columns, *_free_variables(prefix, design)
     blank = jnp.zeros((len(design), design.shape[-1], columns.shape[-1]))
+    products: Array
+    simulated: _Simulated
     by_column, (products, simulated) = jax.lax.scan(next_level, blank, levels)
     simulated.record(prefix)
     return Conditional(products.sum(0), lambda weights: by_column @ weights)
