@@ -96,7 +96,7 @@ def first_split(name):
 )
 def map_beside_nuts(settings):
     """The test log density a row by MAP and by NUTS, on cases of few effects and of many."""
-    for name in settings.cases(["sleep", "milk", "epilepsy", "yields", "cigarettes", "genes"]):
+    for name in settings.cases(["sleep", "epilepsy", "yields", "judges", "temperatures"]):
         model, train, test = first_split(name)
         by_map = model.fit(*train).log_predictive_density(*test)
         model.set_params(inference="nuts", **settings.chains())

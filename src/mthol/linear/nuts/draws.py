@@ -132,7 +132,18 @@ class EffectDraws(EffectsPosterior):
         return linear_predictor(rows._replace(task=task), effects, level_effects, self.layout)
 
     def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
-        return self._latent_values(rows, points), np.zeros((len(points), rows.num_rows))
+        """Draws that lie further apart than the noise is wide would give a density of spikes.
+
+        They are then smoothed to Silverman's bandwidth, and drawn in to keep their variance.
+        """
+        f = self._latent_values(rows, points)
+        if not spread or len(points) < 2:
+            return f, np.zeros_like(f)
+        mean, variance = f.mean(0), f.var(0)
+        noise = self.noise[np.maximum(rows.task, -1)]
+        added = np.maximum(variance * len(points) ** -0.4 - noise**2, 0)
+        kept = np.sqrt(1 - added / np.maximum(variance, 1e-300))
+        return np.where(added > 0, mean + kept * (f - mean), f), np.tile(added, (len(points), 1))
 
     def draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats:
         return self._latent_values(rows, points)
