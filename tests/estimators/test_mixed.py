@@ -71,13 +71,16 @@ def test_correlated_effects_are_recovered_in_the_inputs_units():
 
 
 def test_short_series_are_forecast_nearly_as_well_as_with_the_true_covariance():
-    X, y, f = growth()
-    early, design = X.t < 3, np.column_stack([np.ones(6), np.arange(6)])
+    design = np.column_stack([np.ones(6), np.arange(6)])
     K = design @ [[1, 0.175], [0.175, 0.0625]] @ design.T
-    left = (y - 0.5 * X.t)[early].to_numpy().reshape(-1, 3)
-    best = 0.5 * np.arange(3, 6) + left @ np.linalg.solve(K[:3, :3] + 0.25 * np.eye(3), K[:3, 3:])
-    found = MultiTaskRegressor("id").fit(X[early], y[early])
-    assert error(found, X[~early], f[~early]) < 1.05 * np.std(best.ravel() - f[~early])
+    gain = np.linalg.solve(K[:3, :3] + 0.25 * np.eye(3), K[:3, 3:])
+    ratios = []
+    for X, y, f in map(growth, range(4)):
+        early = X.t < 3
+        best = 0.5 * np.arange(3, 6) + (y - 0.5 * X.t)[early].to_numpy().reshape(-1, 3) @ gain
+        model = MultiTaskRegressor("id").fit(X[early], y[early])
+        ratios.append(error(model, X[~early], f[~early]) / np.std(best.ravel() - f[~early]))
+    assert np.mean(ratios) < 1.04
 
 
 def test_intervals_cover_with_few_tasks():

@@ -1,4 +1,5 @@
 import warnings
+from dataclasses import replace
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -171,6 +172,18 @@ def test_draws_intervals_and_moments_agree(model, inference, include_noise):
         np.testing.assert_allclose(draws.std(0), std, rtol=0.03)
         lower, upper = model.predict_interval(rows, 0.8, include_noise=include_noise)
         np.testing.assert_allclose(((lower < draws) & (draws < upper)).mean(0), 0.8, atol=0.03)
+
+
+def test_the_density_is_smooth_where_the_noise_is_far_below_the_spread_of_the_draws(model):
+    fit, rows = fit_of(model), fit_of(model).problem.rows.take(np.arange(1))
+    [draws] = fit.functions
+    quiet = replace(draws, point_noise=1e-6 * draws.point_noise)
+    f, variance = quiet.moments(rows, quiet.points(1000, True), spread=True)
+    plain = quiet.draws(rows, quiet.points(1000, True), None)
+    assert (f.mean(), f.var() + variance.mean()) == pytest.approx((plain.mean(), plain.var()))
+    grid = plain.mean() + plain.std() * np.linspace(-1.5, 1.5, 50)
+    density = stats.norm(f, variance**0.5).pdf(grid).mean(0)
+    np.testing.assert_allclose(density, stats.norm(plain.mean(), plain.std()).pdf(grid), rtol=0.25)
 
 
 def test_rows_of_one_new_task_share_their_coefficients(model):

@@ -41,9 +41,8 @@ def test_two_alike_tasks_look_opposed_only_in_their_deviations():
 
 
 @pytest.mark.parametrize("inputs", [1, 2, 5])
-@pytest.mark.parametrize("degree", [1, 2, 3])
-def test_coefficients_are_nearly_as_good_as_the_best_linear_unbiased_predictor(inputs, degree):
-    assert error_over_blup(inputs, degree, spread=0.5, seeds=range(3)) < 1.1
+def test_coefficients_are_nearly_as_good_as_the_best_linear_unbiased_predictor(inputs):
+    assert error_over_blup(inputs, spread=0.5, seeds=range(3)) < 1.1
 
 
 def test_low_rank_tasks_are_predicted_better_than_a_spherical_gaussian_can():

@@ -204,10 +204,9 @@ class LinearPreset(NamedTuple):
             inputs=inputs,
             grouping=grouping,
             priors=priors,
-            # The intercepts start narrower than the slopes imply at the reach. Were they equal, a
-            # perfect correlation would cancel them in some tasks, and the search would follow that.
+            # Where levels have windows of their own, narrow intercepts would hold their slopes at 0.
             start={
-                "intercept": np.asarray(sizes.reach**0.75 / np.e),
+                "intercept": np.asarray(sizes.reach - 1 + 1 / np.e),
                 "slopes": sizes.slopes[inputs] * max(sizes.saturation, 1 / np.e),
             },
             num_levels=num_levels,
