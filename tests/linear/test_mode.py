@@ -15,7 +15,7 @@ from mthol.inference.numerics import numerics
 from mthol.linear.map.centre import ACCEPTED_GRADIENT, find_centre
 from mthol.linear.priors import matrix_prior
 from mthol.linear.problem import Problem
-from mthol.linear.scales import entries, evidence, layout
+from mthol.linear.scales import entries, evidence, groupings
 from mthol.linear.scales.covariance import _sum_over_turns
 from mthol.linear.scales.entries import StepEntries
 from mthol.linear.scales.evidence import fit_scales
@@ -155,7 +155,7 @@ def test_svi_returns_to_the_fixed_point_from_elsewhere(tasks, monkeypatch):
 def test_too_many_rows_to_relate_the_tasks_give_nearly_the_same_fit(monkeypatch):
     problem = problem_of(5, 7, 12)
     related = search(problem, 1.0).functions[0].solved.hierarchy
-    monkeypatch.setattr(layout, "MOST_RELATED_ROWS", 10)
+    monkeypatch.setattr(groupings, "MOST_RELATED_ROWS", 10)
     with_idle_tasks = search(problem, 1.0).functions[0].solved
     assert not with_idle_tasks.scales.groupings[0].relates_levels
     moves = with_idle_tasks.hierarchy.means(problem.rows) - related.means(problem.rows)

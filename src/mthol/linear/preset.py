@@ -204,7 +204,7 @@ class LinearPreset(NamedTuple):
             inputs=inputs,
             grouping=grouping,
             priors=priors,
-            # Where levels have windows of their own, narrow intercepts would hold their slopes at 0.
+            # Where levels have their own windows, narrow intercepts would hold their slopes at 0.
             start={
                 "intercept": np.asarray(sizes.reach - 1 + 1 / np.e),
                 "slopes": sizes.slopes[inputs] * max(sizes.saturation, 1 / np.e),

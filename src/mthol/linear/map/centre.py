@@ -24,7 +24,7 @@ from mthol.linear.levels import first_levels
 from mthol.linear.observations import GaussianStatistics
 from mthol.linear.priors import SpectrumPrior
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
-from mthol.linear.scales.layout import Relates
+from mthol.linear.scales.groupings import Relates
 from mthol.linear.scales.targets import PseudoTargets
 
 #: The largest gradient, in posterior standard deviations, of a search that counts as converged.

@@ -12,8 +12,9 @@ from mthol.linear.gaussian.solve import Factors, GroupingPosterior
 from mthol.linear.map.spread_quantiles import NORMAL_SCORES, log_quantiles
 from mthol.linear.scales.entries import StepEntries
 from mthol.linear.scales.evidence import FunctionMode
+from mthol.linear.scales.groupings import Relates
 from mthol.linear.scales.information import Unknowns
-from mthol.linear.scales.layout import Layout, Relates
+from mthol.linear.scales.layout import Layout
 from mthol.terms import TASKS
 
 #: How many draws the variance components have.

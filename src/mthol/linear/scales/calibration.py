@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from mthol.linear.scales.evidence import ScalesMode
-from mthol.linear.scales.layout import Layout, Point, Relates
+from mthol.linear.scales.groupings import Relates
+from mthol.linear.scales.layout import Layout, Point
 from mthol.linear.scales.targets import PropagatedTargets
 
 # A move multiplies the shared variances by this.

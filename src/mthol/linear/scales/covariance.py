@@ -17,7 +17,7 @@ from mthol.arrays import Floats
 from mthol.linear.gaussian.roots import symmetric_root
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales import derivatives
-from mthol.linear.scales.layout import Axes, GroupingLayout, Relates
+from mthol.linear.scales.groupings import Axes, GroupingLayout, Relates
 
 # The log singular values are parted by this much, so that their divided differences exist.
 _PARTING = 1e-6

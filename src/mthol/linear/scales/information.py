@@ -14,7 +14,8 @@ import numpy as np
 from mthol.arrays import Floats, Integers, chunks
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales.entries import StepEntries
-from mthol.linear.scales.layout import Layout, Relates
+from mthol.linear.scales.groupings import Relates
+from mthol.linear.scales.layout import Layout
 from mthol.linear.scales.pooling import VarianceScores
 
 # How many numbers the vectors ``c`` that are solved at once may have.

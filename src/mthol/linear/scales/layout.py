@@ -5,33 +5,20 @@ of the typical scales that these are pooled about, and of the noise. A grouping 
 prior also has a covariance matrix, on the shorter side of its ``W``.
 """
 
-from enum import Enum, auto
 from typing import NamedTuple
 
 import numpy as np
 
 from mthol.arrays import Floats, Integers, SiteValues
 from mthol.inference.static import Arguments
-from mthol.linear.gaussian.solve import Factors, GroupingPosterior, Scales
-from mthol.linear.priors import PooledScales, SpectrumPrior, matrix_shape
+from mthol.linear.gaussian.solve import Scales
+from mthol.linear.priors import PooledScales
 from mthol.linear.problem import Problem
 from mthol.linear.scales import derivatives
-from mthol.linear.scales.entries import StepEntries
+from mthol.linear.scales.groupings import Axes, GroupingLayout, Relates, arrangement
 from mthol.linear.scales.pooling import NoiseOffsets
 from mthol.linear.terms import GroupEffects, LinearTerms
 from mthol.rules import Rules
-from mthol.terms import TASKS
-
-#: Related tasks are solved together, in a time that grows as the cube of their compressed rows.
-MOST_RELATED_ROWS = 2000
-
-
-class Relates(Enum):
-    """Which side of a grouping's ``W`` has a covariance matrix."""
-
-    NOTHING = auto()
-    EFFECTS = auto()
-    LEVELS = auto()
 
 
 class Point(NamedTuple):
@@ -46,81 +33,6 @@ class Point(NamedTuple):
     #: The spread of each `Pool`.
     spreads: Floats
     noise: NoiseOffsets
-
-
-class Axes(NamedTuple):
-    """The covariance of a row or a column of ``W``, along the eigenvectors of its Gram matrix.
-
-    At the fixed point those are its own too, but it can have equal eigenvalues where they differ.
-    """
-
-    vectors: Floats
-    #: The standard deviation along each, at the fixed point.
-    sizes: Floats
-    #: A square root, whose columns are there the vectors times their sizes.
-    root: Floats
-
-
-class GroupingLayout(NamedTuple):
-    term: GroupEffects
-    #: Where its ``D`` is in the vector.
-    places: Integers
-    relates: Relates
-    #: That of ``W``, with any idle row or columns.
-    shape: tuple[int, int]
-
-    @property
-    def side(self) -> int:
-        """That of its covariance matrix."""
-        return 0 if self.relates is Relates.NOTHING else min(self.shape)
-
-    @property
-    def entries(self) -> StepEntries:
-        return StepEntries.of(self.side)
-
-    @property
-    def prior(self) -> SpectrumPrior:
-        return SpectrumPrior.of(*self.shape)
-
-    def resolved(self, posterior: GroupingPosterior) -> Floats:
-        """What the rows take from its whitened covariance, summed along the other side."""
-        if self.relates is Relates.LEVELS:
-            return posterior.resolved_levels
-        return posterior.resolved_effects[: self.side, : self.side]
-
-    def units(self, theta: Floats) -> Floats:
-        """What takes the `Axes` to the covariance matrix that the search keeps."""
-        return np.exp(theta[self.places] @ self.shares(np.eye(self.side)))
-
-    def shares(self, vectors: Floats) -> Floats:
-        """``(effects, vectors)``: the part that each entry of ``D`` has in the unit of each."""
-        if self.relates is Relates.EFFECTS:
-            return vectors**2
-        return np.full((len(self.places), len(vectors)), 1 / len(self.places))
-
-    def log_covariance(self, theta: Floats, root: Floats) -> Floats:
-        """What a `Point` keeps, from a root in the units of ``W``."""
-        vectors, sizes, _ = np.linalg.svd(self.units(theta)[:, None] * root)
-        return vectors * (2 * np.log(sizes)) @ vectors.T
-
-    def axes(self, theta: Floats, log_covariance: Floats, frame: Floats) -> Axes:
-        values, vectors = np.linalg.eigh(log_covariance)
-        root = vectors * np.exp(values / 2)
-        vectors, sizes, _ = np.linalg.svd(root / self.units(theta)[:, None])
-        # Signs that neither the inputs' order and signs change, nor the levels' order.
-        leaning = frame[-1:].sum(0) if self.relates is Relates.EFFECTS else (frame**3).sum(0)
-        frame = frame * np.where(leaning < 0, -1, 1)
-        rotation = vectors.T @ frame
-        return Axes(frame, np.exp(np.log(sizes) @ rotation**2), vectors * sizes @ rotation)
-
-    def factors(self, theta: Floats, root: Floats) -> Factors:
-        """With a row of loadings for each of its own effects."""
-        D = np.exp(theta[self.places])
-        if self.relates is Relates.EFFECTS:
-            return Factors(D[:, None] * root, np.ones(self.term.num_levels))
-        if self.relates is Relates.LEVELS:
-            return Factors(D[:, None] * np.eye(len(D), self.shape[0]), root)
-        return Factors(np.diag(D), np.ones(self.term.num_levels))
 
 
 class Pool(NamedTuple):
@@ -144,17 +56,6 @@ class Pool(NamedTuple):
         evidence = pulls**2 / (precisions + 1 / on_grid) - np.log1p(precisions * on_grid)
         log_prior = derivatives.tabulated(self.prior.spread)
         return derivatives.table_mode(log_prior + evidence.sum(1) / 2)[0]
-
-
-def _arrangement(term: GroupEffects, problem: Problem) -> tuple[Relates, tuple[int, int]]:
-    d, m = matrix_shape(term.num_effects, term.num_levels)
-    if d < m:
-        return Relates.EFFECTS, (d, m)
-    rows = np.minimum(np.bincount(problem.rows.task), problem.num_inputs + 1).sum()
-    if term.grouping != TASKS or rows <= MOST_RELATED_ROWS:
-        return Relates.LEVELS, (d, m)
-    # Idle tasks make the effects the shorter side. At degree 1 that leaves the prior's form as is.
-    return Relates.EFFECTS, (term.num_effects, term.num_effects + 1)
 
 
 class Layout:
@@ -212,7 +113,7 @@ class Layout:
             return GroupingLayout(
                 term, places, Relates.NOTHING, (term.num_effects, term.num_levels)
             )
-        return GroupingLayout(term, places, *_arrangement(term, self.problem))
+        return GroupingLayout(term, places, *arrangement(term, self.problem))
 
     @property
     def hyperparameters(self) -> Integers:

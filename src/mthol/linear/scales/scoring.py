@@ -7,8 +7,9 @@ import numpy as np
 from mthol.arrays import Floats, Integers
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales.covariance import CovarianceStep, Gram, moved
+from mthol.linear.scales.groupings import Relates
 from mthol.linear.scales.information import EvidenceScore, Unknowns
-from mthol.linear.scales.layout import Layout, Point, Relates
+from mthol.linear.scales.layout import Layout, Point
 from mthol.linear.scales.observed_information import observed
 from mthol.linear.scales.pooling import VarianceScores
 from mthol.linear.scales.small_levels import SmallLevels
