@@ -134,14 +134,15 @@ class EffectDraws(EffectsPosterior):
     def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
         """Draws that lie further apart than the noise is wide would give a density of spikes.
 
-        They are then smoothed to Silverman's bandwidth, and drawn in to keep their variance.
+        That is so where the noise is under Silverman's bandwidth. Up to half their variance then
+        goes into a normal about each, since narrower ones would leave the density no tails.
         """
         f = self._latent_values(rows, points)
         if not spread or len(points) < 2:
             return f, np.zeros_like(f)
         mean, variance = f.mean(0), f.var(0)
         noise = self.noise[np.maximum(rows.task, -1)]
-        added = np.maximum(variance * len(points) ** -0.4 - noise**2, 0)
+        added = np.maximum(variance - len(points) ** 0.4 * noise**2, 0) / 2
         kept = np.sqrt(1 - added / np.maximum(variance, 1e-300))
         return np.where(added > 0, mean + kept * (f - mean), f), np.tile(added, (len(points), 1))
 
