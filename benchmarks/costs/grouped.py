@@ -112,9 +112,9 @@ def time_league_case(name):
     warnings.simplefilter("ignore")
     case = league.CASES.loc[name]
     X, y, (train, *_) = league.load(name)
-    mean, cold = timed(answer, league.estimator(case), X[train], y[train], X[~train])
-    _, warm = timed(answer, league.estimator(case), X[train], y[train], X[~train])
-    return {"loss": league.loss(case, y[~train], mean), "cold": cold, "warm": warm}
+    for _ in range(2):
+        _, seconds = timed(answer, league.estimator(case), X[train], y[train], X[~train])
+    return {"warm": seconds}
 
 
 def time_league_case_in_r(rscript, name, with_slopes):
@@ -138,35 +138,20 @@ def time_league_case_in_r(rscript, name, with_slopes):
 
 
 @table(
-    "work",
-    seconds_column("mthol"),
-    "against",
-    seconds_column("its seconds"),
-    Column("its loss over ours", ".2f"),
-    ratio_column("ratio of times"),
+    Column("cases"),
+    seconds_column("mthol's seconds"),
+    ratio_column("median ratio of times"),
     peers=["rscript"],
 )
 def league_wait(settings):
-    """The first split of each league case, beside lme4 or glmmTMB."""
-    # These get a row of their own, beside random slopes.
-    largest = {"pupils": "warm", "lectures": "cold"}
-    warm_seconds = []
-    ratios = []
+    """The first split of each league case, warm, beside the better of two mixed models in R."""
+    seconds, ratios = [], []
     for name in settings.cases(league.FIRST_SET):
-        ours = in_new_process(time_league_case, name)
-        intercepts = time_league_case_in_r(settings.rscript, name, with_slopes=False)
-        slopes = time_league_case_in_r(settings.rscript, name, with_slopes=True)
-        _, better_seconds = min(intercepts, slopes)
-        warm_seconds.append(ours["warm"])
-        ratios.append(ours["warm"] / better_seconds)
-        if name in largest:
-            seconds = ours[largest[name]]
-            peer_loss, peer_seconds = slopes
-            peer = "lme4's slopes", peer_seconds, peer_loss / ours["loss"]
-            yield f"`{name}`, {largest[name]}", seconds, *peer, seconds / peer_seconds
-    label = f"the {len(ratios)} cases, warm; median ratio"
-    peer = "the better of random intercepts and slopes", None, None
-    yield label, extremes(warm_seconds), *peer, np.median(ratios)
+        seconds.append(in_new_process(time_league_case, name)["warm"])
+        peers = [time_league_case_in_r(settings.rscript, name, slopes) for slopes in (False, True)]
+        _, of_better = min(peers)
+        ratios.append(seconds[-1] / of_better)
+    yield len(ratios), extremes(seconds), np.median(ratios)
 
 
 def panel(rng, tasks, rows):
