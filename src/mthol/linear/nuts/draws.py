@@ -138,7 +138,9 @@ class EffectDraws(EffectsPosterior):
         goes into a normal about each, since narrower ones would leave the density no tails.
         """
         f = self._latent_values(rows, points)
-        if not spread or len(points) < 2:
+        # A likelihood without noise has ones in its place, and its draws stay as they are.
+        noise_was_sampled = np.ptp(self.point_noise) > 0
+        if not (spread and noise_was_sampled and len(points) > 1):
             return f, np.zeros_like(f)
         mean, variance = f.mean(0), f.var(0)
         noise = self.noise[np.maximum(rows.task, -1)]
