@@ -24,16 +24,21 @@ if TYPE_CHECKING:
     )
     from mthol.distributions import HighOrderMatrixNormal, HighOrderMatrixT, reparameterize
     from mthol.estimators import (
+        FormulaClassifier,
+        FormulaRegressor,
         MultiTaskClassifier,
         MultiTaskGPClassifier,
         MultiTaskGPRegressor,
         MultiTaskRegressor,
         compare,
+        fit,
     )
     from mthol.gp.distribution.marginal import MultiTaskGP
     from mthol.loading import load
 
 __all__ = [
+    "FormulaClassifier",
+    "FormulaRegressor",
     "HighOrderMatrixNormal",
     "HighOrderMatrixT",
     "MultiTaskClassifier",
@@ -46,6 +51,7 @@ __all__ = [
     "datasets",
     "distributions",
     "experiments",
+    "fit",
     "kernels",
     "likelihoods",
     "linalg",
@@ -58,6 +64,8 @@ __all__ = [
 ]
 
 _HOMES = {
+    "FormulaClassifier": "estimators",
+    "FormulaRegressor": "estimators",
     "HighOrderMatrixNormal": "distributions",
     "HighOrderMatrixT": "distributions",
     "MultiTaskClassifier": "estimators",
@@ -66,6 +74,7 @@ _HOMES = {
     "MultiTaskGPRegressor": "estimators",
     "MultiTaskRegressor": "estimators",
     "compare": "estimators",
+    "fit": "estimators",
     "load": "loading",
     "reparameterize": "distributions",
 }

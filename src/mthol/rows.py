@@ -1,5 +1,6 @@
 """The one record of rows, from a checked table to either engine."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -34,6 +35,10 @@ class Rows(NamedTuple):
     known_variance: Floats | None
     #: The row's place in the user's table.
     position: Integers
+    #: What divides the variance of the learned noise, if the user gave any.
+    precision: Floats | None = None
+    #: What adds to the latent value, if a formula has an offset.
+    offset: Floats | None = None
 
     @classmethod
     def of(
@@ -69,6 +74,12 @@ class Rows(NamedTuple):
         return self._replace(
             **{name: x[chosen] for name, x in self._asdict().items() if x is not None}
         )
+
+    @classmethod
+    def stacked(cls, parts: Sequence[Self]) -> Self:
+        """Dense rows that have the same fields, one after another."""
+        fields = zip(*parts, strict=True)
+        return cls(*(None if x[0] is None else np.concatenate(x) for x in fields))  # type: ignore[arg-type]
 
     def without_inputs(self) -> Self:
         """For work that needs no inputs, and should not copy them."""
@@ -111,8 +122,22 @@ class Rows(NamedTuple):
     def with_more_variance(self, variance: Floats) -> Self:
         return self._replace(known_variance=self._known_or_zero + variance)
 
-    def total_noise(self, learned: ArrayT) -> ArrayT:
-        """The standard deviation of all of each row's noise, given that of its learned part."""
+    @property
+    def offsets(self) -> Floats | float:
+        return 0.0 if self.offset is None else self.offset
+
+    @property
+    def has_own_noise(self) -> bool:
+        """Whether the rows of one task can differ in their noise."""
+        return self.known_variance is not None or self.precision is not None
+
+    def learned_noise(self, of_tasks: ArrayT) -> ArrayT:
+        """The standard deviation of the learned part of each row's noise, given its task's."""
+        return of_tasks if self.precision is None else of_tasks / self.precision**0.5  # type: ignore[return-value]
+
+    def total_noise(self, of_tasks: ArrayT) -> ArrayT:
+        """That of all of it."""
+        learned = self.learned_noise(of_tasks)
         if self.known_variance is None:
             return learned
         return (learned**2 + self.known_variance) ** 0.5  # type: ignore[operator]

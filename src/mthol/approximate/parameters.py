@@ -19,10 +19,13 @@ _ROUNDING = 1e-9
 
 def improved(
     targets: Targets, free: dict[str, Array], mean: Array, variance: Array
-) -> dict[str, Array]:
-    """A step of Fisher scoring in the unconstrained parameters, which ``targets`` leaves open."""
+) -> tuple[dict[str, Array], Array]:
+    """A step of Fisher scoring in the unconstrained parameters, which ``targets`` leaves open.
+
+    The second result is the gradient before it, in the order of their names.
+    """
     if not free:
-        return free
+        return free, jnp.zeros(0)
     family = targets.likelihood
     flat, unravel = ravel_pytree(free)
 
@@ -45,7 +48,7 @@ def improved(
     )
     curvature = 2 * (gradient @ step - (after - before))
     length = jnp.where(curvature > gradient @ step + _ROUNDING, gradient @ step / curvature, 1.0)
-    return unravel(flat + jnp.maximum(length, 0.05) * step)
+    return unravel(flat + jnp.maximum(length, 0.05) * step), gradient
 
 
 def size_scores(targets: Targets, mean: Array, variance: Array) -> Array:

@@ -58,6 +58,10 @@ class Estimator(Fitted, BaseEstimator, ABC):
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> Fit:
         """Fit to checked rows, without changing ``self``."""
 
+    def _with_priors(self, family: Likelihood) -> Likelihood:
+        """A subclass may have priors for its parameters."""
+        return family
+
     def _table(self, X: Table) -> Table:
         return X if self.__sklearn_tags__().input_tags.sparse else columns.as_frame(X)
 

@@ -4,11 +4,12 @@ import copy
 import os
 import warnings
 from abc import abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, cast
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 
 from mthol.arrays import Floats, Labels
@@ -16,6 +17,8 @@ from mthol.estimators import settings, summary
 from mthol.estimators.attributes import FittedBayesian
 from mthol.estimators.base import Estimator, TrainingTable, fit_of
 from mthol.estimators.classifier import Classifier
+from mthol.estimators.priors import PriorMethods
+from mthol.estimators.questions import Questions
 from mthol.estimators.regressor import Regressor
 from mthol.estimators.settings import Seed
 from mthol.fitted import relations
@@ -49,10 +52,11 @@ def with_imputation_variance(fit: Fit, table: NewRows, rows: Rows) -> Rows:
 
 
 @dataclass(eq=False, repr=False)
-class BayesianEstimator(Estimator, FittedBayesian):
+class BayesianEstimator(PriorMethods, Questions, Estimator, FittedBayesian):
     _: KW_ONLY
     degree: float | str | Sequence[float] = 2
     inference: str = "map"
+    priors: Mapping[str, dist.Distribution] | None = None
     kernel: str | Kernel | None = None
     standardize: bool = True
     num_chains: int = 4
@@ -86,6 +90,10 @@ class BayesianEstimator(Estimator, FittedBayesian):
     def _starting_from(self, fit: Fit) -> Self:
         """An estimator like this one, whose search may start where that of ``fit`` ended."""
         return self
+
+    @property
+    def _bayesian(self) -> BayesianFit:
+        return bayesian_fit(self)
 
     def _by_task(self, matrix: Floats) -> pd.DataFrame:
         return pd.DataFrame(
@@ -163,17 +171,23 @@ class BayesianRegressor(Regressor, BayesianEstimator):
     exposure_column: Hashable | None = None
     trials_column: Hashable | None = None
 
+    def _fitted_part(self, X: Table) -> Table:
+        """The table that the positions of the training rows count through."""
+        return X
+
     def _fit_table(self, X: Table, schema: Schema, rows: Rows, family: Likelihood) -> Fit:
         """A first fit says how uncertain a filled row's prediction is, which then counts as noise.
 
         Otherwise those rows would sway the fit as much as whole ones, and inflate everyone's noise.
         """
         with warnings.catch_warnings(action="ignore"):
-            new = schema.read(X, "") if schema.filled and family.has_noise else None
+            needs_pilot = schema.filled and family.has_noise
+            new = schema.read(self._fitted_part(X), "") if needs_pilot else None
         if new is None or new.imputed is None:
             return self._fit(schema, rows, family)
         pilot = copy.copy(self).set_params(inference="map", degree=2, checkpoint=None)
-        first = pilot._fit(schema, rows, family)
+        with warnings.catch_warnings(action="ignore"):
+            first = pilot._fit(schema, rows, family)
         return self._starting_from(first)._fit(
             schema, with_imputation_variance(first, new, rows), family
         )

@@ -10,8 +10,10 @@ from mthol import likelihoods
 from mthol.arrays import Floats, Labels
 from mthol.estimators.base import Estimator, TrainingTable, fit_of
 from mthol.estimators.groupings import group_context
+from mthol.rows import Rows
 from mthol.tables import columns
 from mthol.tables.columns import Table
+from mthol.tables.schema import Schema
 from mthol.tables.targets import ClassLabels, sorted_positions
 from mthol.tables.training import learn
 
@@ -37,17 +39,22 @@ class Classifier(ClassifierMixin, Estimator):
         """
         return self._adopt(self._fit(*self._training_table(X, y, sample_weight)))
 
-    def _training_table(
-        self, X: Table, y: Table, sample_weight: Table | None = None
-    ) -> TrainingTable:
+    def _class_labels(self) -> ClassLabels:
         if not isinstance(self.ordered, bool | np.bool_):
             raise ValueError(
                 f"ordered must be True or False, not {self.ordered!r}. To give the order, pass y "
                 "as pd.Categorical(y, categories=[...], ordered=True)."
             )
-        labels = ClassLabels(ordered=bool(self.ordered))
-        given = self._table(X), y, self.task_column, labels, sample_weight
+        return ClassLabels(ordered=bool(self.ordered))
+
+    def _training_table(
+        self, X: Table, y: Table, sample_weight: Table | None = None
+    ) -> TrainingTable:
+        given = self._table(X), y, self.task_column, self._class_labels(), sample_weight
         schema, rows = learn(*given, groups=self.group_columns, context=group_context(self))
+        return self._with_family(schema, rows)
+
+    def _with_family(self, schema: Schema, rows: Rows) -> TrainingTable:
         classes = cast(Labels, schema.classes)
         if len(classes) > 2 and not self.__sklearn_tags__().classifier_tags.multi_class:
             raise ValueError(
@@ -56,7 +63,7 @@ class Classifier(ClassifierMixin, Estimator):
             )
         counts = np.bincount(rows.y.astype(int), rows.weight, len(classes)).tolist()
         family = likelihoods.for_classes(counts, self.ordered, self.link)
-        return TrainingTable(schema, rows, family)
+        return TrainingTable(schema, rows, self._with_priors(family))
 
     @property
     def _classes(self) -> Labels:

@@ -23,16 +23,22 @@ from mthol.estimators.bayesian import (
     BayesianRegressor,
     with_imputation_variance,
 )
+from mthol.estimators.priors import degree_line
 from mthol.fitted.fit import Fit
+from mthol.fitted.priors import NamedPrior
+from mthol.gp.model import named_priors
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.fitted.function import PosteriorFunction
 from mthol.gp.model.held import holding
+from mthol.gp.model.numpyro_model import GPNumPyroModel, GPPriorModel
 from mthol.gp.model.preset import ColumnRoles, GPPreset
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.search.mode import SearchSettings
+from mthol.gp.model.term_list import GPTerms
 from mthol.gp.model.terms.named_kernels import KernelChoice
 from mthol.gp.model.training import fit_gp, squashed
 from mthol.gp.solvers.base import Solver
+from mthol.inference.degree import Degree
 from mthol.inference.numerics import numerics
 from mthol.inference.search import Search
 from mthol.likelihoods import Classes, Gaussian, Likelihood
@@ -81,10 +87,43 @@ class GPEstimator(BayesianEstimator, FittedKernel):
         with numerics(table.rows.num_rows):
             return self._resolve(self._problem(table), self._columns(table.schema))
 
+    def _prepared(self, table: TrainingTable, target_scaling: str) -> tuple[GPProblem, GPTerms]:
+        """All that comes before the inference."""
+        problem, columns = self._problem(table, target_scaling), self._columns(table.schema)
+        terms = holding(
+            problem, self._resolve(problem, columns).terms(problem, columns), self.fixed
+        )
+        if given := self._engine_priors(table.likelihood):
+            terms = named_priors.with_priors(problem, terms, given)
+        return problem, terms
+
+    def _target_scaling(self, likelihood: Likelihood) -> str:
+        return "shared"
+
+    def _named_priors(self, table: TrainingTable | None) -> list[NamedPrior]:
+        if table is None:
+            problem, terms = self._gp.problem, self._gp.terms
+        else:
+            problem, terms = self._prepared(table, self._target_scaling(table.likelihood))
+        named = list(named_priors.named_priors(problem, terms))
+        if terms.rank or terms.degree_prior is not None:
+            degree = "auto" if terms.degree_prior is not None else settings.degree(self.degree)
+            named.append(degree_line(degree, terms.continuous_degree))
+        return named
+
+    def _prior_model(self, table: TrainingTable, degree: Degree) -> GPPriorModel:
+        problem, terms = self._prepared(table, self._target_scaling(table.likelihood))
+        return GPPriorModel(table.schema, problem, terms, degree)
+
+    def _numpyro_model(self, degree: Degree) -> GPNumPyroModel:
+        return GPNumPyroModel(self._gp, degree)
+
     def _fit_gp(self, table: TrainingTable, target_scaling: str, may_propagate: bool) -> GPFit:
         schema, rows, _ = table
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
         degree = (settings.degree_of_a_mode if inference == "map" else settings.degree)(self.degree)
+        if (inference, degree) != ("nuts", "auto"):
+            self._warn_of_idle_degree_prior("Set inference='nuts' and degree='auto'.")
         rng = settings.generator(self.random_state)
         sampler = settings.sampler(self, 0, rows)
         search = Search(
@@ -95,12 +134,9 @@ class GPEstimator(BayesianEstimator, FittedKernel):
             last=self._gp.mode if self.warm_start and hasattr(self, "_fitted") else None,
         )
         with numerics(rows.num_rows):
-            problem = self._problem(table, target_scaling)
+            problem, terms = self._prepared(table, target_scaling)
             problem = problem._replace(may_propagate=may_propagate and inference == "map")
             how = SearchSettings(settings.solver(self.solver, rng), search, self._rules)
-            columns = self._columns(schema)
-            terms = self._resolve(problem, columns).terms(problem, columns)
-            terms = holding(problem, terms, self.fixed)
             nuts = sampler if inference == "nuts" else None
             return fit_gp(schema, problem, terms, degree, how, nuts, rng)
 
@@ -167,6 +203,8 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         The degree of the prior on the task covariance, as in `MultiTaskRegressor`.
     inference : {"map", "nuts"}, default "map"
         Over the hyperparameters. The functions are always integrated out.
+    priors : dict of name to NumPyro distribution, optional
+        Under the names that `prior_summary` prints. A kernel's and the noise's are LogNormal.
     target_scaling : {"auto", "shared", "per_task"}, default "auto"
         Whether the tasks' targets have one scale, or each its own, so that no task's units affect
         another. "auto" pools the scales as far as they look alike. Unless it is "per_task", one
@@ -209,10 +247,14 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
     _: KW_ONLY
     target_scaling: str = "auto"
 
-    def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> GPFit:
+    def _target_scaling(self, likelihood: Likelihood) -> str:
         modes = ["auto", "shared", "per_task"]
         if (scaling := settings.choice("target_scaling", self.target_scaling, modes)) == "per_task":
             likelihood.require_noise("target_scaling='per_task'")
+        return scaling
+
+    def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> GPFit:
+        scaling = self._target_scaling(likelihood)
         return self._fit_gp(
             TrainingTable(schema, rows, likelihood), scaling, not likelihood.is_conjugate
         )

@@ -1,6 +1,7 @@
 """Multi-task generalised linear models under the high-order prior."""
 
 import os
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import compress
@@ -15,15 +16,21 @@ from mthol.estimators.attributes import FittedLinear
 from mthol.estimators.base import TrainingTable, fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianEstimator, BayesianRegressor
 from mthol.estimators.groupings import slope_masks, warn_of_lost_slopes
+from mthol.estimators.priors import degree_line
 from mthol.estimators.settings import Seed
 from mthol.fitted import relations
+from mthol.fitted.priors import DEGREE, NamedPrior
 from mthol.inference import progress
+from mthol.inference.degree import Degree
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
+from mthol.linear import named_priors
 from mthol.linear.fit import LinearFit
 from mthol.linear.kernel_map import with_components
+from mthol.linear.labels import EffectLabels, labels_of
+from mthol.linear.numpyro_model import LinearNumPyroModel, LinearPriorModel
 from mthol.linear.nuts import omega
-from mthol.linear.nuts.training import fit_nuts
+from mthol.linear.nuts.training import SampledModel, fit_nuts
 from mthol.linear.preset import LinearPreset
 from mthol.linear.problem import Problem, Units
 from mthol.linear.training import fit_map
@@ -56,7 +63,13 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         """Whether each task's noise sets its weight; None if the fit has to find out."""
         return True
 
-    def _resolve(self, schema: Schema, problem: Problem, units: Units) -> LinearPreset:
+    def _resolve(self, labels: EffectLabels, problem: Problem) -> LinearPreset:
+        preset = self._default_preset(labels.schema, problem, labels.units)
+        if not (given := self._engine_priors(problem.likelihood)):
+            return preset
+        return preset.with_priors(named_priors.standardized(given, preset.terms(problem), labels))
+
+    def _default_preset(self, schema: Schema, problem: Problem, units: Units) -> LinearPreset:
         is_kept, noise_weights = units.inputs.kept, self._noise_weights(schema)
         if self.kernel is not None:
             is_shared = np.zeros(problem.num_inputs, bool)
@@ -88,7 +101,7 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         if self.kernel is not None:
             return None
         with numerics(table.rows.X.shape[1]):
-            return self._resolve(table.schema, *self._problem(table))
+            return self._default_preset(table.schema, *self._problem(table))
 
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> LinearFit:
         inference = settings.choice("inference", self.inference, ["map", "nuts"])
@@ -97,6 +110,21 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         forms = ["auto", "centered", "noncentered"]
         form = settings.choice("parameterization", self.parameterization, forms)
         rng = settings.generator(self.random_state)
+        labels, problem, preset = self._prepared(TrainingTable(schema, rows, likelihood))
+        if degree != "auto":
+            self._warn_of_idle_degree_prior("Set degree='auto'.")
+        with numerics(problem.num_inputs):
+            dimension = problem.num_tasks * int(preset.varies.sum())
+            sampler = settings.sampler(self, dimension, rows)
+            if inference == "nuts":
+                inferred = fit_nuts(problem, preset, degree, form, sampler, rng)
+            else:
+                with progress.shown(bool(self.progress)):
+                    inferred = fit_map(problem, preset, degree, max_steps, rng)
+            return inferred.as_fit(labels, rows.X)
+
+    def _prepared(self, table: TrainingTable) -> tuple[EffectLabels, Problem, LinearPreset]:
+        """All that comes before the inference."""
         if self.kernel is not None and self.shared_columns is not None:
             raise ValueError("A kernel mixes the columns, so none can be shared. Drop one of them.")
         if self.kernel is not None and self.group_slopes:
@@ -104,17 +132,35 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
                 "A kernel mixes the columns, so group_slopes has none. Drop one of them."
             )
         standardize = bool(self.standardize)
-        kernel_map, rows = with_components(rows, self.kernel, standardize, self.num_components)
+        kernel_map, rows = with_components(
+            table.rows, self.kernel, standardize, self.num_components
+        )
         with numerics(rows.X.shape[1]):
-            problem, units = self._problem(TrainingTable(schema, rows, likelihood))
-            preset = self._resolve(schema, problem, units)
-            sampler = settings.sampler(self, problem.num_tasks * int(preset.varies.sum()), rows)
-            if inference == "nuts":
-                inferred = fit_nuts(problem, preset, degree, form, sampler, rng)
-            else:
-                with progress.shown(bool(self.progress)):
-                    inferred = fit_map(problem, preset, degree, max_steps, rng)
-            return inferred.as_fit(schema, units, kernel_map)
+            problem, units = self._problem(table._replace(rows=rows))
+            labels = labels_of(table.schema, units, kernel_map)
+            return labels, problem, self._resolve(labels, problem)
+
+    def _named_priors(self, table: TrainingTable | None) -> list[NamedPrior]:
+        if table is None:
+            labels, terms = self._linear.labels, self._linear.terms
+        else:
+            labels, problem, preset = self._prepared(table)
+            terms = preset.terms(problem)
+        named = named_priors.named_priors(terms, labels)
+        if named_priors.has_degree(terms) or DEGREE in (self.priors or {}):
+            named.append(degree_line(settings.degree(self.degree), terms.degree_prior))
+        return named
+
+    def _prior_model(self, table: TrainingTable, degree: Degree) -> LinearPriorModel:
+        return LinearPriorModel(*self._prepared(table), degree)
+
+    def _numpyro_model(self, degree: Degree) -> LinearNumPyroModel:
+        fit = self._linear
+        fit.problem.require_rows("to_numpyro")
+        with warnings.catch_warnings(action="ignore"):
+            preset = self._resolve(fit.labels, fit.problem)
+        sampled = SampledModel.of(fit.problem, preset, degree, self.parameterization)
+        return LinearNumPyroModel(fit, sampled, degree)
 
     @property
     def _linear(self) -> LinearFit:
@@ -146,8 +192,8 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
     def population_effects(self, level: float = 0.9) -> pd.DataFrame:
         """The effects in an average task, in the inputs' own units and on the scale of the link.
 
-        A category has a row for each level but its first in sorted order, which is the reference.
-        The intercept is at 0 in every number and at every reference. More than two unordered
+        A category has a row for each level but its first, which is the reference. The levels are
+        sorted, or in a categorical's own order. The intercept is at 0 in every number and at every reference. More than two unordered
         classes have these rows for each class against the first. Of many inputs, whose slopes
         are shrunk for prediction, the table has the slopes without shrinkage if the rows allow.
 
@@ -156,6 +202,18 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         DataFrame with the columns ``mean``, and ``lower`` and ``upper`` of a central interval
         """
         return self._linear.population_effects(settings.tails(level))
+
+    def anova(self) -> pd.DataFrame:
+        """A joint test that each term, or each input, has no effect in the population.
+
+        A term is tested beside all that do not contain it, so no test depends on a reference level.
+        After NUTS, ``p`` is the share of draws that lie further from their mean than 0 does.
+
+        Returns
+        -------
+        DataFrame with Wald's ``F``, its ``num df`` and ``den df``, and ``p``
+        """
+        return self._linear.joint_tests()
 
     def variance_components(self, level: float = 0.9) -> pd.DataFrame:
         """How much the tasks and the further groupings differ, laid out as `population_effects`.
@@ -195,8 +253,9 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
     task_column : column name or position, optional
         The column of X that holds each row's task. With None, each column of y is a task.
     likelihood : str or Likelihood, default "gaussian"
-        "gaussian", "student_t", "poisson", "negative_binomial", "binomial", or an instance of
-        `mthol.likelihoods.Likelihood`.
+        "gaussian", "student_t", "poisson", "negative_binomial", "binomial", "beta_binomial",
+        "zero_inflated_poisson", "zero_inflated_negative_binomial", "gamma", "lognormal", "beta", or
+        an instance of `mthol.likelihoods.Likelihood`.
     exposure_column, trials_column : column name or position, optional
         The column of X with each row's exposure, for counts; or its trials, for "binomial", where
         y counts the successes. It is then no input.
@@ -204,6 +263,8 @@ class MultiTaskRegressor(LinearEstimator, BayesianRegressor):
         The degree of the prior: a low one lets a few patterns among the effects dominate. "auto"
         learns it. Among a tuple, NUTS samples it, and MAP picks by cross-validation.
     inference : {"map", "nuts"}, default "map"
+    priors : dict of name to NumPyro distribution, optional
+        In the user's units, under the names that `prior_summary` prints.
     shared_columns : list of column names or positions, optional
         Inputs whose coefficient is the same in every task.
     task_weights : {"auto", "equal", "noise"}, default "auto"

@@ -80,7 +80,7 @@ class Regressor(RegressorMixin, Estimator):
         sample_weight: Table | None = None,
         row_noise: Table | float | None = None,
     ) -> TrainingTable:
-        family = likelihoods.for_targets(self.likelihood)
+        family = self._with_priors(likelihoods.for_targets(self.likelihood))
         column, targets = self._size_column(family), self._numbers(family, row_noise)
         size = None if column is None else (str(family.size_is), column)
         schema, rows = learn(

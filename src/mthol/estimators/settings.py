@@ -115,6 +115,7 @@ def checkpoint(estimator: BaseEstimator, rows: Rows) -> Checkpoint:
     if isinstance(chosen, Solver) and chosen.mesh is not None:
         shaping["solver"] = chosen._replace(mesh=None)
     data = rows.X, rows.task, rows.levels, rows.y, rows.weight, rows.size, rows.known_variance
+    data += tuple(x for x in (rows.precision, rows.offset) if x is not None)
     return Checkpoint(estimator.checkpoint, fingerprint(shaping, *data))
 
 

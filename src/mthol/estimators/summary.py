@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import ndtri
 
 from mthol.arrays import Floats
 from mthol.fitted import relations
 from mthol.fitted.bayesian import BayesianFit
+from mthol.inference.degree import tabulated_prior
 from mthol.tables.columns import plain
 
 # This many pairs of tasks are named at either end.
@@ -85,10 +85,14 @@ def degree_report(fit: BayesianFit, draws: Floats) -> str:
         names = [f"P({t:g})" for t in degree]
         is_near_prior = posterior.max() < 0.8 and posterior.min() > 0.15 / len(degree)
     else:
-        prior = fit.degree_prior
+        degrees, masses = tabulated_prior(fit.degree_prior)
         levels = [0.05, 0.5, 0.95]
-        loc, scale = float(prior.loc), float(prior.scale)
-        rows = [np.exp(loc + scale * ndtri(levels)), np.quantile(draws, levels)]
+        loc = masses @ np.log(degrees)
+        scale = np.sqrt(masses @ (np.log(degrees) - loc) ** 2)
+        rows = [
+            np.interp(levels, masses.cumsum() - masses / 2, degrees),
+            np.quantile(draws, levels),
+        ]
         names = ["5%", "median", "95%"]
         is_near_prior = (
             np.log(draws).std() > 0.6 * scale and abs(np.log(draws).mean() - loc) < scale

@@ -49,7 +49,8 @@ def from_groups(
         data["log_prior"] = az.dict_to_dataset(log_prior)
     attrs = {"inference_library": "mthol", "inference_library_version": __version__, **attrs}
     data.attrs.update(attrs)
-    data["posterior"].attrs.update(attrs)
+    if "posterior" in groups:
+        data["posterior"].attrs.update(attrs)
     return data
 
 

@@ -1,9 +1,9 @@
 """A fit under the high-order prior, by either engine."""
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 import numpyro.distributions as dist
@@ -14,10 +14,9 @@ from mthol.fitted.export import Export
 from mthol.fitted.fit import Fit, LatentBlock, refuse_overflow
 from mthol.fitted.posterior import Posterior
 from mthol.fitted.unseen import UnseenEffects
-from mthol.inference.degree import degree_prior
 from mthol.inference.numerics import numerics
 from mthol.inference.run import Run
-from mthol.likelihoods import predictive
+from mthol.likelihoods import Likelihood, predictive
 from mthol.likelihoods.mixtures import Latent
 from mthol.rows import Rows
 from mthol.tables.schema import NewRows
@@ -25,6 +24,8 @@ from mthol.terms import Term
 
 # The rows that the likelihood integrates over at once.
 _BLOCK_ROWS = 4096
+#: The most draws behind the intervals of means and contrasts.
+AVERAGE_DRAWS = 4000
 
 
 class Description(NamedTuple):
@@ -46,6 +47,8 @@ class BayesianFit(Fit):
     """An engine gives its terms, its `Posterior` and its units. Predictions and draws follow."""
 
     run: Run
+    #: The step of a slope's difference, in standard deviations of its input.
+    slope_step: ClassVar[float] = 1e-5
 
     # What an engine provides.
 
@@ -75,9 +78,9 @@ class BayesianFit(Fit):
         return []
 
     @property
-    def degree_prior(self) -> dist.LogNormal:
+    @abstractmethod
+    def degree_prior(self) -> dist.Distribution:
         """That of a continuous degree, if one was learned."""
-        return degree_prior()
 
     def numerics_size(self) -> float:
         """The side of the matrices that a prediction works on, for `numerics`."""
@@ -100,6 +103,34 @@ class BayesianFit(Fit):
     @abstractmethod
     def correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
         """``(draws, tasks, k)`` factors; after MAP the mode's alone, unless ``spread`` is asked."""
+
+    @abstractmethod
+    def training_inputs(self) -> tuple[Floats, Floats] | None:
+        """The training rows' encoded inputs and their weights, if the fit holds them."""
+
+    def mean_inputs(self, unset: list[Hashable]) -> Floats | None:
+        """One row that stands for them exactly, as far as the ``unset`` inputs go, if any does."""
+        return None
+
+    @abstractmethod
+    def num_stand_ins(self, on_link: bool) -> float:
+        """How many rows, in all the cells of a table of means, can be drawn together."""
+
+    def stand_ins(self, rows: Rows, on_link: bool) -> Rows:
+        """Standardised rows, with weights, whose mean is that of these encoded ones."""
+        return self.standardized(rows)
+
+    @abstractmethod
+    def with_labels(self, rows: Rows, task: Integers, levels: Integers) -> Rows:
+        """Standardised rows, in other tasks and levels. Those are numbered as in `Rows`."""
+
+    @abstractmethod
+    def population_latent(self, rows: Rows, rng: np.random.Generator) -> tuple[Integers, Latent]:
+        """Each joint draw's point, and its standardised latent values.
+
+        Where a row's task or level is new, a draw is of the mean over all such, and the variance is
+        between them. Under a likelihood with noise, the variance may be left at 0.
+        """
 
     @abstractmethod
     def export(self) -> Export: ...
@@ -129,6 +160,11 @@ class BayesianFit(Fit):
         """After MAP, the likelihood's parameters stay at their mode at every point."""
         return np.zeros_like(points) if self.run.chains is None else points
 
+    def _at_rows(self, latent: Latent, rows: Rows) -> Latent:
+        """`in_units`, with any offset of these standardised rows."""
+        latent = self.in_units(latent, rows.task)
+        return latent if rows.offset is None else latent._replace(mean=latent.mean + rows.offset)
+
     def blocks(self, new: NewRows, most: int | None, spread: bool) -> Iterator[LatentBlock]:
         rows = self.standardized(new.rows)
         categories = self.unseen_categories(new)
@@ -137,16 +173,28 @@ class BayesianFit(Fit):
             more_unseen = [unseen.take(positions) for unseen in categories]
             with numerics(self.numerics_size()):
                 points, latent = self.posterior.latent(block, most, spread, more_unseen)
-            latent = self.in_units(latent, block.task)
+            latent = self._at_rows(latent, block)
             draws = self._parameter_draws(points)
             for some in chunks(np.arange(len(positions)), _BLOCK_ROWS):
                 yield LatentBlock(positions[some], draws, latent.take(some))
+
+    def _likelihood_at(self, rows: Rows, points: Integers) -> Likelihood:
+        """With the parameters that go with the draws of `population_latent`."""
+        return self.likelihood.over(self.parameters, self._parameter_draws(points))
+
+    def population_draws_at(
+        self, rows: Rows, rng: np.random.Generator
+    ) -> tuple[Likelihood, Latent]:
+        """`population_latent` in the user's units, and the likelihood at each draw."""
+        with numerics(self.numerics_size()):
+            points, latent = self.population_latent(rows, rng)
+            return self._likelihood_at(rows, points), self._at_rows(latent, rows)
 
     def _draw_latent(self, new: NewRows, count: int, rng: np.random.Generator) -> LatentBlock:
         rows = self.standardized(new.rows)
         with numerics(self.numerics_size()):
             points, latent = self.posterior.sample(rows, count, rng, self.unseen_categories(new))
-        latent = self.in_units(latent, rows.task)
+        latent = self._at_rows(latent, rows)
         return LatentBlock(np.arange(rows.num_rows), self._parameter_draws(points), latent)
 
     def sample(

@@ -32,8 +32,8 @@ def interval_table(
 class TreatmentContrasts(NamedTuple):
     """The effects that a table lists: ``matrix`` times the standardised ones.
 
-    The intercept comes first. It is at 0 in each number and at the first level of each category,
-    and the other levels are against that one, as with R's ``contr.treatment``.
+    Without a formula, the intercept comes first. It is at 0 in each number and at the first level
+    of each category, and the other levels are against that one, as with R's ``contr.treatment``.
     """
 
     names: list[str]
@@ -81,7 +81,7 @@ def population_table(
     """
     names = contrasts.names
     values = np.concatenate([estimate[None], draws]) @ contrasts.matrix.T
-    values[..., 0] += origin
+    values += np.multiply.outer(origin, contrasts.matrix[:, -1] != 0)
     if class_names:
         names = [f"{name} ({label})" for label in class_names[1:] for name in names]
         values = (values[:, 1:] - values[:, :1]).reshape(len(values), -1)

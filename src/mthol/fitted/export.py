@@ -1,7 +1,7 @@
 """A fit as ArviZ's groups, in the user's units."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -18,6 +18,7 @@ from mthol.inference.run import Run
 from mthol.inference.static import Arguments
 from mthol.programs import program
 from mthol.rows import Rows
+from mthol.tables.schema import Schema
 
 _PRIOR_DRAWS = 500
 _GROUPS_OF_TARGETS = ("observed_data", "posterior_predictive", "prior_predictive")
@@ -37,6 +38,12 @@ def _prior_sites(
         return sites if degree is None else sites | {"degree": degree}
 
     return jax.lax.map(one_draw, jax.random.split(key, _PRIOR_DRAWS))
+
+
+def coordinates(schema: Schema, input_names: list[str]) -> dict[str, ArrayLike]:
+    """The labels along each axis."""
+    classes = {} if schema.classes is None else {"class": schema.classes}
+    return {"task": schema.tasks, "other_task": schema.tasks, "input": input_names, **classes}
 
 
 class Export(ABC):
@@ -127,19 +134,19 @@ class Export(ABC):
             groups["sample_stats"] = self.run.chains.statistics
         return groups
 
-    def to_arviz(self, pointwise: bool) -> Any:
-        """With ``pointwise``, also the groups that have a value for each draw and row."""
+    def to_arviz(self, pointwise: bool, more: Mapping[str, SiteValues] | None = None) -> Any:
+        """With ``pointwise``, also the groups that have a value for each draw and row.
+
+        ``more`` has further variables for any of the groups.
+        """
         schema = self.fit.schema
         with numerics(self.numerics_size):
             groups = self._groups(pointwise)
             log_prior = {name: self._by_chain(x) for name, x in self.log_prior().items()}
-        coords: dict[str, ArrayLike] = {
-            "task": schema.tasks,
-            "other_task": schema.tasks,
-            "input": self.fit.input_names,
-        }
+        for name, variables in (more or {}).items():
+            groups[name] = groups.get(name, {}) | variables
+        coords = coordinates(schema, self.fit.input_names)
         if schema.classes is not None:
-            coords["class"] = schema.classes
             for name in groups.keys() & _GROUPS_OF_TARGETS:
                 groups[name]["y"] = groups[name]["y"].astype(int)
         dims = self.dims() | {name: ["row"] for name in ("y", "row_task", "row_position")}

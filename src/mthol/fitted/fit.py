@@ -77,7 +77,7 @@ class Fit(ABC):
 
     @property
     def input_names(self) -> list[str]:
-        return self.schema.input_names
+        return self.schema.column_names
 
     def attributes(self) -> dict[str, object]:
         """What an estimator shows of the fit."""

@@ -1,11 +1,13 @@
 """A model's terms as text."""
 
 from collections.abc import Mapping
+from inspect import signature
 
 import numpy as np
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
 
+from mthol.distributions.rescaled import Rescaled
 from mthol.tables.columns import listing
 from mthol.terms import Term
 
@@ -16,15 +18,22 @@ def _numbers(values: ArrayLike) -> str:
     return lowest if lowest == highest else f"{lowest} to {highest}"
 
 
-def _prior(prior: object) -> str:
+def describe_prior(prior: object) -> str:
     if not isinstance(prior, dist.Distribution):
         return str(prior)
-    arguments = (_numbers(getattr(prior, name)) for name in prior.arg_constraints)
-    return f"{type(prior).__name__}({', '.join(arguments)})"
+    if isinstance(prior, Rescaled):
+        return describe_prior(prior.prior) + (f" / {prior.unit:.3g}" if prior.unit != 1 else "")
+    if isinstance(prior, dist.ExpandedDistribution):
+        return describe_prior(prior.base_dist)
+    names = [name for name in signature(type(prior)).parameters if name in prior.arg_constraints]
+    arguments = [_numbers(getattr(prior, name)) for name in names]
+    if not arguments and hasattr(prior, "base_dist"):
+        arguments = [describe_prior(prior.base_dist)]
+    return f"{type(prior).__name__.removesuffix('Distribution')}({', '.join(arguments)})"
 
 
 def _lines(term: Term, input_names: list[str], grouping_names: list[str]) -> Mapping[str, str]:
-    priors = [f"{name} ~ {_prior(prior)}" for name, prior in term.priors.items()]
+    priors = [f"{name} ~ {describe_prior(prior)}" for name, prior in term.priors.items()]
     start = [f"{name} {_numbers(x)}" for name, x in term.starting_values().items() if np.size(x)]
     return {
         "inputs": listing([input_names[j] for j in term.inputs]),

@@ -6,8 +6,10 @@ from typing import Literal
 import numpy as np
 import numpyro.distributions as dist
 from numpy.typing import NDArray
+from scipy.special import softmax
 
 from mthol.arrays import Floats, Integers, Mask
+from mthol.inference.numerics import numerics
 
 #: ``t``: one value, a continuous one to learn, or several to choose among.
 Degree = float | Literal["auto"] | tuple[float, ...]
@@ -16,6 +18,13 @@ Degree = float | Literal["auto"] | tuple[float, ...]
 def degree_prior() -> dist.LogNormal:
     """The prior of a GP's continuous degree."""
     return dist.LogNormal(np.log(2.0), 0.5)
+
+
+def tabulated_prior(prior: dist.Distribution) -> tuple[Floats, Floats]:
+    """Degrees that are evenly spaced in their logarithms, and the prior's mass near each."""
+    degrees = np.geomspace(1e-3, 1e3, 2001)
+    with numerics(0):
+        return degrees, softmax(np.asarray(prior.log_prob(degrees)) + np.log(degrees))
 
 
 def folds_within_tasks(

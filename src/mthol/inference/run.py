@@ -29,7 +29,7 @@ class Run(NamedTuple):
     @property
     def num_chains(self) -> int:
         """A mode counts as one chain of one draw."""
-        return 1 if self.chains is None else len(self.chains.statistics["lp"])
+        return 1 if self.chains is None else len(self.chains.statistics["diverging"])
 
     @property
     def degree_draws(self) -> Floats | None:

@@ -3,16 +3,34 @@
 import mthol.distributions  # noqa: F401 (loads NumPyro safely, so it must come first)
 from mthol.likelihoods.base import Likelihood
 from mthol.likelihoods.bernoulli import Bernoulli
+from mthol.likelihoods.beta import Beta
+from mthol.likelihoods.beta_binomial import BetaBinomial
 from mthol.likelihoods.binomial import Binomial
 from mthol.likelihoods.categorical import Categorical
 from mthol.likelihoods.classes import Classes
+from mthol.likelihoods.gamma import Gamma
 from mthol.likelihoods.gaussian import Gaussian
+from mthol.likelihoods.lognormal import LogNormal
 from mthol.likelihoods.negative_binomial import NegativeBinomial
 from mthol.likelihoods.ordinal import Ordinal
 from mthol.likelihoods.poisson import Poisson
 from mthol.likelihoods.student_t import StudentT
+from mthol.likelihoods.zero_inflated import ZeroInflatedNegativeBinomial, ZeroInflatedPoisson
 
-__all__ = ["Binomial", "Gaussian", "Likelihood", "NegativeBinomial", "Poisson", "StudentT"]
+__all__ = [
+    "Beta",
+    "BetaBinomial",
+    "Binomial",
+    "Gamma",
+    "Gaussian",
+    "Likelihood",
+    "LogNormal",
+    "NegativeBinomial",
+    "Poisson",
+    "StudentT",
+    "ZeroInflatedNegativeBinomial",
+    "ZeroInflatedPoisson",
+]
 
 #: The regressors' families, by the names that ``likelihood=`` and saved models give them.
 NAMED: dict[str, type[Likelihood]] = {
@@ -21,6 +39,12 @@ NAMED: dict[str, type[Likelihood]] = {
     "poisson": Poisson,
     "negative_binomial": NegativeBinomial,
     "binomial": Binomial,
+    "gamma": Gamma,
+    "lognormal": LogNormal,
+    "beta": Beta,
+    "beta_binomial": BetaBinomial,
+    "zero_inflated_poisson": ZeroInflatedPoisson,
+    "zero_inflated_negative_binomial": ZeroInflatedNegativeBinomial,
 }
 #: The classifiers', by their names in saved models.
 OF_CLASSES: dict[str, type[Likelihood]] = {

@@ -26,7 +26,7 @@ Size = Literal["exposure", "trials", "noise"] | None
 _LEAST_CURVATURE = 1e-9
 
 
-def is_number(value: ArrayLike) -> bool:
+def is_number(value: object) -> bool:
     """Whether a parameter is one finite, real number."""
     array = np.asarray(value)
     return array.size == 1 and array.dtype.kind in "iuf" and bool(np.isfinite(array).all())
@@ -36,21 +36,18 @@ class Likelihood(Node):
     """The distribution of a target given its latent value ``f``.
 
     A family needs only `distribution`. Its parameters are annotated fields. One that is None is
-    learned, under its prior in `priors`. Every other method has a default.
+    learned, under its prior in `priors`; and one that is a distribution, under that. Every other
+    method has a default.
 
     Examples
     --------
-    >>> class ZeroInflatedPoisson(Likelihood):
-    ...     gate: float | None = None
+    >>> class Geometric(Likelihood):
     ...     size_is = "exposure"
     ...
-    ...     def priors(self):
-    ...         return {"gate": dist.Beta(1, 2)}
-    ...
     ...     def distribution(self, f, size):
-    ...         return dist.ZeroInflatedPoisson(self.gate, size * jnp.exp(f))
-    >>> float(ZeroInflatedPoisson(gate=0.25).distribution(0.0, 2.0).mean)
-    1.5
+    ...         return dist.GeometricLogits(-f - jnp.log(size))
+    >>> round(float(Geometric().distribution(0.0, 2.0).mean), 3)
+    2.0
     """
 
     #: What each row's ``size`` is: its value in the estimator's ``exposure_column`` or
@@ -65,6 +62,8 @@ class Likelihood(Node):
     is_conjugate: ClassVar[bool] = False
     #: The name of a family that has a parameter for what `misfit` looks for.
     wider: ClassVar[str | None] = None
+    #: Whether the mean of one trial is a probability or a proportion.
+    has_odds: ClassVar[bool] = False
     #: The rule that `invalid` checks, for a message.
     rule: ClassVar[str] = "in the support of its distribution"
     #: For a plot's axis.
@@ -123,14 +122,32 @@ class Likelihood(Node):
     def require_valid(self) -> None:
         """Before a fit: refuse a fixed parameter under which nothing can be predicted."""
 
-    def _learned_priors(self) -> dict[str, dist.Distribution]:
-        """The priors of the fields that were left as None."""
-        return {k: prior for k, prior in self.priors().items() if getattr(self, k) is None}
+    def is_fixed(self, name: str) -> bool:
+        """Whether this parameter has a value, and is not to be learned."""
+        return not isinstance(getattr(self, name), dist.Distribution | None)
+
+    def require_within(self, name: str, low: float, high: float) -> None:
+        """Refuse a fixed parameter that is not strictly between these."""
+        value = getattr(self, name)
+        if self.is_fixed(name) and not (is_number(value) and low < np.asarray(value) < high):
+            below = f" and below {high:g}" if np.isfinite(high) else ""
+            raise ValueError(
+                f"{type(self).__name__}'s {name} must be a finite number above {low:g}{below}, not "
+                f"{value!r}. Correct it, or leave it out to learn it."
+            )
+
+    def learned_priors(self) -> dict[str, dist.Distribution]:
+        """The priors of the fields that are to be learned."""
+        return {
+            name: default if getattr(self, name) is None else getattr(self, name)
+            for name, default in self.priors().items()
+            if not self.is_fixed(name)
+        }
 
     @property
     def sites(self) -> list[str]:
         """The NumPyro sites of the parameters to learn."""
-        return [f"y_{name}" for name in self._learned_priors()]
+        return [f"y_{name}" for name in self.learned_priors()]
 
     def free_priors(self) -> dict[str, dist.Distribution]:
         """Their priors on an unconstrained scale, where a mode cannot lie at the support's edge."""
@@ -138,7 +155,7 @@ class Likelihood(Node):
             f"y_{name}_free": dist.TransformedDistribution(
                 prior.to_event(len(prior.batch_shape)), dist.biject_to(prior.support).inv
             )
-            for name, prior in self._learned_priors().items()
+            for name, prior in self.learned_priors().items()
         }
 
     def start(self) -> dict[str, Floats]:
@@ -149,7 +166,7 @@ class Likelihood(Node):
         """The values of the `sites`, from the unconstrained ones."""
         return {
             f"y_{name}": dist.biject_to(prior.support)(free[f"y_{name}_free"])
-            for name, prior in self._learned_priors().items()
+            for name, prior in self.learned_priors().items()
         }
 
     def sample(self) -> dict[str, Array]:
@@ -158,7 +175,7 @@ class Likelihood(Node):
 
     def at(self, sites: Mapping[str, ArrayLike]) -> Self:
         """With the learned parameters at the values of their `sites`."""
-        return self._replace(**{name: sites[f"y_{name}"] for name in self._learned_priors()})
+        return self._replace(**{name: sites[f"y_{name}"] for name in self.learned_priors()})
 
     def at_free(self, free: Mapping[str, ArrayLike]) -> Self:
         return self.at(self.constrain(free))

@@ -22,6 +22,7 @@ class Binomial(Counts):
 
     size_is = "trials"
     latent_name = "log odds"
+    has_odds = True
     rule = "a count of successes: a whole number from 0 to the row's trials_column, or else 1"
 
     def distribution(self, f: Array, size: Array) -> dist.Distribution:
@@ -53,7 +54,4 @@ class Binomial(Counts):
         # The variance of a single trial follows from its mean.
         several = latent.size[0] > 1
         finding = self.overdispersion(y, weight * several, latent, "binomial")
-        return finding and (
-            f"{finding} Add a column with a different label in each row, and name it in "
-            "group_columns. Give new rows new labels."
-        )
+        return finding.advice("beta_binomial")

@@ -17,6 +17,7 @@ class Classes(Likelihood):
 
     is_log_concave = True
     latent_name = "log odds"
+    has_odds = True
     #: Whether the likeliest class under one normal follows from its mean, without its variance.
     mean_decides: ClassVar[bool] = False
 

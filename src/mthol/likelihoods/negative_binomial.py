@@ -1,5 +1,7 @@
 """Counts that vary more than Poisson's."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -9,6 +11,7 @@ from scipy import special
 
 from mthol.arrays import Floats
 from mthol.likelihoods.base import is_number
+from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.poisson import Counts, Poisson
 
 # Below this, the log gamma functions of its inverse would cancel to rounding.
@@ -20,7 +23,7 @@ class NegativeBinomial(Counts):
 
     Parameters
     ----------
-    dispersion : float, optional
+    dispersion : float or Distribution, optional
         The inverse of glmmTMB's and MASS's ``theta``. If it is left out, it is learned, and its
         square root has a standard half-normal prior: Poisson counts then give a small value.
     """
@@ -32,7 +35,8 @@ class NegativeBinomial(Counts):
 
     def require_valid(self) -> None:
         dispersion = self.dispersion
-        if dispersion is not None and not (is_number(dispersion) and np.asarray(dispersion) >= 0):
+        is_valid = is_number(dispersion) and np.asarray(dispersion) >= 0
+        if self.is_fixed("dispersion") and not is_valid:
             raise ValueError(
                 f"NegativeBinomial's dispersion must be a finite number of 0 or more, not "
                 f"{dispersion!r}. Correct it, or leave it out to learn it."
@@ -52,3 +56,9 @@ class NegativeBinomial(Counts):
 
     def cdf(self, y: Floats, f: Floats, size: Floats) -> Floats:
         return special.betainc(self._theta, y + 1, special.expit(np.log(self._theta / size) - f))
+
+    def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
+        if not (y == 0).any():
+            return None
+        finding = self.excess_zeros(y, weight, left_out(), "negative binomial")
+        return finding.advice("zero_inflated_negative_binomial")

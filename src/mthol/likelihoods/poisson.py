@@ -1,7 +1,7 @@
 """Counts whose variance is their mean."""
 
 from collections.abc import Callable
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,11 +16,28 @@ from mthol.likelihoods.mixtures import Latent
 from mthol.likelihoods.predictive import solved_quantiles
 
 # Half of chi-squared's 0.1% point, for a variance that is tested at the edge of its range.
-_OVERDISPERSED = 4.8
+_BEYOND_CHANCE = 4.8
+_GATES = np.array([0.0, 0.03, 0.1, 0.2, 0.35, 0.5, 0.7])
 # NumPy refuses a rate near the largest integer. A count is then its rate, to eight digits.
 _HUGE_RATE = np.exp(40)
 # The exponential of much more overflows.
 _LARGEST_LOG = 709.0
+
+
+class Finding(NamedTuple):
+    """A flaw that a family may have, and the nats that allowing for it gains on left-out rows."""
+
+    gain: float
+    what: str
+
+    def advice(self, likelihood: str) -> str | None:
+        """None, unless the gain is beyond chance."""
+        if self.gain < _BEYOND_CHANCE:
+            return None
+        return (
+            f"{self.what}, so the intervals are too narrow (allowing for it gains {self.gain:,.0f} "
+            f"nats on left-out rows). Use likelihood={likelihood!r}."
+        )
 
 
 class Counts(Likelihood):
@@ -51,19 +68,33 @@ class Counts(Likelihood):
         """With noise of this variance in each row's latent value, and the same mean count."""
         return Latent(latent.mean - variance / 2, latent.variance + variance, latent.size)
 
-    def overdispersion(self, y: Floats, weight: Floats, left_out: Latent, name: str) -> str | None:
-        """A likelihood ratio test for such noise, in words if it finds any."""
+    def _gain_from_noise(self, y: Floats, weight: Floats, left_out: Latent) -> float:
+        """In the log likelihood of left-out rows, from the best variance of such noise."""
         variances = np.append(0, 0.5 ** np.arange(-3, 12))
-        log_likelihoods = [
-            weight @ self.log_density(y, self.noisier(left_out, v)) for v in variances
-        ]
-        gain = np.max(log_likelihoods) - log_likelihoods[0]
-        if gain < _OVERDISPERSED:
-            return None
-        return (
-            f"The counts are overdispersed: they vary more than a {name} allows, so the intervals "
-            f"are too narrow (allowing for it gains {gain:,.0f} nats on left-out rows)."
-        )
+        totals = [weight @ self.log_density(y, self.noisier(left_out, v)) for v in variances]
+        return float(np.max(totals) - totals[0])
+
+    def _gain_from_zeros(self, y: Floats, weight: Floats, left_out: Latent) -> float:
+        """The same from the best share of further zeros, at the same mean count."""
+        if not (y == 0).any():
+            return 0.0
+        totals = []
+        for gate in _GATES:
+            raised = left_out._replace(mean=left_out.mean - np.log1p(-gate))
+            of_counts = np.log1p(-gate) + self.log_density(y, raised)
+            totals.append(
+                weight @ np.where(y == 0, np.log(gate + np.exp(of_counts) + 1e-300), of_counts)
+            )
+        return float(np.max(totals) - totals[0])
+
+    def overdispersion(self, y: Floats, weight: Floats, left_out: Latent, name: str) -> Finding:
+        """A likelihood ratio test for noise in the latent values."""
+        what = f"The counts are overdispersed: they vary more than a {name} allows"
+        return Finding(self._gain_from_noise(y, weight, left_out), what)
+
+    def excess_zeros(self, y: Floats, weight: Floats, left_out: Latent, name: str) -> Finding:
+        what = f"The counts have more zeros than a {name} allows"
+        return Finding(self._gain_from_zeros(y, weight, left_out), what)
 
 
 class Poisson(Counts):
@@ -87,5 +118,9 @@ class Poisson(Counts):
         return special.pdtr(y, size * np.exp(f))
 
     def misfit(self, y: Floats, weight: Floats, left_out: Callable[[], Latent]) -> str | None:
-        finding = self.overdispersion(y, weight, left_out(), "Poisson")
-        return finding and f"{finding} Use likelihood='negative_binomial'."
+        latent = left_out()
+        noise = self.overdispersion(y, weight, latent, "Poisson")
+        zeros = self.excess_zeros(y, weight, latent, "Poisson")
+        if zeros.gain > noise.gain:
+            return zeros.advice("zero_inflated_poisson")
+        return noise.advice("negative_binomial")

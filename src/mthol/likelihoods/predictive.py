@@ -20,6 +20,7 @@ from mthol.programs import program
 _CELLS = 4_000_000
 # The latent values of each row from which its quantiles are taken.
 _QUANTILE_DRAWS = 2048
+_LINK_NODES = 24
 # Standard normal values. Integrating over them moves a quantile by 0.05 deviations at most.
 _GRID = np.linspace(-4.5, 4.5, 91)
 
@@ -114,6 +115,28 @@ def moments(family: Family, latent: Latent, ceiling: Floats | float = np.inf) ->
     )
 
 
+@program()
+def _integrated_means(family: Family, mean: Array, variance: Array, size: Array) -> Array:
+    """By Gauss-Hermite quadrature; or for several latent functions, over Sobol's points."""
+    if mean.ndim == 2:
+        z, weights = np.polynomial.hermite_e.hermegauss(_LINK_NODES)
+    else:
+        z, weights = normal_points(4 * _LINK_NODES, mean.shape[-1]), np.ones(4 * _LINK_NODES)
+    spread = jnp.sqrt(variance)
+
+    def add(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:
+        point, weight = node
+        return total + weight * family.mean(mean + point * spread, size), None
+
+    nodes = jnp.asarray(z), jnp.asarray(weights / weights.sum())
+    return jax.lax.scan(add, jnp.zeros_like(family.mean(mean, size)), nodes)[0]
+
+
+def integrated_means(family: Family, latent: Latent) -> Floats:
+    """For each draw and row, the mean of the family's mean under its normal."""
+    return _by_rows(partial(_integrated_means, family), latent.mean, latent.variance, latent.size)
+
+
 def _take(family: F, chosen: Integers) -> F:
     """The family with these draws of its learned parameters."""
     return jax.tree.map(lambda x: x[chosen] if np.ndim(x) > 1 else x, family)
@@ -153,8 +176,12 @@ def solved_quantiles(
     latent: Latent,
     tails: Floats,
     whole: bool,
+    start: Floats | None = None,
 ) -> Floats:
-    """Quantiles of the targets, from ``cdf(family, y, f, size)``. ``whole`` is for counts."""
+    """Quantiles of the targets, from ``cdf(family, y, f, size)``. ``whole`` is for counts.
+
+    If ``y`` is on the scale of the link, the search needs each row's ``start`` on that scale.
+    """
     if len(latent.mean) == 1:
         f = latent.mean + _GRID[:, None] * np.sqrt(latent.variance)
     else:
@@ -166,14 +193,17 @@ def solved_quantiles(
     family = _take(family, chosen)
     size = latent.size[chosen]
     weights = softmax(-(_GRID**2) / 2)
-    # The search starts at the mean under the median latent value, in steps of about a deviation.
-    middle, high = means(family, f, size)[[len(f) // 2, 2 * len(f) // 3]]
-    width = np.abs(high - middle) + (1.0 if whole else size[0])
+    if start is None:
+        # From the mean under the median latent value, in steps of about a deviation.
+        start, high = means(family, f, size)[[len(f) // 2, 2 * len(f) // 3]]
+        width = np.abs(high - start) + (1.0 if whole else size[0])
+    else:
+        width = np.ones(len(start))
 
     def below(y: Floats, rows: Integers) -> Floats:
         return weights @ cdf(family, y, f[:, rows], size[:, rows])
 
-    return np.array([_invert(below, tail, middle, width, whole) for tail in tails])
+    return np.array([_invert(below, tail, start, width, whole) for tail in tails])
 
 
 def _invert(

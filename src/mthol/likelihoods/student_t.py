@@ -22,7 +22,7 @@ class StudentT(Likelihood):
 
     Parameters
     ----------
-    df : float, optional
+    df : float or Distribution, optional
         The degrees of freedom: above 2, so that the variance is finite. If they are left out, they
         are learned: 2 plus a Gamma(2, 0.1) variable (the prior of Juárez and Steel, 2010).
     """
@@ -36,7 +36,7 @@ class StudentT(Likelihood):
         return {"df": dist.TransformedDistribution(dist.Gamma(2.0, 0.1), shift)}
 
     def require_valid(self) -> None:
-        if self.df is not None and not (is_number(self.df) and np.asarray(self.df) > 2):
+        if self.is_fixed("df") and not (is_number(self.df) and np.asarray(self.df) > 2):
             raise ValueError(
                 f"StudentT's df must be a finite number above 2, not {self.df!r}: at 2 or less the "
                 "target has no standard deviation, and at 1 or less no mean. Use df=3.0 for very "

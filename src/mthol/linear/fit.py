@@ -1,33 +1,38 @@
 """A fitted linear model."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from mthol.arrays import Floats, Integers, SiteValues, joined
-from mthol.fitted import effect_tables, relations
-from mthol.fitted.bayesian import BayesianFit, Description
+from mthol.arrays import Floats, Integers, SiteValues, joined, with_intercept
+from mthol.fitted import effect_tables, joint_tests, relations
+from mthol.fitted.bayesian import AVERAGE_DRAWS, BayesianFit, Description
 from mthol.fitted.fit import MIXTURE_DRAWS
+from mthol.fitted.posterior import without_lone_function
 from mthol.fitted.unseen import UnseenEffects
 from mthol.inference.numerics import numerics
+from mthol.likelihoods import Likelihood
 from mthol.likelihoods.mixtures import Latent, spaced
+from mthol.linear import categories
 from mthol.linear.export import LinearExport
 from mthol.linear.kernel_map import KernelMap
+from mthol.linear.labels import EffectLabels, labels_of
 from mthol.linear.levels import numbered_through
 from mthol.linear.model import EffectsPrior, sites_by_function
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
+from mthol.linear.predictor import with_task_terms
 from mthol.linear.priors import typical_size
 from mthol.linear.problem import Problem, Units
 from mthol.linear.terms import LinearTerms
 from mthol.linear.unshrunk import Unshrunk
+from mthol.linear.variables import LinearVariables
 from mthol.rows import Rows
 from mthol.tables.columns import listing
-from mthol.tables.inputs import Input
 from mthol.tables.schema import NewRows
 from mthol.terms import Term
 
@@ -35,6 +40,9 @@ from mthol.terms import Term
 _MOST_DRAWN_CELLS = 20_000_000
 _LEAST_DRAWS = 200
 _CATEGORY_DRAWS = 64
+_STAND_INS = 1000
+# A summary of more inputs than this leaves their tests to `anova`.
+_MOST_TESTED_INPUTS = 300
 _SUMMARY_TAILS = np.array([0.05, 0.95])
 
 
@@ -55,11 +63,27 @@ class LinearFit(BayesianFit):
     #: Whether the tasks' own noise was kept out of their weights.
     equal_weights: bool
     unshrunk: list[Unshrunk] | None
+    #: The training rows' encoded inputs, if a formula or a kernel made the model's own from them.
+    table_inputs: Floats | None = None
 
     # The training rows.
 
     def without_rows(self) -> Self:
-        return replace(self, problem=self.problem.take(np.zeros(0, np.intp)))
+        return replace(self, problem=self.problem.take(np.zeros(0, np.intp)), table_inputs=None)
+
+    def training_inputs(self) -> tuple[Floats, Floats] | None:
+        rows, scaling = self.problem.rows, self.units.inputs
+        if self.table_inputs is not None:
+            return self.table_inputs, rows.weight
+        if not rows.num_rows or self.kernel_map is not None:
+            return None
+        X = np.tile(scaling.mean, (rows.num_rows, 1))
+        X[:, scaling.kept] += rows.X * scaling.scale[scaling.kept]
+        return X, rows.weight
+
+    def mean_inputs(self, unset: list[Hashable]) -> Floats | None:
+        is_linear = self.likelihood.has_noise and self.kernel_map is None
+        return self.schema.linear_means(unset, self.units.inputs.mean) if is_linear else None
 
     @property
     def task_rows(self) -> Integers:
@@ -70,19 +94,24 @@ class LinearFit(BayesianFit):
     def listed_terms(self) -> list[Term]:
         return self.terms.listed()
 
+    @cached_property
+    def labels(self) -> EffectLabels:
+        return labels_of(self.schema, self.units, self.kernel_map)
+
     @property
     def input_names(self) -> list[str]:
-        return self.schema.input_names if self.kernel_map is None else self.kernel_map.names
+        return self.labels.input_names
 
     @property
     def term_input_names(self) -> list[str]:
-        return list(compress(self.input_names, self.units.inputs.kept))
+        return self.labels.column_names
 
     @property
     def posterior(self) -> LinearPosterior:
         return LinearPosterior(self.functions)
 
     def standardized(self, rows: Rows) -> Rows:
+        rows = self.schema.model_rows(rows)
         X = rows.X if self.kernel_map is None else self.kernel_map.apply(rows.X)
         levels = numbered_through(rows.levels, self.terms.level_counts)
         return rows._replace(X=self.units.inputs.apply(X), levels=levels)
@@ -96,25 +125,21 @@ class LinearFit(BayesianFit):
         )
 
     def unseen_categories(self, new: NewRows) -> list[UnseenEffects]:
-        """A new category is one more draw from the spread of the known ones' effects."""
         if new.categories is None or self.kernel_map is not None:
             return []
+        if self.units.coefficients is not None:
+            population = self.effects[-1].reshape(len(self.functions), -1)
+            return list(
+                categories.in_formula(
+                    new, self.schema, self.standardized, population, self.posterior.num_points
+                )
+            )
         coef = self.units.inputs.slopes(self.effect_draws(_CATEGORY_DRAWS)[:, :-1, ..., :-1])
         coef = coef.reshape(-1, len(self.functions), coef.shape[-1])
-        unseen, end = [], 0
-        for column, codes in zip(self.schema.inputs, new.categories.T, strict=True):
-            begin, end = end, end + len(column.names)
-            if column.shares is None or end - begin < 2:
-                continue
-            between = coef[..., begin:end].var(-1, ddof=1).mean(0)
-            # The prediction is at the known categories' average, which has an error too.
-            for number, variance in enumerate(between * (1 + column.shares @ column.shares)):
-                spreads = np.full(self.posterior.num_points, np.sqrt(variance))
-                unseen.append(UnseenEffects.of_intercepts(number, codes, spreads))
-        return unseen
+        return list(categories.among_inputs(new, self.schema, coef, self.posterior.num_points))
 
     @property
-    def degree_prior(self) -> dist.LogNormal:
+    def degree_prior(self) -> dist.Distribution:
         return self.priors[0].degree
 
     def task_noise(self) -> Floats:
@@ -125,13 +150,18 @@ class LinearFit(BayesianFit):
     @property
     def effects(self) -> Floats:
         """Standardised, ``(m + 1, p + 1)``; with ``k`` latent functions, ``(m + 1, k, p + 1)``."""
-        return joined([function.effects for function in self.functions], -2)
+        return joined(
+            [self._with_task_terms(x.effects, x.level_effects) for x in self.functions], -2
+        )
+
+    def _with_task_terms(self, effects: Floats, level_effects: Floats) -> Floats:
+        return with_task_terms(effects, level_effects, self.terms, self.schema.task_terms)
 
     def effect_draws(self, most: int) -> Floats:
         count = min(most, max(_LEAST_DRAWS, _MOST_DRAWN_CELLS // self.effects.size))
         with numerics(self.problem.num_inputs):
             draws = [x.effect_draws(count, seed) for seed, x in enumerate(self.functions)]
-        return joined(draws, -2)
+        return joined([self._with_task_terms(*x) for x in draws], -2)
 
     @property
     def coefficient_names(self) -> list[str]:
@@ -153,7 +183,7 @@ class LinearFit(BayesianFit):
     @property
     def input_spreads(self) -> Floats:
         """The standard deviation of the input of each of `coefficient_names`."""
-        return np.tile(self.units.inputs.std, len(self.functions))
+        return np.tile(self.units.spreads, len(self.functions))
 
     @property
     def most_varied(self) -> int:
@@ -166,8 +196,12 @@ class LinearFit(BayesianFit):
 
     # The population, and the variance components.
 
+    @property
+    def _has_lone_task(self) -> bool:
+        return self.problem.num_tasks == 1 and not self.terms.tasks.is_idle
+
     def _population_effect_draws(self, count: int) -> Floats:
-        if self.problem.num_tasks == 1:
+        if self._has_lone_task:
             # Nothing is known of other tasks, and the question is of this one.
             return self.effect_draws(count)[:, 0]
         with numerics(self.problem.num_inputs):
@@ -178,45 +212,110 @@ class LinearFit(BayesianFit):
         """Of the population's `coefficients`."""
         return self.coefficients(self._population_effect_draws(MIXTURE_DRAWS))
 
-    @property
-    def _table_inputs(self) -> list[Input]:
-        if self.kernel_map is not None or self.schema.sparse:
-            return list(map(Input, self.input_names))
-        return self.schema.inputs
-
-    @property
-    def _contrasts(self) -> effect_tables.TreatmentContrasts:
-        each_effect = np.eye(self.problem.num_inputs + 1)
-        meanings = self.units._replace(origin=0.0).effects(each_effect)
-        return effect_tables.TreatmentContrasts.of(self._table_inputs, *meanings)
+    def quoted_population(self, count: int) -> tuple[Floats, Floats]:
+        """The standardised effects that tables give, and draws of them. No slope is shrunk."""
+        if self.unshrunk is None:
+            return self.effects[0 if self._has_lone_task else -1], self._population_effect_draws(
+                count
+            )
+        draws = [x.draws(count, seed) for seed, x in enumerate(self.unshrunk)]
+        return joined([x.mean for x in self.unshrunk], -2), joined(draws, -2)
 
     def population_effects(self, tails: Floats) -> pd.DataFrame:
-        if self.unshrunk is None:
-            estimate = self.effects[0 if self.problem.num_tasks == 1 else -1]
-            draws = self._population_effect_draws(effect_tables.DRAWS)
-        else:
-            estimate = joined([x.mean for x in self.unshrunk], -2)
-            draws = joined(
-                [x.draws(effect_tables.DRAWS, seed) for seed, x in enumerate(self.unshrunk)], -2
-            )
+        estimate, draws = self.quoted_population(effect_tables.DRAWS)
         class_names = self.schema.class_names if self.likelihood.shape else []
         return effect_tables.population_table(
-            self._contrasts, self.units.origin, estimate, draws, class_names, tails
+            self.labels.population, self.units.origin, estimate, draws, class_names, tails
         )
+
+    def _population_posterior(self) -> joint_tests.NormalMixture | joint_tests.Draws:
+        """With the latent functions' effects side by side."""
+        with numerics(self.problem.num_inputs):
+            mixtures = [x.population_mixture() for x in self.unshrunk or self.functions]
+        known = [mixture for mixture in mixtures if mixture is not None]
+        if known:
+            return joint_tests.NormalMixture.side_by_side(known)
+        _, draws = self.quoted_population(effect_tables.DRAWS)
+        return joint_tests.Draws(draws.reshape(len(draws), -1))
+
+    def joint_tests(self) -> pd.DataFrame:
+        hypotheses = list(self.labels.hypotheses())
+        if self.likelihood.shape:
+            hypotheses = [x.of_classes(len(self.functions)) for x in hypotheses]
+        return joint_tests.table(hypotheses, self._population_posterior())
+
+    # Means and contrasts.
+
+    def num_stand_ins(self, on_link: bool) -> float:
+        return np.inf if on_link else _STAND_INS
+
+    def stand_ins(self, rows: Rows, on_link: bool) -> Rows:
+        """On the scale of the link the model is linear, so the rows' mean stands for them all."""
+        if not on_link:
+            return self.standardized(rows)
+        rows = self.standardized(rows)
+        share = rows.weight[None] / rows.weight.sum()
+        offset = None if rows.offset is None else share @ rows.offset
+        return rows.take(np.zeros(1, np.intp))._replace(X=share @ rows.X, offset=offset)
+
+    def with_labels(self, rows: Rows, task: Integers, levels: Integers) -> Rows:
+        levels = self.schema.model_levels(task, levels)
+        return rows._replace(task=task, levels=numbered_through(levels, self.terms.level_counts))
+
+    def _population_values(self, rows: Rows) -> tuple[Integers, Floats]:
+        """From the effects that the tables give."""
+        estimate, effects = self.quoted_population(AVERAGE_DRAWS)
+        effects = effects - effects.mean(0) + estimate
+        points = self.functions[0].draw_points(AVERAGE_DRAWS)
+        points = np.resize(points, len(effects))
+        return points, np.moveaxis(effects @ with_intercept(rows.X).T, -1, 1)
+
+    def _known_values(self, rows: Rows, rng: np.random.Generator) -> tuple[Integers, Floats]:
+        """Of rows in known tasks or levels."""
+        posterior = self.posterior
+        points = np.resize(posterior.points(MIXTURE_DRAWS), MIXTURE_DRAWS)
+        f = posterior.joint_draws(rows, points, rng)
+        if self.run.chains is None:
+            sharpness = np.reshape(posterior.sharpness(rows.task), (-1, 1))
+            f += sharpness * posterior.moments(rows, points[:1], False)[0] - f.mean(0)
+        return points, without_lone_function(f)
+
+    def _is_of_population(self, rows: Rows) -> bool:
+        is_over_tasks = self.problem.num_tasks == 1 or (rows.task < 0).all()
+        return bool(is_over_tasks and (rows.levels < 0).all())
+
+    def _likelihood_at(self, rows: Rows, points: Integers) -> Likelihood:
+        free = self.functions[0].free_parameter_draws(len(points))
+        if free is None or self.unshrunk or not self._is_of_population(rows):
+            return super()._likelihood_at(rows, points)
+        return self.likelihood.over(self.likelihood.constrain(free), np.arange(len(points)))
+
+    def population_latent(self, rows: Rows, rng: np.random.Generator) -> tuple[Integers, Latent]:
+        posterior = self.posterior
+        if self._is_of_population(rows):
+            points, f = self._population_values(rows)
+        else:
+            points, f = self._known_values(rows, rng)
+        variance = np.zeros((*f.shape[:2], len(self.functions)))
+        if not self.likelihood.has_noise:
+            for unseen in posterior.unseen_effects(rows):
+                variance[..., unseen.function] += unseen.variances(points)
+        return points, Latent(f, without_lone_function(variance), np.ones(f.shape[:2]))
 
     def _component_draws(self, function: EffectsPosterior) -> SiteValues:
         variation = function.variation(self.terms, self.task_weights)
         if variation is None:
             raise ValueError("This model was saved without its scales' posterior. Fit it again.")
         draws: SiteValues = {}
-        for term, name, covariances in zip(
-            self.terms.all_groupings, self.schema.grouping_names, variation.groupings, strict=True
+        for number, (term, name) in enumerate(
+            zip(self.terms.all_groupings, self.schema.grouping_names, strict=True)
         ):
             # One task shows nothing of how tasks differ.
-            if term.num_levels > 1:
-                contrasts = self._contrasts.varying(self.terms.varies_in(term))
+            if term.num_levels > 1 and not term.is_idle:
+                covariances = variation.groupings[number]
+                contrasts = self.labels.of_grouping(self.terms, number)
                 draws |= effect_tables.grouping_components(covariances, contrasts, name)
-        if self.likelihood.has_noise:
+        if self.likelihood.has_noise and not self.schema.noise_is_known:
             draws["sd(noise)"] = self.units.scale * variation.noise
         return draws
 
@@ -231,10 +330,13 @@ class LinearFit(BayesianFit):
     def tables(self) -> dict[str, pd.DataFrame]:
         """A statistician's tables under their titles, as far as the model has them."""
         title = "Population effects, with 90% intervals"
-        references = [column.names[0] for column in self._table_inputs if column.levels is not None]
-        if references:
+        if references := self.labels.references:
             title += f"; categories are against {listing(references)}"
         titled = {title: self.population_effects(_SUMMARY_TAILS)}
+        if self.kernel_map is None and self.problem.num_inputs <= _MOST_TESTED_INPUTS:
+            titled["Joint tests of each term, beside those that do not contain it"] = (
+                self.joint_tests()
+            )
         if self.functions[0].variation(self.terms, self.task_weights) is None:
             return titled
         components = self.variance_components(_SUMMARY_TAILS)
@@ -246,6 +348,8 @@ class LinearFit(BayesianFit):
 
     @property
     def unrelatable(self) -> str | None:
+        if self.units.coefficients is not None and not len(self.terms.tasks.inputs):
+            return "The tasks' term has no slopes, so it makes them differ only in their level."
         if self.problem.num_inputs * len(self.functions) > 1:
             return None
         return "With fewer than two inputs, tasks can differ only in a level and a slope."
@@ -282,9 +386,8 @@ class LinearFit(BayesianFit):
     # The export and the summary.
 
     def export(self) -> LinearExport:
-        return LinearExport(
-            self, self.run, self.terms, self.problem, self.units, self.functions, self.priors
-        )
+        variables = LinearVariables(self.labels, self.terms, self.likelihood, self.priors)
+        return LinearExport(self, self.run, self.problem, variables, self.functions)
 
     def _note(self) -> str:
         lines = []
@@ -307,15 +410,13 @@ class LinearFit(BayesianFit):
         return "\n".join(lines)
 
     def describe(self) -> Description:
-        is_kept = self.units.inputs.kept
-        kinds = np.full(len(is_kept), "constant", object)
-        kinds[is_kept] = np.where(self.terms.effect_varies[:-1], "per task", "shared")
         coef = self.coefficients(self.effects)
+        kinds = np.where(np.ptp(coef, axis=0) > 0, "per task", "shared")
         inputs = {
             "population": coef[-1],
             "lowest task": coef[:-1].min(0),
             "highest task": coef[:-1].max(0),
-            "kind": np.tile(kinds, len(self.functions)),
+            "kind": np.where(self.input_spreads > 0, kinds, "constant"),
         }
         _, intercepts = self.units.effects(self.effects[:-1])
         by_function = intercepts.reshape(self.problem.num_tasks, -1).T

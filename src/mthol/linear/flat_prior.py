@@ -86,6 +86,14 @@ class Room(NamedTuple):
         return columns
 
 
+def aliased_columns(X: Floats) -> Mask:
+    """Those of these standardised columns that take part in a combination that is 0."""
+    squares, directions = np.linalg.eigh(X.T @ X)
+    # The cross-products have half the digits, so only exact aliases are told.
+    null_space = directions[:, squares <= 100 * _ALIASED**2 * squares.max(initial=0)]
+    return (null_space**2).sum(1) > _ALIASED
+
+
 def flat_prior_root(X: Floats, weight: Floats, spread: float, aliased_spread: float) -> Floats:
     """``R`` such that the slopes of the centred ``X`` have the prior covariance ``R Rᵀ``.
 

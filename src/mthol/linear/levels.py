@@ -8,6 +8,14 @@ from scipy.sparse import csr_array
 from mthol.arrays import Floats, Integers, with_intercept
 from mthol.rows import Rows
 
+#: The position of the 1 in ``[X, 1]``.
+CONSTANT = -1
+
+
+def own_design(X: Floats, columns: list[int]) -> Floats:
+    """These columns of ``[X, 1]``, of which only the last may be the 1."""
+    return with_intercept(X[:, columns[:-1]]) if columns[-1] == CONSTANT else X[:, columns]
+
 
 def first_levels(level_counts: tuple[int, ...]) -> Integers:
     """The number of each grouping's first level, when levels are numbered through them all."""
@@ -26,6 +34,9 @@ class LevelLayout(NamedTuple):
     counts: tuple[int, ...] = ()
     #: For each of them, the inputs in which its levels have slopes of their own.
     inputs: tuple[tuple[int, ...], ...] = ()
+    #: For each of them, the column of ``[X, 1]`` that its last effect multiplies; by default, the 1.
+    #: A grouping that has no intercept has one more slope in its place.
+    last_columns: tuple[int, ...] = ()
 
     @property
     def widths(self) -> list[int]:
@@ -52,12 +63,16 @@ class LevelLayout(NamedTuple):
 
     def columns(self, grouping: int) -> list[int]:
         """Those of ``[X, 1]`` that multiply a level's effects."""
-        return [*self.inputs[grouping], -1]
+        return [*self.inputs[grouping], self.last_column(grouping)]
+
+    def last_column(self, grouping: int) -> int:
+        return self.last_columns[grouping] if self.last_columns else CONSTANT
 
     def without(self, grouping: int) -> "LevelLayout":
         others = [number for number in range(len(self.counts)) if number != grouping]
         counts = tuple(self.counts[number] for number in others)
-        return LevelLayout(counts, tuple(self.inputs[number] for number in others))
+        inputs = tuple(self.inputs[number] for number in others)
+        return LevelLayout(counts, inputs, tuple(map(self.last_column, others)))
 
     def levels(self, rows: Rows) -> Integers:
         """The rows' levels, numbered within each grouping. New ones stay negative."""

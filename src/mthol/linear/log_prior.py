@@ -36,7 +36,7 @@ def _site_densities(arguments: Arguments, draws: dict[str, Array]) -> dict[str, 
 
 
 def top_level_densities(
-    model_arguments: tuple[object, ...], draws: SiteValues, likelihood: Likelihood, is_shrunk: Mask
+    model_arguments: tuple[object, ...], draws: SiteValues, likelihood: Likelihood, is_flat: Mask
 ) -> SiteValues:
     """For each site, the log density of each draw, summed over the latent functions."""
     densities: SiteValues = {}
@@ -44,11 +44,11 @@ def top_level_densities(
         _site_densities(Arguments.of(model_arguments), draws)
     ).items():
         name = site.split("/")[-1]
-        total = values @ ~is_shrunk if name == "mu" else values
+        total = values @ is_flat if name == "mu" else values
         densities[name] = densities.get(name, 0.0) + total
-    if is_shrunk.all():
+    if not is_flat.any():
         densities.pop("mu", None)
-    for name in likelihood.sites:
-        of_entries = likelihood.priors()[name.removeprefix("y_")].log_prob(draws[name])
+    for name in draws.keys() & likelihood.sites:
+        of_entries = likelihood.learned_priors()[name.removeprefix("y_")].log_prob(draws[name])
         densities[name] = np.reshape(of_entries, (len(draws[name]), -1)).sum(1)
     return densities

@@ -4,6 +4,7 @@ import numpy as np
 from scipy import stats
 
 from mthol.arrays import Floats
+from mthol.linear.labels import EffectLabels
 from mthol.linear.problem import Problem
 from mthol.linear.scales.evidence import ScalesMode
 from mthol.linear.scales.targets import PseudoTargets
@@ -13,6 +14,8 @@ _CHANCE = 1e-3
 _LEAST_SHARE = 0.05
 _MOST_ROWS = 20_000
 _LEAST_ROWS = 6
+# An input of no more whole values than this is better a factor than a curve.
+_FEW_VALUES = 7
 
 
 def _curves(x: Floats, fitted: Floats, copies: Floats, precision: Floats) -> Floats | None:
@@ -30,7 +33,7 @@ def _curves(x: Floats, fitted: Floats, copies: Floats, precision: Floats) -> Flo
 
 
 def curvature_warning(
-    problem: Problem, targets: PseudoTargets, fitted: Floats, input_names: list[str]
+    problem: Problem, targets: PseudoTargets, fitted: Floats, labels: EffectLabels
 ) -> str | None:
     """Rao's score test for a curve in each input, with a sandwich variance for unequal noise."""
     some = slice(None, None, 1 + len(fitted) // _MOST_ROWS)
@@ -40,36 +43,49 @@ def curvature_warning(
     if not problem.likelihood.has_noise:
         # Such a family expects a variance of 1 a row, however well the rows are fitted.
         total_squares = max(total_squares, copies.sum())
-    shares = {}
-    for name, x in zip(input_names, problem.rows.X[some].T, strict=True):
+    shares, straight = {}, labels.straight_columns
+    for name, column in straight.items():
+        x = problem.rows.X[some, column]
         curves = _curves(x, fitted, copies, precision)
         if curves is None:
             continue
         row_scores = curves * residuals[:, None]
         score = row_scores.sum(0)
         statistic = score @ np.linalg.pinv(row_scores.T / copies @ row_scores) @ score
-        if stats.chi2.sf(statistic, len(score)) < _CHANCE / len(input_names):
+        if stats.chi2.sf(statistic, len(score)) < _CHANCE / len(straight):
             shares[name] = score @ score / total_squares
     if max(shares.values(), default=0.0) < _LEAST_SHARE:
         return None
     name = max(shares, key=shares.__getitem__)
     return (
         f"The residuals bend with {name!r}: a curve in it would explain {shares[name]:.0%} of "
-        "their variance. The GP fits curves: use MultiTaskGPRegressor or MultiTaskGPClassifier."
+        f"their variance. {_remedy(name, problem.rows.X[:, straight[name]], straight[name], labels)}"
     )
 
 
-def misfit(mode: ScalesMode, test_curvature: bool) -> str | None:
+def _remedy(name: str, x: Floats, column: int, labels: EffectLabels) -> str:
+    scaling = labels.units.inputs
+    values = scaling.mean[scaling.kept][column] + scaling.scale[scaling.kept][column] * np.unique(x)
+    has_formula = labels.units.coefficients is not None
+    if len(values) <= _FEW_VALUES and np.allclose(values, values.round(), rtol=0, atol=1e-6):
+        otherwise = "" if has_formula else " in a formula, or astype('category')"
+        return f"It has only {len(values)} whole values, so make it a factor: factor({name}){otherwise}."
+    if has_formula:
+        return f"Give it one with s({name})."
+    return "The GP fits curves: use MultiTaskGPRegressor or MultiTaskGPClassifier."
+
+
+def misfit(mode: ScalesMode, labels: EffectLabels) -> str | None:
     """What is wrong with the family, and with a straight line in the inputs."""
     problem, left_out = mode.problem, mode.left_out
     warnings = []
     if left_out is not None:
         family = problem.likelihood.at_free(mode.free)
         warnings.append(family.misfit(problem.rows.y, problem.rows.weight, lambda: left_out))
-    if test_curvature:
+    if labels.straight_columns:
         for function, targets in zip(mode.functions, mode.pseudo.by_function(), strict=True):
             fitted = function.solved.hierarchy.means(problem.rows)
-            if warning := curvature_warning(problem, targets, fitted, mode.preset.input_names):
+            if warning := curvature_warning(problem, targets, fitted, labels):
                 warnings.append(warning)
                 break
     return " ".join(filter(None, warnings)) or None

@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 
-from mthol.arrays import Floats, Mask, SiteValues
+from mthol.arrays import Floats, Integers, Mask, SiteValues
 from mthol.distributions import HighOrderMatrixT
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.linalg.precision import full_precision
@@ -20,6 +20,12 @@ from mthol.linear.priors import DF, PooledScales
 from mthol.trees import AnyArray
 
 GRAND_INTERCEPT_SCALE = 5.0
+
+
+class SmoothPrior(NamedTuple):
+    site: str
+    inputs: Integers
+    scale: dist.Distribution
 
 
 class LinearPrior(NamedTuple):
@@ -58,6 +64,10 @@ class LinearPrior(NamedTuple):
         takes the place of ``scale``, ``loadings`` and ``task_loadings``.
     groupings
         Those of the estimators' further groupings.
+    smooths
+        The entries of ``mu`` that bend each smooth, and the prior of their standard deviation.
+    centre : array of shape (p + 1,), optional
+        The prior mean of the shared coefficients, and then of the intercepts' mean.
     """
 
     degree: Quantity = 2.0
@@ -74,6 +84,8 @@ class LinearPrior(NamedTuple):
     mu_basis: Floats | None = None
     tasks: GroupingPrior | None = None
     groupings: Sequence[GroupingPrior] = ()
+    smooths: Sequence[SmoothPrior] = ()
+    centre: Floats | None = None
 
     @full_precision
     def _shared(self, mu: AnyArray) -> AnyArray:
@@ -100,7 +112,10 @@ class LinearPrior(NamedTuple):
         else:
             shrunk = fixed_or_sampled("mu_scale", self.mu_scale)
         scales = jnp.where(self.mu_shrunk, shrunk, fixed_or_sampled("flat_scale", self.flat_scale))
-        return jnp.broadcast_to(scales * self.mu_factors, (num_inputs,))
+        scales = jnp.broadcast_to(scales * self.mu_factors, (num_inputs,))
+        for smooth in self.smooths:
+            scales = scales.at[smooth.inputs].set(numpyro.sample(smooth.site, smooth.scale))
+        return scales
 
     def sample_population(self, mu_scales: Array) -> Array:
         """The ``p + 1`` effects that the tasks share."""
@@ -108,7 +123,7 @@ class LinearPrior(NamedTuple):
         if len(mu_scales):
             slopes = self._shared(numpyro.sample("mu", dist.Normal(0.0, mu_scales).to_event(1)))
         intercept = numpyro.sample("grand_intercept", dist.Normal(0.0, self.grand_scale))
-        return jnp.append(slopes, intercept)
+        return jnp.append(slopes, intercept) + (0.0 if self.centre is None else self.centre)
 
     def _sample_deviations(self, degree: Array, num_inputs: int, num_tasks: int) -> Array:
         """The ``(p + 1, m)`` differences between the tasks' effects and the population's."""
@@ -132,6 +147,8 @@ class LinearPrior(NamedTuple):
         population = np.asarray(sites["grand_intercept"])[..., None]
         if "mu" in sites:
             population = np.concatenate([self._shared(sites["mu"]), population], axis=-1)
+        if self.centre is not None:
+            population = population + self.centre
         effects = np.repeat(population[..., None, :], sites["W"].shape[-1] + 1, axis=-2)
         if self.tasks is None:
             effects[..., :-1, :] += self._loaded(sites["W"]).mT
@@ -197,16 +214,22 @@ def joint_model(
 
     Several functions share the degree, and their other sites start with their numbers: ``0/W``.
     """
+    data.observe(*joint_effects(degree, data, num_tasks, priors))
+
+
+def joint_effects(
+    degree: Array | None, data: Observations, num_tasks: int, priors: Sequence[FunctionPrior]
+) -> Effects:
+    """The prior of `joint_model`."""
     if degree is None:
         degree = fixed_or_sampled("degree", priors[0].degree)
     if len(priors) == 1:
-        data.observe(*priors[0].sample(degree, data, num_tasks))
-        return
+        return priors[0].sample(degree, data, num_tasks)
     by_function = []
     for number, prior in enumerate(priors):
         with handlers.scope(prefix=str(number)):
             by_function.append(prior.sample(degree, data, num_tasks))
-    data.observe(*Effects.stacked(by_function))
+    return Effects.stacked(by_function)
 
 
 def sites_by_function(sites: SiteValues, num_functions: int) -> list[SiteValues]:

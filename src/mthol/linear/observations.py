@@ -65,15 +65,20 @@ class FamilyRows(NamedTuple):
         self, coef: Array, intercept: Array, level_effects: Array | None, noise: Array | None
     ) -> None:
         """Add the factor ``y``, given the `Effects`."""
-        rows = self.rows
         sites = {k: numpyro.deterministic(k, x) for k, x in self.likelihood.sample().items()}
+        f = self.latent_values(Effects(coef, intercept, level_effects, noise))
+        targets = Targets.of(self.rows, self.likelihood.at(sites), self.origin, noise)
+        numpyro.factor("y", targets.log_likelihood(f))
+
+    def latent_values(self, effects: Effects) -> Array:
+        """Each row's ``f``."""
+        rows, (coef, intercept, level_effects, _) = self.rows, effects
         by_function = (..., None) if self.likelihood.shape else ...
         f = (rows.X[by_function] * coef.swapaxes(0, 1)[rows.task]).sum(1) + intercept[rows.task]
         if self.level_entries is not None and level_effects is not None:
             places, values = self.level_entries
             f += (values[by_function] * level_effects[places]).sum(1)
-        targets = Targets.of(rows, self.likelihood.at(sites), self.origin, noise)
-        numpyro.factor("y", targets.log_likelihood(f))
+        return f
 
 
 def weighted_blocks(

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mthol.arrays import Floats, Integers, chunks, with_intercept
+from mthol.arrays import Floats, Integers, SiteValues, chunks, with_intercept
 from mthol.fitted.effect_tables import Variation
+from mthol.fitted.joint_tests import NormalMixture
 from mthol.fitted.posterior import Posterior
 from mthol.fitted.unseen import UnseenEffects
-from mthol.linear.levels import LevelLayout
+from mthol.linear.levels import LevelLayout, own_design
 from mthol.linear.terms import LinearTerms
 from mthol.rows import Rows
 
@@ -63,7 +64,7 @@ class EffectsPosterior(ABC):
     def draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats: ...
 
     def unseen_effects(self, function: int, rows: Rows) -> list[UnseenEffects]:
-        designs = (with_intercept(rows.X[:, list(inputs)]) for inputs in self.layout.inputs)
+        designs = (own_design(rows.X, self.layout.columns(k)) for k in range(rows.levels.shape[1]))
         unseen = [
             UnseenEffects(function, levels, design, roots, np.ones(self.num_points))
             for levels, design, roots in zip(
@@ -77,12 +78,24 @@ class EffectsPosterior(ABC):
         return unseen
 
     @abstractmethod
-    def effect_draws(self, most: int, seed: int) -> Floats:
-        """At most this many draws of the ``effects``, along a first axis."""
+    def effect_draws(self, most: int, seed: int) -> tuple[Floats, Floats]:
+        """At most this many draws of the ``effects`` and of the ``level_effects``."""
+
+    @abstractmethod
+    def draw_points(self, most: int) -> Integers:
+        """The point that each of those draws is at."""
 
     @abstractmethod
     def population_draws(self, most: int, seed: int) -> Floats:
         """Those of the population's alone, in memory that does not grow with the tasks."""
+
+    def free_parameter_draws(self, most: int) -> SiteValues | None:
+        """The likelihood's unconstrained parameters that go with those, unless the points have them."""
+        return None
+
+    def population_mixture(self) -> NormalMixture | None:
+        """That of the population's effects, if it is known as one."""
+        return None
 
     @abstractmethod
     def variation(self, terms: LinearTerms, task_weights: Floats) -> Variation | None:

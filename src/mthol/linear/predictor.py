@@ -4,6 +4,7 @@ import numpy as np
 
 from mthol.arrays import Floats, batches, with_intercept
 from mthol.linear.levels import LevelLayout
+from mthol.linear.terms import LinearTerms
 from mthol.rows import Rows
 
 _NO_GROUPINGS = LevelLayout()
@@ -33,3 +34,15 @@ def linear_predictor(
         products = with_intercept(rows.X[positions]) @ by_draw[:, tasks].transpose(1, 2, 0)
         f[..., positions] += products.transpose(2, 0, 1).reshape(*draws_shape, *positions.shape)
     return f
+
+
+def with_task_terms(
+    effects: Floats, level_effects: Floats | None, terms: LinearTerms, numbers: list[int]
+) -> Floats:
+    """The tasks' effects, plus those of the further groupings whose levels are the tasks again."""
+    if level_effects is None or not numbers:
+        return effects
+    effects, of_levels = effects.copy(), terms.level_layout.split(level_effects)
+    for number in numbers:
+        effects[..., :-1, terms.groupings[number].columns] += of_levels[number]
+    return effects

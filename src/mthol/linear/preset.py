@@ -3,6 +3,7 @@
 `docs/method.md` derives each constant here.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -11,7 +12,9 @@ import numpyro.distributions as dist
 
 from mthol.arrays import Floats, Integers, Mask
 from mthol.distributions.log_range import LogRange
+from mthol.formulas.design import Wiggles
 from mthol.linear.flat_prior import Room, flat_prior_root
+from mthol.linear.given_priors import GivenPriors
 from mthol.linear.model import GRAND_INTERCEPT_SCALE
 from mthol.linear.problem import Problem
 from mthol.linear.terms import (
@@ -19,6 +22,7 @@ from mthol.linear.terms import (
     LinearTerms,
     Population,
     ShrunkSlopes,
+    SmoothCurves,
     TaskNoise,
 )
 from mthol.rules import Rules
@@ -38,6 +42,8 @@ _NEGLIGIBLE_NOISE = 1e-3
 _LEAST_FIRST_NOISE = 0.1
 # With no more degrees of freedom than these, the inverse of an estimated variance has no mean.
 _FEW_SPARE_ROWS = 2
+# The spread of an intercept that is held at 0, in units.
+_HELD = 1e-9
 _NO_INPUTS = np.zeros(0, np.intp)
 # A check of the arguments would compile several programs.
 _half_cauchy = partial(dist.HalfCauchy, validate_args=False)
@@ -67,6 +73,21 @@ class _Sizes(NamedTuple):
         return self.slope * np.exp(self.log_variance_ratios / 2)
 
 
+class Stated(NamedTuple):
+    """What a formula says of a model, beyond which slopes vary between the tasks."""
+
+    #: The inputs in which the population has slopes.
+    is_shared: Mask
+    #: The population's.
+    smooths: list[Wiggles]
+    has_intercept: bool
+    tasks_have_effects: bool
+    #: Whether each task has a noise of its own.
+    has_noise_by: bool
+    #: Whether the rows' known variances are all the noise.
+    noise_is_known: bool
+
+
 class LinearPreset(NamedTuple):
     """The choices that make a model. Its priors then take their sizes from the rows at hand."""
 
@@ -83,6 +104,8 @@ class LinearPreset(NamedTuple):
     #: A factor on the spread of the flat prior, for counts and classes.
     flat_prior_factor: float = 1.0
     rules: Rules = Rules()
+    stated: Stated | None = None
+    given: GivenPriors | None = None
 
     @classmethod
     def resolve(
@@ -104,6 +127,10 @@ class LinearPreset(NamedTuple):
         if sources is None or not rules.flat_slopes:
             return preset.shrinking_all()
         return preset._replace(is_flat=Room.of(problem).determined(varies, sources))
+
+    def with_priors(self, given: GivenPriors) -> Self:
+        """A slope that has a prior of its own is not shrunk as well."""
+        return self._replace(is_flat=self.is_flat | given.contrasts.any(0), given=given)
 
     def shrinking_all(self) -> Self:
         return self._replace(is_flat=np.zeros_like(self.is_flat), always_shrinks=True)
@@ -129,25 +156,31 @@ class LinearPreset(NamedTuple):
             ratios[inputs] = problem.log_variance_ratios(level, inputs)
         counts = np.bincount(level, problem.rows.weight)
         saturation = np.minimum(counts, len(inputs) + 1).sum() / counts.sum()
-        return _Sizes(unit, unit / max(problem.num_inputs, 1) ** 0.5, ratios, saturation)
+        # A formula names each grouping's slopes, so its other inputs have no bearing on them.
+        num_inputs = len(inputs) if self.stated and len(inputs) else problem.num_inputs
+        return _Sizes(unit, unit / max(num_inputs, 1) ** 0.5, ratios, saturation)
 
     def _further_grouping(self, problem: Problem, number: int) -> GroupEffects:
         layout = problem.level_layout
         inputs = np.array(layout.inputs[number], np.intp)
         sizes = self._sizes(problem, problem.rows.levels[:, number], inputs)
-        return self._group_effects(number + 1, layout.counts[number], inputs, sizes)
+        term = self._group_effects(number + 1, layout.counts[number], inputs, sizes)
+        return term._replace(last_column=layout.last_column(number))
 
     def terms(self, problem: Problem) -> LinearTerms:
         varying = np.flatnonzero(self.varies)
         sizes = self._sizes(problem, problem.rows.task, varying)
         numbers = range(len(problem.level_counts))
-        return LinearTerms(
+        terms = LinearTerms(
             population=self._population(problem, sizes),
             shrunk=self._shrunk_slopes(sizes),
             tasks=self._group_effects(TASKS, problem.num_tasks, varying, sizes),
             groupings=[self._further_grouping(problem, number) for number in numbers],
             noise=self._noise(problem, sizes) if problem.likelihood.has_noise else None,
         )
+        if self.stated is not None:
+            terms = _as_stated(terms, self.stated, sizes.unit)
+        return terms if self.given is None else self.given.applied(terms)
 
     def _population(self, problem: Problem, sizes: _Sizes) -> Population:
         inputs = np.flatnonzero(self.is_flat)
@@ -180,7 +213,12 @@ class LinearPreset(NamedTuple):
         }
 
     def _shrunk_slopes(self, sizes: _Sizes) -> ShrunkSlopes:
-        inputs = np.flatnonzero(~self.is_flat)
+        is_shrunk = ~self.is_flat
+        if self.stated is not None:
+            is_shrunk &= self.stated.is_shared
+            for smooth in self.stated.smooths:
+                is_shrunk[smooth.columns] = False
+        inputs = np.flatnonzero(is_shrunk)
         return ShrunkSlopes(
             name="shrunk",
             title="the shared slopes that are shrunk towards 0",
@@ -223,7 +261,11 @@ class LinearPreset(NamedTuple):
             sets_weights = False
         known_variance = problem.rows.known_variance
         is_negligible = problem.rows.noise_is_known(problem.num_tasks)
-        scale = 1.0
+        if self.stated is not None:
+            is_negligible = self.stated.noise_is_known
+        # The noise is that of a row whose precision is 1.
+        precision = problem.rows.precision
+        scale = 1.0 if precision is None else float(np.mean(1 / precision) ** -0.5)
         if is_negligible and known_variance is not None:
             scale = _NEGLIGIBLE_NOISE * min(1.0, float(np.sqrt(known_variance.min())))
         return TaskNoise(
@@ -238,4 +280,30 @@ class LinearPreset(NamedTuple):
             start={"level": np.asarray(scale * first_noise)},
             sets_weights=sets_weights,
             is_negligible=is_negligible,
+            is_common=self.stated is not None and not self.stated.has_noise_by,
         )
+
+
+def _as_stated(terms: LinearTerms, stated: Stated, unit: float) -> LinearTerms:
+    """With a formula's smooths. An intercept that it lacks is held at 0."""
+    smooths = [
+        SmoothCurves(
+            name=f"smooth_{number}",
+            title=smooth.name,
+            inputs=smooth.columns,
+            grouping=None,
+            priors={"wiggle": LogRange(_LEAST_SLOPES * unit, unit)},
+            start={"wiggle": np.asarray(unit / np.e)},
+        )
+        for number, smooth in enumerate(stated.smooths, 1)
+    ]
+    population, tasks = terms.population, terms.tasks
+    if not stated.has_intercept:
+        population = population._replace(intercept_spread=_HELD)
+    if not stated.tasks_have_effects:
+        held = {"priors": {"intercept": _half_normal(_HELD)}, "is_idle": True}
+        tasks = tasks._replace(**held, start=tasks.start | {"intercept": np.asarray(_HELD)})
+    num_unshared = int((~stated.is_shared).sum())
+    return replace(
+        terms, population=population, tasks=tasks, smooths=smooths, num_unshared=num_unshared
+    )

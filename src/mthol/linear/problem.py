@@ -22,6 +22,8 @@ class Units(NamedTuple):
     inputs: Scaling
     origin: Floats | float
     scale: float
+    #: If a formula has a column twice, centred and not: each column's place among the coefficients.
+    coefficients: Integers | None = None
 
     def latent(self, standardized: Floats) -> Floats:
         return self.origin + self.scale * standardized
@@ -30,7 +32,16 @@ class Units(NamedTuple):
         """Coefficients and intercepts in the user's units, from ``(..., p + 1)`` effects."""
         coef = self.scale * self.inputs.slopes(standardized[..., :-1])
         intercept = self.latent(standardized[..., -1]) - coef @ self.inputs.mean
-        return coef, intercept
+        if self.coefficients is None:
+            return coef, intercept
+        return coef @ (self.coefficients[:, None] == np.unique(self.coefficients)), intercept
+
+    @property
+    def spreads(self) -> Floats:
+        """The standard deviation of each coefficient's input."""
+        if self.coefficients is None:
+            return self.inputs.std
+        return self.inputs.std[np.unique(self.coefficients, return_index=True)[1]]
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,7 @@ class Problem:
     """Standardised training rows. Every task has a row, and every weight is positive."""
 
     #: Constant inputs are left out, and the levels are numbered through all the groupings.
-    #: Targets with noise are standardised, and any others are as they were.
+    #: Targets with noise are less any offset and standardised, and any others are as they were.
     rows: Rows
     #: ``m``.
     num_tasks: int
@@ -47,28 +58,56 @@ class Problem:
     origin: Floats | float = 0.0
     #: How many levels each further grouping has.
     level_counts: tuple[int, ...] = ()
-    #: As in `LevelLayout`. If it is empty, every level has only an intercept.
+    #: As in `LevelLayout`. If they are empty, every level has only an intercept.
     level_inputs: tuple[tuple[int, ...], ...] = ()
+    last_columns: tuple[int, ...] = ()
 
     @classmethod
     def learn(
         cls, rows: Rows, num_tasks: int, likelihood: Likelihood, alike: bool, tame: bool = True
     ) -> tuple[Self, Units]:
         """With ``alike``, the inputs have one scale. With ``tame``, wild cells do not set any."""
-        _require_memory(rows, num_tasks)
+        require_memory(rows, num_tasks)
         scaling = Scaling.learn(tamed(rows.X) if tame else rows.X, rows.weight, alike)
+        return cls.scaled(rows, num_tasks, likelihood, scaling)
+
+    @classmethod
+    def scaled(
+        cls,
+        rows: Rows,
+        num_tasks: int,
+        likelihood: Likelihood,
+        scaling: Scaling,
+        has_intercept: bool = True,
+    ) -> tuple[Self, Units]:
+        """Without an intercept, the latent values count from 0."""
         level_counts = tuple(int(highest) + 1 for highest in rows.levels.max(0))
         levels = numbered_through(rows.levels, level_counts)
         rows = rows._replace(X=scaling.apply(rows.X), levels=levels)
         if not likelihood.has_noise:
-            origin = likelihood.origin(rows.y, rows.weight, rows.size)
+            origin = has_intercept * _origin(rows, likelihood)
             units = Units(scaling, origin, 1.0)
             return cls(rows, num_tasks, likelihood, origin, level_counts), units
-        mean, scale = target_scaling(likelihood.tamed(rows.y, rows.task), rows.weight)
-        rows = rows._replace(y=(rows.y - mean) / scale)
+        y = rows.y - rows.offsets
+        mean, scale = target_scaling(likelihood.tamed(y, rows.task), rows.weight)
+        if not has_intercept:
+            mean, scale = 0.0, float(np.hypot(mean, scale))
+        rows = rows._replace(y=(y - mean) / scale)
         if rows.known_variance is not None:
             rows = rows._replace(known_variance=rows.known_variance / scale**2)
         return cls(rows, num_tasks, likelihood, 0.0, level_counts), Units(scaling, mean, scale)
+
+    def rows_in(self, units: Units) -> Rows:
+        """With their targets in the user's units."""
+        if not self.likelihood.has_noise:
+            return self.rows
+        return self.rows._replace(y=units.latent(self.rows.y) + self.rows.offsets)
+
+    def origins(self, rows: Rows) -> Floats | float:
+        """What the likelihood adds to the ``f`` of these, which are some of its own rows."""
+        if rows.offset is None or self.likelihood.has_noise:
+            return self.origin
+        return self.origin + rows.offset
 
     @property
     def num_inputs(self) -> int:
@@ -82,7 +121,8 @@ class Problem:
 
     @property
     def level_layout(self) -> LevelLayout:
-        return LevelLayout(self.level_counts, self.level_inputs or ((),) * len(self.level_counts))
+        inputs = self.level_inputs or ((),) * len(self.level_counts)
+        return LevelLayout(self.level_counts, inputs, self.last_columns)
 
     def take(self, chosen: Mask | Integers) -> Self:
         return replace(self, rows=self.rows.take(chosen))
@@ -142,7 +182,7 @@ class Problem:
         overall = (squares_within + squares_between) / total
         freedom = max(total - np.minimum(counts, 1).sum(), 1e-3 * total)
         within = squares_within / freedom
-        ratios = np.divide(overall, within, out=np.ones_like(within), where=within > 0)
+        ratios = np.divide(overall, within, out=np.ones_like(within), where=within > 1e-24)
         return np.log(np.maximum(ratios, 1.0))
 
     def sizes(self, noise: Floats) -> Floats:
@@ -162,19 +202,33 @@ class Problem:
     @property
     def has_sufficient_statistics(self) -> bool:
         """Whether `statistics` hold all that the rows say, whatever each task's noise is."""
-        is_plain = self.rows.known_variance is None and not self.level_counts
+        is_plain = not self.rows.has_own_noise and not self.level_counts
         return self.likelihood.is_conjugate and is_plain
 
     def observations(self) -> Observations:
         """The cheapest exact form of the likelihood."""
         if self.has_sufficient_statistics:
             return self.statistics
-        rows = self.rows.padded(0.0)
+        return self.family_rows(self.rows.padded(0.0))
+
+    def family_rows(self, rows: Rows) -> FamilyRows:
+        """Of these, which are its own rows."""
         entries = self.level_layout.entries(rows) if self.level_counts else None
-        return FamilyRows(rows, self.likelihood, np.asarray(self.origin), entries)
+        return FamilyRows(rows, self.likelihood, np.asarray(self.origins(rows)), entries)
 
 
-def _require_memory(rows: Rows, num_tasks: int) -> None:
+def _origin(rows: Rows, likelihood: Likelihood) -> Floats:
+    """The latent value that suits all the rows, beside their offsets."""
+    if rows.offset is None:
+        return likelihood.origin(rows.y, rows.weight, rows.size)
+    typical = np.average(rows.offset, weights=rows.weight)
+    size = rows.size
+    if likelihood.size_is == "exposure":
+        size = size * np.exp(rows.offset - typical)
+    return likelihood.origin(rows.y, rows.weight, size) - typical
+
+
+def require_memory(rows: Rows, num_tasks: int) -> None:
     """A fit holds 3 copies of the rows, 20 of the tasks' statistics, and 6 ``p x p`` matrices."""
     n, p = rows.X.shape
     statistics_rows = num_tasks * min(np.bincount(rows.task).max(), p)

@@ -5,15 +5,17 @@
 `docs/method.md` gives the reason for each prior.
 """
 
-from dataclasses import KW_ONLY, dataclass
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 
-from mthol.arrays import Floats, Mask
-from mthol.linear.levels import LevelLayout
-from mthol.linear.priors import EffectScales, PooledScales
+from mthol.arrays import Floats, Integers, Mask
+from mthol.linear.levels import CONSTANT, LevelLayout
+from mthol.linear.priors import EffectScales, PooledScales, degree_prior
 from mthol.terms import TASKS, Term
 from mthol.trees import static
 
@@ -42,6 +44,8 @@ class Population(LinearTerm):
     intercept_spread: float
     #: A square root of the slopes' prior covariance, from `flat_prior_root`.
     slopes_root: Floats
+    #: The prior mean of all ``p + 1`` effects, unless it is 0.
+    centre: Floats | None = None
 
     def describe_covariance(self) -> str:
         intercept = f"an intercept of standard deviation {self.intercept_spread:.3g}"
@@ -67,6 +71,13 @@ class ShrunkSlopes(LinearTerm):
         return "diagonal, with partly pooled variances"
 
 
+class SmoothCurves(LinearTerm):
+    """The entries of ``mu`` that bend one smooth. Their standard deviation has the prior "wiggle"."""
+
+    def describe_covariance(self) -> str:
+        return "that of a cubic smoothing spline, with one learned variance"
+
+
 class GroupEffects(LinearTerm):
     """The effects ``D W`` of a grouping's levels: their slopes in ``inputs``, and their intercepts.
 
@@ -78,10 +89,27 @@ class GroupEffects(LinearTerm):
     num_levels: int = static()
     #: As in `ShrunkSlopes`.
     log_variance_ratios: Floats
+    #: As in `LevelLayout`. An input there takes the place and the prior of the intercept.
+    last_column: int = static(default=CONSTANT)
+    #: Whether the effects are held at 0, because the model has none for these levels.
+    is_idle: bool = static(default=False)
 
     @property
     def num_effects(self) -> int:
         return len(self.inputs) + 1
+
+    @property
+    def has_intercept(self) -> bool:
+        return self.last_column == CONSTANT
+
+    @property
+    def columns(self) -> list[int]:
+        """Those of ``[X, 1]`` that multiply a level's effects."""
+        return [*self.inputs.tolist(), self.last_column]
+
+    @property
+    def slope_inputs(self) -> list[int]:
+        return [column for column in self.columns if column != CONSTANT]
 
     @property
     def prefix(self) -> str:
@@ -98,8 +126,10 @@ class GroupEffects(LinearTerm):
 
     def describe_covariance(self) -> str:
         if len(self.inputs):
-            return "an intercept and slopes, correlated, under HighOrderMatrixT"
-        return f"an independent intercept for each of {self.num_levels:,} levels"
+            effects = "an intercept and slopes" if self.has_intercept else "slopes"
+            return f"{effects}, correlated, under HighOrderMatrixT"
+        effect = "intercept" if self.has_intercept else "slope"
+        return f"an independent {effect} for each of {self.num_levels:,} levels"
 
 
 class TaskNoise(LinearTerm):
@@ -110,14 +140,18 @@ class TaskNoise(LinearTerm):
     sets_weights: bool | None = static()
     #: Whether the rows' known variances are all the noise, so that this is held near 0.
     is_negligible: bool = static()
+    #: Whether all the tasks have the same, in their intervals too.
+    is_common: bool = static(default=False)
 
     def describe_covariance(self) -> str:
-        return "negligible beside row_noise" if self.is_negligible else "one variance for each task"
+        if self.is_negligible:
+            return "negligible beside the known variances"
+        return "one variance" if self.is_common else "one variance for each task"
 
 
 @dataclass(frozen=True, eq=False)
 class LinearTerms:
-    """One model. Each input is in either ``population`` or ``shrunk``."""
+    """One model. An input is in at most one of ``population``, ``shrunk`` and the ``smooths``."""
 
     population: Population
     shrunk: ShrunkSlopes
@@ -126,25 +160,38 @@ class LinearTerms:
     groupings: list[GroupEffects]
     #: None for a likelihood without noise.
     noise: TaskNoise | None
+    smooths: Sequence[SmoothCurves] = ()
+    #: How many inputs are in none of those, because only groupings have slopes in them.
+    num_unshared: int = 0
+    #: That of a degree that is learned.
+    degree_prior: dist.Distribution = field(default_factory=degree_prior)
 
     def listed(self) -> list[Term]:
         """Those that add anything."""
         shrunk = [self.shrunk] if len(self.shrunk.inputs) else []
         noise = [] if self.noise is None else [self.noise]
-        return [self.population, *shrunk, self.tasks, *self.groupings, *noise]
+        groupings = [term for term in self.all_groupings if not term.is_idle]
+        return [self.population, *shrunk, *self.smooths, *groupings, *noise]
 
     @property
     def num_inputs(self) -> int:
-        return len(self.population.inputs) + len(self.shrunk.inputs)
+        return len(self.population.inputs) + len(self.scaled_inputs) + self.num_unshared
+
+    @property
+    def scaled_inputs(self) -> Integers:
+        """Those whose slopes in the population have a learned variance: shrunk, or a smooth's."""
+        return np.concatenate([self.shrunk.inputs, *(smooth.inputs for smooth in self.smooths)])
 
     @property
     def is_shrunk(self) -> Mask:
-        """For each input, whether its slope in the population has a learned variance."""
+        """For each input, whether it is in ``shrunk``."""
         return np.isin(np.arange(self.num_inputs), self.shrunk.inputs)
 
     def varies_in(self, grouping: GroupEffects) -> Mask:
         """For each input and then the intercept, whether its effect differs between the levels."""
-        return np.append(np.isin(np.arange(self.num_inputs), grouping.inputs), True)
+        varies = np.zeros(self.num_inputs + 1, bool)
+        varies[grouping.columns] = True
+        return varies
 
     @property
     def effect_varies(self) -> Mask:
@@ -158,7 +205,7 @@ class LinearTerms:
     @property
     def level_layout(self) -> LevelLayout:
         inputs = tuple(tuple(grouping.inputs.tolist()) for grouping in self.groupings)
-        return LevelLayout(self.level_counts, inputs)
+        return LevelLayout(self.level_counts, inputs, tuple(x.last_column for x in self.groupings))
 
     @property
     def all_groupings(self) -> list[GroupEffects]:
@@ -169,11 +216,12 @@ class LinearTerms:
     def basis(self) -> Floats | None:
         """``B`` such that the population's effects are ``B`` times independent normals.
 
-        Those of the flat slopes are standard. With no such slope, ``B`` would be the identity.
+        Those of the flat slopes are standard. It is None if it would be the identity.
         """
         flat = self.population.inputs
-        if not len(flat):
+        if not len(flat) and not self.num_unshared:
             return None
-        basis = np.eye(self.num_inputs + 1)
+        basis = np.diag(1.0 * np.isin(np.arange(self.num_inputs + 1), self.scaled_inputs))
+        basis[-1, -1] = 1.0
         basis[np.ix_(flat, flat)] = self.population.slopes_root
         return basis

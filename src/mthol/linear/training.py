@@ -5,28 +5,27 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from mthol.arrays import Floats, Mask, SiteValues
+from mthol.arrays import Floats, Inputs, Mask, SiteValues
 from mthol.fitted.fit import MIXTURE_DRAWS
 from mthol.inference.degree import Degree, choose_degree
 from mthol.inference.mode import Mode
 from mthol.inference.run import Run
 from mthol.linear.fit import LinearFit
 from mthol.linear.high_order_prior import high_order_prior
-from mthol.linear.kernel_map import KernelMap
+from mthol.linear.labels import EffectLabels
 from mthol.linear.map.centre import ACCEPTED_GRADIENT, find_centre
 from mthol.linear.map.mixture import LeastSquaresMixture
 from mthol.linear.misfit import misfit
 from mthol.linear.model import LinearPrior
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
 from mthol.linear.preset import LinearPreset
-from mthol.linear.problem import Problem, Units
+from mthol.linear.problem import Problem
 from mthol.linear.scales.calibration import calibrate
 from mthol.linear.scales.degree import HIGHEST_DEGREE
 from mthol.linear.scales.evidence import ScalesMode, fit_scales
 from mthol.linear.terms import LinearTerms
 from mthol.linear.unshrunk import unshrunk_effects
 from mthol.rows import Rows
-from mthol.tables.schema import Schema
 from mthol.terms import TASKS
 
 
@@ -41,14 +40,16 @@ class LinearInference(NamedTuple):
     run: Run
     trouble: str | None
 
-    def as_fit(self, schema: Schema, units: Units, kernel_map: KernelMap | None) -> LinearFit:
-        problem = self.mode.problem
+    def as_fit(self, labels: EffectLabels, table_inputs: Inputs) -> LinearFit:
+        """``table_inputs`` are the training rows' encoded ones."""
+        problem, kernel_map, units = self.mode.problem, labels.kernel_map, labels.units
+        are_mapped = kernel_map is not None or units.coefficients is not None
         return LinearFit(
-            schema=schema,
+            schema=labels.schema,
             likelihood=problem.likelihood,
             parameters=self.parameters,
             trouble=self.trouble,
-            misfit=misfit(self.mode, test_curvature=kernel_map is None),
+            misfit=misfit(self.mode, labels),
             run=self.run,
             terms=self.terms,
             kernel_map=kernel_map,
@@ -60,6 +61,7 @@ class LinearInference(NamedTuple):
             priors=self.priors,
             equal_weights=self.mode.noise_ratios is not None,
             unshrunk=unshrunk_effects(self.mode),
+            table_inputs=table_inputs if are_mapped and not labels.schema.sparse else None,
         )
 
 
@@ -117,7 +119,7 @@ def _log_densities(mode: ScalesMode, posterior: LinearPosterior, rows: Rows) -> 
     problem = mode.problem
     _, latent = posterior.latent(rows, MIXTURE_DRAWS)
     latent = problem.likelihood.sized(latent, rows)
-    latent = latent._replace(mean=problem.origin + latent.mean)
+    latent = latent._replace(mean=problem.origins(rows) + latent.mean)
     return problem.likelihood.at_free(mode.free).log_density(rows.y, latent)
 
 

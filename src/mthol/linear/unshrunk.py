@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mthol.arrays import Floats
+from mthol.fitted.joint_tests import NormalMixture
 from mthol.linear.flat_prior import Room
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales.evidence import ScalesMode
@@ -20,20 +21,23 @@ class Unshrunk(NamedTuple):
         normal = np.random.default_rng(seed).normal(size=(count, self.root.shape[1]))
         return self.mean + normal @ self.root.T
 
+    def population_mixture(self) -> NormalMixture:
+        return NormalMixture(self.mean, (self.root @ self.root.T)[None], np.ones(len(self.mean)))
+
 
 def unshrunk_effects(mode: ScalesMode) -> list[Unshrunk] | None:
     """Each latent function's, at the same scales; None if not needed, or not determined."""
     preset, problem = mode.preset, mode.problem
-    every_input = np.ones_like(preset.is_flat)
-    if preset.always_shrinks or preset.is_flat.all():
+    to_estimate = preset.is_flat | mode.terms.is_shrunk
+    if preset.always_shrinks or not len(mode.terms.shrunk.inputs):
         return None
-    if not Room.of(problem).can_estimate(every_input):
+    if not Room.of(problem).can_estimate(to_estimate):
         return None
-    basis = preset._replace(is_flat=every_input).terms(problem).basis
-    flat_scales = np.append(every_input, mode.terms.population.intercept_spread)
+    basis = preset._replace(is_flat=to_estimate).terms(problem).basis
     effects = []
     for solved in (function.solved for function in mode.functions):
         squares = solved.squares._replace(basis=basis)
-        hierarchy = Solved(squares, solved.scales._replace(shared=flat_scales)).hierarchy
+        shared = np.where(np.append(to_estimate, False), 1.0, solved.scales.shared)
+        hierarchy = Solved(squares, solved.scales._replace(shared=shared)).hierarchy
         effects.append(Unshrunk(hierarchy.population, hierarchy.population_root))
     return effects

@@ -3,10 +3,10 @@
 import numpy as np
 from jax.typing import ArrayLike
 from matplotlib.axes import Axes
-from scipy import stats
 
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
 from mthol.gp.distribution.marginal import MultiTaskGP
+from mthol.inference.degree import tabulated_prior
 from mthol.interrupts import interruptible
 from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes
 
@@ -40,9 +40,9 @@ def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
         ax.set_xticks(at, [f"{t:g}" for t in asked])
         ax.set_ylabel("probability")
     else:
-        prior = bayesian_fit(model).degree_prior
+        degrees, masses = tabulated_prior(bayesian_fit(model).degree_prior)
         grid = np.linspace(0.01, max(6, np.quantile(draws, 0.995)), 200)
-        density = stats.lognorm.pdf(grid, float(prior.scale), scale=np.exp(float(prior.loc)))
+        density = np.interp(grid, degrees, masses / np.gradient(degrees))
         ax.plot(grid, density, "--", color="black", label="prior")
         ax.hist(draws, 40, density=True, color=BLUE, alpha=0.7, label="posterior")
         ax.set(ylabel="density", xlim=(0, grid[-1]))

@@ -7,6 +7,7 @@ import os
 import uuid
 import zoneinfo
 from collections.abc import Callable, Mapping
+from inspect import signature
 from types import ModuleType
 from typing import Any
 
@@ -20,6 +21,7 @@ from jax.sharding import Mesh
 
 from mthol import kernels, likelihoods, preconditioners, solvers
 from mthol.distributions.log_range import LogRange
+from mthol.distributions.rescaled import Rescaled
 from mthol.gp.model import terms
 from mthol.linalg.sparse import HostMatrix, SparseRows
 from mthol.storage.frechet import Frechet
@@ -28,10 +30,10 @@ from mthol.trees import AnyArray, Node
 #: The user's classes, by their role and their name.
 UsersClasses = Mapping[str, Mapping[str, type]]
 _ROLES = {"kernel": kernels.Kernel, "likelihood": likelihoods.Likelihood}
-_DISTRIBUTIONS = {
-    x.__name__: x
-    for x in (dist.LogNormal, dist.HalfNormal, dist.HalfCauchy, dist.Pareto, Frechet, LogRange)
-}
+_PRIORS = "Beta Cauchy Chi2 Exponential FoldedDistribution Gamma HalfCauchy HalfNormal InverseGamma"
+_PRIORS += " LogNormal Normal Pareto StudentT Uniform Weibull ExpandedDistribution"
+_DISTRIBUTIONS = {name: getattr(dist, name) for name in _PRIORS.split()}
+_DISTRIBUTIONS |= {x.__name__: x for x in (Frechet, LogRange, Rescaled)}
 
 
 def _exported(module: ModuleType, *more: str) -> dict[str, type]:
@@ -179,8 +181,11 @@ class Encoder:
         if kind in _NAMES or role:
             return self._object(x, role, place)
         if _DISTRIBUTIONS.get(kind.__name__) is kind:
-            fields = self.named({name: getattr(x, name) for name in x.arg_constraints}, place)
+            names = [name for name in signature(kind).parameters if name != "validate_args"]
+            fields = self.named({name: getattr(x, name) for name in names}, place)
             return {"type": "distribution", "name": kind.__name__, "fields": fields}
+        if isinstance(x, dist.Distribution):
+            raise TypeError(f"A {kind.__name__} prior cannot be saved. These can: {_PRIORS}.")
         if isinstance(x, optax.GradientTransformation):
             return UNSAVED_OPTIMIZER
         if isinstance(x, Mesh | os.PathLike):

@@ -67,6 +67,10 @@ class TwoLevelGaussian(NamedTuple):
     def effects(self) -> Floats:
         return self._effects(self.shared, self.local_mean)
 
+    @property
+    def level_effects(self) -> Floats:
+        return np.zeros(0)
+
     def means(self, rows: Rows) -> Floats:
         return linear_predictor(rows, self.effects)
 
@@ -103,8 +107,9 @@ class OneGaussian(GaussianMixture):
     def mean(self, rows: Rows) -> Floats:
         return super().mean(rows) / self.contraction
 
-    def effect_draws(self, most: int, seed: int) -> Floats:
-        return self.effects + self.contraction * (super().effect_draws(most, seed) - self.effects)
+    def effect_draws(self, most: int, seed: int) -> tuple[Floats, Floats]:
+        effects, level_effects = super().effect_draws(most, seed)
+        return self.effects + self.contraction * (effects - self.effects), level_effects
 
     def population_draws(self, most: int, seed: int) -> Floats:
         population = self.effects[-1]

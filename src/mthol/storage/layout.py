@@ -110,7 +110,10 @@ class DictOf:
 
 
 class OneOf:
-    """One of several kinds of record, named by the key "kind". Other values stay as they are."""
+    """One of several kinds of record, named by the key "kind", or else the first.
+
+    Other values stay as they are.
+    """
 
     def __init__(self, **kinds: Stored) -> None:
         self.kinds = kinds
@@ -125,7 +128,7 @@ class OneOf:
         if not isinstance(state, dict):
             return state
         record = dict(state)
-        return self.kinds[record.pop("kind")].read(record)
+        return self.kinds[record.pop("kind", next(iter(self.kinds)))].read(record)
 
     def paths(self) -> Iterator[str]:
         yield "kind"

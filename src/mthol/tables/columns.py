@@ -169,6 +169,13 @@ def distinct(column: pd.Series) -> Labels:
         return values[np.argsort([str(value) for value in values], kind="stable")]
 
 
+def own_order(column: pd.Series) -> Labels:
+    """The `distinct` labels; or those of a categorical that are used, in its order."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return distinct(column)
+    return np.asarray(column.unique().sort_values())
+
+
 def _spelling(label: object) -> str:
     return str(plain(label)).strip().removesuffix(".0")
 

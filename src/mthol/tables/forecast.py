@@ -31,15 +31,9 @@ class Forecast(NamedTuple):
     renewed: list[Hashable]
 
 
-def _cells(schema: Schema) -> dict[Hashable, slice]:
-    """Where each input is among the encoded ones."""
-    edges = np.cumsum([0, *(len(column.names) for column in schema.inputs)])
-    return {column.name: slice(edges[k], edges[k + 1]) for k, column in enumerate(schema.inputs)}
-
-
 def last_fitted(schema: Schema, time: Input) -> float:
     """The latest time of the training rows; infinite if the model does not record it."""
-    j = _cells(schema)[time.name].start
+    j = schema.cells[time.name].start
     for filler in schema.fillers:
         if j in filler.columns:
             _, highest = filler.bounds
@@ -161,7 +155,7 @@ def _varying(schema: Schema, history: _History, time: Input) -> list[Input]:
     in_training = {
         j for filler in schema.fillers for j in np.setdiff1d(filler.columns, filler.steady)
     }
-    cells = _cells(schema)
+    cells = schema.cells
     return [
         column
         for column in schema.inputs
@@ -197,7 +191,7 @@ def _with_new_labels(
     # Below the numbers of any labels that are new already, and the same in all tasks at a moment.
     fresh = (-1 - len(history.start) - pd.factorize(history.moments)[0]).repeat(num_outputs)
     X = new.rows.X.copy()
-    cells = _cells(schema)
+    cells = schema.cells
     categories = (
         np.zeros((len(X), len(cells)), np.intp) if new.categories is None else new.categories.copy()
     )
@@ -233,7 +227,7 @@ def at_times(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", FILLED)
         new = schema.read(rows, "The model")
-    cells = _cells(schema)
+    cells = schema.cells
     # A wide table has a prediction for each output of each row.
     num_outputs = len(new.rows.task) // len(rows)
     X = new.rows.X[::num_outputs].copy()

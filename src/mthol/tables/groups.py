@@ -26,6 +26,8 @@ class GroupContext(NamedTuple):
     learns_noise: bool = False
     #: Whether they refer to a grouping's term, which must then be in the model.
     refers_to_terms: bool = False
+    #: The names of all the inputs, if a formula has given them and has checked its groupings.
+    all_inputs: Sequence[Hashable] | None = None
 
 
 def _where(name: Hashable) -> str:
@@ -44,6 +46,8 @@ class Grouping:
     labels: list[Labels]
     #: ``(levels, columns)``: the positions among those labels that each level has.
     levels: Integers
+    #: Each task's level, if every task lies within one.
+    of_tasks: Integers | None = None
 
     @property
     def name(self) -> str:
@@ -63,6 +67,12 @@ class Grouping:
                 for name, known in zip(self.columns, self.labels, strict=True)
             ]
         )
+
+    def about_tasks(self, level: Integers, task: Integers) -> Self:
+        """With ``of_tasks``, given each training row's level and task."""
+        of_tasks = np.zeros(task.max() + 1, np.intp)
+        of_tasks[task] = level
+        return replace(self, of_tasks=of_tasks) if (of_tasks[task] == level).all() else self
 
     def extended(self, frame: pd.DataFrame) -> Self:
         """With these rows' new labels and levels after the known ones."""
@@ -155,7 +165,7 @@ def _same_partition(first: Integers, second: Integers) -> bool:
     return len(np.unique(first)) == len(np.unique(second)) == num_pairs
 
 
-def _flaw(level: Integers, rivals: dict[str, Integers], learns_noise: bool) -> str | None:
+def grouping_flaw(level: Integers, rivals: dict[str, Integers], learns_noise: bool) -> str | None:
     """Why no data could estimate this grouping's variance, and the remedy."""
     if not level.any():
         return "has only one level, whose effect is the intercept. Give it rows of further levels"
@@ -185,7 +195,7 @@ def learn_groupings(
     for group in groups:
         grouping = Grouping.learn(frame, list(group))
         level = grouping.encode(frame)
-        flaw = _flaw(level, rivals, context.learns_noise)
+        flaw = grouping_flaw(level, rivals, context.learns_noise)
         is_kept = flaw is None or context.refers_to_terms
         if flaw is not None:
             outcome = "stays, since kernel or fixed uses it" if is_kept else "is left out"

@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api import types
 
 from mthol.arrays import Floats, Integers, Labels
-from mthol.tables.columns import distinct, listing, numbers, place, plain, positions
+from mthol.tables.columns import distinct, listing, numbers, own_order, place, plain, positions
 from mthol.tables.files.dates import Parsed, parse_times, spell_times
 from mthol.tables.files.notes import FileNotes
 from mthol.tables.files.quantities import are_shared_labels, is_scale
@@ -96,7 +96,7 @@ class Input:
                     return cls(name, clock=Clock.learn(*read_times(column)))
                 except ValueError as error:
                     raise ValueError(f"{error} For categories, use astype('category').") from None
-        levels = distinct(column.dropna())
+        levels = own_order(column.dropna())
         if column.hasnans and MISSING not in levels.tolist():
             levels = np.array([*pd.Series(levels), MISSING], object)
         if len(levels) * len(column) > _MOST_INDICATOR_CELLS:

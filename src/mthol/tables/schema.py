@@ -1,7 +1,7 @@
 """The layout of a long or wide training table, and new rows read by it."""
 
 import warnings
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -108,6 +108,68 @@ class Schema:
         if self.sparse:
             return [str(name) for name in self.columns if name != self.task_column]
         return [name for column in self.inputs for name in column.names]
+
+    @property
+    def cells(self) -> dict[Hashable, slice]:
+        """Where each input is among the encoded ones."""
+        edges = np.cumsum([0, *(len(column.names) for column in self.inputs)]).tolist()
+        return {x.name: slice(edges[k], edges[k + 1]) for k, x in enumerate(self.inputs)}
+
+    @property
+    def noise_is_known(self) -> bool:
+        """Whether a column gives all of each row's noise."""
+        return False
+
+    @property
+    def task_columns(self) -> list[Hashable]:
+        """Those whose labels together make a task."""
+        return [] if self.task_column is None else [self.task_column]
+
+    @property
+    def column_names(self) -> list[str]:
+        """Those that a linear model has coefficients for."""
+        return self.input_names
+
+    @property
+    def task_terms(self) -> list[int]:
+        """The further groupings of `model_rows` whose levels are the tasks again."""
+        return []
+
+    def model_rows(self, rows: Rows) -> Rows:
+        """Encoded rows without gaps, with the columns and the groupings that the model has."""
+        return rows
+
+    def require_finite(self, X: Floats, place: Callable[[Mask], str]) -> None:
+        """Refuse encoded inputs of which the model's columns are not. ``place`` names a row."""
+
+    def task_of(self, frame: pd.DataFrame) -> pd.Series:
+        """Each row's label, from the `task_columns`."""
+        return frame[self.task_column]
+
+    def model_levels(self, task: Integers, levels: Integers) -> Integers:
+        """Those of `model_rows`."""
+        return levels
+
+    def linear_means(self, unset: list[Hashable], column_means: Floats) -> Floats | None:
+        """The encoded inputs' training means, if the model's columns are linear in those ``unset``.
+
+        ``column_means`` are those of the model's columns.
+        """
+        return column_means
+
+    def levels_of(self, name: Hashable) -> list[object] | None:
+        """Those of an input that is a category, with the reference first."""
+        [levels] = [column.levels for column in self.inputs if column.name == name]
+        return None if levels is None else list(map(plain, levels))
+
+    def jumps_in(self, name: Hashable) -> bool:
+        """Whether the model has steps in this input, and so no slope."""
+        return False
+
+    @property
+    def optional_columns(self) -> list[Hashable]:
+        """Those of `known_cells` that a new table may lack."""
+        return []
 
     @property
     def known_cells(self) -> dict[Hashable, Labels | Clock | None]:
@@ -243,7 +305,8 @@ class Schema:
         """X with the training table's column names, and its encoded inputs with any gaps."""
         frame = X if self.sparse and scipy.sparse.issparse(X) else as_frame(X)
         names = getattr(frame, "columns", ())
-        if self.sparse or _are_positions(names) or _are_positions(self.columns):
+        by_position = _are_positions(names) or _are_positions(self.columns)
+        if self.sparse or (by_position and self.columns):
             if frame.shape[1] != len(self.columns):
                 raise ValueError(
                     f"X has {frame.shape[1]} features, but {owner} is expecting "

@@ -84,6 +84,8 @@ class ClassLabels(NamedTuple):
 
     classes: Labels | None = None
     ordered: bool = False
+    #: Whether any categorical's own order is that of the classes, as a factor's is in R.
+    follows_categorical: bool = False
 
     def learn(self, table: pd.DataFrame, wide: bool) -> Self:
         labels, _ = _observed(table, wide)
@@ -99,7 +101,9 @@ class ClassLabels(NamedTuple):
                 f"y has one class or none ({columns.listing(classes)}). At least one task needs a "
                 "row of a second class."
             )
-        if self.ordered:
+        if self.follows_categorical and isinstance(table.dtypes.iloc[0], pd.CategoricalDtype):
+            classes = columns.own_order(table.iloc[:, 0])
+        elif self.ordered:
             stated = _stated_order(table)
             classes = _natural_order(classes) if stated is None else stated
         if len(classes) > MOST_CLASSES:

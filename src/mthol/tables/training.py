@@ -14,6 +14,7 @@ from mthol.tables.columns import Table, listing, locate, row_name
 from mthol.tables.gaps import learn_fillers
 from mthol.tables.groups import (
     GroupContext,
+    Grouping,
     as_labels,
     group_members,
     grouped_inputs,
@@ -159,9 +160,12 @@ def learn(
     if members and sparse is not None:
         raise ValueError("group_columns needs a dense X. Pass a DataFrame, or X.toarray().")
     context = context or GroupContext()
-    also_inputs = grouped_inputs(frame, members, task_column, context)
-    labels_only = [name for group in members for name in group if name not in also_inputs]
-    not_inputs = task_column, *size_columns, *labels_only
+    input_names = context.all_inputs
+    if input_names is None:
+        also_inputs = grouped_inputs(frame, members, task_column, context)
+        labels_only = [name for group in members for name in group if name not in also_inputs]
+        not_inputs = task_column, *size_columns, *labels_only
+        input_names = [name for name in frame.columns if name not in not_inputs]
 
     targets = targets.learn(table, wide)
     sizes = row_sizes(frame, size)
@@ -169,7 +173,7 @@ def learn(
     encoded_targets = targets.encode(table, wide, sizes)
     observed = _observed(encoded_targets, outputs, sample_weight, row_noise, sizes)
     row = observed.position
-    inputs = [Input.learn(frame[name]) for name in frame.columns if name not in not_inputs]
+    inputs = [Input.learn(frame[name]) for name in input_names]
     total_weight = observed.weight.sum()
     if total_weight < 0.05 * len(row):
         warnings.warn(
@@ -192,8 +196,11 @@ def learn(
             stacklevel=4,
         )
     group_labels = as_labels(frame, members, inputs).iloc[row]
-    groupings = learn_groupings(group_labels, members, task, context)
-    warn_of_lost_effects(group_labels, observed.y, members, task_column, also_inputs)
+    if context.all_inputs is None:
+        groupings = learn_groupings(group_labels, members, task, context)
+        warn_of_lost_effects(group_labels, observed.y, members, task_column, also_inputs)
+    else:
+        groupings = [Grouping.learn(group_labels, group) for group in members]
 
     schema = Schema(
         columns=names,
@@ -220,6 +227,8 @@ def learn(
     rows = observed._replace(X=encoded, task=task)
     if groupings:
         rows = rows._replace(levels=schema.levels(frame.iloc[row]))
+        pairs = zip(groupings, rows.levels.T, strict=True)
+        schema = replace(schema, groups=[x.about_tasks(level, task) for x, level in pairs])
     _warn_of_wild_cells(kept, inputs)
     _warn_of_repeats(schema, rows, frame.index)
     return schema, rows

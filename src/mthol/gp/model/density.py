@@ -31,6 +31,12 @@ def _latent_variance(data: GPData, terms: GPTerms, covariance: Covariance) -> Ar
     return covariance.variances(covariance.rows).mean(where=data.is_real)
 
 
+def restrain_size(data: GPData, terms: GPTerms, covariance: Covariance) -> None:
+    """A half-normal factor on the latent standard deviation, which separation would make infinite."""
+    variance = _latent_variance(data, terms, covariance)
+    numpyro.factor("size", -variance / (2 * data.likelihood.latent_scale**2))
+
+
 @full_precision
 def gp_model(data: GPData, terms: GPTerms, solver: Solver) -> tuple[dict[str, Array], Covariance]:
     """The latent functions are integrated out: exactly for normal targets, and else approximately.
@@ -51,10 +57,7 @@ def gp_model(data: GPData, terms: GPTerms, solver: Solver) -> tuple[dict[str, Ar
         process = data.latent_process(solver, covariance, sites["mean"])
         targets = data.targets(sites, sites.get("noise"))
         evidence, record["memory"] = process.log_evidence(targets, jnp.asarray(record["memory"]))
-        # A half-normal factor on the latent standard deviation, or classes that separate would
-        # drive it to infinity.
-        variance = _latent_variance(data, terms, covariance)
-        numpyro.factor("size", -variance / (2 * likelihood.latent_scale**2))
+        restrain_size(data, terms, covariance)
     record["standard_error"] = evidence.standard_error
     record["status"] = numpyro.deterministic("solver_status", evidence.status.astype(int))
     numpyro.factor("y", evidence.value)

@@ -7,9 +7,10 @@ from scipy.stats import ortho_group
 from mthol.arrays import Floats, SiteValues
 from mthol.gp.model.data import GPData
 from mthol.gp.model.density import gp_model
+from mthol.gp.model.search.start import central_start
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.solvers.base import Solver
-from mthol.inference.degree import Degree, degree_prior
+from mthol.inference.degree import Degree
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.nuts import Chains, Sampler, run_nuts
 from mthol.inference.search import Widths
@@ -29,7 +30,7 @@ def with_degree_prior(terms: GPTerms, degree: Degree) -> GPTerms:
     """With a fixed or a continuous degree. A discrete one is filled in by `at_degree`."""
     if isinstance(degree, tuple):
         return terms
-    return terms.with_related(degree=degree_prior() if degree == "auto" else degree)
+    return terms.with_related(degree=terms.continuous_degree if degree == "auto" else degree)
 
 
 def _model(degree: Array | None, data: GPData, terms: GPTerms, solver: Solver) -> None:
@@ -55,6 +56,22 @@ def _triangular_start(
     return start, widths | {"W_diagonal": width, "W_above": width, "W_excess": 0.3}
 
 
+def nuts_start(
+    data: GPData, terms: GPTerms, mode: SiteValues, noise: Floats | None
+) -> tuple[SiteValues, Widths]:
+    """The unconstrained sites at the ``mode``, and guesses at their posterior spreads.
+
+    ``noise`` has the tasks' own there, along a first axis of draws.
+    """
+    if "noise_offsets" in mode and noise is not None:
+        # The noises' spread is now known, so each noise is a site again.
+        mode = mode | {"log_noise": np.log(noise[0])}
+    widths = central_start(data, terms).widths
+    if "W_unit" in mode:
+        mode, widths = _triangular_start(mode, widths, terms.held.get("scale"))
+    return mode | {"degree": np.log(2.0)}, widths | {"degree": 0.4}
+
+
 def _rotate_at_random(W: Floats, rng: np.random.Generator) -> None:
     """In place, give each of ``(chains, draws, d, m)`` triangular factors a uniform rotation."""
     for chain in W:
@@ -68,17 +85,13 @@ def sample_gp(
     terms: GPTerms,
     solver: Solver,
     degree: Degree,
-    mode: SiteValues,
+    start: SiteValues,
     widths: Widths,
     sampler: Sampler,
     rng: np.random.Generator,
 ) -> Chains:
-    """Sample from about the ``mode`` of the sample sites, with spreads guessed as ``widths``."""
-    learns_matrix = "W_unit" in mode
-    if learns_matrix:
-        mode, widths = _triangular_start(mode, widths, terms.held.get("scale"))
-    start = mode | {"degree": np.log(2.0)}
-    widths = widths | {"degree": 0.4}
+    """Sample from about the `nuts_start`."""
+    learns_matrix = "W_diagonal" in start
     has_few_coordinates = sum(map(np.size, start.values())) <= _MOST_DENSE
     others = "scale", "noise", "W", "degree", "mean", "solver_status"
     chains = run_nuts(

@@ -18,6 +18,7 @@ from mthol.gp.model.terms.means import MeansTerm
 from mthol.gp.model.terms.noise import NoiseTerm
 from mthol.gp.model.terms.related import RelatedTerm
 from mthol.gp.model.units import TargetUnits
+from mthol.inference.degree import degree_prior
 from mthol.likelihoods import Likelihood
 from mthol.linalg.precision import full_precision
 from mthol.terms import Term
@@ -39,6 +40,8 @@ class GPTerms(NamedTuple):
     task_scales: Floats
     #: The hyperparameters that are not learned.
     held: SiteValues
+    #: That of a continuous degree, if the user gave one.
+    degree_prior: dist.Distribution | None = None
 
     @classmethod
     def of(
@@ -64,7 +67,7 @@ class GPTerms(NamedTuple):
             for term in self.kernel_terms
         ]
         terms = self.of(self.related, kernel_terms, self.means, self.noise, units)
-        return terms._replace(held=self.held)
+        return terms._replace(held=self.held, degree_prior=self.degree_prior)
 
     def with_related(self, **changes: object) -> Self:
         """With these fields of the related term changed, if there is one."""
@@ -82,6 +85,10 @@ class GPTerms(NamedTuple):
     @property
     def num_tasks(self) -> int:
         return len(self.prior_mean)
+
+    @property
+    def continuous_degree(self) -> dist.Distribution:
+        return degree_prior() if self.degree_prior is None else self.degree_prior
 
     @property
     def rank(self) -> int:

@@ -12,11 +12,10 @@ from mthol.gp.model.common_noise import NoiseRatioMasses
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.fitted.posterior import GPPosterior
 from mthol.gp.model.misfit import misfit
-from mthol.gp.model.nuts import diagnose, sample_gp
+from mthol.gp.model.nuts import diagnose, nuts_start, sample_gp
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.search.laplace_points import NUM_POINTS, around_mode
 from mthol.gp.model.search.mode import GPMode, SearchSettings
-from mthol.gp.model.search.start import central_start
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.failures import REMEDIES
@@ -111,11 +110,7 @@ def _by_nuts(
     data, terms = mode.posterior.data, mode.posterior.terms
     solver = fix_solver(mode.search.solver, mode.posterior.prior_covariance(0))
     sampler = sampler._replace(serial=solver.mesh is not None)
-    start = mode.result.latent
-    if "noise_offsets" in start:
-        # The noises' spread is now known, so each noise is a site again.
-        start = start | {"log_noise": np.log(mode.posterior.draws["noise"][0])}
-    widths = central_start(data, terms).widths
+    start, widths = nuts_start(data, terms, mode.result.latent, mode.posterior.draws.get("noise"))
     chains = sample_gp(data, terms, solver, degree, start, widths, sampler, rng)
     status = Status(int(chains.draws.pop("solver_status").max()))
     diagnostics = diagnose(chains, terms, degree)

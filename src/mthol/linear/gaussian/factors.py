@@ -46,6 +46,8 @@ class Scales(NamedTuple):
     groupings: list[Factors]
     #: ``σ_i``; empty for a likelihood without noise.
     noise: Floats
+    #: The prior mean of the population's effects, unless it is 0.
+    centre: Floats | None = None
 
 
 def _mean_square_root(roots: list[Floats]) -> Floats:
@@ -70,7 +72,8 @@ def mean_scales(points: list[Scales]) -> Scales:
         mean_loadings[varies, : root.shape[1]] = root
         groupings.append(Factors(mean_loadings, mean_mixing(mixings)))
     shared = _root_mean_square([scales.shared for scales in points])
-    return Scales(shared, groupings, _root_mean_square([scales.noise for scales in points]))
+    noise = _root_mean_square([scales.noise for scales in points])
+    return Scales(shared, groupings, noise, points[0].centre)
 
 
 def by_grouping(groupings: list[Factors], standard: Floats) -> list[Floats]:

@@ -39,7 +39,7 @@ class Hierarchy:
         )
         effects, level_effects = self._effects(*self.standard_means)
         #: ``(m + 1, p + 1)``: the means of each task's effects, and then the population's.
-        self.effects = effects[0]
+        self.effects = effects[0] if scales.centre is None else effects[0] + scales.centre
         #: Those of the further groupings', in the vector of the ``layout``.
         self.level_effects = level_effects[0]
 

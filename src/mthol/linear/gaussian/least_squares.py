@@ -8,7 +8,7 @@ from scipy.sparse import csr_array
 from mthol.arrays import Floats, Integers, batches
 from mthol.linear.gaussian.factors import Scales, stacked
 from mthol.linear.gaussian.frames import level_frames
-from mthol.linear.levels import LevelLayout, sparse_rows
+from mthol.linear.levels import CONSTANT, LevelLayout, sparse_rows
 from mthol.linear.problem import Problem
 
 # A direction of the inputs with less than this share of their sum of squares is rounding error.
@@ -127,7 +127,8 @@ def _all_groupings(problem: Problem, scales: Scales | None) -> LevelLayout:
         varying = varying[scales.groupings[0].loadings[:-1].any(1)]
     further = problem.level_layout
     inputs = tuple(map(int, varying)), *further.inputs
-    return LevelLayout((problem.num_tasks, *further.counts), inputs)
+    last_columns = CONSTANT, *map(further.last_column, range(len(further.counts)))
+    return LevelLayout((problem.num_tasks, *further.counts), inputs, last_columns)
 
 
 class LeastSquares(NamedTuple):
@@ -175,6 +176,17 @@ class LeastSquares(NamedTuple):
         """With every row times this factor, as if the noise were divided by it."""
         crossed = None if self.crossed is None else self.crossed.times(factor)
         return self._replace(root=factor * self.root, crossed=crossed)
+
+    def about(self, centre: Floats) -> Self:
+        """Of the targets less what these effects of the population make of them."""
+
+        def shifted(rows: Floats) -> Floats:
+            return np.concatenate([rows[..., :-1], rows @ np.append(-centre, 1)[:, None]], -1)
+
+        crossed = self.crossed
+        if crossed is not None:
+            crossed = crossed._replace(pooled=shifted(crossed.pooled))
+        return self._replace(root=shifted(self.root), crossed=crossed)
 
     def summed(self) -> Self:
         """The same posterior from no more than sums of products, so that no row can be read off.

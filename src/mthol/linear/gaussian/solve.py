@@ -31,6 +31,8 @@ def _parted(groupings: list[Factors], sums: CrossedSums | None) -> tuple[Factors
 
 
 def _hierarchy(squares: LeastSquares, scales: Scales, to_predict: bool) -> Hierarchy:
+    if scales.centre is not None:
+        squares = squares.about(scales.centre)
     sums = squares.crossed
     factors, remaining = _parted(scales.groupings, sums)
     kind = RelatedLevels if factors.relates_levels else IndependentLevels

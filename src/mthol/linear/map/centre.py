@@ -97,8 +97,10 @@ def _statistics(
     if problem.likelihood.is_conjugate:
         precision = precision / problem.sizes(solved.scales.noise) ** 2
     residuals = pseudo.y - solved.hierarchy.means(rows)
-    X = rows.X[:, term.inputs]
+    X = rows.X[:, term.slope_inputs]
     root = GaussianStatistics.from_rows(X, level, residuals, term.num_levels, precision).root
+    if not term.has_intercept:
+        root = np.delete(root, -2, axis=-1)
     root[..., -1:] += root[..., :-1] @ effects[..., None]
     return root
 

@@ -7,8 +7,9 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from mthol.arrays import Floats, Integers
+from mthol.arrays import Floats, Integers, SiteValues
 from mthol.fitted.effect_tables import Covariances, Variation
+from mthol.fitted.joint_tests import NormalMixture
 from mthol.linear.gaussian.factors import mean_scales
 from mthol.linear.gaussian.hierarchy import Hierarchy
 from mthol.linear.gaussian.least_squares import LeastSquares
@@ -18,6 +19,7 @@ from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws, laplace_po
 from mthol.linear.posterior import EffectsPosterior
 from mthol.linear.predictor import linear_predictor
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
+from mthol.linear.scales.parameter_errors import ParameterErrors
 from mthol.linear.terms import LinearTerms
 from mthol.rows import Rows
 
@@ -36,6 +38,8 @@ class NormalEffects(Protocol):
     def num_cells(self) -> int: ...
     @property
     def effects(self) -> Floats: ...
+    @property
+    def level_effects(self) -> Floats: ...
     @property
     def population(self) -> Floats: ...
     @property
@@ -122,16 +126,24 @@ class GaussianMixture(EffectsPosterior):
         sharpness = np.where(rows.task < 0, 1.0, self.sharpness)
         return f + (sharpness * self.mean(rows) - mixture_mean)
 
-    def effect_draws(self, most: int, seed: int) -> Floats:
+    def draw_points(self, most: int) -> Integers:
+        return np.arange(most) % self.num_points
+
+    def effect_draws(self, most: int, seed: int) -> tuple[Floats, Floats]:
         rng = np.random.default_rng(seed)
-        draws = np.empty((most, *self.effects.shape))
-        mixture_mean = np.zeros(self.effects.shape)
+        effects = np.empty((most, *self.effects.shape))
+        level_effects = np.empty((most, len(self.level_effects)))
+        shift, level_shift = self.effects.copy(), self.level_effects.copy()
         for number, gaussian in self._gaussians():
-            at_point = draws[number :: self.num_points]
-            at_point[:] = gaussian.effects + gaussian.draws(len(at_point), rng)[0]
-            mixture_mean += gaussian.effects / self.num_points
-        draws += self.effects - mixture_mean
-        return draws
+            at_point = slice(number, None, self.num_points)
+            deviations, level_deviations = gaussian.draws(len(effects[at_point]), rng)
+            effects[at_point] = gaussian.effects + deviations
+            level_effects[at_point] = gaussian.level_effects + level_deviations
+            shift -= gaussian.effects / self.num_points
+            level_shift -= gaussian.level_effects / self.num_points
+        effects += shift
+        level_effects += level_shift
+        return effects, level_effects
 
     def population_draws(self, most: int, seed: int) -> Floats:
         rng = np.random.default_rng(seed)
@@ -163,6 +175,7 @@ class LeastSquaresMixture(GaussianMixture):
     sharpness: float = 1.0
     #: Whether one Gaussian, at the mean of the points' scales, will do for the rows.
     scales_are_known: bool = False
+    parameter_errors: ParameterErrors | None = None
 
     @classmethod
     def of(cls, mode: ScalesMode, function: FunctionMode, sharpness: float) -> Self:
@@ -184,6 +197,7 @@ class LeastSquaresMixture(GaussianMixture):
             scale_draws=scale_draws(mode, function),
             sharpness=sharpness,
             scales_are_known=_scales_are_known(function),
+            parameter_errors=mode.parameter_errors,
         )
 
     @property
@@ -207,6 +221,30 @@ class LeastSquaresMixture(GaussianMixture):
         if self.scales_are_known:
             return [(np.arange(self.num_points), self._at_mean_scales)]
         return super()._gaussians_for_rows()
+
+    def population_mixture(self) -> NormalMixture:
+        """The points' own means differ a little, which adds to each one's covariance."""
+        means, covariances = [], []
+        for number, gaussian in self._gaussians():
+            means.append(gaussian.population + self.laplace_points[number].population_shift)
+            covariances.append(gaussian.population_root @ gaussian.population_root.T)
+        deviations = means - np.mean(means, axis=0)
+        between = deviations.T @ deviations / self.num_points
+        if self.parameter_errors is not None:
+            between += self.parameter_errors.of_population @ self.parameter_errors.of_population.T
+        prior_variances = np.mean([point.scales.shared**2 for point in self.laplace_points], axis=0)
+        return NormalMixture(self.effects[-1], covariances + between, prior_variances)
+
+    def population_draws(self, most: int, seed: int) -> Floats:
+        """With noise and flat priors, the posterior is about Student's."""
+        scales = [point.scales for point in self.laplace_points]
+        if len(scales[0].noise) and not np.ptp([x.shared for x in scales], axis=0).any():
+            return self.population_mixture().student_draws(most, np.random.default_rng(seed))
+        draws, errors = super().population_draws(most, seed), self.parameter_errors
+        return draws if errors is None else draws + errors.normals(most) @ errors.of_population.T
+
+    def free_parameter_draws(self, most: int) -> SiteValues | None:
+        return None if self.parameter_errors is None else self.parameter_errors.free_draws(most)
 
     def variation(self, terms: LinearTerms, task_weights: Floats) -> Variation:
         draws = self.scale_draws

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mthol.arrays import Floats, Integers, batches, with_intercept
+from mthol.linear.levels import own_design
 from mthol.linear.problem import Problem
 from mthol.linear.terms import GroupEffects, LinearTerms
 
@@ -31,7 +32,7 @@ class NormalRows(NamedTuple):
 
     def design(self, term: GroupEffects) -> Floats:
         """That of a level's own effects, weighted."""
-        return self.weighted(with_intercept(self.problem.rows.X[:, term.inputs]))
+        return self.weighted(own_design(self.problem.rows.X, term.columns))
 
 
 class LevelEntries(NamedTuple):
@@ -75,6 +76,9 @@ class TaskRows(NamedTuple):
             )
             targets[tasks] = (frame[positions] * residuals[positions, None]).sum(1)
         basis = np.eye(len(order)) if terms.basis is None else terms.basis
+        centre = 0.0 if terms.population.centre is None else terms.population.centre
+        # An input in which the population has no slope has a site that nothing depends on.
+        invertible = basis + np.diag(~basis.any(0))
         levels = None
         if terms.groupings:
             places, values = terms.level_layout.entries(rows)
@@ -82,7 +86,7 @@ class TaskRows(NamedTuple):
         return cls(
             design=root[..., : terms.tasks.num_effects],
             shared_design=root @ basis[order],
-            population=np.linalg.solve(basis, population),
+            population=np.linalg.solve(invertible, population - centre),
             targets=targets,
             levels=levels,
         )

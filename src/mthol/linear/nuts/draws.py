@@ -151,11 +151,15 @@ class EffectDraws(EffectsPosterior):
     def draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats:
         return self._latent_values(rows, points)
 
-    def effect_draws(self, most: int, seed: int) -> Floats:
-        return self.point_effects[spaced(self.num_points, most)]
+    def draw_points(self, most: int) -> Integers:
+        return spaced(self.num_points, most)
+
+    def effect_draws(self, most: int, seed: int) -> tuple[Floats, Floats]:
+        points = self.draw_points(most)
+        return self.point_effects[points], self.point_level_effects[points]
 
     def population_draws(self, most: int, seed: int) -> Floats:
-        return self.point_effects[spaced(self.num_points, most), -1]
+        return self.point_effects[self.draw_points(most), -1]
 
     def variation(self, terms: LinearTerms, task_weights: Floats) -> Variation:
         points = spaced(self.num_points, _VARIATION_DRAWS)

@@ -6,10 +6,9 @@ from mthol.arrays import Floats, SiteValues, joined
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.nuts import Chains, Sampler, run_nuts
 from mthol.likelihoods import Likelihood
-from mthol.linear.model import LinearPrior, joint_model, sites_by_function
+from mthol.linear.model import joint_model, sites_by_function
 from mthol.linear.nuts.coordinates import WhitenedPrior
 from mthol.linear.nuts.draws import EffectDraws
-from mthol.linear.nuts.geometry import Geometry
 from mthol.linear.scales.evidence import ScalesMode
 from mthol.linear.terms import LinearTerms
 
@@ -31,15 +30,21 @@ def _of_groupings(terms: LinearTerms, *names: str) -> list[str]:
     return [term.prefix + name for term in terms.all_groupings for name in names]
 
 
+def scale_names(terms: LinearTerms) -> list[str]:
+    """The sites that are one positive number each."""
+    of_smooths = [f"{term.name}_scale" for term in terms.smooths]
+    return [*_SCALES, *of_smooths, *_of_groupings(terms, *_GROUPING_SCALES)]
+
+
 def _scale_sites(terms: LinearTerms) -> list[str]:
     """With those that stand in for a scale."""
     stand_ins = _of_groupings(terms, "intercept_scale_size", "slope_scale_size")
     stand_ins += _of_groupings(terms, "slope_spread_free", "axis_level_free")
     stand_ins += "mu_spread_free", "noise_level_free", "noise_spread_free"
-    return [*_SCALES, *_of_groupings(terms, *_GROUPING_SCALES), *stand_ins]
+    return [*scale_names(terms), *stand_ins]
 
 
-def _start(mode: ScalesMode, terms: LinearTerms) -> SiteValues:
+def start_at_mode(mode: ScalesMode, terms: LinearTerms) -> SiteValues:
     """The unconstrained sites at the mode, where they are not 0."""
     start = {"degree": np.log(mode.degree), **mode.free}
     prefixes = _function_prefixes(len(mode.functions))
@@ -66,8 +71,7 @@ def _small_sites(mode: ScalesMode, terms: LinearTerms) -> list[str]:
 def sample_linear(
     mode: ScalesMode,
     terms: LinearTerms,
-    prior: LinearPrior,
-    geometries: list[Geometry],
+    priors: list[WhitenedPrior],
     degrees: tuple[float, ...] | None,
     sampler: Sampler,
     rng: np.random.Generator,
@@ -76,14 +80,13 @@ def sample_linear(
     problem = mode.problem
 
     def of_functions(*names: str) -> list[str]:
-        return [prefix + name for prefix in _function_prefixes(len(geometries)) for name in names]
+        return [prefix + name for prefix in _function_prefixes(len(priors)) for name in names]
 
-    start = _start(mode, terms)
+    start = start_at_mode(mode, terms)
     logarithms = [*start, *of_functions(*_of_groupings(terms, "W_diagonal"))]
     widths: dict[str, Floats | float] = dict.fromkeys(logarithms, _LOG_WIDTH)
-    kept = *_SCALES, *_of_groupings(terms, *_GROUPING_SCALES, "effect_scales")
+    kept = *scale_names(terms), *_of_groupings(terms, "effect_scales")
     kept += "mu", "grand_intercept", "W", "level_effect", "group_scale", "noise"
-    priors = [WhitenedPrior(prior, geometry) for geometry in geometries]
     return run_nuts(
         joint_model,
         (problem.observations(), problem.num_tasks, priors),

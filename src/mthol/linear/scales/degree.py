@@ -3,9 +3,10 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import numpyro.distributions as dist
 
+from mthol.arrays import Floats
 from mthol.inference.degree import Degree
-from mthol.linear.priors import degree_prior
 from mthol.linear.scales.derivatives import LOG_GRID, table_mode, tabulated
 from mthol.linear.scales.scoring import NewtonStep
 
@@ -22,14 +23,17 @@ class DegreeEstimate(NamedTuple):
     value: float
     #: The posterior standard deviation of its logarithm; None if it is fixed.
     error: float | None
+    #: Its prior, `tabulated`.
+    log_prior: Floats
 
     @classmethod
-    def start(cls, degree: Degree, has_matrix: bool) -> Self:
+    def start(cls, degree: Degree, prior: dist.Distribution, has_matrix: bool) -> Self:
         """Without a matrix under the high-order prior, there is nothing to learn."""
+        log_prior = tabulated(prior)
         if isinstance(degree, float):
-            return cls(degree, None)
-        prior = degree_prior()
-        return cls(float(np.exp(prior.loc)), float(prior.scale) if has_matrix else None)
+            return cls(degree, None, log_prior)
+        mode, error = table_mode(log_prior)
+        return cls(min(round(mode, 9), HIGHEST_DEGREE), error if has_matrix else None, log_prior)
 
     def moved_to(self, value: float) -> Self:
         """A fixed degree stays as it is."""
@@ -49,10 +53,8 @@ class DegreeEstimate(NamedTuple):
         gradient = sum(step.degree_gradient() for step in steps)
         resolutions = np.concatenate([step.turn_resolutions for step in steps])
         distance = LOG_GRID - np.log(self.value)
-        log_density = tabulated(degree_prior()) + gradient * distance
+        log_density = self.log_prior + gradient * distance
         value, _ = table_mode(log_density - len(resolutions) * distance**2 / 2)
-        _, error = table_mode(
-            tabulated(degree_prior()) - resolutions @ resolutions * distance**2 / 2
-        )
+        _, error = table_mode(self.log_prior - resolutions @ resolutions * distance**2 / 2)
         log_move = np.clip(np.log(value / self.value), -_LONGEST_STEP, _LONGEST_STEP)
         return self.moved_to(self.value * np.exp(log_move))._replace(error=error)

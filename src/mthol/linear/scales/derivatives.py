@@ -42,6 +42,7 @@ class ScalePriors(NamedTuple):
     """Those of all the terms' scales, under the names of their sites."""
 
     shrunk: PooledScales | None
+    smooths: dict[str, dist.Distribution]
     #: Each grouping's, by the prefix of its sites.
     groupings: dict[str, EffectScales]
     noise_level: dist.Distribution | None
@@ -49,6 +50,8 @@ class ScalePriors(NamedTuple):
     def sample(self) -> None:
         if self.shrunk is not None:
             self.shrunk.sample("mu")
+        for site, prior in self.smooths.items():
+            numpyro.sample(site, prior)
         for prefix, scales in self.groupings.items():
             scales.sample(prefix)
         if self.noise_level is not None:

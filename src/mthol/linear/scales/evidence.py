@@ -18,6 +18,7 @@ from mthol.linear.problem import Problem
 from mthol.linear.scales.acceleration import Accelerator
 from mthol.linear.scales.degree import DegreeEstimate
 from mthol.linear.scales.layout import Layout, Point
+from mthol.linear.scales.parameter_errors import ParameterErrors
 from mthol.linear.scales.pooling import VarianceScores
 from mthol.linear.scales.scoring import Curvature, NewtonStep
 from mthol.linear.scales.separation import with_looser_prior
@@ -55,6 +56,8 @@ class ScalesMode(NamedTuple):
     degree_error: float | None
     #: The likelihood's unconstrained parameters.
     free: SiteValues
+    #: What is unknown of them, if there are any.
+    parameter_errors: ParameterErrors | None
     #: What the rows say of each task's noise, if the likelihood has any.
     noise_scores: VarianceScores | None
     #: The part of the rows' noise variance that is learned, and not known.
@@ -116,7 +119,7 @@ class _SearchState(NamedTuple):
 def _learned_share(problem: Problem, noise: Floats) -> float:
     if problem.rows.known_variance is None:
         return 1.0
-    shares = (noise[problem.rows.task] / problem.sizes(noise)) ** 2
+    shares = (problem.rows.learned_noise(noise[problem.rows.task]) / problem.sizes(noise)) ** 2
     return float(np.average(shares, weights=problem.rows.weight))
 
 
@@ -132,7 +135,7 @@ def fit_scales(
     layout = Layout(problem, terms, preset.rules)
     targets = targets_of(problem, terms, preset.rules)
     has_matrix = any(grouping.side for grouping in layout.groupings)
-    first_degree = DegreeEstimate.start(degree, has_matrix)
+    first_degree = DegreeEstimate.start(degree, terms.degree_prior, has_matrix)
     state = _SearchState([layout.start()] * problem.num_functions, first_degree)
     accelerator = Accelerator()
     moves: list[float] = []
@@ -187,6 +190,7 @@ def fit_scales(
         degree=state.degree.value,
         degree_error=proposed.degree.error,
         free=free,
+        parameter_errors=targets.parameter_errors(solutions[0]),
         noise_scores=noise_scores,
         learned_share=share,
         left_out=targets.left_out,

@@ -73,10 +73,11 @@ class EvidenceScore:
         self._sides = list(_sides(layout, unknowns, solved))
         self.gradient, self.resolution = np.zeros((2, self.size))
         #: Whether an unknown is the logarithm of a standard deviation that the rows see.
-        self.is_size = np.isin(np.arange(self.size), np.append(layout.shrunk, layout.noise))
-        shrunk = layout.terms.shrunk.inputs
-        self.gradient[layout.shrunk] = solved.standard[shrunk] ** 2 - solved.explained[shrunk]
-        self.resolution[layout.shrunk] = solved.explained[shrunk]
+        self.is_size = np.isin(np.arange(self.size), np.append(layout.of_slopes, layout.noise))
+        scaled, places = layout.terms.scaled_inputs, layout.of_slopes
+        explained = solved.explained[scaled]
+        np.add.at(self.gradient, places, solved.standard[scaled] ** 2 - explained)
+        np.add.at(self.resolution, places, explained / np.bincount(places)[places])
         for side in self._sides:
             self.gradient[side.places] = side.entries.gradient(
                 side.mean @ side.mean.T - side.resolved
@@ -85,7 +86,7 @@ class EvidenceScore:
             self.resolution[sizes] = side.resolved.diagonal() / side.mean.shape[1]
             self.is_size[sizes] = True
         self.curvature = np.zeros((self.size, self.size))
-        seen = np.concatenate([layout.shrunk, *(side.places for side in self._sides)])
+        seen = np.concatenate([np.unique(places), *(side.places for side in self._sides)])
         cells = len(solved.standard) + sum(posterior.mean.size for posterior in solved.groupings)
         for some in chunks(seen, max(1, _BLOCK_CELLS // cells)):
             vectors = self._vectors(np.eye(self.size)[:, some])
@@ -99,9 +100,9 @@ class EvidenceScore:
 
     def _vectors(self, weights: Floats) -> tuple[Floats, list[Floats]]:
         """Sums of the vectors ``c``, with these ``(unknowns, sums)`` weights."""
-        solved, shrunk, count = self.solved, self.layout.terms.shrunk.inputs, weights.shape[1]
+        solved, scaled, count = self.solved, self.layout.terms.scaled_inputs, weights.shape[1]
         shared = np.zeros((len(solved.standard), count))
-        shared[shrunk] = solved.standard[shrunk, None] * weights[self.layout.shrunk]
+        shared[scaled] = solved.standard[scaled, None] * weights[self.layout.of_slopes]
         groupings = [np.zeros((*posterior.mean.shape, count)) for posterior in solved.groupings]
         for side in self._sides:
             if weights[side.places].any():
@@ -113,9 +114,9 @@ class EvidenceScore:
 
     def _products(self, shared: Floats, groupings: list[Floats]) -> Floats:
         """``(unknowns, vectors)``: of each ``c`` with each of these vectors."""
-        solved, shrunk = self.solved, self.layout.terms.shrunk.inputs
+        solved, scaled = self.solved, self.layout.terms.scaled_inputs
         products = np.zeros((self.size, shared.shape[1]))
-        products[self.layout.shrunk] = solved.standard[shrunk, None] * shared[shrunk]
+        np.add.at(products, self.layout.of_slopes, solved.standard[scaled, None] * shared[scaled])
         for side in self._sides:
             along_second = groupings[side.grouping].swapaxes(1, side.axis)[:, : len(side.mean)]
             products[side.places] = side.entries.transposed_times(side.mean, along_second)

@@ -73,6 +73,12 @@ class Layout:
 
         shrunk = terms.shrunk.scale_prior if len(terms.shrunk.inputs) else None
         self.shrunk = self._add_pooled("mu", shrunk, terms.shrunk.start["slopes"])
+        of_smooths = [
+            self._add(f"{term.name}_scale", term.start["wiggle"]).repeat(len(term.inputs))
+            for term in terms.smooths
+        ]
+        #: The place of the standard deviation of each of `LinearTerms.scaled_inputs`.
+        self.of_slopes = np.concatenate([self.shrunk, *of_smooths])
         self.groupings = list(map(self._add_grouping, terms.all_groupings))
         self.noise = np.zeros(0, np.intp)
         if terms.noise is not None:
@@ -80,6 +86,7 @@ class Layout:
         self.size = len(self._start)
         priors = derivatives.ScalePriors(
             shrunk,
+            {f"{term.name}_scale": term.priors["wiggle"] for term in terms.smooths},
             {term.prefix: term.scale_prior for term in terms.all_groupings},
             None if terms.noise is None else terms.noise.priors["level"],
         )
@@ -136,7 +143,8 @@ class Layout:
         """At the terms' own starts, with no correlations and one noise."""
         theta = np.array(self._start)
         offsets = NoiseOffsets.start(self.problem.num_tasks * len(self.noise))
-        is_weighed = self.terms.noise is not None and self.terms.noise.sets_weights is not False
+        noise = self.terms.noise
+        is_weighed = noise is not None and noise.sets_weights is not False and not noise.is_common
         return Point(
             theta=theta,
             log_covariances=[np.diag(2 * np.log(x.units(theta))) for x in self.groupings],
@@ -157,11 +165,12 @@ class Layout:
         loadings = np.zeros((self.terms.num_inputs + 1, tasks.loadings.shape[1]))
         loadings[self.terms.effect_varies] = tasks.loadings
         slopes = np.ones(self.terms.num_inputs)
-        slopes[self.terms.shrunk.inputs] = np.exp(point.theta[self.shrunk])
+        slopes[self.terms.scaled_inputs] = np.exp(point.theta[self.of_slopes])
         return Scales(
             shared=np.append(slopes, self.terms.population.intercept_spread),
             groupings=[tasks._replace(loadings=loadings), *further],
             noise=np.exp(point.theta[self.noise] + point.noise.values / 2),
+            centre=self.terms.population.centre,
         )
 
     def _spread_sites(self, point: Point) -> dict[str, float]:

@@ -39,12 +39,13 @@ def with_looser_prior(
     error, the classes nearly separate, and the slopes' variance has to be learned.
     """
     flat = np.flatnonzero(preset.is_flat)
-    if likelihood.has_noise or not len(flat):
+    if likelihood.has_noise or not len(flat) or solutions[0].scales.centre is not None:
         return None
     excess = max(_excess(solved, flat) for solved in solutions)
     if excess > _LEAST_EXCESS and preset.flat_prior_factor < _MOST_FACTOR:
         return preset._replace(flat_prior_factor=_STEP * preset.flat_prior_factor)
     is_held = any(_pull(solved, flat) > 1 for solved in solutions)
-    if is_held and likelihood.size_is != "exposure":
+    # A formula's effects are there to be quoted, and shrinking all for a few would bias the rest.
+    if is_held and likelihood.size_is != "exposure" and preset.stated is None:
         return preset.shrinking_all()
     return None

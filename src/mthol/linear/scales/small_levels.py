@@ -15,10 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from mthol.arrays import Floats, Integers, batches, with_intercept
+from mthol.arrays import Floats, Integers, batches
 from mthol.linear.gaussian.factors import stacked
 from mthol.linear.gaussian.resolution import CHUNK_CELLS
 from mthol.linear.gaussian.solve import GroupingPosterior, Scales
+from mthol.linear.levels import CONSTANT, own_design
 from mthol.linear.problem import Problem
 from mthol.linear.scales.tilting import SiteRows, Tilted
 
@@ -31,25 +32,25 @@ class GroupingRows(NamedTuple):
     """How a grouping's standardised effects enter the rows."""
 
     level: Integers
-    #: Those in which the levels have slopes.
-    inputs: Integers
-    #: With a row for each of these, and then for the intercept.
+    #: Those of ``[X, 1]`` in which the levels have effects.
+    columns: list[int]
+    #: With a row for each of these.
     loadings: Floats
 
     def design(self, problem: Problem, rows: Integers) -> Floats:
         """``(rows, d)``: what multiplies the effects of each row's level."""
-        return with_intercept(problem.rows.X[np.ix_(rows, self.inputs)]) @ self.loadings
+        return own_design(problem.rows.X[rows], self.columns) @ self.loadings
 
 
 def grouping_rows(problem: Problem, scales: Scales) -> Iterator[GroupingRows]:
     """The tasks', and then each further grouping's."""
     tasks, *further = scales.groupings
-    varying = np.flatnonzero(tasks.loadings[:-1].any(1))
-    yield GroupingRows(problem.rows.task, varying, tasks.loadings[np.append(varying, -1)])
+    varying = [*np.flatnonzero(tasks.loadings[:-1].any(1)).tolist(), CONSTANT]
+    yield GroupingRows(problem.rows.task, varying, tasks.loadings[varying])
     layout = problem.level_layout
     levels = layout.levels(problem.rows).T
-    for level, inputs, factors in zip(levels, layout.inputs, further, strict=True):
-        yield GroupingRows(level, np.array(inputs, np.intp), factors.loadings)
+    for number, (level, factors) in enumerate(zip(levels, further, strict=True)):
+        yield GroupingRows(level, layout.columns(number), factors.loadings)
 
 
 class SmallLevels:
@@ -129,10 +130,11 @@ class SmallLevels:
 
 
 def small_levels(sites: SiteRows, scales: Scales) -> Iterator[SmallLevels]:
-    """For each grouping that has any, unless its prior relates the levels."""
+    """For each grouping that has any, if it has an intercept and its levels are not related."""
     precision = sites.problem.rows.weight * sites.precision
     for number, grouping in enumerate(grouping_rows(sites.problem, scales)):
         totals = np.bincount(grouping.level, precision)
         strength = np.interp(totals, _FADING, (1, 0)) * (totals > 0)
-        if strength.any() and not scales.groupings[number].relates_levels:
+        has_intercept = grouping.columns[-1] == CONSTANT
+        if strength.any() and has_intercept and not scales.groupings[number].relates_levels:
             yield SmallLevels(sites, number, grouping, strength)

@@ -19,6 +19,7 @@ from mthol.linear.gaussian.least_squares import LeastSquares, WeightedRows
 from mthol.linear.gaussian.solve import Scales, Solved, solve_with_variances
 from mthol.linear.gaussian.task_residuals import TaskResiduals
 from mthol.linear.problem import Problem
+from mthol.linear.scales.parameter_errors import ParameterErrors, SiteResponse
 from mthol.linear.scales.pooling import VarianceScores
 from mthol.linear.scales.small_levels import SmallLevels, small_levels
 from mthol.linear.scales.tilting import SiteRows
@@ -31,6 +32,8 @@ _SITE_TOLERANCE = 0.01
 _SMALL_LEVELS_TOLERANCE = 0.001
 # The sites go at most this share of the way to their match, since the variances move with them.
 _DAMPING = 0.6
+# Of a difference in a likelihood's unconstrained parameter.
+_STEP = 1e-3
 
 
 class PseudoTargets(NamedTuple):
@@ -69,7 +72,7 @@ class NormalTargets:
         problem, [at] = self.problem, scales
         # The last posterior may be several times as large as the table.
         self._solutions = []
-        if problem.rows.known_variance is not None:
+        if problem.rows.has_own_noise:
             precision = problem.rows.weight / problem.sizes(at.noise) ** 2
             squares = LeastSquares.of(problem, self.basis, problem.rows.y, precision, at)
         elif problem.level_counts:
@@ -81,10 +84,13 @@ class NormalTargets:
         self._solutions = [Solved(squares, at)]
         return self._solutions
 
+    def parameter_errors(self, solved: Solved) -> None:
+        return None
+
     def advance(self) -> VarianceScores:
         """The scores of each task's noise: its squared residuals, and their degrees of freedom."""
         problem, [solved] = self.problem, self._solutions
-        if problem.rows.known_variance is None:
+        if not problem.rows.has_own_noise:
             count = problem.per_task(1.0)
             squares, leverages = (
                 TaskResiduals.of_crossed(solved, self._rows)
@@ -95,7 +101,7 @@ class NormalTargets:
             return VarianceScores(squares, freedom, freedom**2 / count / 2)
         hierarchy = solved.hierarchy
         rows = problem.rows
-        learned = solved.scales.noise[rows.task] ** 2
+        learned = rows.learned_noise(solved.scales.noise[rows.task]) ** 2
         total = problem.sizes(solved.scales.noise) ** 2
         freedom = learned / total * np.maximum(1 - hierarchy.row_variances(rows) / total, 0.0)
         squares = learned * ((rows.y - hierarchy.means(rows)) / total) ** 2
@@ -110,6 +116,8 @@ class _Update(NamedTuple):
     cavities: Marginals
     #: The likelihood's next unconstrained parameters.
     free: dict[str, Array]
+    #: The log posterior's gradient in the present ones.
+    free_gradient: Array
     #: The derivative of each row's log density in its log noise, if it has any.
     noise_gradients: Array | None
 
@@ -130,8 +138,8 @@ def _update(
     )
     wanted = Sites.matching(fixed, mean, variance).plus(*changes)
     moved = sweep.towards(wanted, fixed, marginals, _DAMPING)
-    improved = parameters.improved(targets, free, mean, variance)
-    return _Update(moved, Marginals(mean, variance), improved, gradients)
+    improved, free_gradient = parameters.improved(targets, free, mean, variance)
+    return _Update(moved, Marginals(mean, variance), improved, free_gradient, gradients)
 
 
 class PropagatedTargets:
@@ -167,7 +175,7 @@ class PropagatedTargets:
     def _targets(self, sizes: Floats) -> Targets:
         rows = self._padded_rows
         y, weight, size = jax.device_put((rows.y, rows.weight, sizes[self._padded]))
-        return Targets(self.problem.likelihood, y, weight, size, self.problem.origin)
+        return Targets(self.problem.likelihood, y, weight, size, self.problem.origins(rows))
 
     def _solve(self, scales: list[Scales]) -> tuple[list[Solved], Marginals]:
         """Each latent function's posterior given ``pseudo``, and the padded rows' marginals."""
@@ -206,12 +214,40 @@ class PropagatedTargets:
         changes = np.zeros((2, *marginals.mean.shape))
         if self.integrates_levels:
             changes = self._integrate_levels(solutions[0], marginals)
-        self._next = jax.device_get(_update(targets, self.free, sweep, marginals, changes))
+        self._update_at = lambda free: jax.device_get(
+            _update(targets, free, sweep, marginals, changes)
+        )
+        self._next = self._update_at(self.free)
+        self._conditioned = self.free, marginals
         tolerance = _SMALL_LEVELS_TOLERANCE if self.small_levels else _SITE_TOLERANCE
         self.has_settled = not self._next.sweep.size > tolerance
         mean, variance = (values[None, : self._count] for values in self._next.cavities)
-        self.left_out = Latent(self.problem.origin + mean, variance, sizes[None])
+        self.left_out = Latent(
+            self.problem.origins(self.problem.rows) + mean, variance, sizes[None]
+        )
         return solutions
+
+    def parameter_errors(self, solved: Solved) -> ParameterErrors | None:
+        """At the last `condition`, by differences of its update."""
+        free, marginals = self._conditioned
+        if not free or self.problem.likelihood.shape:
+            return None
+        free = {name: np.asarray(free[name]) for name in sorted(free)}
+        moves, gradients = [], []
+        for name, values in free.items():
+            for unit in np.eye(values.size):
+                update = self._update_at(free | {name: values + _STEP * unit.reshape(values.shape)})
+                moves.append((update.sweep.move - self._next.sweep.move)[0, : self._count])
+                gradients.append(update.free_gradient - self._next.free_gradient)
+        # A `Sweep` has its moves in units of the marginals' spread, for all of a row's copies.
+        units = np.sqrt(self.problem.rows.weight * marginals.variance[: self._count])
+        response = SiteResponse(
+            shifts=np.transpose(moves / units) / _STEP,
+            curvature=-np.array(gradients) / _STEP,
+            precision=self.pseudo.precision,
+            cavity_variance=np.asarray(self._next.cavities.variance[: self._count]),
+        )
+        return ParameterErrors.of(self.problem, solved, free, response)
 
     def advance(self) -> VarianceScores | None:
         """Take the next sites and parameters, and give the scores of each task's noise."""
@@ -220,7 +256,7 @@ class PropagatedTargets:
         if self._next.noise_gradients is None:
             return None
         problem = self.problem
-        learned = self._noise[problem.rows.task] ** 2
+        learned = problem.rows.learned_noise(self._noise[problem.rows.task]) ** 2
         total = self.left_out.size[0] ** 2
         freedom = learned / (total + self.left_out.variance[0])
         # As for normal targets, the gradient in the log noise is the squares less their freedom.

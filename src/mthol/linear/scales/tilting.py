@@ -45,13 +45,14 @@ class SiteRows(NamedTuple):
     marginals: Marginals
 
     def _tilts(self, rows: Integers, slopes: Floats) -> Tilts:
-        observed = self.problem.rows
+        observed = self.problem.rows.without_inputs().take(rows)
         open_variance = np.asarray(self.marginals.variance)[rows] - slopes**2
         spread = np.sqrt(np.maximum(open_variance, _LEAST_RESIDUAL_VARIANCE))
         f = np.asarray(self.marginals.mean)[rows] + np.outer(NODES, slopes)
         f = (f + _RESIDUAL_NODES[:, None, None] * spread).reshape(-1, len(rows))
-        size = np.broadcast_to(observed.size[rows], f.shape)
-        log_likelihoods = self.likelihood.log_probs(observed.y[rows], self.problem.origin + f, size)
+        size = np.broadcast_to(observed.size, f.shape)
+        origins = self.problem.origins(observed)
+        log_likelihoods = self.likelihood.log_probs(observed.y, origins + f, size)
         log_sites = self.precision[rows] * f * (self.pseudo_targets[rows] - f / 2)
         # A likelihood that underflows at all of a row's nodes would leave no ratio between them.
         log_ratios = np.fmax(log_likelihoods - log_sites, -1e100).reshape(3, len(NODES), -1).T

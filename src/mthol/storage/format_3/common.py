@@ -1,10 +1,12 @@
 """The records that every kind of fit has: the table's layout, its rows, and the run."""
 
+from mthol.formulas.schema import FormulaSchema, NoiseColumn
 from mthol.inference.diagnostics import Diagnostics
 from mthol.inference.nuts import Chains
 from mthol.inference.run import Run
 from mthol.rows import Rows
-from mthol.storage.layout import ListOf, Stored, fields
+from mthol.storage.format_3.formula import DESIGN
+from mthol.storage.layout import ListOf, OneOf, Stored, fields
 from mthol.tables.gaps import Filler
 from mthol.tables.groups import Grouping
 from mthol.tables.inputs import Input
@@ -14,7 +16,9 @@ from mthol.tables.times import Clock, DateStyle
 _DATE_STYLE = Stored(DateStyle, order="order", first_year="first_year")
 _CLOCK = Stored(Clock, origin="origin", style=("style", _DATE_STYLE))
 INPUT = Stored(Input, name="name", levels="levels", shares="shares", clock=("clock", _CLOCK))
-_GROUPING = Stored(Grouping, columns="columns", labels="labels", levels="levels")
+_GROUPING = Stored(
+    Grouping, columns="columns", labels="labels", levels="levels", of_tasks="of_tasks"
+)
 _FILLER = Stored(
     Filler,
     columns="columns",
@@ -30,8 +34,7 @@ _FILLER = Stored(
     follows="follows",
     freedom="freedom",
 )
-_SCHEMA = Stored(
-    Schema,
+_OF_A_SCHEMA = fields(
     columns="columns",
     task_column="task_column",
     inputs=("inputs", ListOf(INPUT)),
@@ -44,6 +47,20 @@ _SCHEMA = Stored(
     fillers=("fillers", ListOf(_FILLER)),
     filled="filled",
 )
+_NOISE_COLUMN = Stored(NoiseColumn, role="role", name="name", typical="typical")
+_SCHEMA = OneOf(
+    table=Stored(Schema, **_OF_A_SCHEMA),
+    formula=Stored(
+        FormulaSchema,
+        **_OF_A_SCHEMA,
+        design=("design", DESIGN),
+        task_parts="task_parts",
+        level_sources="level_sources",
+        tasks_have_effects="tasks_have_effects",
+        precision=("precision", _NOISE_COLUMN),
+        variance=("variance", _NOISE_COLUMN),
+    ),
+)
 ROWS = Stored(
     Rows,
     X="X",
@@ -54,6 +71,8 @@ ROWS = Stored(
     size="size",
     known_variance="known_variance",
     position="position",
+    precision="precision",
+    offset="offset",
 )
 _CHAINS = Stored(Chains, draws="draws", statistics="statistics")
 _DIAGNOSTICS = Stored(

@@ -32,6 +32,7 @@ _TERMS = Stored(
     prior_mean="prior_mean",
     task_scales="task_scales",
     held="held",
+    degree_prior="degree_prior",
 )
 _UNITS = Stored(
     TargetUnits,

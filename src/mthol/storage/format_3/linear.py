@@ -11,16 +11,18 @@ from mthol.linear.levels import LevelLayout
 from mthol.linear.map.covariance_draws import CovarianceDraws
 from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws
 from mthol.linear.map.mixture import LeastSquaresMixture
-from mthol.linear.model import LinearPrior
+from mthol.linear.model import LinearPrior, SmoothPrior
 from mthol.linear.nuts.draws import EffectDraws
 from mthol.linear.priors import EffectScales, PooledScales
 from mthol.linear.problem import Problem, Units
 from mthol.linear.scales.entries import StepEntries
+from mthol.linear.scales.parameter_errors import ParameterErrors
 from mthol.linear.terms import (
     GroupEffects,
     LinearTerms,
     Population,
     ShrunkSlopes,
+    SmoothCurves,
     TaskNoise,
 )
 from mthol.linear.unshrunk import Unshrunk
@@ -44,13 +46,28 @@ from mthol.tables.scaling import Scaling
 
 _OF_A_TERM = fields(**OF_EVERY_TERM, priors="priors", start="start")
 _POPULATION = Stored(
-    Population, **_OF_A_TERM, intercept_spread="intercept_spread", slopes_root="slopes_root"
+    Population,
+    **_OF_A_TERM,
+    intercept_spread="intercept_spread",
+    slopes_root="slopes_root",
+    centre="centre",
 )
 _SHRUNK = Stored(ShrunkSlopes, **_OF_A_TERM, log_variance_ratios="log_variance_ratios")
 _GROUPING = Stored(
-    GroupEffects, **_OF_A_TERM, num_levels="num_levels", log_variance_ratios="log_variance_ratios"
+    GroupEffects,
+    **_OF_A_TERM,
+    num_levels="num_levels",
+    log_variance_ratios="log_variance_ratios",
+    last_column="last_column",
+    idle="is_idle",
 )
-_NOISE = Stored(TaskNoise, **_OF_A_TERM, sets_weights="sets_weights", negligible="is_negligible")
+_NOISE = Stored(
+    TaskNoise,
+    **_OF_A_TERM,
+    sets_weights="sets_weights",
+    negligible="is_negligible",
+    common="is_common",
+)
 _TERMS = Stored(
     LinearTerms,
     population=("population", _POPULATION),
@@ -58,6 +75,9 @@ _TERMS = Stored(
     tasks=("tasks", _GROUPING),
     groupings=("groupings", ListOf(_GROUPING)),
     noise=("noise", _NOISE),
+    smooths=("smooths", ListOf(Stored(SmoothCurves, **_OF_A_TERM))),
+    unshared="num_unshared",
+    degree_prior="degree_prior",
 )
 
 # The prior of a latent function.
@@ -91,6 +111,11 @@ _PRIOR = OneOf(
         mu_basis="mu_basis",
         tasks=("tasks", _GROUPING_PRIOR),
         groupings=("groupings", ListOf(_GROUPING_PRIOR)),
+        smooths=(
+            "smooths",
+            ListOf(Stored(SmoothPrior, site="site", inputs="inputs", scale="scale")),
+        ),
+        centre="centre",
     ),
     separate_intercepts=Stored(
         SeparateIntercepts, **_OF_ANY_PRIOR, intercept_scale="intercept_scale"
@@ -100,7 +125,13 @@ _PRIOR = OneOf(
 # Its posterior.
 
 _FACTORS = Stored(Factors, loadings="loadings", mixing="mixing")
-_SCALES = Stored(Scales, shared="shared", groupings=("groupings", ListOf(_FACTORS)), noise="noise")
+_SCALES = Stored(
+    Scales,
+    shared="shared",
+    groupings=("groupings", ListOf(_FACTORS)),
+    noise="noise",
+    centre="centre",
+)
 _LAPLACE_POINT = Stored(
     LaplacePoint,
     scales=("scales", _SCALES),
@@ -109,7 +140,7 @@ _LAPLACE_POINT = Stored(
     new_roots="new_roots",
     population_shift="population_shift",
 )
-_LEVEL_LAYOUT = Stored(LevelLayout, counts="counts", inputs="inputs")
+_LEVEL_LAYOUT = Stored(LevelLayout, counts="counts", inputs="inputs", last_columns="last_columns")
 _CROSSED_SUMS = Stored(
     CrossedSums,
     layout=("layout", _LEVEL_LAYOUT),
@@ -144,6 +175,7 @@ _GAUSSIAN = Stored(
     local=("local", Stored(Shrinker, basis="basis", values="values")),
     leak="leak",
 )
+_PARAMETER_ERRORS = Stored(ParameterErrors, free="free", root="root", population="of_population")
 _OF_A_MIXTURE = fields(
     effects="effects",
     level_effects="level_effects",
@@ -167,6 +199,7 @@ _POSTERIOR = OneOf(
         squares=("squares", LEAST_SQUARES),
         scale_draws=("scale_draws", _SCALE_DRAWS),
         scales_are_known="scales_are_known",
+        parameter_errors=("parameter_errors", _PARAMETER_ERRORS),
     ),
     draws=Stored(EffectDraws, **_OF_DRAWS),
     one_gaussian=Stored(
@@ -199,13 +232,23 @@ _PROBLEM = Stored(
     origin="origin",
     level_counts="level_counts",
     level_inputs="level_inputs",
+    last_columns="last_columns",
 )
 FIT = Stored(
     LinearFit,
     **OF_A_BAYESIAN_FIT,
     terms=("terms", _TERMS),
     kernel_map=("kernel_map", _KERNEL_MAP),
-    units=("units", Stored(Units, inputs=("inputs", _SCALING), origin="origin", scale="scale")),
+    units=(
+        "units",
+        Stored(
+            Units,
+            inputs=("inputs", _SCALING),
+            origin="origin",
+            scale="scale",
+            coefficients="coefficients",
+        ),
+    ),
     data=("problem", _PROBLEM),
     task_counts="task_counts",
     task_weights="task_weights",
@@ -213,6 +256,7 @@ FIT = Stored(
     priors=("priors", ListOf(_PRIOR)),
     equal_weights="equal_weights",
     unshrunk=("unshrunk", ListOf(Stored(Unshrunk, mean="mean", root="root"))),
+    table_inputs="table_inputs",
 )
 _TASK_FUNCTION = Stored(TaskFunction, kernel_map=("kernel_map", _KERNEL_MAP), line="line")
 BASELINE_FIT = Stored(

@@ -8,11 +8,13 @@ from typing import Self
 
 import jax
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, SiteValues
 from mthol.fitted import relations
-from mthol.fitted.bayesian import BayesianFit, Description
+from mthol.fitted.bayesian import AVERAGE_DRAWS, BayesianFit, Description
+from mthol.fitted.posterior import without_lone_function
 from mthol.gp.model.fitted import shares
 from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.function import PosteriorFunction
@@ -31,6 +33,7 @@ from mthol.tables.schema import NewRows, Schema
 from mthol.terms import Term
 
 _MOST_MATRIX_DRAWS = 200
+_STAND_INS = 400
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -52,6 +55,8 @@ class GPFit(BayesianFit):
     is_approximate: bool
     #: If there is one, ``problem`` is a regression on the labels of two classes.
     squash: Squash | None = None
+    # A rough kernel has no slope at a point, and PCG's solves would not resolve a tiny step.
+    slope_step = 0.05
 
     # The posteriors, which are large and are not pickled.
 
@@ -117,7 +122,30 @@ class GPFit(BayesianFit):
             fit.posterior.functions(0)
         return fit
 
+    # Means and contrasts.
+
+    def training_inputs(self) -> tuple[Floats, Floats]:
+        return self.problem.rows.X, self.problem.rows.weight
+
+    def num_stand_ins(self, on_link: bool) -> float:
+        return _STAND_INS
+
+    def with_labels(self, rows: Rows, task: Integers, levels: Integers) -> Rows:
+        X = np.column_stack([rows.X[:, : rows.X.shape[1] - levels.shape[1]], levels])
+        return rows._replace(X=X, task=task, levels=levels)
+
+    def population_latent(self, rows: Rows, rng: np.random.Generator) -> tuple[Integers, Latent]:
+        require_memory(4 * rows.num_rows, float, "This table of means", "Ask for fewer cells.")
+        twins = self.with_labels(rows, rows.task - (rows.task < 0), rows.levels - (rows.levels < 0))
+        points, f, variance = self.posterior.population_draws(rows, twins, AVERAGE_DRAWS, rng)
+        size = np.ones(f.shape[:2])
+        return points, Latent(without_lone_function(f), without_lone_function(variance), size)
+
     # The hyperparameters.
+
+    @property
+    def degree_prior(self) -> dist.Distribution:
+        return self.terms.continuous_degree
 
     @property
     def task_rows(self) -> Integers:

@@ -29,6 +29,7 @@ from mthol.rows import Rows
 # Each point needs a factorisation or a solve of its own, so predictions use at most this many.
 _MOST_POINTS = 100
 _MOST_ITERATIVE_POINTS = 20
+_POPULATION_POINTS = 32
 # Under PCG, integrating a task's mean out costs a solve. With this many rows it is all but known.
 _ROWS_THAT_FIX_A_MEAN = 200
 # The points' factorisations are kept between calls if they take no more than this.
@@ -260,6 +261,38 @@ class GPPosterior(Posterior):
         spreads = np.full(self.num_points, self.new_mean_spread)
         functions = range(self._num_functions)
         return [UnseenEffects.of_intercepts(function, rows.task, spreads) for function in functions]
+
+    def population_draws(
+        self, rows: Rows, twins: Rows, count: int, rng: np.random.Generator
+    ) -> tuple[Integers, Floats, Floats]:
+        """About ``count`` draws of what the rows share with their ``twins``, and the variance left.
+
+        The twins differ from them only in which new tasks and new levels they are of. The results
+        are each draw's point, and two ``(draws, rows, functions)`` arrays.
+        """
+        points, n = self.points(_POPULATION_POINTS), rows.num_rows
+        own_spread = (rows.task < 0) * self.new_mean_spread
+        half = max(count // (2 * len(points)), 1)
+        draws, variances = np.empty((2, len(points) * self._num_functions, 2 * half, n))
+        for number, (conditional, query, loc) in enumerate(
+            self.queries(rows.plus(twins), points, joint=True)
+        ):
+            covariance = np.asarray(conditional.covariance_at(query))
+            shared = covariance[:n, n:]
+            variances[number] = (covariance.diagonal()[:n] - shared.diagonal()).clip(0)
+            # The centre of the new tasks' means is that of a sample.
+            shared = shared + np.outer(own_spread, own_spread) / self.terms.num_tasks
+            values, vectors = np.linalg.eigh((shared + shared.T) / 2)
+            deviations = rng.normal(size=(half, n)) * np.sqrt(values.clip(0)) @ vectors.T
+            mean = loc + np.asarray(conditional.moments(query, False)[0])
+            draws[number] = mean[:n] + np.vstack([deviations, -deviations])
+        variances += own_spread**2
+
+        def by_draw(values: Floats) -> Floats:
+            by_function = values.reshape(len(points), self._num_functions, -1, n)
+            return np.moveaxis(by_function, 1, -1).reshape(-1, n, self._num_functions)
+
+        return points.repeat(2 * half), by_draw(draws), by_draw(variances)
 
     def covariance(self, rows: Rows) -> Floats:
         """Between the rows' values of the only latent function, over all the points."""
