@@ -133,7 +133,7 @@ class Rows(NamedTuple):
 
     def learned_noise(self, of_tasks: ArrayT) -> ArrayT:
         """The standard deviation of the learned part of each row's noise, given its task's."""
-        return of_tasks if self.precision is None else of_tasks / self.precision**0.5  # type: ignore[return-value]
+        return of_tasks if self.precision is None else of_tasks / self.precision**0.5  # type: ignore[operator]
 
     def total_noise(self, of_tasks: ArrayT) -> ArrayT:
         """That of all of it."""

@@ -13,6 +13,13 @@ _MOST_GRADES = 7
 _SMALL_COUNT = 10
 # The skewness above which a target counts as skewed.
 _SKEWED = 2.0
+# Halfway from a lognormal's logarithm to an exponential's, which has a skewness of -1.14.
+_SKEWED_LOGARITHM = -0.57
+
+
+def _nears_an_end(shares: pd.Series) -> bool:
+    """Whether normal noise of their spread would often leave the range from 0 to 1."""
+    return bool(min(shares.mean(), 1 - shares.mean()) < 2 * shares.std())
 
 
 def on_target(data: Training) -> str | None:
@@ -22,6 +29,9 @@ def on_target(data: Training) -> str | None:
     y = pd.Series(np.ravel(data.y)).dropna()
     if y.min() < 0 or y.nunique() < 3:
         return None
+    end = "--target-type real ends this warning."
+    if y.min() > 0 and y.max() < 1 and _nears_an_end(y):
+        return f"The target looks like proportions. Use --likelihood beta; {end}"
     if data.task:
         task = data.X[data.task].to_numpy()
     else:
@@ -30,7 +40,6 @@ def on_target(data: Training) -> str | None:
     # Tasks on different scales make all the targets look skewed, though no task's are.
     skewed = y.skew() > _SKEWED and not y.groupby(task[y.index]).skew().median() < 0.2
     whole = (y % 1 == 0).all()
-    end = "--target-type real ends this warning."
     if whole and y.nunique() <= _MOST_GRADES and y.max() <= _SMALL_COUNT:
         return (
             f"The target has only {y.nunique()} whole values, but is fitted as real numbers. For "
@@ -42,9 +51,9 @@ def on_target(data: Training) -> str | None:
             f"negative_binomial; {end}"
         )
     if skewed and y.min() > 0 and abs(np.log(y).skew()) < y.skew() / 2:
-        return (
-            f"The target is positive and skewed. A column of its logarithm should fit better; {end}"
-        )
+        # A gamma's logarithm is skewed to the left, and a lognormal's is not.
+        family = "gamma" if np.log(y).skew() < _SKEWED_LOGARITHM else "lognormal"
+        return f"The target is positive and skewed. Use --likelihood {family}; {end}"
     return None
 
 

@@ -15,6 +15,8 @@ HOLD_OUTS = ("rows", "tasks", "later")
 SOLVERS = ("auto", "cholesky", "pcg", "var", "fitc", "pitc")
 _EXAMPLES = {
     "fit": """
+  mthol fit visits.csv --formula 'weight ~ week * diet + (week | patient)' \\
+      --out weight.mthol
   mthol fit visits.xlsx --task patient --target weight --time date \\
       --model gp --out weight.mthol --report weight.html
   mthol fit cases.csv --task county --target deaths --groups state \\
@@ -93,6 +95,8 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
 
 def _add_training(command: argparse.ArgumentParser) -> None:
     roles = command.add_argument_group("columns")
+    text = "the model as in lme4, such as 'y ~ x + (1 | g)', in place of --task, --target and so on"
+    roles.add_argument("--formula", action="append", metavar="TEXT", help=text)
     roles.add_argument("--task", metavar="COLUMN", help="says which task each row is of")
     _add_columns(roles, "--target", "what to predict; several, without --task, are one task each")
     _add_columns(roles, "--inputs", "what to predict from (every other column)")
@@ -126,6 +130,10 @@ def _add_training(command: argparse.ArgumentParser) -> None:
         metavar="LEVEL",
         help="the classes have an order: give them lowest first, unless they are numbers",
     )
+    add = command.add_argument_group("with --formula").add_argument
+    add("--weights", metavar="COLUMN", help="precisions, as in lme4")
+    add("--known-variance", metavar="COLUMN", help="variances that are all the noise there is")
+    add("--noise-by", metavar="COLUMN", help="each of its levels has its own noise")
     add = command.add_argument_group("the fit").add_argument
     add("--inference", choices=("map", "nuts"), default="map", help="(%(default)s)")
     add(

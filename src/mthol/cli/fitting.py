@@ -2,6 +2,7 @@
 
 import warnings
 from argparse import Namespace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 import mthol
 from mthol.arrays import Labels
-from mthol.cli import advice
+from mthol.cli import advice, formulas
 from mthol.cli.arguments import OUR_MODELS
 from mthol.cli.console import counted, reuse_compiled_code, say, show
 from mthol.cli.using import require_outputs, show_summary, source, write_report
@@ -66,9 +67,31 @@ def _describe_target(args: Namespace, data: Training) -> str:
     return f"{named}, with the {'exposure' if args.exposure else 'trials'} in {data.size!r}"
 
 
+def _require_nuts_for_its_options(args: Namespace) -> None:
+    if args.inference != "nuts" and (flags := _flags_used(args, *_NUTS)):
+        raise ValueError(f"{flags[0]} needs --inference nuts.")
+
+
+def _inference_options(args: Namespace) -> dict[str, object]:
+    names = *_NUTS, "degree", "max_steps", "checkpoint", "inference"
+    options = {option: getattr(args, option, None) for option in names} | {
+        "random_state": args.seed
+    }
+    return {option: value for option, value in options.items() if value is not None}
+
+
+def _read_formulas(args: Namespace, path: Path) -> formulas.FormulaTable:
+    _require_nuts_for_its_options(args)
+    table = formulas.prepare(args, path, _inference_options(args))
+    reuse_compiled_code()
+    return table
+
+
 def _read(args: Namespace, path: Path, models: list[str]) -> Training:
     if not args.target:
-        raise ValueError("Name the column to predict with --target.")
+        raise ValueError("Name the column to predict with --target, or give a --formula.")
+    if flags := _flags_used(args, *formulas.WITH_A_FORMULA):
+        raise ValueError(f"{flags[0]} needs --formula.")
     if args.solver and "gp" not in models:
         raise ValueError("--solver is for the GP. Choose the model gp, or leave it out.")
     if (args.shared or args.slopes) and models and "linear" not in models:
@@ -76,8 +99,7 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
         raise ValueError(f"{flag} is for the linear model. Choose that, or leave it out.")
     if any(len(entry) < 2 for entry in args.slopes or ()):
         raise ValueError("--slopes needs a grouping and then inputs, as in --slopes item dose.")
-    if args.inference != "nuts" and (flags := _flags_used(args, *_NUTS)):
-        raise ValueError(f"{flags[0]} needs --inference nuts.")
+    _require_nuts_for_its_options(args)
     roles = Roles(
         targets=args.target,
         task=args.task,
@@ -110,9 +132,7 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
 
 def _options(name: str, args: Namespace, data: Training) -> dict[str, object]:
     """The arguments of the linear model or the GP. What the user left out keeps its default."""
-    names = *_NUTS, "degree", "max_steps", "checkpoint", "likelihood", "inference"
-    options: dict[str, object] = {option: getattr(args, option, None) for option in names}
-    options["random_state"] = args.seed
+    options = _inference_options(args) | {"likelihood": args.likelihood}
     options["exposure_column" if args.exposure else "trials_column"] = data.size
     options["group_columns"] = data.groups or None
     if args.ordered is not None:
@@ -184,10 +204,21 @@ def fit(args: Namespace) -> None:
         raise ValueError("--hold-out later needs to know the time. Name its column with --time.")
     if args.checkpoint and (args.model, args.inference) == ("linear", "map"):
         raise ValueError("--checkpoint is for a GP or for NUTS. Leave it out.")
-    data = _read(args, args.file, [args.model])
-    test = _read_test(args, data) if args.test else None
-    reuse_compiled_code()
-    model = _estimator(args.model, args, data).fit(data.X, data.y)
+    test = None
+    if args.formula:
+        if len(args.formula) > 1:
+            raise ValueError("Give one --formula. To rank several, use mthol compare.")
+        models, data = _read_formulas(args, args.file)
+        [model] = models.values()
+        if args.test:
+            rows, _ = formulas.read_table(args, args.test, args.formula, bool(data.classes))
+            test = rows, model.targets(rows)
+    else:
+        data = _read(args, args.file, [args.model])
+        test = _read_test(args, data) if args.test else None
+        reuse_compiled_code()
+        model = _estimator(args.model, args, data)
+    model.fit(data.X, data.y)
     _save(model, args)
     if args.report:
         from mthol.report.evidence import gather
@@ -230,12 +261,16 @@ def _rivals(args: Namespace, data: Training) -> dict[str, "BaseEstimator"]:
 
 
 def compare(args: Namespace) -> None:
-    if args.target and len(args.files) > 1:
+    if (args.target or args.formula) and len(args.files) > 1:
         raise ValueError("Give one table with --target, or several saved models without it.")
     if len(args.files) == 1:
-        data = _read(args, args.files[0], args.models or [])
-        reuse_compiled_code()
-        models = _rivals(args, data)
+        models: Mapping[str, BaseEstimator]
+        if args.formula:
+            models, data = _read_formulas(args, args.files[0])
+        else:
+            data = _read(args, args.files[0], args.models or [])
+            reuse_compiled_code()
+            models = _rivals(args, data)
         hold_out = _hold_out(args)
         say(f"Fitting {', '.join(models)} in {args.folds} folds, with --hold-out {hold_out}.")
         table = mthol.compare(
@@ -254,10 +289,10 @@ def compare(args: Namespace) -> None:
         from mthol.estimators.base import fit_of
 
         models = {str(path): mthol.load(path) for path in args.files}
-        by_has_noise = {fit_of(model).likelihood.has_noise: name for name, model in models.items()}
-        if len(by_has_noise) > 1:
+        by_kind = {fit_of(model).likelihood.is_discrete: name for name, model in models.items()}
+        if len(by_kind) > 1:
             raise ValueError(
-                f"{by_has_noise[True]} gives densities and {by_has_noise[False]} "
+                f"{by_kind[False]} gives densities and {by_kind[True]} "
                 "probabilities, which cannot be ranked together. Compare models of real numbers, "
                 "or models of counts or classes."
             )

@@ -133,7 +133,10 @@ def open_model(args: Namespace) -> tuple["BaseEstimator", "Schema", New]:
         args.keep,
         task=schema.task_column,
         size=schema.size,
+        optional=schema.optional_columns,
     )
+    if len(schema.task_columns) > 1:
+        new.X[schema.task_column] = schema.task_of(new.X)
     return model, schema, new
 
 

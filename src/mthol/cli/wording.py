@@ -15,6 +15,10 @@ _ARGUMENT = re.compile(
 _PHRASES = {
     "an input with astype('category')": "an input with --inputs or --categories",
     "group_slopes": "--slopes",
+    "in a formula, or astype('category')": "in a --formula, or --categories",
+    "known_variance is all the noise. Leave out weights and noise_by": (
+        "--known-variance is all the noise. Leave out --weights and --noise-by"
+    ),
     "likelihood must be": "--likelihood must be",
     "set likelihood to": "set --likelihood to",
     ", or an instance of mthol.likelihoods.Likelihood": "",
@@ -35,6 +39,8 @@ def _flag(match: re.Match[str]) -> str:
 
 
 def with_flags(message: str) -> str:
+    """The lines that point at a place in a formula stay as they are."""
+    message, *pointing = re.split(r"(\n  .*\n +\^+)$", message)
     for phrase, ours in _PHRASES.items():
         message = message.replace(phrase, ours)
-    return re.sub("^y has", "The target has", _ARGUMENT.sub(_flag, message))
+    return re.sub("^y has", "The target has", _ARGUMENT.sub(_flag, message)) + "".join(pointing)

@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
 from mthol.arrays import Floats, Integers
 from mthol.estimators import settings, validation
 from mthol.estimators.base import Estimator, fit_of
+from mthol.estimators.formula import FormulaEstimator
 from mthol.estimators.groupings import group_context
 from mthol.estimators.regressor import Regressor
 from mthol.estimators.scoring import final
@@ -101,6 +102,16 @@ def _with_densities_for_counts(models: Mapping[str, Any]) -> set[str]:
     return regressors - of_counts if of_counts else set()
 
 
+def _check_table(model: Estimator, X: Table, truth: pd.DataFrame) -> None:
+    if isinstance(model, FormulaEstimator):
+        model._training_table(X, truth)
+        return
+    context = group_context(model)
+    learn(
+        X, _ranks(truth), model.task_column, Numbers(), groups=model.group_columns, context=context
+    )
+
+
 def _by_splits(
     models: Mapping[str, BaseEstimator], X: Table, y: Table, task: Integers, parts: list[Split]
 ) -> tuple[dict[str, Scored], Entries]:
@@ -110,15 +121,7 @@ def _by_splits(
     ours = [model for model in models.values() if isinstance(model, Estimator)]
     if ours:
         # Check the whole table once, so that a message has its row numbers and not a fold's.
-        first = ours[0]
-        learn(
-            X,
-            _ranks(truth),
-            first.task_column,
-            Numbers(),
-            groups=first.group_columns,
-            context=group_context(first),
-        )
+        _check_table(ours[0], X, truth)
     scored: dict[str, Scored] = {}
     for name, model in models.items():
         with warnings.catch_warnings():
@@ -155,6 +158,7 @@ def compare(
     ----------
     models : dict of name to model
     X, y : optional
+        Formulas with one left side need only X.
     folds : int, default 5
     hold_out : {"rows", "tasks", "later"}, default "rows"
         Whether you will predict further rows of the same tasks, new tasks, or later times.
@@ -174,6 +178,12 @@ def compare(
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("Give the models as a dict of names, such as {'first': a, 'second': b}.")
+    if (
+        X is not None
+        and y is None
+        and all(isinstance(x, FormulaEstimator) for x in models.values())
+    ):
+        X, y = next(iter(models.values())).split(X)
     if (X is None) != (y is None):
         raise ValueError("Pass both X and y for K-fold, or neither for PSIS-LOO.")
     if X is None:
@@ -187,7 +197,7 @@ def compare(
             X = collected.to_native()
         if (converted := to_pandas(y)) is not None:
             y = converted
-        task = validation.task_codes(X, validation.named_column(models.values(), "task_column"))
+        task = validation.tasks_of(models.values(), X)
         if time_column is None:
             time_column = validation.named_column(models.values(), "time_column")
         folds = settings.count("folds", folds, least=2)

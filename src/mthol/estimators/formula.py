@@ -88,6 +88,11 @@ class FormulaEstimator(LinearEstimator):
             left, self._arguments(), frame, learned, isinstance(self, MultiTaskClassifier)
         ).y
 
+    def split(self, X: Table) -> tuple[pd.DataFrame, pd.Series]:
+        """The rows of a table that have a target, and their `targets`."""
+        frame, _ = self._rows_with_targets(X, None)
+        return frame, self.targets(frame)
+
     def _rows_with_targets(
         self, X: Table, y: Table, **by_row: Table
     ) -> tuple[pd.DataFrame, list[Floats | None]]:
@@ -129,11 +134,11 @@ class FormulaEstimator(LinearEstimator):
     def log_predictive_density(self, X: Table, y: Table = None, **options: Any) -> Floats:
         """Each target's log density or log probability."""
         y = self.targets(X) if y is None else y
-        return super().log_predictive_density(X, y, **options)  # type: ignore[misc]
+        return super().log_predictive_density(X, y, **options)
 
     def score(self, X: Table, y: Table = None, sample_weight: Table | None = None) -> float:
         """R², or for classes the accuracy."""
-        return super().score(X, self.targets(X) if y is None else y, sample_weight)  # type: ignore[misc]
+        return super().score(X, self.targets(X) if y is None else y, sample_weight)
 
 
 @dataclass(eq=False, repr=False)
@@ -154,8 +159,13 @@ class FormulaRegressor(FormulaEstimator, MultiTaskRegressor):
                 family.require_noise(name)
         if self.known_variance is not None and (self.weights, self.noise_by) != (None, None):
             raise ValueError("known_variance is all the noise. Leave out weights and noise_by.")
-        given = {"known_variance": self.known_variance, "noise_by": self.noise_by}
-        return super()._arguments()._replace(size_is=family.size_is, **given)
+        return (
+            super()
+            ._arguments()
+            ._replace(
+                known_variance=self.known_variance, noise_by=self.noise_by, size_is=family.size_is
+            )
+        )
 
     def fit(
         self,
@@ -234,13 +244,14 @@ def unfitted(
     for name in ("known_variance", "noise_by"):
         if options.pop(name, None) is not None:
             likelihoods.Bernoulli().require_noise(name)
-    return FormulaClassifier(formula, **{"ordered": likelihood == "ordinal"} | options)
+    options.setdefault("ordered", likelihood == "ordinal")
+    return FormulaClassifier(formula, **options)
 
 
-def require_two_classes(model: FormulaClassifier, data: Table) -> None:
+def require_two_classes(model: FormulaEstimator, data: Table) -> None:
     with warnings.catch_warnings(action="ignore"):
-        frame, _ = model._rows_with_targets(data, None)
-    if (count := model.targets(frame).nunique()) > 2:
+        _, y = model.split(data)
+    if (count := y.nunique()) > 2:
         raise ValueError(
             f"The target has {count:,} classes, and likelihood='bernoulli' takes two. Use "
             "likelihood='ordinal' or likelihood='categorical', or compare it, as in I(y > 0)."
@@ -289,6 +300,6 @@ def fit(
     -1.0
     """
     model = unfitted(formula, likelihood, **options)
-    if isinstance(model, FormulaClassifier) and likelihood == "bernoulli":
+    if likelihood == "bernoulli":
         require_two_classes(model, data)
     return model.fit(data, None, sample_weight)

@@ -207,13 +207,13 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         """A joint test that each term, or each input, has no effect in the population.
 
         A term is tested beside all that do not contain it, so no test depends on a reference level.
-        After NUTS, ``p`` is the share of draws that lie further from their mean than 0 does.
+        The tests are of the frequentist kind, and the same after MAP and after NUTS.
 
         Returns
         -------
         DataFrame with Wald's ``F``, its ``num df`` and ``den df``, and ``p``
         """
-        return self._linear.joint_tests()
+        return self._linear.anova()
 
     def variance_components(self, level: float = 0.9) -> pd.DataFrame:
         """How much the tasks and the further groupings differ, laid out as `population_effects`.

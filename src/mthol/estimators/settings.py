@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import check_random_state
 
 from mthol.arrays import Floats
+from mthol.fitted.listing import describe_prior
 from mthol.gp.solvers.auto import Auto
 from mthol.gp.solvers.base import Solver
 from mthol.inference.checkpoint import Checkpoint, fingerprint
@@ -111,12 +112,15 @@ def checkpoint(estimator: BaseEstimator, rows: Rows) -> Checkpoint:
     shaping = {
         name: value for name, value in estimator.get_params().items() if name not in _FREE_TO_CHANGE
     }
+    # A distribution's own repr leaves out its parameters.
+    priors = shaping.pop("priors", None) or {}
+    shaping |= {f"prior of {name}": describe_prior(prior) for name, prior in priors.items()}
     chosen = shaping.get("solver")
     if isinstance(chosen, Solver) and chosen.mesh is not None:
         shaping["solver"] = chosen._replace(mesh=None)
     data = rows.X, rows.task, rows.levels, rows.y, rows.weight, rows.size, rows.known_variance
-    data += tuple(x for x in (rows.precision, rows.offset) if x is not None)
-    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *data))
+    of_formula = [x for x in (rows.precision, rows.offset) if x is not None]
+    return Checkpoint(estimator.checkpoint, fingerprint(shaping, *data, *of_formula))
 
 
 def sampler(estimator: BaseEstimator, dimension: int, rows: Rows) -> Sampler:

@@ -167,7 +167,7 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
         f"{len(fit.input_names):,} inputs"
     )
     parts = [
-        sizes + _inference(fit) + _family(fit) + _direction(fit),
+        sizes + fit.schema.formula_line + _inference(fit) + _family(fit) + _direction(fit),
         fit.misfit,
         " ".join(filter(None, [*clocks, schema.labels_only, schema.filled])),
     ]

@@ -1,7 +1,7 @@
 """Fit an estimator on each split of a table, and put the held-out scores in a table."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from sklearn.utils import _safe_indexing
 from mthol.arrays import Floats, Integers
 from mthol.estimators import settings, splits
 from mthol.estimators.bayesian import BayesianEstimator
+from mthol.estimators.formula import FormulaEstimator
 from mthol.estimators.scoring import Scores, final, held_out
 from mthol.estimators.splits import Split, standard_error
 from mthol.tables.columns import Table, as_frame
@@ -58,6 +59,21 @@ def task_codes(X: Table, column: Hashable | None) -> Integers:
         return np.zeros(frame.shape[0], np.intp)
     labels, names, _ = split_table(frame, column)
     return pd.factorize(labels[locate("task_column", column, names)], use_na_sentinel=False)[0]
+
+
+def tasks_of(models: Collection[BaseEstimator], X: Table) -> Integers:
+    """Each row's task, as the last model to have any numbers them."""
+    column = named_column(models, "task_column")
+    with_formulas = [model for model in models if isinstance(model, FormulaEstimator)]
+    for model in reversed(with_formulas if column is None else []):
+        if names := model.task_columns(X):
+            return (
+                as_frame(X)
+                .groupby(names, sort=False, dropna=False, observed=True)
+                .ngroup()
+                .to_numpy()
+            )
+    return task_codes(X, column)
 
 
 def _times(X: Table, column: Hashable | None) -> Floats:

@@ -1,7 +1,7 @@
 """Draws of the mean target in each cell of a table, over the rows and the population of tasks."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ class Reference(NamedTuple):
         if not self.X.shape[1]:
             return Reference(self.X[:1], np.ones(1))
         X, row = np.unique(self.X, axis=0, return_inverse=True)
-        return Reference(X, np.bincount(row.ravel(), self.weight))
+        return Reference(X, np.bincount(row.ravel(), self.weight).astype(float))
 
     def thinned(self, most: float) -> "Reference":
         if len(self.X) <= most:
@@ -47,11 +47,11 @@ class Reference(NamedTuple):
 class Averages:
     """``cells`` has a row for each cell, and a column for each that is set.
 
-    An input that is ``shifted`` has one more such column, of what to add to it. With ``on_link``,
-    the mean is of the latent values.
+    The column `SHIFT` has what to add to an input that is ``shifted``. With ``on_link``, the mean
+    is of the latent values.
     """
 
-    SHIFT = ("shift",)
+    SHIFT = "\0shift"
 
     def __init__(
         self,
@@ -82,7 +82,7 @@ class Averages:
         schema = self.fit.schema
         X = self.columns.with_values(reference.X, values)
         if self.shifted is not None:
-            X[:, schema.cells[self.shifted]] += values[self.SHIFT]
+            X[:, schema.cells[self.shifted]] += cast(float, values[self.SHIFT])
         schema.require_finite(X, lambda _: "one of the cells that were asked for")
         unknown = np.full((len(X), 1 + len(schema.groups)), -1)
         return Rows.of(X, unknown[:, 0], levels=unknown[:, 1:], weight=reference.weight)

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from itertools import combinations as pairs_of
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -84,14 +84,15 @@ class Question:
     def _named(self, argument: str, columns: object) -> list[Hashable]:
         return [self.columns.named(argument, name) for name in listed(columns)]
 
-    def _table(self, cells: _Cells, by_median: bool, method: str = "linear") -> pd.DataFrame:
+    def _table(
+        self, cells: _Cells, by_median: bool, method: Literal["linear", "inverted_cdf"] = "linear"
+    ) -> pd.DataFrame:
         labels = dict(cells.labels)
         if cells.draws.ndim > 1 + len(labels):
-            labels["class" if "class" not in labels else "class of y"] = list(
-                self.fit.schema.classes
-            )  # type: ignore[arg-type]
+            classes = list(pd.Series(self.fit.schema.classes))
+            labels["class of y" if "class" in labels else "class"] = classes
         draws = cells.draws.reshape(len(cells.draws), -1)
-        lower, upper = np.quantile(draws, self.tails, axis=0, method=method)  # type: ignore[call-overload]
+        lower, upper = np.quantile(draws, self.tails, axis=0, method=method)
         mean = np.median(draws, axis=0) if by_median else draws.mean(0)
         index = pd.Index(["all"])
         if labels:
@@ -155,7 +156,7 @@ class Question:
             cells = self._cells(labels | {Averages.SHIFT: [-distance / 2, distance / 2]}, name)
         slopes = np.diff(self._on_scale(cells.draws, scale), axis=len(labels) + 1) / distance
         if labels:
-            return _Cells(slopes.squeeze(len(labels) + 1), labels)
+            return _Cells(np.squeeze(slopes, len(labels) + 1), labels)
         return _Cells(slopes, {None: [name]})
 
     def _spread(self, name: Hashable) -> float:

@@ -76,7 +76,9 @@ class _Assembly:
         listed: dict[str, list[str | None]] = {"intercept": [None]} if effects.has_intercept else {}
         for part in parts:
             first_new = len(self.names)
-            is_idle = np.ptp(part.values, axis=0) == 0 if has_intercept else ~part.values.any(0)
+            is_idle = np.ptp(part.values, axis=0) == 0
+            if not has_intercept:
+                is_idle &= part.values[0] == 0
             is_first_cell = part is cells
             for k, name in enumerate(part.names):
                 if is_first_cell and part.values[:, k].any():
@@ -205,7 +207,7 @@ class Design:
                 # The product of two larger numbers could overflow.
                 if (bad := ~(np.abs(part.values) < 1e150).all(1)).any():
                     raise variable.place.error(
-                        f"{variable} is not a finite number in {place(bad)}. Correct the values "
+                        f"{variable} is not a finite number in {place(np.asarray(bad))}. Correct the values "
                         "there, or leave those rows out."
                     )
 

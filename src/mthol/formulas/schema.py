@@ -96,6 +96,10 @@ class FormulaSchema(Schema):
         return list(dict.fromkeys(self.design.names))
 
     @property
+    def formula_line(self) -> str:
+        return f"\nFormula: {' '.join(self.design.source.split())}"
+
+    @property
     def noise_is_known(self) -> bool:
         return self.variance is not None
 

@@ -176,7 +176,7 @@ class _Builder(lark.visitors.Transformer_NonRecursive[lark.Token, Expression]):
 
 def _mistake(source: str, error: lark.UnexpectedInput) -> ValueError:
     if isinstance(error, lark.UnexpectedCharacters):
-        start = error.pos_in_stream
+        start = error.pos_in_stream or 0
         is_quote = error.char in "`'\""
         remedy = "Close the quote." if is_quote else "If a column's name has it, put that in `...`."
         message = f"The formula cannot have {error.char!r} here. {remedy}"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from mthol.formulas.syntax import Expression, parse
+from mthol.formulas.syntax import Expression, Place, parse
 
 MOST_TERMS = 500
 MOST_GROUP_TERMS = 50
@@ -49,6 +49,15 @@ class Formula(NamedTuple):
     population: Effects
     offsets: list[Expression]
     groups: list[GroupTerm]
+    #: Where those are written.
+    bars: list[Place]
+
+    def without_groups(self) -> str:
+        """Its text, with each grouping's term replaced by the intercept that it has already."""
+        source = self.target.place.source
+        for _, start, end in sorted(self.bars, reverse=True):
+            source = f"{source[:start]}{self.population.has_intercept:d}{source[end:]}"
+        return source
 
     def variables(self) -> Iterator[Expression]:
         """All that is computed from the inputs."""
@@ -209,4 +218,5 @@ def expand(source: str, dot: tuple[str, ...] = ()) -> Formula:
             groups.setdefault((columns, term.effects.has_intercept, *term.effects.names), term)
             if len(groups) > MOST_GROUP_TERMS:
                 raise bar.place.error(f"The formula has over {MOST_GROUP_TERMS} grouping terms.")
-    return Formula(target.bare, expansion.effects(), expansion.offsets, list(groups.values()))
+    bars = [bar.place for bar in expansion.bars]
+    return Formula(target.bare, expansion.effects(), expansion.offsets, list(groups.values()), bars)

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Hashable
 from dataclasses import fields
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -141,6 +141,13 @@ def left_side(
     return LeftSide(pd.Series(counts, frame.index, name=y.name), frame[name], [name])
 
 
+def _as_category(column: pd.Series) -> pd.Series:
+    """Whole numbers are spelled without a point, as they were before any gap made them floats."""
+    if column.dtype.kind == "f" and (column.dropna().abs() < 2**53).all():
+        column = column.astype("Int64") if (column.dropna() % 1 == 0).all() else column
+    return column.astype("category")
+
+
 def _noise_column(
     frame: pd.DataFrame, role: str, name: Hashable | None, power: float
 ) -> NoiseColumn | None:
@@ -187,7 +194,7 @@ def learn_formula(
     labels = [name for group in groups.values() for name in group]
     needed = list(dict.fromkeys([*roles.inputs, *labels, *left.trial_columns]))
     X = {name: frame[name] for name in needed}
-    X |= {name: frame[name].astype("category") for name in roles.categories}
+    X |= {name: _as_category(frame[name]) for name in roles.categories}
     task_column = ":".join(parts) or None
     if len(parts) > 1:
         X[str(task_column)] = joined_labels(frame, parts)
@@ -217,9 +224,10 @@ def learn_formula(
     )
     design.learned.update(learned | design.learned)
     sources = [list(groups).index(frozenset(_names(terms[k]))) for k in further]
-    of_table = {field.name: getattr(schema, field.name) for field in fields(schema)}
+    of_table: dict[str, Any] = {field.name: getattr(schema, field.name) for field in fields(schema)}
+    of_table["columns"] = needed
     with_formula = FormulaSchema(
-        **of_table | {"columns": needed},
+        **of_table,
         design=design,
         task_parts=parts,
         level_sources=np.array(sources, np.intp),

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, SiteValues, joined, with_intercept
-from mthol.fitted import effect_tables, joint_tests, relations
+from mthol.fitted import effect_tables, relations
 from mthol.fitted.bayesian import AVERAGE_DRAWS, BayesianFit, Description
 from mthol.fitted.fit import MIXTURE_DRAWS
 from mthol.fitted.posterior import without_lone_function
@@ -20,6 +21,7 @@ from mthol.likelihoods import Likelihood
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linear import categories
 from mthol.linear.export import LinearExport
+from mthol.linear.joint_tests import MOST_TESTED_INPUTS, JointTests
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.labels import EffectLabels, labels_of
 from mthol.linear.levels import numbered_through
@@ -41,8 +43,6 @@ _MOST_DRAWN_CELLS = 20_000_000
 _LEAST_DRAWS = 200
 _CATEGORY_DRAWS = 64
 _STAND_INS = 1000
-# A summary of more inputs than this leaves their tests to `anova`.
-_MOST_TESTED_INPUTS = 300
 _SUMMARY_TAILS = np.array([0.05, 0.95])
 
 
@@ -65,6 +65,7 @@ class LinearFit(BayesianFit):
     unshrunk: list[Unshrunk] | None
     #: The training rows' encoded inputs, if a formula or a kernel made the model's own from them.
     table_inputs: Floats | None = None
+    tests: JointTests | None = None
 
     # The training rows.
 
@@ -228,21 +229,13 @@ class LinearFit(BayesianFit):
             self.labels.population, self.units.origin, estimate, draws, class_names, tails
         )
 
-    def _population_posterior(self) -> joint_tests.NormalMixture | joint_tests.Draws:
-        """With the latent functions' effects side by side."""
-        with numerics(self.problem.num_inputs):
-            mixtures = [x.population_mixture() for x in self.unshrunk or self.functions]
-        known = [mixture for mixture in mixtures if mixture is not None]
-        if known:
-            return joint_tests.NormalMixture.side_by_side(known)
-        _, draws = self.quoted_population(effect_tables.DRAWS)
-        return joint_tests.Draws(draws.reshape(len(draws), -1))
-
-    def joint_tests(self) -> pd.DataFrame:
-        hypotheses = list(self.labels.hypotheses())
-        if self.likelihood.shape:
-            hypotheses = [x.of_classes(len(self.functions)) for x in hypotheses]
-        return joint_tests.table(hypotheses, self._population_posterior())
+    def anova(self) -> pd.DataFrame:
+        if self.tests is None:
+            raise ValueError(
+                f"This model has no tests: it has over {MOST_TESTED_INPUTS} inputs, or was saved "
+                "by an earlier release. Fit it again, with no more than that."
+            )
+        return self.tests.table()
 
     # Means and contrasts.
 
@@ -288,7 +281,9 @@ class LinearFit(BayesianFit):
         free = self.functions[0].free_parameter_draws(len(points))
         if free is None or self.unshrunk or not self._is_of_population(rows):
             return super()._likelihood_at(rows, points)
-        return self.likelihood.over(self.likelihood.constrain(free), np.arange(len(points)))
+        return self.likelihood.over(
+            jax.device_get(self.likelihood.constrain(free)), np.arange(len(points))
+        )
 
     def population_latent(self, rows: Rows, rng: np.random.Generator) -> tuple[Integers, Latent]:
         posterior = self.posterior
@@ -333,10 +328,8 @@ class LinearFit(BayesianFit):
         if references := self.labels.references:
             title += f"; categories are against {listing(references)}"
         titled = {title: self.population_effects(_SUMMARY_TAILS)}
-        if self.kernel_map is None and self.problem.num_inputs <= _MOST_TESTED_INPUTS:
-            titled["Joint tests of each term, beside those that do not contain it"] = (
-                self.joint_tests()
-            )
+        if self.tests is not None:
+            titled["Joint tests of each term, beside those that do not contain it"] = self.anova()
         if self.functions[0].variation(self.terms, self.task_weights) is None:
             return titled
         components = self.variance_components(_SUMMARY_TAILS)

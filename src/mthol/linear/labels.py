@@ -9,10 +9,10 @@ import numpy as np
 
 from mthol.arrays import Floats
 from mthol.fitted.effect_tables import TreatmentContrasts
-from mthol.fitted.joint_tests import Hypothesis
 from mthol.formulas.coding import subject
 from mthol.formulas.design import Block
 from mthol.formulas.schema import FormulaSchema
+from mthol.linear.hypotheses import Hypothesis
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.problem import Units
 from mthol.linear.terms import LinearTerms
@@ -141,12 +141,10 @@ class FormulaLabels(EffectLabels):
         design = self.schema.design
         effects, each_effect = design.formula.population, np.eye(len(design.names) + 1)
         variables = [set(map(str, term)) for term in effects.terms]
-        wiggles = np.concatenate([[], *(smooth.columns for smooth in design.wiggles)])
         for name, own, columns in zip(effects.names, variables, design.term_columns, strict=True):
             pairs = zip(variables, design.term_columns, strict=True)
             of_relatives = [j for other, its_columns in pairs if own < other for j in its_columns]
-            is_shrunk = np.isin(columns, wiggles)
-            yield Hypothesis(name, each_effect[columns], each_effect[of_relatives], is_shrunk)
+            yield Hypothesis(name, each_effect[columns], each_effect[of_relatives])
 
 
 def labels_of(schema: Schema, units: Units, kernel_map: KernelMap | None = None) -> EffectLabels:

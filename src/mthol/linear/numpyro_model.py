@@ -26,7 +26,7 @@ def _latent_values(problem: Problem, units: Units, priors: Sequence[FunctionPrio
     effects = joint_effects(None, data, problem.num_tasks, priors)
     f = units.origin + units.scale * data.latent_values(effects)
     size = rows.size if effects.noise is None else rows.total_noise(effects.noise[rows.task])
-    return LatentValues(f + rows.offsets, units.scale * jnp.asarray(size))
+    return LatentValues(jnp.asarray(f + rows.offsets), units.scale * jnp.asarray(size))
 
 
 class LinearPriorModel(PriorModel):

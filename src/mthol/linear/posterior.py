@@ -7,7 +7,6 @@ import numpy as np
 
 from mthol.arrays import Floats, Integers, SiteValues, chunks, with_intercept
 from mthol.fitted.effect_tables import Variation
-from mthol.fitted.joint_tests import NormalMixture
 from mthol.fitted.posterior import Posterior
 from mthol.fitted.unseen import UnseenEffects
 from mthol.linear.levels import LevelLayout, own_design
@@ -91,10 +90,6 @@ class EffectsPosterior(ABC):
 
     def free_parameter_draws(self, most: int) -> SiteValues | None:
         """The likelihood's unconstrained parameters that go with those, unless the points have them."""
-        return None
-
-    def population_mixture(self) -> NormalMixture | None:
-        """That of the population's effects, if it is known as one."""
         return None
 
     @abstractmethod

@@ -221,7 +221,7 @@ class LinearTerms:
         flat = self.population.inputs
         if not len(flat) and not self.num_unshared:
             return None
-        basis = np.diag(1.0 * np.isin(np.arange(self.num_inputs + 1), self.scaled_inputs))
+        basis = np.diag(np.isin(np.arange(self.num_inputs + 1), self.scaled_inputs)).astype(float)
         basis[-1, -1] = 1.0
         basis[np.ix_(flat, flat)] = self.population.slopes_root
         return basis

@@ -12,6 +12,7 @@ from mthol.inference.mode import Mode
 from mthol.inference.run import Run
 from mthol.linear.fit import LinearFit
 from mthol.linear.high_order_prior import high_order_prior
+from mthol.linear.joint_tests import joint_tests
 from mthol.linear.labels import EffectLabels
 from mthol.linear.map.centre import ACCEPTED_GRADIENT, find_centre
 from mthol.linear.map.mixture import LeastSquaresMixture
@@ -24,7 +25,7 @@ from mthol.linear.scales.calibration import calibrate
 from mthol.linear.scales.degree import HIGHEST_DEGREE
 from mthol.linear.scales.evidence import ScalesMode, fit_scales
 from mthol.linear.terms import LinearTerms
-from mthol.linear.unshrunk import unshrunk_effects
+from mthol.linear.unshrunk import Unshrunk, unshrunk_solutions
 from mthol.rows import Rows
 from mthol.terms import TASKS
 
@@ -44,6 +45,8 @@ class LinearInference(NamedTuple):
         """``table_inputs`` are the training rows' encoded ones."""
         problem, kernel_map, units = self.mode.problem, labels.kernel_map, labels.units
         are_mapped = kernel_map is not None or units.coefficients is not None
+        unshrunk = unshrunk_solutions(self.mode)
+        quoted = unshrunk or [function.solved for function in self.mode.functions]
         return LinearFit(
             schema=labels.schema,
             likelihood=problem.likelihood,
@@ -60,7 +63,8 @@ class LinearInference(NamedTuple):
             functions=self.functions,
             priors=self.priors,
             equal_weights=self.mode.noise_ratios is not None,
-            unshrunk=unshrunk_effects(self.mode),
+            unshrunk=None if unshrunk is None else list(map(Unshrunk.of, unshrunk)),
+            tests=joint_tests(self.mode, quoted, labels),
             table_inputs=table_inputs if are_mapped and not labels.schema.sparse else None,
         )
 

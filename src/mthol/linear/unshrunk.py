@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from mthol.arrays import Floats
-from mthol.fitted.joint_tests import NormalMixture
 from mthol.linear.flat_prior import Room
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.scales.evidence import ScalesMode
@@ -17,15 +16,16 @@ class Unshrunk(NamedTuple):
     mean: Floats
     root: Floats
 
+    @classmethod
+    def of(cls, solved: Solved) -> "Unshrunk":
+        return cls(solved.hierarchy.population, solved.hierarchy.population_root)
+
     def draws(self, count: int, seed: int) -> Floats:
         normal = np.random.default_rng(seed).normal(size=(count, self.root.shape[1]))
         return self.mean + normal @ self.root.T
 
-    def population_mixture(self) -> NormalMixture:
-        return NormalMixture(self.mean, (self.root @ self.root.T)[None], np.ones(len(self.mean)))
 
-
-def unshrunk_effects(mode: ScalesMode) -> list[Unshrunk] | None:
+def unshrunk_solutions(mode: ScalesMode) -> list[Solved] | None:
     """Each latent function's, at the same scales; None if not needed, or not determined."""
     preset, problem = mode.preset, mode.problem
     to_estimate = preset.is_flat | mode.terms.is_shrunk
@@ -34,10 +34,9 @@ def unshrunk_effects(mode: ScalesMode) -> list[Unshrunk] | None:
     if not Room.of(problem).can_estimate(to_estimate):
         return None
     basis = preset._replace(is_flat=to_estimate).terms(problem).basis
-    effects = []
+    solutions = []
     for solved in (function.solved for function in mode.functions):
         squares = solved.squares._replace(basis=basis)
         shared = np.where(np.append(to_estimate, False), 1.0, solved.scales.shared)
-        hierarchy = Solved(squares, solved.scales._replace(shared=shared)).hierarchy
-        effects.append(Unshrunk(hierarchy.population, hierarchy.population_root))
-    return effects
+        solutions.append(Solved(squares, solved.scales._replace(shared=shared)))
+    return solutions

@@ -198,12 +198,12 @@ def calibration(
             return [(lower <= values) & (values <= upper) for lower, upper in bounds]
 
         promised = list[float](_LEVELS)
-        if not fit.likelihood.has_noise:
+        if fit.likelihood.is_discrete:
             # An interval of whole numbers holds more than its level.
             draws = np.reshape(model.sample_predictive(X, 200), (200, -1))[:, seen]
             promised = [float(held.mean()) for held in inside(draws)]
         _rates(ax, promised, inside(truth[seen, 0]), BLUE, "observed")
-        what = "level" if fit.likelihood.has_noise else "predicted probability"
+        what = "predicted probability" if fit.likelihood.is_discrete else "level"
         ax.set(xlabel=f"{what} of the interval", ylabel="share of targets inside")
     ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), aspect="equal", title="Calibration")
     ax.legend(fontsize="small", loc="upper left")

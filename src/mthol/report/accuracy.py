@@ -5,7 +5,7 @@ import pandas as pd
 from mthol.estimators.scoring import LEVEL, Scores
 from mthol.estimators.splits import standard_error
 from mthol.estimators.validation import mean_scores
-from mthol.report.evidence import FOLDS, OURS, POOLED, SEPARATE, Check, Evidence
+from mthol.report.evidence import FOLDS, OURS, POOLED, SEPARATE, UNGROUPED, Check, Evidence
 
 _QUESTIONS = {
     "rows": "How well does it predict further rows of the same tasks? Each row was predicted by a "
@@ -19,6 +19,7 @@ _QUESTIONS = {
 _RIVALS = {
     POOLED: "a pooled model, in which the tasks differ only in their level",
     SEPARATE: "a separate linear model for each task",
+    UNGROUPED: "the same formula without its groupings",
 }
 _TITLES = {
     "rmse": "typical error (RMSE)",

@@ -14,12 +14,15 @@ from sklearn.preprocessing import FunctionTransformer
 from mthol.arrays import Integers
 from mthol.baselines import SeparateClassifier, SeparateRegressor
 from mthol.estimators.bayesian import BayesianEstimator
+from mthol.estimators.formula import FormulaEstimator
 from mthol.estimators.linear import LinearEstimator, MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.scoring import Scores, held_out
 from mthol.estimators.validation import Entries, Validated, make_splits, task_codes, validate
+from mthol.formulas.terms import expand
 from mthol.tables.files.frames import Training
 
 OURS, POOLED, SEPARATE = "this model", "pooled", "separate"
+UNGROUPED = "no groupings"
 FOLDS = 3
 #: A larger table is checked on a random part of this size.
 MOST_TASKS = 500
@@ -63,6 +66,12 @@ def with_shared_effects(model: BaseEstimator, data: Training) -> BaseEstimator:
 
 
 def _rivals(model: BayesianEstimator, data: Training) -> dict[str, BaseEstimator]:
+    if isinstance(model, FormulaEstimator):
+        formula = expand(model.formula)
+        plain = {"formula": formula.without_groups(), "inference": "map", "priors": None}
+        return (
+            {UNGROUPED: clone(model).set_params(**plain, checkpoint=None)} if formula.groups else {}
+        )
     if len(model.tasks_) < 2:
         return {}
     separate = (SeparateClassifier if is_classifier(model) else SeparateRegressor)(data.task)

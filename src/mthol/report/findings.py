@@ -26,7 +26,7 @@ def what_was_fitted(model: BayesianEstimator, data: Training | None) -> list[str
         f"The model predicts {target_name(fit, data)}{from_inputs}. "
         f"It was fitted to {rows:,} observations in {tasks}."
     ]
-    if several:
+    if several and schema.tasks_have_effects:
         lines += [
             f"Each task has {shape} of its own, and borrows from the others where its data are few."
         ]
@@ -81,7 +81,7 @@ def _ends(values: Floats, names: np.ndarray) -> tuple[str, str]:
 def tasks_that_stand_out(model: BayesianEstimator, target: str) -> list[str]:
     fit = bayesian_fit(model)
     names = fit.schema.tasks
-    if len(names) < 2:
+    if len(names) < 2 or not fit.schema.tasks_have_effects:
         return []
     lines = []
     levels = reading(fit).levels()

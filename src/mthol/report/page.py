@@ -49,7 +49,7 @@ def page(
     fit = bayesian_fit(model)
     data = None if evidence is None else evidence.data
     target = findings.target_name(fit, data)
-    whole = not fit.likelihood.has_noise and fit.schema.classes is None
+    whole = fit.likelihood.is_discrete and fit.schema.classes is None
     notes = [] if fit.trouble is None else ["This fit did not converge, so do not trust it."]
     notes += dict.fromkeys(filter(None, [fit.trouble, fit.misfit, fit.schema.filled, *warnings]))
     standing = findings.tasks_that_stand_out(model, target)

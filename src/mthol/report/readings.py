@@ -7,6 +7,8 @@ import numpy as np
 
 from mthol.arrays import Floats, Integers
 from mthol.fitted.bayesian import BayesianFit
+from mthol.fitted.questions import Question
+from mthol.formulas.schema import FormulaSchema
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.linear.fit import LinearFit
 from mthol.rows import Rows
@@ -86,6 +88,53 @@ class LinearReading(NamedTuple):
             lines[MOST_SENTENCES:] = [f"The summary below has {more} smaller effects."]
         if unclear:
             lines.append(f"No clear effect in an average task: {listing(unclear)}.")
+        return lines
+
+
+class FormulaReading(LinearReading):
+    """An input may be in several terms, so its effect is its contrast over all the rows."""
+
+    __slots__ = ()
+
+    @property
+    def shape(self) -> str:
+        return "effects" if len(self.fit.terms.tasks.inputs) else "a level"
+
+    def _contrasts(self, name: Hashable) -> Iterator[tuple[str, str]]:
+        """What changes, and by how much the mean target does."""
+        question = Question(self.fit, None, None, np.array([0.05, 0.95]))
+        levels = self.fit.schema.levels_of(name)
+        for label, row in question.contrasts(name, None, "difference", False).iterrows():
+            level, *of_class = label if isinstance(label, tuple) else (label,)
+            unit = "day" if question.columns.input(name).clock else "unit"  # type: ignore[union-attr]
+            step = f"Each further {unit} of {name}"
+            if levels is not None:
+                step = f"{name}={level}, in place of {levels[0]},"
+            if row["lower"] * row["upper"] > 0:
+                interval = f"90% interval {row['lower']:+.3g} to {row['upper']:+.3g}"
+                yield step, f"{row['mean']:+.3g} in {self._mean(of_class)} ({interval})"
+
+    def _mean(self, of_class: list[object]) -> str:
+        schema = self.fit.schema
+        if schema.classes is not None:
+            return f"the probability of {(of_class or schema.class_names)[-1]}"
+        return "the chance of a success" if self.fit.likelihood.size_is == "trials" else "the mean"
+
+    def effects(self, scale: str) -> list[str]:
+        lines, unclear, unknown = [], [], []
+        for column in self.fit.schema.inputs:
+            try:
+                clear = list(self._contrasts(column.name))
+            except ValueError:
+                # The model jumps with it, or was saved without the rows to average over.
+                unknown.append(column.name)
+                continue
+            lines += [f"{step} goes with {change}." for step, change in clear[:MOST_SENTENCES]]
+            unclear += [] if clear else [column.name]
+        if unclear:
+            lines.append(f"No clear effect, on average over the rows: {listing(unclear)}.")
+        if unknown:
+            lines.append(f"The summary below has the effects of {listing(unknown)}.")
         return lines
 
 
@@ -193,4 +242,6 @@ class GPReading(NamedTuple):
 
 
 def reading(fit: BayesianFit) -> LinearReading | GPReading:
-    return LinearReading(fit) if isinstance(fit, LinearFit) else GPReading(cast(GPFit, fit))
+    if not isinstance(fit, LinearFit):
+        return GPReading(cast(GPFit, fit))
+    return FormulaReading(fit) if isinstance(fit.schema, FormulaSchema) else LinearReading(fit)

@@ -25,7 +25,7 @@ def listed(columns: object) -> list[Hashable]:
     """From one column, several or None."""
     if columns is None:
         return []
-    return list(columns) if isinstance(columns, list | tuple | pd.Index) else [columns]  # type: ignore[list-item]
+    return list(columns) if isinstance(columns, list | tuple | pd.Index) else [columns]
 
 
 def is_several(values: object) -> bool:
@@ -99,7 +99,7 @@ class Columns(NamedTuple):
         is_new = positions(pd.Series(values), np.array(levels, object), f"at[{name!r}]") < 0
         if is_new.any():
             raise ValueError(
-                f"at has {plain(values[is_new.argmax()])!r} for {name!r}, which no training row "
+                f"at has {plain(values[int(is_new.argmax())])!r} for {name!r}, which no training row "
                 f"has. Choose from: {listing(levels)}."
             )
 

@@ -92,6 +92,8 @@ class Schema:
     fillers: list[Filler] = field(default_factory=list)
     #: One line on the gaps that the training table had, if any.
     filled: str | None = None
+    # Not annotated, so that it is a field only of a formula's schema.
+    tasks_have_effects = True
 
     @property
     def class_names(self) -> list[str]:
@@ -114,6 +116,11 @@ class Schema:
         """Where each input is among the encoded ones."""
         edges = np.cumsum([0, *(len(column.names) for column in self.inputs)]).tolist()
         return {x.name: slice(edges[k], edges[k + 1]) for k, x in enumerate(self.inputs)}
+
+    @property
+    def formula_line(self) -> str:
+        """For a summary, after a line's end."""
+        return ""
 
     @property
     def noise_is_known(self) -> bool:

@@ -14,7 +14,8 @@ from mthol.gp.model.data import GPData
 from mthol.gp.model.density import gp_model, restrain_size
 from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.fit import GPFit
-from mthol.gp.model.nuts import nuts_start, with_degree_prior
+from mthol.gp.model.nuts import nuts_start
+from mthol.gp.model.degrees import with_degree_prior
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
 from mthol.inference.degree import Degree

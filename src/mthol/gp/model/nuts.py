@@ -6,6 +6,7 @@ from scipy.stats import ortho_group
 
 from mthol.arrays import Floats, SiteValues
 from mthol.gp.model.data import GPData
+from mthol.gp.model.degrees import at_degree, with_degree_prior
 from mthol.gp.model.density import gp_model
 from mthol.gp.model.search.start import central_start
 from mthol.gp.model.term_list import GPTerms
@@ -19,18 +20,6 @@ from mthol.inference.search import Widths
 _MOST_DENSE = 30
 # The tasks whose covariances with all the others are diagnosed.
 _MOST_DIAGNOSED_TASKS = 30
-
-
-def at_degree(terms: GPTerms, degree: Array | None) -> GPTerms:
-    """With one of several discrete degrees, if there is a choice among them."""
-    return terms if degree is None else terms.with_related(degree=degree)
-
-
-def with_degree_prior(terms: GPTerms, degree: Degree) -> GPTerms:
-    """With a fixed or a continuous degree. A discrete one is filled in by `at_degree`."""
-    if isinstance(degree, tuple):
-        return terms
-    return terms.with_related(degree=terms.continuous_degree if degree == "auto" else degree)
 
 
 def _model(degree: Array | None, data: GPData, terms: GPTerms, solver: Solver) -> None:

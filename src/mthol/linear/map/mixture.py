@@ -9,13 +9,13 @@ import numpy as np
 
 from mthol.arrays import Floats, Integers, SiteValues
 from mthol.fitted.effect_tables import Covariances, Variation
-from mthol.fitted.joint_tests import NormalMixture
 from mthol.linear.gaussian.factors import mean_scales
 from mthol.linear.gaussian.hierarchy import Hierarchy
 from mthol.linear.gaussian.least_squares import LeastSquares
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.levels import LevelLayout
 from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws, laplace_points, scale_draws
+from mthol.linear.map.student import student_deviations
 from mthol.linear.posterior import EffectsPosterior
 from mthol.linear.predictor import linear_predictor
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
@@ -222,25 +222,24 @@ class LeastSquaresMixture(GaussianMixture):
             return [(np.arange(self.num_points), self._at_mean_scales)]
         return super()._gaussians_for_rows()
 
-    def population_mixture(self) -> NormalMixture:
-        """The points' own means differ a little, which adds to each one's covariance."""
+    def _population_covariances(self) -> Floats:
+        """Each point's. Their means differ a little, which adds to all of them."""
         means, covariances = [], []
-        for number, gaussian in self._gaussians():
-            means.append(gaussian.population + self.laplace_points[number].population_shift)
+        for _, gaussian in self._gaussians():
+            means.append(gaussian.population)
             covariances.append(gaussian.population_root @ gaussian.population_root.T)
         deviations = means - np.mean(means, axis=0)
-        between = deviations.T @ deviations / self.num_points
-        if self.parameter_errors is not None:
-            between += self.parameter_errors.of_population @ self.parameter_errors.of_population.T
-        prior_variances = np.mean([point.scales.shared**2 for point in self.laplace_points], axis=0)
-        return NormalMixture(self.effects[-1], covariances + between, prior_variances)
+        return covariances + deviations.T @ deviations / self.num_points
 
     def population_draws(self, most: int, seed: int) -> Floats:
         """With noise and flat priors, the posterior is about Student's."""
         scales = [point.scales for point in self.laplace_points]
         if len(scales[0].noise) and not np.ptp([x.shared for x in scales], axis=0).any():
-            return self.population_mixture().student_draws(most, np.random.default_rng(seed))
-        draws, errors = super().population_draws(most, seed), self.parameter_errors
+            rng = np.random.default_rng(seed)
+            draws = self.effects[-1] + student_deviations(self._population_covariances(), most, rng)
+        else:
+            draws = super().population_draws(most, seed)
+        errors = self.parameter_errors
         return draws if errors is None else draws + errors.normals(most) @ errors.of_population.T
 
     def free_parameter_draws(self, most: int) -> SiteValues | None:

@@ -46,6 +46,10 @@ class StepEntries(NamedTuple):
         delta[*self.pairs] = delta[*self.pairs[::-1]] = values[self.side :]
         return delta
 
+    def values(self, delta: Floats) -> Floats:
+        """The inverse of `matrix`."""
+        return np.concatenate([delta.diagonal() / 2, delta[*self.pairs]])
+
     def gradient(self, M: Floats) -> Floats:
         """That of ``tr(δ M) / 2`` in the unknowns. Any further axes of ``M`` follow."""
         of_turns = (M[*self.pairs] + M[*self.pairs[::-1]]) / 2

@@ -17,6 +17,7 @@ from mthol.linear.preset import LinearPreset
 from mthol.linear.problem import Problem
 from mthol.linear.scales.acceleration import Accelerator
 from mthol.linear.scales.degree import DegreeEstimate
+from mthol.linear.scales.information import EvidenceScore
 from mthol.linear.scales.layout import Layout, Point
 from mthol.linear.scales.parameter_errors import ParameterErrors
 from mthol.linear.scales.pooling import VarianceScores
@@ -42,6 +43,7 @@ class FunctionMode(NamedTuple):
     curvature: Curvature
     #: The point, as values of the priors' sample sites.
     sites: SiteValues
+    evidence: EvidenceScore
 
 
 class ScalesMode(NamedTuple):
@@ -179,7 +181,11 @@ def fit_scales(
     # The last step was not taken, so that each point is the one that was solved at.
     functions = [
         FunctionMode(
-            solved, step.point, step.curvature(targets.small_levels), layout.sites(step.point)
+            solved,
+            step.point,
+            step.curvature(targets.small_levels),
+            layout.sites(step.point),
+            step.evidence,
         )
         for solved, step in zip(solutions, steps, strict=True)
     ]

@@ -122,6 +122,33 @@ class EvidenceScore:
             products[side.places] = side.entries.transposed_times(side.mean, along_second)
         return products
 
+    def variance_gradient(
+        self, solved: Solved, contrasts: Floats, share: float
+    ) -> tuple[Floats, Floats]:
+        """That of the summed posterior variances of these rows times the population's effects.
+
+        With ``w`` the covariance of all the standardised effects with a contrast, ``δ`` adds
+        ``wᵀ δ w``. ``share`` is as in `add_noise`. The second result has a column of unknowns for
+        the noise and for each grouping: that along which the evidence sees the mean square of the
+        levels' own estimates of the contrasts. With the resolution ``R`` it is ``R⁻¹ w wᵀ R⁻¹``.
+        """
+        on_shared = solved.hierarchy.remainder.to_inputs.T @ contrasts.T
+        blanks = [np.zeros((*x.shape, len(contrasts))) for x in solved.scales.groupings]
+        shared, groupings = solved.covariance_times(on_shared, blanks)
+        gradient = np.zeros(self.size)
+        directions = np.zeros((self.size, len(groupings) + 1))
+        for number, of_grouping in enumerate(groupings):
+            side = self.effects_side(number)
+            w = of_grouping[:, : len(side.mean)]
+            squares = np.tensordot(w, w, ((0, 2), (0, 2)))
+            gradient[side.places] = 2 * side.entries.gradient(squares)
+            inverse = np.linalg.pinv(side.resolved, hermitian=True)
+            directions[side.places, number] = side.entries.values(inverse @ squares @ inverse)
+        of_priors = np.vdot(shared, shared) + sum(np.vdot(w, w) for w in groupings)
+        gradient[self.layout.noise] = 2 * share * (np.vdot(on_shared, shared) - of_priors)
+        directions[self.layout.noise, -1] = 1.0
+        return gradient, directions / np.abs(directions).max(0).clip(1e-300)
+
     def add_noise(self, log_level: float, scores: VarianceScores, share: float) -> None:
         """``share`` is the part of the rows' variance that the learned noise makes up."""
         [at], solved = self.layout.noise, self.solved

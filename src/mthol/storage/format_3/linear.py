@@ -6,6 +6,7 @@ from mthol.linear.gaussian.least_squares import CrossedSums, LeastSquares
 from mthol.linear.gaussian.roots import Shrinker
 from mthol.linear.gaussian.solve import Factors, Scales
 from mthol.linear.grouping_prior import GroupingPrior
+from mthol.linear.joint_tests import JointTests
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.levels import LevelLayout
 from mthol.linear.map.covariance_draws import CovarianceDraws
@@ -257,6 +258,7 @@ FIT = Stored(
     equal_weights="equal_weights",
     unshrunk=("unshrunk", ListOf(Stored(Unshrunk, mean="mean", root="root"))),
     table_inputs="table_inputs",
+    tests=("tests", Stored(JointTests, names="names", values="values")),
 )
 _TASK_FUNCTION = Stored(TaskFunction, kernel_map=("kernel_map", _KERNEL_MAP), line="line")
 BASELINE_FIT = Stored(

@@ -98,7 +98,7 @@ class Training(NamedTuple):
         return any(name in group for group in self.groups)
 
 
-def _require_saved(table: FileTable, name: str, gaps_allowed: bool = False) -> None:
+def require_saved(table: FileTable, name: str, gaps_allowed: bool = False) -> None:
     """Refuse formulas without values; or only warn, where they leave gaps among other values."""
     if rows := table.unsaved.get(name):
         message = f"Column {name!r}, from row {rows[0]}, has {NO_SAVED_VALUES}"
@@ -110,12 +110,12 @@ def _require_saved(table: FileTable, name: str, gaps_allowed: bool = False) -> N
             raise ValueError(message)
 
 
-def _targets(
+def read_targets(
     values: Values, names: list[str], classes: bool | None, order: Sequence[str] | None
 ) -> tuple[pd.DataFrame, list[str]]:
     """The targets and their classes. With an ``order``, they are ordered categoricals."""
     for name in names:
-        _require_saved(values.table, name, gaps_allowed=True)
+        require_saved(values.table, name, gaps_allowed=True)
     levels = [] if order is None else list(order) or stated_order(values, names)
     told = bool(classes) or order is not None
     if classes is False or (labels := class_labels(values, names, told, levels)) is None:
@@ -127,7 +127,7 @@ def _targets(
     return labels.astype(pd.CategoricalDtype(levels, ordered=True)), levels
 
 
-def _with_a_target(values: Values, y: pd.DataFrame) -> Values:
+def with_a_target(values: Values, y: pd.DataFrame) -> Values:
     if (empty := y.isna().all(axis=1)).all():
         raise ValueError(f"The target {y.columns[0]!r} is empty in every row.")
     if empty.any():
@@ -201,8 +201,8 @@ def read_training(source: Source, roles: Roles) -> Training:
         if twice:
             raise ValueError(f"Column {twice[0]!r} is named twice. Give each column one role.")
 
-        y, classes = _targets(values, targets, roles.classes, roles.order)
-        values = _with_a_target(values, y)
+        y, classes = read_targets(values, targets, roles.classes, roles.order)
+        values = with_a_target(values, y)
         cells = values.table.cells
         task = tasks[0] if tasks else None
         wanted: list[Hashable] = [*(named or categories), *shared, *chain(*slopes.values()), time]
@@ -212,7 +212,7 @@ def read_training(source: Source, roles: Roles) -> Training:
         inputs = named or [name for name in cells if name not in used]
         inputs = list(dict.fromkeys([*inputs, *also_inputs]))
         for name in [*labels, *inputs, *sizes]:
-            _require_saved(values.table, name)
+            require_saved(values.table, name)
         if not source.keep_totals:
             refuse_totals(values, task, targets)
 
@@ -256,27 +256,31 @@ def read_new(
     classes: Sequence[str] = (),
     task: Hashable | None = None,
     size: tuple[str, Hashable] | None = None,
+    optional: Sequence[Hashable] = (),
 ) -> New:
     """``columns`` gives each of the model's columns its known labels, its clock, or None.
 
-    The ``targets`` are among the ``classes``, if there are any. ``size`` is as in `Schema`.
+    The ``targets`` are among the ``classes``, if there are any. ``size`` is as in `Schema`. The
+    file may lack the ``optional`` columns.
     """
     with source.open([*columns, *targets]) as values:
         y = pd.DataFrame()
         if targets:
             targets = list(map(values.table.find, targets))
-            y, _ = _targets(values, targets, bool(classes), classes or None)
-            values = _with_a_target(values, y)
+            y, _ = read_targets(values, targets, bool(classes), classes or None)
+            values = with_a_target(values, y)
             y = y.loc[values.table.cells.index]
             if not source.keep_totals:
-                refuse_totals(values, None if task is None else values.table.find(task), targets)
+                refuse_totals(values, values.table.find(task) if task in columns else None, targets)
         X = {}
         size_role, size_column = size or (None, None)
         for name, known in columns.items():
+            if name in optional and key(name) not in map(key, values.table.cells):
+                continue
             is_size = size is not None and name == size_column
             why = f"The model needs each row's {size_role}. " if is_size else ""
             in_file = values.table.find(name, why)
-            _require_saved(values.table, in_file)
+            require_saved(values.table, in_file)
             if known is None:
                 X[name] = values.numbers(in_file, allow_missing=not is_size)
             elif isinstance(known, Clock):

@@ -12,7 +12,7 @@ from mthol.fitted.relations import require_matrices
 from mthol.gp.model.fitted.posterior import GPPosterior
 from mthol.gp.model.fitted.relations import task_covariance
 from mthol.gp.model.fitted.shares import flat_slopes
-from mthol.gp.model.nuts import at_degree, with_degree_prior
+from mthol.gp.model.degrees import at_degree, with_degree_prior
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
 from mthol.inference.run import Run
