@@ -12,7 +12,7 @@ class Rescaled(Distribution):
     """
 
     arg_constraints = {"unit": constraints.positive}
-    pytree_data_fields = ("prior",)
+    pytree_data_fields = ("prior", "unit")
     support = constraints.positive
 
     def __init__(self, prior: Distribution, unit: float | Array) -> None:

@@ -16,7 +16,13 @@ from mthol.estimators.linear import LinearEstimator, MultiTaskClassifier, MultiT
 from mthol.formulas.schema import FormulaSchema
 from mthol.formulas.targets import left_columns
 from mthol.formulas.terms import expand
-from mthol.formulas.training import Arguments, learn_formula, left_side, task_parts, with_targets
+from mthol.formulas.training import (
+    Specification,
+    learn_formula,
+    left_side,
+    task_parts,
+    with_targets,
+)
 from mthol.likelihoods import Likelihood
 from mthol.linear.formula import formula_preset, formula_problem
 from mthol.linear.preset import LinearPreset
@@ -47,20 +53,21 @@ class FormulaEstimator(LinearEstimator):
     task_column: Hashable | None = None
     weights: Hashable | None = None
 
-    def _arguments(self) -> Arguments:
+    def _specification(self) -> Specification:
         for field in fields(self):
             if field.name in _IN_THE_FORMULA and getattr(self, field.name) != field.default:
                 raise ValueError(
                     f"A formula takes the place of {field.name}. Leave it out, and use "
                     f"{_IN_THE_FORMULA[field.name]}."
                 )
-        return Arguments(self.formula, self.weights)
+        return Specification(self.formula, self.weights)
 
     def task_columns(self, X: Table) -> list[str]:
         """Those whose labels together make a task."""
-        arguments = self._arguments()
+        specification = self._specification()
         return task_parts(
-            arguments.columns(self._with_y(X, None, True)).formula.groups, arguments.noise_by
+            specification.columns(self._with_y(X, None, True)).formula.groups,
+            specification.noise_by,
         )
 
     def _with_y(self, X: Table, y: Table, is_optional: bool = False) -> pd.DataFrame:
@@ -85,7 +92,7 @@ class FormulaEstimator(LinearEstimator):
         left = expand(self.formula).target
         left_columns(left, list(map(str, frame.columns)))
         return left_side(
-            left, self._arguments(), frame, learned, isinstance(self, MultiTaskClassifier)
+            left, self._specification(), frame, learned, isinstance(self, MultiTaskClassifier)
         ).y
 
     def split(self, X: Table) -> tuple[pd.DataFrame, pd.Series]:
@@ -98,7 +105,7 @@ class FormulaEstimator(LinearEstimator):
     ) -> tuple[pd.DataFrame, list[Floats | None]]:
         """With the values that are given for each row, in those rows."""
         frame = self._with_y(X, y)
-        is_kept = with_targets(frame, self._arguments().columns(frame).targets)
+        is_kept = with_targets(frame, self._specification().columns(frame).targets)
         if y is not None:
             self._require_same(frame[is_kept], as_table(y, "y", len(frame))[0].iloc[is_kept, 0])
         values = [
@@ -111,7 +118,7 @@ class FormulaEstimator(LinearEstimator):
         """A ``y`` on another scale than the left side would make every score wrong."""
         left = expand(self.formula).target
         ours = left_side(
-            left, self._arguments(), frame, {}, isinstance(self, MultiTaskClassifier)
+            left, self._specification(), frame, {}, isinstance(self, MultiTaskClassifier)
         ).y
         are_numbers = all(map(pd.api.types.is_numeric_dtype, (ours, y)))
         pair = (
@@ -125,7 +132,7 @@ class FormulaEstimator(LinearEstimator):
         return formula_problem(cast(FormulaSchema, table.schema), table.rows, table.likelihood)
 
     def _default_preset(self, schema: Schema, problem: Problem, units: Units) -> LinearPreset:
-        has_noise_by = self._arguments().noise_by is not None
+        has_noise_by = self._specification().noise_by is not None
         return formula_preset(cast(FormulaSchema, schema), problem, has_noise_by, self._rules)
 
     def _preset(self, table: TrainingTable) -> None:
@@ -152,7 +159,7 @@ class FormulaRegressor(FormulaEstimator, MultiTaskRegressor):
     known_variance: Hashable | None = None
     noise_by: Hashable | None = None
 
-    def _arguments(self) -> Arguments:
+    def _specification(self) -> Specification:
         family = likelihoods.for_targets(self.likelihood)
         for name in ("known_variance", "noise_by"):
             if getattr(self, name) is not None:
@@ -161,7 +168,7 @@ class FormulaRegressor(FormulaEstimator, MultiTaskRegressor):
             raise ValueError("known_variance is all the noise. Leave out weights and noise_by.")
         return (
             super()
-            ._arguments()
+            ._specification()
             ._replace(
                 known_variance=self.known_variance, noise_by=self.noise_by, size_is=family.size_is
             )
@@ -190,7 +197,7 @@ class FormulaRegressor(FormulaEstimator, MultiTaskRegressor):
         )
         targets = self._numbers(family, row_noise)
         return TrainingTable(
-            *learn_formula(self._arguments(), frame, targets, False, *by_row), family
+            *learn_formula(self._specification(), frame, targets, False, *by_row), family
         )
 
     def _fitted_part(self, X: Table) -> Table:
@@ -198,7 +205,7 @@ class FormulaRegressor(FormulaEstimator, MultiTaskRegressor):
             frame = as_frame(X)
             names = [
                 x
-                for x in self._arguments().columns(self._with_y(X, None, True)).targets
+                for x in self._specification().columns(self._with_y(X, None, True)).targets
                 if x in frame
             ]
             return frame[with_targets(frame, names)] if names else frame
@@ -220,7 +227,7 @@ class FormulaClassifier(FormulaEstimator, MultiTaskClassifier):
     ) -> TrainingTable:
         frame, by_row = self._rows_with_targets(X, y, sample_weight=sample_weight)
         labels = self._class_labels()._replace(follows_categorical=True)
-        schema, rows = learn_formula(self._arguments(), frame, labels, True, *by_row)
+        schema, rows = learn_formula(self._specification(), frame, labels, True, *by_row)
         table = self._with_family(schema, rows)
         formula = schema.design.formula
         if table.likelihood.shape and formula.offsets:
@@ -228,7 +235,7 @@ class FormulaClassifier(FormulaEstimator, MultiTaskClassifier):
                 "One offset would move all classes alike. Remove it."
             )
         if table.likelihood.sites and not schema.design.population.has_intercept:
-            raise ValueError("Ordered classes need an intercept, as their cut points. Remove 0 +.")
+            raise ValueError("Ordered classes need an intercept. Remove the 0 + or the - 1.")
         return table
 
 

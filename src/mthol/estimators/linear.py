@@ -193,9 +193,10 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
         """The effects in an average task, in the inputs' own units and on the scale of the link.
 
         A category has a row for each level but its first, which is the reference. The levels are
-        sorted, or in a categorical's own order. The intercept is at 0 in every number and at every reference. More than two unordered
-        classes have these rows for each class against the first. Of many inputs, whose slopes
-        are shrunk for prediction, the table has the slopes without shrinkage if the rows allow.
+        sorted, or in a categorical's own order. The intercept is at 0 in every number and at every
+        reference. More than two unordered classes have these rows for each class against the first.
+        Of many inputs, whose slopes are shrunk for prediction, the table has the slopes without
+        shrinkage if the rows allow.
 
         Returns
         -------

@@ -14,7 +14,7 @@ from mthol.likelihoods import Likelihood, predictive
 from mthol.likelihoods.mixtures import Latent
 from mthol.memory import require_bytes
 from mthol.rows import Rows
-from mthol.tables.cells import Columns
+from mthol.tables.cells import Settable
 from mthol.tables.columns import numbers
 from mthol.tables.schema import NewRows
 
@@ -65,7 +65,7 @@ class Averages:
         self.cells = cells
         self.shifted = shifted
         self.on_link = on_link or fit.likelihood.has_noise
-        self.columns = columns = Columns(fit.schema)
+        self.columns = columns = Settable(fit.schema)
         self.task, self.levels = columns.labels(cells)
         inputs = cells[[x for x in cells if x == self.SHIFT or columns.input(x) is not None]]
         codes = np.zeros((len(cells), 1), np.intp)

@@ -1,4 +1,4 @@
-"""An estimator's model as a NumPyro model, with its data: for a user's script, and for its prior."""
+"""An estimator's model as a NumPyro model, with its data, to sample or to simulate."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ class PriorModel(ABC):
 
     @abstractmethod
     def variables(self, draws: SiteValues) -> tuple[SiteValues, dict[str, list[str]]]:
-        """From draws of those sites, the variables that a user sees, and the names of their axes."""
+        """From draws of those sites, the variables that a user sees, and their axes' names."""
 
     @property
     def input_names(self) -> list[str]:

@@ -1,4 +1,4 @@
-"""Priors by the names and in the units that a user knows, and the checks on those that are given."""
+"""Priors by the names and in the units that a user knows, and checks of those that are given."""
 
 import difflib
 from collections.abc import Collection, Mapping

@@ -11,13 +11,13 @@ from scipy.stats import rankdata
 from mthol.arrays import Floats
 from mthol.fitted.averages import Averages, Reference
 from mthol.fitted.bayesian import BayesianFit
-from mthol.tables.cells import Columns, Settings, combinations, is_several, listed
+from mthol.tables.cells import Settable, Settings, combinations, is_several, listed
 from mthol.tables.columns import Table
 
 SCALES = ("difference", "ratio", "odds_ratio")
 
 
-class _Cells(NamedTuple):
+class _CellDraws(NamedTuple):
     """Draws with an axis for each column of ``labels``, between the draws' and any of classes."""
 
     draws: Floats
@@ -34,7 +34,7 @@ class Question:
             )
         self.fit = fit
         self.tails = tails
-        self.columns = Columns(fit.schema)
+        self.columns = Settable(fit.schema)
         self.at = self.columns.settings(at)
         given = at.items() if isinstance(at, Mapping) else ()
         #: Those that were given several values, and so label the table's rows.
@@ -73,11 +73,11 @@ class Question:
 
     def _cells(
         self, labels: Settings, shifted: Hashable | None = None, on_link: bool = False
-    ) -> _Cells:
+    ) -> _CellDraws:
         settings = labels | {name: x for name, x in self.at.items() if name not in labels}
         reference = self._reference(settings)
         draws = Averages(self.fit, combinations(settings), reference, shifted, on_link).draws()
-        return _Cells(
+        return _CellDraws(
             draws.reshape(len(draws), *map(len, labels.values()), *draws.shape[2:]), labels
         )
 
@@ -85,7 +85,10 @@ class Question:
         return [self.columns.named(argument, name) for name in listed(columns)]
 
     def _table(
-        self, cells: _Cells, by_median: bool, method: Literal["linear", "inverted_cdf"] = "linear"
+        self,
+        cells: _CellDraws,
+        by_median: bool,
+        method: Literal["linear", "inverted_cdf"] = "linear",
     ) -> pd.DataFrame:
         labels = dict(cells.labels)
         if cells.draws.ndim > 1 + len(labels):
@@ -137,7 +140,7 @@ class Question:
             return np.log(draws)
         return np.log(draws) - np.log1p(-np.minimum(draws, 1 - 1e-16))
 
-    def _slopes(self, name: Hashable, within: list[Hashable], scale: str) -> _Cells:
+    def _slopes(self, name: Hashable, within: list[Hashable], scale: str) -> _CellDraws:
         """For a column of two values, between those; and otherwise at each row's own value."""
         schema, labels = self.fit.schema, self._labels(within)
         if self.columns.input(name) is None:
@@ -156,8 +159,8 @@ class Question:
             cells = self._cells(labels | {Averages.SHIFT: [-distance / 2, distance / 2]}, name)
         slopes = np.diff(self._on_scale(cells.draws, scale), axis=len(labels) + 1) / distance
         if labels:
-            return _Cells(np.squeeze(slopes, len(labels) + 1), labels)
-        return _Cells(slopes, {None: [name]})
+            return _CellDraws(np.squeeze(slopes, len(labels) + 1), labels)
+        return _CellDraws(slopes, {None: [name]})
 
     def _spread(self, name: Hashable) -> float:
         """The standard deviation of a numeric input in training."""
@@ -169,7 +172,7 @@ class Question:
 
     def _differences(
         self, name: Hashable, within: list[Hashable], scale: str, pairs: bool
-    ) -> _Cells:
+    ) -> _CellDraws:
         cells = self._cells(labels := self._labels([*within, name]))
         levels, axis = labels[name], len(labels)
         if len(levels) < 2:
@@ -184,7 +187,9 @@ class Question:
             names = [f"{levels[later]} {sign} {levels[earlier]}" for earlier, later in compared]
         earlier, later = np.transpose(compared)
         draws = self._on_scale(cells.draws, scale)
-        return _Cells(draws.take(later, axis) - draws.take(earlier, axis), labels | {name: names})
+        return _CellDraws(
+            draws.take(later, axis) - draws.take(earlier, axis), labels | {name: names}
+        )
 
     def contrasts(self, column: Hashable, within: object, scale: str, pairs: bool) -> pd.DataFrame:
         name, others = self.columns.named("column", column), self._named("within", within)

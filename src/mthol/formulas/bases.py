@@ -12,7 +12,7 @@ from mthol.arrays import Floats
 _LEAST_SHARE = 1e-12
 
 
-class Basis(NamedTuple):
+class SplineBasis(NamedTuple):
     """Functions that are B-splines times ``coefficients``, with a column for each."""
 
     knots: Floats
@@ -50,32 +50,32 @@ def _breaks(x: Floats, count: int) -> Floats:
     return breaks if np.diff(breaks).all() else np.quantile(np.unique(x), shares)
 
 
-def line(x: Floats, centre: float, scale: float) -> Basis:
+def line(x: Floats, centre: float, scale: float) -> SplineBasis:
     ends = np.array([x.min(), x.max()])
-    return Basis.of_splines(ends, 1).times((ends[:, None] - centre) / scale)
+    return SplineBasis.of_splines(ends, 1).times((ends[:, None] - centre) / scale)
 
 
-def orthogonal_polynomials(x: Floats, degree: int) -> Basis:
+def orthogonal_polynomials(x: Floats, degree: int) -> SplineBasis:
     """As R's ``poly``: columns of length 1 over these values, at right angles to a constant."""
-    bernstein = Basis.of_splines(_breaks(x, 2), degree)
+    bernstein = SplineBasis.of_splines(_breaks(x, 2), degree)
     standard = 2 * (x - x.min()) / np.ptp(x) - 1
     Q, R = np.linalg.qr(np.polynomial.legendre.legvander(standard, degree))
     columns = (Q * np.sign(R.diagonal()))[:, 1:]
     return bernstein.times(np.linalg.lstsq(bernstein.at(x), columns)[0])
 
 
-def b_splines(x: Floats, count: int, degree: int) -> Basis:
+def b_splines(x: Floats, count: int, degree: int) -> SplineBasis:
     """As R's ``bs``, which leaves the first one to the intercept."""
-    splines = Basis.of_splines(_breaks(x, count - degree + 2), degree)
+    splines = SplineBasis.of_splines(_breaks(x, count - degree + 2), degree)
     return splines._replace(coefficients=splines.coefficients[:, 1:])
 
 
-def natural_splines(x: Floats, count: int) -> Basis:
+def natural_splines(x: Floats, count: int) -> SplineBasis:
     """As R's ``ns``."""
     return b_splines(x, count + 2, 3).natural()
 
 
-def wiggles(x: Floats, num_knots: int) -> Basis:
+def wiggles(x: Floats, num_knots: int) -> SplineBasis:
     """The curves of a cubic smoothing spline beyond a line, from the smoothest on.
 
     They are Demmler and Reinsch's: uncorrelated over these values, with each other and with a line,
@@ -83,7 +83,7 @@ def wiggles(x: Floats, num_knots: int) -> Basis:
     normal coefficients give the spline's own prior. The first has a variance of 1.
     """
     breaks = np.quantile(np.unique(x), np.linspace(0, 1, num_knots))
-    splines = Basis.of_splines(breaks, 3)
+    splines = SplineBasis.of_splines(breaks, 3)
     # Gauss's two-point rule is exact here, since a second derivative is straight between knots.
     half_widths = np.diff(breaks)[:, None] / 2
     nodes = breaks[:-1, None] + half_widths * (1 + np.array([-1, 1]) / 3**0.5)

@@ -8,8 +8,8 @@ import numpy as np
 from mthol.arrays import Floats
 from mthol.formulas.functions import MOST_COLUMNS, as_numbers
 from mthol.formulas.syntax import Expression
-from mthol.formulas.terms import FACTOR_CALLS, Effects
-from mthol.formulas.values import Columns, Factor, Smooth, Value
+from mthol.formulas.terms import FACTOR_CALLS, TermList
+from mthol.formulas.values import BasisValues, FactorValues, Smooth, Value
 
 _MOST_CELLS = 500_000_000
 
@@ -36,12 +36,12 @@ def subject(variable: Expression) -> Expression:
 
 def _of_variable(variable: Expression, value: Value, has_reference: bool) -> Coded:
     """A smooth gives its line."""
-    if isinstance(value, Factor):
+    if isinstance(value, FactorValues):
         names = [f"{subject(variable)}={label}" for label in value.labels]
         if has_reference:
             return Coded(names[1:], value.memberships[:, 1:])
         return Coded(names, value.memberships, are_exhaustive=True)
-    if isinstance(value, Columns):
+    if isinstance(value, BasisValues):
         return _numbered(variable, value.values)
     if isinstance(value, Smooth):
         return Coded([str(subject(variable))], value.x[:, None])
@@ -75,7 +75,7 @@ def _product(parts: list[Coded], where: Expression, used: int) -> Coded:
 
 
 def coded_terms(
-    effects: Effects, value_of: Callable[[Expression], Value], of_grouping: bool
+    effects: TermList, value_of: Callable[[Expression], Value], of_grouping: bool
 ) -> Iterator[Coded]:
     """A factor loses its reference level if an earlier term holds the rest of its own term.
 

@@ -12,20 +12,20 @@ from mthol.arrays import Floats, Integers, Mask
 from mthol.formulas.coding import Coded, coded_terms, subject
 from mthol.formulas.evaluation import Evaluator, names_in_steps
 from mthol.formulas.syntax import Expression
-from mthol.formulas.terms import FACTOR_CALLS, Effects, Formula, expand
-from mthol.formulas.values import Factor, Learned, Value
+from mthol.formulas.terms import FACTOR_CALLS, Formula, TermList, expand
+from mthol.formulas.values import FactorValues, Learned, Value
 from mthol.rows import Rows
 from mthol.tables.columns import listing, plain
 from mthol.tables.inputs import Input
 
 
-class Block(NamedTuple):
+class EffectBlock(NamedTuple):
     """The effects of the population, or of each level of a grouping."""
 
     #: The model's columns in which it has slopes.
     columns: Integers
     has_intercept: bool
-    #: The effects that a table lists. They are ``recoding`` times the slopes and then the intercept.
+    #: The effects that a table lists: ``recoding`` times the slopes and then the intercept.
     names: list[str]
     recoding: Floats
 
@@ -62,7 +62,7 @@ class _Assembly:
         self.is_centred.append(is_centred)
         return len(self.names) - 1
 
-    def block(self, effects: Effects, parts: list[Coded]) -> tuple[Block, list[list[int]]]:
+    def block(self, effects: TermList, parts: list[Coded]) -> tuple[EffectBlock, list[list[int]]]:
         """With the columns of each of its terms.
 
         Indicators that add up to 1 become an intercept and all but the first of them.
@@ -98,7 +98,9 @@ class _Assembly:
         order = [*sorted(columns, key=columns.__getitem__), None]
         recoding = np.array([[x in addends for x in order] for addends in listed.values()], float)
         positions = np.array(sorted(columns.values()), np.intp)
-        block = Block(positions, has_intercept, list(listed), recoding.reshape(-1, len(order)))
+        block = EffectBlock(
+            positions, has_intercept, list(listed), recoding.reshape(-1, len(order))
+        )
         return block, by_term
 
 
@@ -121,10 +123,10 @@ class Design:
     #: Which of all the blocks' columns the model's are.
     taken: Integers
     is_centred: Mask
-    population: Block
+    population: EffectBlock
     #: The columns of each of the population's terms.
     term_columns: list[Integers]
-    groupings: list[Block]
+    groupings: list[EffectBlock]
     wiggles: list[Wiggles]
 
     @cached_property
@@ -143,7 +145,7 @@ class Design:
     ) -> Self:
         """From rows without gaps. ``place`` names the first of some rows."""
         nothing = np.zeros(0, np.intp)
-        blank = Block(nothing, True, [], np.zeros((0, 1)))
+        blank = EffectBlock(nothing, True, [], np.zeros((0, 1)))
         X = rows.X
         design = cls(
             source=source,
@@ -190,10 +192,10 @@ class Design:
             if column.levels is None:
                 values[str(column.name)] = cells[:, 0]
             else:
-                values[str(column.name)] = Factor(list(map(plain, column.levels)), cells)
+                values[str(column.name)] = FactorValues(list(map(plain, column.levels)), cells)
         return Evaluator(values.get, len(X), self.learned)
 
-    def _blocks(self, inputs: list[Input], X: Floats) -> Iterator[tuple[Effects, list[Coded]]]:
+    def _blocks(self, inputs: list[Input], X: Floats) -> Iterator[tuple[TermList, list[Coded]]]:
         evaluate, formula = self._evaluator(inputs, X), self.formula
         values = {str(variable): evaluate(variable) for variable in formula.variables()}
         all_effects = [formula.population, *(formula.groups[k].effects for k in self.group_terms)]
@@ -203,12 +205,12 @@ class Design:
     def require_finite(self, inputs: list[Input], X: Floats, place: Callable[[Mask], str]) -> None:
         evaluate = self._evaluator(inputs, X)
         for variable in self.formula.variables():
-            for part in coded_terms(Effects(False, ((variable,),)), evaluate, False):
+            for part in coded_terms(TermList(False, ((variable,),)), evaluate, False):
                 # The product of two larger numbers could overflow.
                 if (bad := ~(np.abs(part.values) < 1e150).all(1)).any():
                     raise variable.place.error(
-                        f"{variable} is not a finite number in {place(np.asarray(bad))}. Correct the values "
-                        "there, or leave those rows out."
+                        f"{variable} is not a finite number in {place(np.asarray(bad))}. Correct "
+                        "the values there, or leave those rows out."
                     )
 
     def _columns(self, inputs: list[Input], X: Floats) -> Floats:
@@ -256,7 +258,7 @@ class Design:
         for variable in self.formula.variables():
             if _is_column(subject(variable), column):
                 value = evaluate(variable)
-                if isinstance(value, Factor):
+                if isinstance(value, FactorValues):
                     return value.labels
         return None
 

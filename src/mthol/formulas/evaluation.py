@@ -9,7 +9,7 @@ import numpy as np
 from mthol.arrays import Floats
 from mthol.formulas.functions import FUNCTIONS, Call, as_numbers, matching
 from mthol.formulas.syntax import Expression
-from mthol.formulas.values import Factor, Learned, Value
+from mthol.formulas.values import FactorValues, Learned, Value
 from mthol.tables.columns import listing
 
 _CONSTANTS = {"pi": np.pi, "TRUE": 1.0, "FALSE": 0.0, "True": 1.0, "False": 0.0, "Inf": np.inf}
@@ -107,8 +107,8 @@ class Evaluator:
             return self._unary(expression.text, operands[0])
         return self._binary(expression, *operands)
 
-    def _logical(self, truth: Floats) -> Factor:
-        return Factor.logical(np.broadcast_to(truth, self.num_rows))
+    def _logical(self, truth: Floats) -> FactorValues:
+        return FactorValues.logical(np.broadcast_to(truth, self.num_rows))
 
     def _unary(self, symbol: str, operand: Floats) -> Value:
         if symbol == "!":
@@ -135,7 +135,7 @@ class Evaluator:
         left, right = self(first), self(second)
         if isinstance(left, str) and expression.text != "%in%":
             first, second, left, right = second, first, right, left
-        if isinstance(left, Factor) and isinstance(right, float | str | list):
+        if isinstance(left, FactorValues) and isinstance(right, float | str | list):
             wanted = right if isinstance(right, list) else [right]
             truth = left.memberships[:, sorted(set(matching(left, wanted, second)))].sum(1)
             return self._logical(1 - truth if expression.text == "!=" else truth)

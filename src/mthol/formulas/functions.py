@@ -10,10 +10,10 @@ from scipy import special
 
 from mthol.arrays import Floats
 from mthol.formulas import bases
-from mthol.formulas.bases import Basis
+from mthol.formulas.bases import SplineBasis
 from mthol.formulas.syntax import Expression
 from mthol.formulas.terms import FACTOR_CALLS
-from mthol.formulas.values import Columns, Factor, Learned, Levels, Smooth, Value
+from mthol.formulas.values import BasisValues, FactorValues, Learned, Levels, Smooth, Value
 from mthol.tables.columns import listing
 
 #: The most columns that a model may have, and so the most levels of a factor.
@@ -28,9 +28,9 @@ LearnedT = TypeVar("LearnedT", bound=Learned)
 
 def as_numbers(value: Value, where: Expression) -> Floats:
     """One number, or one for each row. True is 1."""
-    if isinstance(value, Factor) and value.is_logical:
+    if isinstance(value, FactorValues) and value.is_logical:
         return value.memberships[:, 1]
-    if isinstance(value, Factor):
+    if isinstance(value, FactorValues):
         raise where.place.error(
             f"This must be numbers, but has the categories {listing(value.labels, 5)}. Compare it "
             f"with one of them, as in {where} == {value.labels[0]!r}, or correct the column."
@@ -44,7 +44,7 @@ def _spelled(label: object) -> str:
     return str(label).removesuffix(".0")
 
 
-def matching(factor: Factor, labels: list[float | str], where: Expression) -> list[int]:
+def matching(factor: FactorValues, labels: list[float | str], where: Expression) -> list[int]:
     """The position of each of these among the factor's levels."""
     spelled = [_spelled(int(x) if factor.is_logical else x) for x in factor.labels]  # type: ignore[call-overload]
     for label in labels:
@@ -83,11 +83,11 @@ class Call(NamedTuple):
             self.learned[str(self.expression)] = learn()
         return cast(LearnedT, self.learned[str(self.expression)])
 
-    def curves(self, x: Value, least_values: int, learn: Callable[[Floats], Basis]) -> Floats:
+    def curves(self, x: Value, least_values: int, learn: Callable[[Floats], SplineBasis]) -> Floats:
         """The functions of a basis that needs so many distinct training values."""
         column = self.column(x)
 
-        def checked() -> Basis:
+        def checked() -> SplineBasis:
             finite = column[np.isfinite(column)]
             if len(np.unique(finite)) < least_values:
                 raise self.error(
@@ -101,8 +101,8 @@ class Call(NamedTuple):
         return self.remembered(checked).at(column)
 
 
-def _as_factor(call: Call, x: Value) -> Factor:
-    if isinstance(x, Factor):
+def _as_factor(call: Call, x: Value) -> FactorValues:
+    if isinstance(x, FactorValues):
         return x
     column = call.column(x)
 
@@ -117,10 +117,12 @@ def _as_factor(call: Call, x: Value) -> Factor:
     memberships = 1.0 * (column[:, None] == np.array(levels.labels, float))
     memberships[~memberships.any(1)] = levels.shares
     memberships[~np.isfinite(column)] = np.nan
-    return Factor(levels.labels, memberships)
+    return FactorValues(levels.labels, memberships)
 
 
-def _factor(call: Call, x: Value, levels: Value | None = None, ref: Value | None = None) -> Factor:
+def _factor(
+    call: Call, x: Value, levels: Value | None = None, ref: Value | None = None
+) -> FactorValues:
     """The ``levels`` that are named come first, and ``ref`` before all."""
     factor = _as_factor(call, x)
     first: list[float | str] = []
@@ -133,11 +135,11 @@ def _factor(call: Call, x: Value, levels: Value | None = None, ref: Value | None
     return factor.reordered(list(dict.fromkeys(order)))
 
 
-def _relevel(call: Call, x: Value, ref: Value) -> Factor:
+def _relevel(call: Call, x: Value, ref: Value) -> FactorValues:
     return _factor(call, x, ref=ref)
 
 
-def _cut(call: Call, x: Value, breaks: Value) -> Factor:
+def _cut(call: Call, x: Value, breaks: Value) -> FactorValues:
     """Intervals that hold their upper ends. A value outside all of them is missing."""
     edges = [call.numbers(edge) for edge in breaks] if isinstance(breaks, list) else []
     if len(edges) < 3 or not (np.diff(edges) > 0).all():
@@ -145,7 +147,7 @@ def _cut(call: Call, x: Value, breaks: Value) -> Factor:
     column = call.column(x)
     inside = np.column_stack([(low < column) & (column <= high) for low, high in pairwise(edges)])
     labels: list[object] = [f"({low:g}, {high:g}]" for low, high in pairwise(edges)]
-    return Factor(labels, np.where(inside.any(1, keepdims=True), inside, np.nan))
+    return FactorValues(labels, np.where(inside.any(1, keepdims=True), inside, np.nan))
 
 
 def _combine(call: Call, *values: Value) -> list[float | str]:
@@ -157,7 +159,7 @@ def _combine(call: Call, *values: Value) -> list[float | str]:
 def _scale(call: Call, x: Value, center: Value = 1.0, scale: Value = 1.0) -> Floats:
     centres, scales = call.whole("center", center, 0, 1), call.whole("scale", scale, 0, 1)
 
-    def learn(values: Floats) -> Basis:
+    def learn(values: Floats) -> SplineBasis:
         centre = centres * values.mean()
         spread = np.sqrt(((values - centre) ** 2).sum() / (len(values) - 1))
         return bases.line(values, centre, spread if scales else 1.0)
@@ -165,22 +167,22 @@ def _scale(call: Call, x: Value, center: Value = 1.0, scale: Value = 1.0) -> Flo
     return call.curves(x, 2, learn)[:, 0]
 
 
-def _poly(call: Call, x: Value, degree: Value = 1.0, raw: Value = 0.0) -> Columns:
+def _poly(call: Call, x: Value, degree: Value = 1.0, raw: Value = 0.0) -> BasisValues:
     order = call.whole("degree", degree, 1, _MOST_DEGREE)
     if call.whole("raw", raw, 0, 1):
-        return Columns(call.column(x)[:, None] ** np.arange(1, order + 1))
-    return Columns(call.curves(x, order + 1, lambda x: bases.orthogonal_polynomials(x, order)))
+        return BasisValues(call.column(x)[:, None] ** np.arange(1, order + 1))
+    return BasisValues(call.curves(x, order + 1, lambda x: bases.orthogonal_polynomials(x, order)))
 
 
-def _bs(call: Call, x: Value, df: Value | None = None, degree: Value = 3.0) -> Columns:
+def _bs(call: Call, x: Value, df: Value | None = None, degree: Value = 3.0) -> BasisValues:
     order = call.whole("degree", degree, 1, _MOST_DEGREE)
     count = order if df is None else call.whole("df", df, order, _MOST_KNOTS)
-    return Columns(call.curves(x, count + 1, lambda x: bases.b_splines(x, count, order)))
+    return BasisValues(call.curves(x, count + 1, lambda x: bases.b_splines(x, count, order)))
 
 
-def _ns(call: Call, x: Value, df: Value) -> Columns:
+def _ns(call: Call, x: Value, df: Value) -> BasisValues:
     count = call.whole("df", df, 1, _MOST_KNOTS)
-    return Columns(call.curves(x, count + 1, lambda x: bases.natural_splines(x, count)))
+    return BasisValues(call.curves(x, count + 1, lambda x: bases.natural_splines(x, count)))
 
 
 def _smooth(call: Call, x: Value, k: Value | None = None) -> Smooth:
@@ -225,9 +227,9 @@ def _of_training_rows(statistic: Callable[[Floats], float]) -> Callable[..., Val
     """A new table gets the training rows' value, and not its own."""
 
     def constant(call: Call, x: Value) -> float:
-        def learn() -> Basis:
+        def learn() -> SplineBasis:
             column = call.column(x)
-            return Basis(np.array([0.0, 1.0]), 0, np.array([[statistic(column)]]))
+            return SplineBasis(np.array([0.0, 1.0]), 0, np.array([[statistic(column)]]))
 
         return float(call.remembered(learn).coefficients.item())
 

@@ -68,7 +68,7 @@ class Place(NamedTuple):
 
 
 class Expression(NamedTuple):
-    """An operator's ``text`` is its symbol. A "sum" adds its arguments, of which some are negated."""
+    """An operator's ``text`` is its symbol. A "sum" adds its arguments, some of them negated."""
 
     kind: Literal["name", "number", "text", "call", "operator", "sum", "brackets"]
     text: str

@@ -8,7 +8,7 @@ from mthol.formulas.coding import subject
 from mthol.formulas.evaluation import Evaluator, column_names
 from mthol.formulas.syntax import Expression
 from mthol.formulas.terms import FACTOR_CALLS
-from mthol.formulas.values import Factor, Learned, Value
+from mthol.formulas.values import FactorValues, Learned, Value
 from mthol.tables.columns import place, plain
 from mthol.tables.inputs import Input
 
@@ -43,7 +43,7 @@ def _evaluator(frame: pd.DataFrame, learned: dict[str, Learned]) -> Evaluator:
         kind = Input.learn(cells)
         if kind.levels is None:
             return kind.values(cells)
-        return Factor(list(map(plain, kind.levels)), kind.encode(cells))
+        return FactorValues(list(map(plain, kind.levels)), kind.encode(cells))
 
     return Evaluator(column, len(frame), learned)
 
@@ -56,7 +56,7 @@ def evaluated(
         return frame[expression.text]
     evaluate = _evaluator(frame, learned)
     value = evaluate(expression)
-    if isinstance(value, Factor) and as_classes:
+    if isinstance(value, FactorValues) and as_classes:
         is_known = np.isfinite(value.memberships).all(1)
         codes = np.where(is_known, value.memberships.argmax(1), -1)
         labels = pd.Categorical.from_codes(codes, pd.Index(value.labels))

@@ -16,7 +16,7 @@ FACTOR_CALLS = ("factor", "as.factor", "C", "ordered", "relevel")
 Product = frozenset[str]
 
 
-class Effects(NamedTuple):
+class TermList(NamedTuple):
     """The population's, or those on the left of a bar."""
 
     has_intercept: bool
@@ -31,7 +31,7 @@ class Effects(NamedTuple):
 class GroupTerm(NamedTuple):
     """``(effects | grouping)``, whose effects are correlated."""
 
-    effects: Effects
+    effects: TermList
     #: The columns whose labels together make a level.
     columns: tuple[Expression, ...]
 
@@ -46,7 +46,7 @@ class GroupTerm(NamedTuple):
 
 class Formula(NamedTuple):
     target: Expression
-    population: Effects
+    population: TermList
     offsets: list[Expression]
     groups: list[GroupTerm]
     #: Where those are written.
@@ -77,12 +77,12 @@ class _Expansion:
         self.bars: list[Expression] = []
         self.products = self._sum([whole], is_outermost=True)
 
-    def effects(self) -> Effects:
+    def effects(self) -> TermList:
         terms = (
             tuple(x for name, x in self.variables.items() if name in product)
             for product in sorted(self.products, key=len)
         )
-        return Effects(self.has_intercept, tuple(terms))
+        return TermList(self.has_intercept, tuple(terms))
 
     def _sum(self, addends: Iterable[Expression], is_outermost: bool = False) -> list[Product]:
         """Only the outermost sums may hold an intercept, an offset or a bar."""
@@ -197,8 +197,8 @@ def _group_terms(bar: Expression) -> Iterator[GroupTerm]:
         raise bar.place.error("This needs effects before the bar, and a column after: (1 | g).")
     parts = [effects]
     if bar.text == "||":
-        parts = [Effects(True, ())] * effects.has_intercept
-        parts += [Effects(False, (term,)) for term in effects.terms]
+        parts = [TermList(True, ())] * effects.has_intercept
+        parts += [TermList(False, (term,)) for term in effects.terms]
     for grouping in right.effects().terms:
         columns = {x.text: x for variable in grouping for x in _label_columns(variable)}
         yield from (GroupTerm(part, tuple(columns.values())) for part in parts)

@@ -25,7 +25,7 @@ from mthol.tables.targets import TargetEncoding
 from mthol.tables.training import learn
 
 
-class Arguments(NamedTuple):
+class Specification(NamedTuple):
     """A formula, the columns that go with it, and what it needs to know of the likelihood."""
 
     source: str
@@ -117,14 +117,14 @@ class LeftSide(NamedTuple):
 
 def left_side(
     left: Expression,
-    arguments: Arguments,
+    specification: Specification,
     frame: pd.DataFrame,
     learned: dict[str, Learned],
     as_classes: bool,
 ) -> LeftSide:
     """As in glmer, a share of successes with ``weights`` is of that many trials."""
     target, trials = split_counts(left)
-    if trials is not None and arguments.size_is != "trials":
+    if trials is not None and specification.size_is != "trials":
         raise left.place.error(
             "cbind() counts successes. Set likelihood='binomial' or likelihood='beta_binomial'."
         )
@@ -132,12 +132,12 @@ def left_side(
     if trials is not None:
         needed = list(column_names(trials, list(frame.columns)))
         return LeftSide(y, evaluated(trials, frame, learned, False).rename(str(trials)), needed)
-    if arguments.size_is != "trials" or arguments.weights is None:
+    if specification.size_is != "trials" or specification.weights is None:
         return LeftSide(y, None, [])
-    sizes = positive_column(frame, "weights", arguments.weights)
+    sizes = positive_column(frame, "weights", specification.weights)
     counts = columns.numbers(y, "y") * sizes
     counts = np.where(np.isclose(counts, counts.round(), rtol=0, atol=0.01), counts.round(), counts)
-    name = str(arguments.weights)
+    name = str(specification.weights)
     return LeftSide(pd.Series(counts, frame.index, name=y.name), frame[name], [name])
 
 
@@ -159,18 +159,18 @@ def _noise_column(
 
 
 def _copies(
-    arguments: Arguments, frame: pd.DataFrame, left: LeftSide, sample_weight: Table
+    specification: Specification, frame: pd.DataFrame, left: LeftSide, sample_weight: Table
 ) -> Floats | None:
     """Without noise, ``weights`` multiply the log likelihood, unless they are the trials."""
-    is_trials = left.trials is not None and left.trial_columns == [arguments.weights]
-    if arguments.weights is None or arguments.size_is == "noise" or is_trials:
+    is_trials = left.trials is not None and left.trial_columns == [specification.weights]
+    if specification.weights is None or specification.size_is == "noise" or is_trials:
         return sample_weight
-    weights = positive_column(frame, "weights", arguments.weights)
+    weights = positive_column(frame, "weights", specification.weights)
     return weights if sample_weight is None else weights * sample_weight
 
 
 def learn_formula(
-    arguments: Arguments,
+    specification: Specification,
     frame: pd.DataFrame,
     targets: TargetEncoding,
     as_classes: bool,
@@ -178,14 +178,14 @@ def learn_formula(
     row_noise: Floats | None = None,
 ) -> tuple[FormulaSchema, Rows]:
     """Every row of the frame has a target."""
-    roles, learned = arguments.columns(frame), dict[str, Learned]()
-    left = left_side(roles.formula.target, arguments, frame, learned, as_classes)
-    has_noise = arguments.size_is == "noise"
-    learns_noise = has_noise and arguments.known_variance is None and row_noise is None
+    roles, learned = specification.columns(frame), dict[str, Learned]()
+    left = left_side(roles.formula.target, specification, frame, learned, as_classes)
+    has_noise = specification.size_is == "noise"
+    learns_noise = has_noise and specification.known_variance is None and row_noise is None
     numbers = _estimable(roles.formula.groups, frame, learns_noise)
     terms = [roles.formula.groups[number] for number in numbers]
-    first = task_term(terms, arguments.noise_by)
-    parts = task_parts(terms, arguments.noise_by)
+    first = task_term(terms, specification.noise_by)
+    parts = task_parts(terms, specification.noise_by)
     further = [k for k in range(len(terms)) if k != first]
     groups = {frozenset(parts): parts}
     for k in further:
@@ -207,7 +207,7 @@ def learn_formula(
         left.y,
         task_column,
         targets,
-        _copies(arguments, frame, left, sample_weight),
+        _copies(specification, frame, left, sample_weight),
         row_noise,
         None if left.trials is None else ("trials", str(left.trials.name)),
         list(groups.values())[1:],
@@ -215,7 +215,7 @@ def learn_formula(
     )
     fitted = frame.iloc[rows.position] if rows.num_rows < len(frame) else frame
     design = Design.learn(
-        arguments.source,
+        specification.source,
         roles.dot,
         [numbers[k] for k in ([] if first is None else [first]) + further],
         schema.inputs,
@@ -232,7 +232,9 @@ def learn_formula(
         task_parts=parts,
         level_sources=np.array(sources, np.intp),
         tasks_have_effects=first is not None,
-        precision=_noise_column(fitted, "weights", arguments.weights, -1) if has_noise else None,
-        variance=_noise_column(fitted, "known_variance", arguments.known_variance, 1),
+        precision=_noise_column(fitted, "weights", specification.weights, -1)
+        if has_noise
+        else None,
+        variance=_noise_column(fitted, "known_variance", specification.known_variance, 1),
     )
     return with_formula, with_formula.with_noise_columns(rows, fitted)

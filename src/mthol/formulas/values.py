@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mthol.arrays import Floats
-from mthol.formulas.bases import Basis
+from mthol.formulas.bases import SplineBasis
 
 
 class Levels(NamedTuple):
@@ -16,7 +16,7 @@ class Levels(NamedTuple):
     shares: Floats
 
 
-class Factor(NamedTuple):
+class FactorValues(NamedTuple):
     labels: list[object]
     #: ``(rows, labels)`` indicators, or a mixture of them.
     memberships: Floats
@@ -33,7 +33,7 @@ class Factor(NamedTuple):
         return type(self)([self.labels[k] for k in order], self.memberships[:, order])
 
 
-class Columns(NamedTuple):
+class BasisValues(NamedTuple):
     """Several columns that are one variable, such as a polynomial's."""
 
     values: Floats
@@ -50,6 +50,6 @@ class Smooth(NamedTuple):
 
 #: A number, a label, or ``c(...)`` of those.
 Constant = float | str | list[float | str]
-Value = Floats | Constant | Factor | Columns | Smooth
+Value = Floats | Constant | FactorValues | BasisValues | Smooth
 #: What a call has learned from the training rows.
-Learned = Basis | Levels
+Learned = SplineBasis | Levels

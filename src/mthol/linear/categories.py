@@ -11,7 +11,7 @@ from mthol.tables.schema import NewRows, Schema
 
 
 def _with_new_labels(new: NewRows, schema: Schema) -> Iterator[tuple[slice, Integers, float]]:
-    """For each category of several levels: its cells, its rows' codes, and a factor on its variance.
+    """For each category of several levels: its cells, the rows' codes, and a variance's factor.
 
     The prediction is at the known categories' average, which has an error too.
     """

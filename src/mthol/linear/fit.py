@@ -42,7 +42,7 @@ from mthol.terms import Term
 _MOST_DRAWN_CELLS = 20_000_000
 _LEAST_DRAWS = 200
 _CATEGORY_DRAWS = 64
-_STAND_INS = 1000
+_STAND_INS = 400
 _SUMMARY_TAILS = np.array([0.05, 0.95])
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mthol.arrays import Floats, Mask
-from mthol.formulas.design import Block, Design
+from mthol.formulas.design import Design, EffectBlock
 from mthol.formulas.schema import FormulaSchema
 from mthol.likelihoods import Likelihood
 from mthol.linear.flat_prior import aliased_columns
@@ -31,7 +31,7 @@ def _scaling(design: Design, X: Floats, weight: Floats) -> Scaling:
     return Scaling(mean * design.is_centred, std, scale)
 
 
-def _effects(block: Block) -> tuple[tuple[int, ...], int]:
+def _effects(block: EffectBlock) -> tuple[tuple[int, ...], int]:
     """As in `LevelLayout`: its inputs, and its last column."""
     columns = block.columns.tolist()
     return (tuple(columns), CONSTANT) if block.has_intercept else (tuple(columns[:-1]), columns[-1])

@@ -10,7 +10,7 @@ import numpy as np
 from mthol.arrays import Floats
 from mthol.fitted.effect_tables import TreatmentContrasts
 from mthol.formulas.coding import subject
-from mthol.formulas.design import Block
+from mthol.formulas.design import EffectBlock
 from mthol.formulas.schema import FormulaSchema
 from mthol.linear.hypotheses import Hypothesis
 from mthol.linear.kernel_map import KernelMap
@@ -117,7 +117,7 @@ class FormulaLabels(EffectLabels):
                 references.append(first)
         return references
 
-    def _of_block(self, block: Block) -> TreatmentContrasts:
+    def _of_block(self, block: EffectBlock) -> TreatmentContrasts:
         coef, intercept = self._meanings
         slopes = [self.input_names.index(self.column_names[j]) for j in block.columns]
         return TreatmentContrasts(

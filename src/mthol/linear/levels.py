@@ -34,7 +34,7 @@ class LevelLayout(NamedTuple):
     counts: tuple[int, ...] = ()
     #: For each of them, the inputs in which its levels have slopes of their own.
     inputs: tuple[tuple[int, ...], ...] = ()
-    #: For each of them, the column of ``[X, 1]`` that its last effect multiplies; by default, the 1.
+    #: For each of them, the column of ``[X, 1]`` that its last effect multiplies: usually the 1.
     #: A grouping that has no intercept has one more slope in its place.
     last_columns: tuple[int, ...] = ()
 

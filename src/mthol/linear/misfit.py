@@ -59,17 +59,18 @@ def curvature_warning(
     name = max(shares, key=shares.__getitem__)
     return (
         f"The residuals bend with {name!r}: a curve in it would explain {shares[name]:.0%} of "
-        f"their variance. {_remedy(name, problem.rows.X[:, straight[name]], straight[name], labels)}"
+        f"their variance. {_remedy(problem, labels, straight[name])}"
     )
 
 
-def _remedy(name: str, x: Floats, column: int, labels: EffectLabels) -> str:
-    scaling = labels.units.inputs
-    values = scaling.mean[scaling.kept][column] + scaling.scale[scaling.kept][column] * np.unique(x)
+def _remedy(problem: Problem, labels: EffectLabels, column: int) -> str:
+    name, scaling = labels.column_names[column], labels.units.inputs
+    standardized = np.unique(problem.rows.X[:, column])
+    values = scaling.mean[scaling.kept][column] + scaling.scale[scaling.kept][column] * standardized
     has_formula = labels.units.coefficients is not None
     if len(values) <= _FEW_VALUES and np.allclose(values, values.round(), rtol=0, atol=1e-6):
         otherwise = "" if has_formula else " in a formula, or astype('category')"
-        return f"It has only {len(values)} whole values, so make it a factor: factor({name}){otherwise}."
+        return f"It has only {len(values)} whole values, so use factor({name}){otherwise}."
     if has_formula:
         return f"Give it one with s({name})."
     return "The GP fits curves: use MultiTaskGPRegressor or MultiTaskGPClassifier."

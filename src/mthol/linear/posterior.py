@@ -89,7 +89,7 @@ class EffectsPosterior(ABC):
         """Those of the population's alone, in memory that does not grow with the tasks."""
 
     def free_parameter_draws(self, most: int) -> SiteValues | None:
-        """The likelihood's unconstrained parameters that go with those, unless the points have them."""
+        """The likelihood's unconstrained parameters at those draws, unless the points have them."""
         return None
 
     @abstractmethod

@@ -72,7 +72,7 @@ class ShrunkSlopes(LinearTerm):
 
 
 class SmoothCurves(LinearTerm):
-    """The entries of ``mu`` that bend one smooth. Their standard deviation has the prior "wiggle"."""
+    """The entries of ``mu`` that bend one smooth. Their spread has the prior "wiggle"."""
 
     def describe_covariance(self) -> str:
         return "that of a cubic smoothing spline, with one learned variance"

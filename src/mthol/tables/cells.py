@@ -32,7 +32,7 @@ def is_several(values: object) -> bool:
     return isinstance(values, list | tuple | range | np.ndarray | pd.Index | pd.Series)
 
 
-class Columns(NamedTuple):
+class Settable(NamedTuple):
     """Those of a schema that can be set."""
 
     schema: Schema

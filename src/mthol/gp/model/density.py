@@ -32,7 +32,7 @@ def _latent_variance(data: GPData, terms: GPTerms, covariance: Covariance) -> Ar
 
 
 def restrain_size(data: GPData, terms: GPTerms, covariance: Covariance) -> None:
-    """A half-normal factor on the latent standard deviation, which separation would make infinite."""
+    """A half-normal factor on the latent standard deviation, or separation would make it grow."""
     variance = _latent_variance(data, terms, covariance)
     numpyro.factor("size", -variance / (2 * data.likelihood.latent_scale**2))
 

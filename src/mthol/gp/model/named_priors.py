@@ -58,7 +58,8 @@ def with_priors(problem: GPProblem, terms: GPTerms, given: Priors) -> GPTerms:
                 "For another shape, add a factor to the model from to_numpyro."
             )
         center = np.full(np.shape(priors[name].center), np.exp(float(prior.loc))) / units[name][0]
-        priors[name] = LogNormals(np.asarray(center), float(prior.scale), priors[name].within)
+        within = priors[name].within if center.size > 1 else 0.0
+        priors[name] = LogNormals(np.asarray(center), float(prior.scale), within)
 
     def renewed(term: TermT) -> TermT:
         return term._replace(priors={key: priors[term.prefix + key] for key in term.priors})

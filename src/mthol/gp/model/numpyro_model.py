@@ -11,11 +11,11 @@ from mthol.arrays import Floats, SiteValues
 from mthol.fitted.numpyro_model import LatentValues, NumPyroModel, PriorModel
 from mthol.gp.distribution.marginal import fix_solver
 from mthol.gp.model.data import GPData
+from mthol.gp.model.degrees import with_degree_prior
 from mthol.gp.model.density import gp_model, restrain_size
 from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.nuts import nuts_start
-from mthol.gp.model.degrees import with_degree_prior
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
 from mthol.inference.degree import Degree

@@ -28,6 +28,8 @@ from mthol.programs import program
 from mthol.rules import Rules
 
 _SITE_TOLERANCE = 0.01
+# In standard errors. The effects and the cut points follow each other slowly.
+_PARAMETER_TOLERANCE = 0.02
 # Small levels' sites all lag the same way behind their spread, so their errors add up in it.
 _SMALL_LEVELS_TOLERANCE = 0.001
 # The sites go at most this share of the way to their match, since the variances move with them.
@@ -220,12 +222,19 @@ class PropagatedTargets:
         self._next = self._update_at(self.free)
         self._conditioned = self.free, marginals
         tolerance = _SMALL_LEVELS_TOLERANCE if self.small_levels else _SITE_TOLERANCE
-        self.has_settled = not self._next.sweep.size > tolerance
+        self.has_settled = not (self._next.sweep.size > tolerance or self._parameters_are_moving)
         mean, variance = (values[None, : self._count] for values in self._next.cavities)
         self.left_out = Latent(
             self.problem.origins(self.problem.rows) + mean, variance, sizes[None]
         )
         return solutions
+
+    @property
+    def _parameters_are_moving(self) -> bool:
+        """Their step times their gradient is the square of its length in standard errors."""
+        steps = [np.ravel(self._next.free[name] - self.free[name]) for name in sorted(self.free)]
+        squared_length = np.concatenate([[], *steps]) @ self._next.free_gradient
+        return bool(squared_length > _PARAMETER_TOLERANCE**2)
 
     def parameter_errors(self, solved: Solved) -> ParameterErrors | None:
         """At the last `condition`, by differences of its update."""

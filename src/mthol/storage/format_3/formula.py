@@ -1,13 +1,13 @@
 """How a formula is stored: its text, which is parsed again, and what it learned from the rows."""
 
-from mthol.formulas.bases import Basis
-from mthol.formulas.design import Block, Design, Wiggles
+from mthol.formulas.bases import SplineBasis
+from mthol.formulas.design import Design, EffectBlock, Wiggles
 from mthol.formulas.values import Levels
 from mthol.storage.layout import DictOf, ListOf, OneOf, Stored
 
 _LEARNED = OneOf(
     basis=Stored(
-        Basis,
+        SplineBasis,
         knots="knots",
         degree="degree",
         coefficients="coefficients",
@@ -16,7 +16,7 @@ _LEARNED = OneOf(
     levels=Stored(Levels, labels="labels", shares="shares"),
 )
 _BLOCK = Stored(
-    Block, columns="columns", intercept="has_intercept", names="names", recoding="recoding"
+    EffectBlock, columns="columns", intercept="has_intercept", names="names", recoding="recoding"
 )
 DESIGN = Stored(
     Design,

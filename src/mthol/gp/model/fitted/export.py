@@ -9,10 +9,10 @@ from mthol.arrays import Floats, SiteValues
 from mthol.fitted.export import Export
 from mthol.fitted.fit import Fit
 from mthol.fitted.relations import require_matrices
+from mthol.gp.model.degrees import at_degree, with_degree_prior
 from mthol.gp.model.fitted.posterior import GPPosterior
 from mthol.gp.model.fitted.relations import task_covariance
 from mthol.gp.model.fitted.shares import flat_slopes
-from mthol.gp.model.degrees import at_degree, with_degree_prior
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
 from mthol.inference.run import Run
