@@ -2,6 +2,7 @@
 
 from benchmarks.both import families, mixed_models, panels, releases
 from benchmarks.costs import crossed, files, gp_fits, grouped, sampling
+from benchmarks.formulas import questions, smooths, textbook
 from benchmarks.gp import accuracy as gp_accuracy
 from benchmarks.gp import likelihood, solvers
 from benchmarks.gp import rules as gp_rules
@@ -23,6 +24,12 @@ _FUNCTIONS = [
     effects.effects,
     effects.effects_rules,
     prior.item_slopes,
+    textbook.textbook,
+    textbook.textbook_refits,
+    questions.contrasts,
+    questions.means_coverage,
+    questions.null_tests,
+    smooths.smooths,
     mixed_models.league,
     mixed_models.league_second_set,
     effects.components,
@@ -44,6 +51,7 @@ _FUNCTIONS = [
     rules.rules,
     rules.rules_elsewhere,
     families.cbpp,
+    textbook.further_families,
     families.outliers,
     families.classes,
     families.families_by_nuts,

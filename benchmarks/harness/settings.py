@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 PEERS = {
-    "rscript": "an Rscript that has lme4, lmerTest, glmmTMB and ordinal",
+    "rscript": "an Rscript that has lme4, lmerTest, glmmTMB, ordinal, emmeans and pbkrtest",
     "gpytorch": "a Python that has torch, gpytorch and SciPy",
     "gpboost": "a Python that has gpboost",
     "glmm": "a Python that has glmm and pandas",

@@ -12,5 +12,13 @@ def second_fit(path, formula, family, groupings):
     rows = pd.read_csv(path, dtype=dict.fromkeys(groupings, str))
     for _ in range(2):
         begin = time.process_time()
-        glmm.fit(rows, formula, family, satterthwaite=False)
+        glmm.fit(rows, formula, family, satterthwaite=False, anova_test="Wald")
     return {"seconds": time.process_time() - begin}
+
+
+def if_it_can(*arguments):
+    """`second_fit`, with NaN for a formula or a family that glmm refuses."""
+    try:
+        return second_fit(*arguments)
+    except (ValueError, NotImplementedError):
+        return {"seconds": float("nan")}

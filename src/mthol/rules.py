@@ -32,6 +32,8 @@ class Rules(NamedTuple):
     calibration: bool = True
     #: Levels with few counts or classes are integrated over. Off, each row is matched alone.
     small_levels: bool = True
+    #: A joint test takes its variance from the rows alone. Off, from the posterior's mode.
+    variance_step: bool = True
 
     # In the GP.
 

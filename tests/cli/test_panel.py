@@ -105,7 +105,9 @@ def test_a_mistake_gets_one_line(options, message, mthol_command, visits):
     [
         (lambda rng: rng.poisson(6, 200), "--likelihood negative_binomial"),
         (lambda rng: rng.integers(1, 6, 200), "--ordered"),
-        (lambda rng: rng.lognormal(0, 1.5, 200), "logarithm"),
+        (lambda rng: rng.lognormal(0, 1.5, 200), "--likelihood lognormal"),
+        (lambda rng: rng.gamma(0.5, 1, 200), "--likelihood gamma"),
+        (lambda rng: rng.beta(1, 6, 200), "--likelihood beta"),
         (lambda rng: rng.normal(170, 9, 200).round(), None),
         (lambda rng: rng.normal(100, 1, 200) * (1 + 999 * (np.arange(200) < 20)), None),
     ],

@@ -39,11 +39,11 @@ def test_loose_proportions_get_a_warning_whose_remedy_works(kind, kernel):
     model = getattr(mthol, kind)("task", likelihood="binomial", trials_column="n", kernel=kernel)
     model.fit(*proportions(0, 0))
     X, y = proportions(0, 1)
-    with pytest.warns(UserWarning, match="overdispersed.*binomial.*each row.*group_columns"):
+    with pytest.warns(UserWarning, match="overdispersed.*likelihood='beta_binomial'"):
         model.fit(X, y)
-    model.set_params(group_columns=["row"]).fit(X.assign(row=range(120)), y)
+    model.set_params(likelihood="beta_binomial").fit(X, y)
     X, y = proportions(1, 1)
-    lower, upper = model.predict_interval(X.assign(row=range(120, 240)))
+    lower, upper = model.predict_interval(X)
     assert 0.82 < np.mean((lower <= y) & (y <= upper)) < 0.98
 
 

@@ -261,6 +261,9 @@ def test_a_wild_cell_is_named_and_spares_the_other_tasks(value):
 
 def test_a_bend_is_told_but_a_line_or_a_long_tail_is_not():
     X, y, _ = growth(tasks=40)
+    with pytest.warns(UserWarning, match=r"residuals bend with 't'.*factor\(t\)"):
+        MultiTaskRegressor("id").fit(X, y + 0.15 * X.t**2)
+    X = X.assign(t=X.t + 0.25)
     with pytest.warns(UserWarning, match="residuals bend with 't'.*MultiTaskGPRegressor"):
         bent = MultiTaskRegressor("id").fit(X, y + 0.15 * X.t**2)
     assert "residuals bend" in bent.summary()

@@ -55,11 +55,22 @@ def convert(request):
 
 def test_a_long_table(convert):
     expected, model = (PooledRegressor("task").fit(f(X), Y) for f in (pd.DataFrame, convert))
-    names = ["x", "zip=10", "zip=20", "zip=300", "size=10", "size=3", "flag", "count", "price"]
+    # Polars drops the order of an Arrow dictionary.
+    sizes = ["10", "3"] if isinstance(convert(X), pl.DataFrame | pl.LazyFrame) else ["3", "10"]
+    names = ["x", "zip=10", "zip=20", "zip=300", *(f"size={x}" for x in sizes)]
+    names += ["flag", "count", "price"]
     assert list(model.input_names_) == names
     assert list(model.tasks_) == ["007", "7", "b"]
     np.testing.assert_allclose(model.predict(convert(X.iloc[:, ::-1])), expected.predict(X))
     np.testing.assert_allclose(expected.predict(convert(X)), expected.predict(X))
+
+
+def test_the_first_row_does_not_choose_the_reference_category():
+    frame = pl.from_pandas(X[["task"]].iloc[::-1]).with_columns(
+        kind=pl.col("task").cast(pl.Categorical)
+    )
+    model = PooledRegressor("task").fit(frame, Y)
+    assert list(model.input_names_) == ["kind=007", "kind=7", "kind=b"]
 
 
 def test_wide_targets_and_their_weights_go_by_name(convert):

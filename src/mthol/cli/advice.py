@@ -50,7 +50,7 @@ def on_target(data: Training) -> str | None:
             "The target looks like counts, but is fitted as real numbers. Use --likelihood "
             f"negative_binomial; {end}"
         )
-    if skewed and y.min() > 0 and abs(np.log(y).skew()) < y.skew() / 2:
+    if skewed and y.min() > 0 and np.log(y).skew() < y.skew() / 2:
         # A gamma's logarithm is skewed to the left, and a lognormal's is not.
         family = "gamma" if np.log(y).skew() < _SKEWED_LOGARITHM else "lognormal"
         return f"The target is positive and skewed. Use --likelihood {family}; {end}"

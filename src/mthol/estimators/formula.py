@@ -181,7 +181,7 @@ class FormulaRegressor(FormulaEstimator, MultiTaskRegressor):
         sample_weight: Table | None = None,
         row_noise: Table | float | None = None,
     ) -> Self:
-        """As in `MultiTaskRegressor`. Rows whose target is missing are left out, with a warning."""
+        """As in `MultiTaskRegressor`. Rows with no target are left out, with a warning."""
         return super().fit(X, y, sample_weight, row_noise)
 
     def _training_table(
@@ -219,7 +219,7 @@ class FormulaClassifier(FormulaEstimator, MultiTaskClassifier):
     """
 
     def fit(self, X: Table, y: Table = None, sample_weight: Table | None = None) -> Self:
-        """As in `MultiTaskClassifier`. Rows whose target is missing are left out, with a warning."""
+        """As in `MultiTaskClassifier`. Rows with no target are left out, with a warning."""
         return super().fit(X, y, sample_weight)
 
     def _training_table(

@@ -159,7 +159,7 @@ class Question:
             cells = self._cells(labels | {Averages.SHIFT: [-distance / 2, distance / 2]}, name)
         slopes = np.diff(self._on_scale(cells.draws, scale), axis=len(labels) + 1) / distance
         if labels:
-            return _CellDraws(np.squeeze(slopes, len(labels) + 1), labels)
+            return _CellDraws(np.asarray(slopes.squeeze(len(labels) + 1)), labels)
         return _CellDraws(slopes, {None: [name]})
 
     def _spread(self, name: Hashable) -> float:

@@ -20,7 +20,7 @@ from mthol.programs import program
 _CELLS = 4_000_000
 # The latent values of each row from which its quantiles are taken.
 _QUANTILE_DRAWS = 2048
-_LINK_NODES = 24
+_LINK_NODES, _SOFTMAX_POINTS = 24, 128
 # Standard normal values. Integrating over them moves a quantile by 0.05 deviations at most.
 _GRID = np.linspace(-4.5, 4.5, 91)
 
@@ -121,7 +121,9 @@ def _integrated_means(family: Family, mean: Array, variance: Array, size: Array)
     if mean.ndim == 2:
         z, weights = np.polynomial.hermite_e.hermegauss(_LINK_NODES)
     else:
-        z, weights = normal_points(4 * _LINK_NODES, mean.shape[-1]), np.ones(4 * _LINK_NODES)
+        # A power of 2, with at least a pair of points for each function.
+        count = max(_SOFTMAX_POINTS, 2 ** (2 * mean.shape[-1]).bit_length())
+        z, weights = normal_points(count, mean.shape[-1]), np.ones(count)
     spread = jnp.sqrt(variance)
 
     def add(total: Array, node: tuple[Array, Array]) -> tuple[Array, None]:

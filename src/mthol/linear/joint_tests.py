@@ -55,14 +55,14 @@ def _variance_step(mode: ScalesMode, solved: Solved, contrasts: Floats) -> tuple
     evidence = function.evidence
     gradient, directions = evidence.variance_gradient(solved, contrasts, mode.learned_share)
     gradient /= len(contrasts)
-    if mode.problem.likelihood.is_conjugate:
+    if mode.problem.likelihood.is_conjugate and mode.preset.rules.variance_step:
         information = directions.T @ evidence.curvature @ directions
         inverse = np.linalg.pinv(information, _LEAST_INFORMATION, hermitian=True)
         response = directions @ inverse @ directions.T @ gradient
-        factor = max(1 - response @ evidence.gradient, _LEAST_FACTOR)
+        factor = max(1 - float(response @ evidence.gradient), _LEAST_FACTOR)
     else:
         response = function.curvature.covariance @ gradient
-    variance = response @ gradient / factor
+    variance = float(response @ gradient) / factor
     return factor, max(2 / variance, 1.0) if variance > 2 / _MOST_FREEDOM else np.inf
 
 

@@ -99,8 +99,8 @@ class Settable(NamedTuple):
         is_new = positions(pd.Series(values), np.array(levels, object), f"at[{name!r}]") < 0
         if is_new.any():
             raise ValueError(
-                f"at has {plain(values[int(is_new.argmax())])!r} for {name!r}, which no training row "
-                f"has. Choose from: {listing(levels)}."
+                f"at has {plain(values[int(is_new.argmax())])!r} for {name!r}, which no training "
+                f"row has. Choose from: {listing(levels)}."
             )
 
     def with_values(self, X: Floats, values: Mapping[Hashable, object]) -> Floats:

@@ -12,7 +12,9 @@ def _from_arrow(values: pa.Array | pa.ChunkedArray) -> pd.Series:
     chunked = pa.chunked_array([values]) if isinstance(values, pa.Array) else values
     coded = chunked.unify_dictionaries().combine_chunks()
     dictionary = _from_arrow(coded.dictionary)
-    categories = pd.Categorical(dictionary, dictionary.dropna().unique())
+    # Unless a dictionary is ordered, its order is only that in which the rows came.
+    order = dictionary.dropna().unique() if values.type.ordered else None
+    categories = pd.Categorical(dictionary, order)
     codes = coded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
     labels = categories.take(codes, allow_fill=True)
     return pd.Series(labels.as_ordered() if values.type.ordered else labels)

@@ -15,7 +15,6 @@ from mthol.linear.gaussian.least_squares import LeastSquares
 from mthol.linear.gaussian.solve import Solved
 from mthol.linear.levels import LevelLayout
 from mthol.linear.map.laplace_points import LaplacePoint, ScaleDraws, laplace_points, scale_draws
-from mthol.linear.map.student import student_deviations
 from mthol.linear.posterior import EffectsPosterior
 from mthol.linear.predictor import linear_predictor
 from mthol.linear.scales.evidence import FunctionMode, ScalesMode
@@ -151,7 +150,8 @@ class GaussianMixture(EffectsPosterior):
         mixture_mean = np.zeros(self.effects.shape[1])
         for number, gaussian in self._gaussians():
             at_point = draws[number :: self.num_points]
-            normal = rng.normal(size=(len(at_point), gaussian.population_root.shape[1]))
+            half = rng.normal(size=((len(at_point) + 1) // 2, gaussian.population_root.shape[1]))
+            normal = np.vstack([half, -half])[: len(at_point)]
             at_point[:] = gaussian.population + normal @ gaussian.population_root.T
             at_point += self.laplace_points[number].population_shift
             mixture_mean += gaussian.population / self.num_points
@@ -222,23 +222,8 @@ class LeastSquaresMixture(GaussianMixture):
             return [(np.arange(self.num_points), self._at_mean_scales)]
         return super()._gaussians_for_rows()
 
-    def _population_covariances(self) -> Floats:
-        """Each point's. Their means differ a little, which adds to all of them."""
-        means, covariances = [], []
-        for _, gaussian in self._gaussians():
-            means.append(gaussian.population)
-            covariances.append(gaussian.population_root @ gaussian.population_root.T)
-        deviations = means - np.mean(means, axis=0)
-        return covariances + deviations.T @ deviations / self.num_points
-
     def population_draws(self, most: int, seed: int) -> Floats:
-        """With noise and flat priors, the posterior is about Student's."""
-        scales = [point.scales for point in self.laplace_points]
-        if len(scales[0].noise) and not np.ptp([x.shared for x in scales], axis=0).any():
-            rng = np.random.default_rng(seed)
-            draws = self.effects[-1] + student_deviations(self._population_covariances(), most, rng)
-        else:
-            draws = super().population_draws(most, seed)
+        draws = super().population_draws(most, seed)
         errors = self.parameter_errors
         return draws if errors is None else draws + errors.normals(most) @ errors.of_population.T
 

@@ -1,0 +1,1 @@
+"""Formulas, means, contrasts and tests, beside lme4, emmeans and glmmTMB."""
