@@ -73,3 +73,8 @@ def test_a_mistake_is_named(flags, message, mthol_command):
     assert status == 1
     assert message in error
     assert not Path("m").exists()
+
+
+def test_the_pointer_stands_under_the_mistake(mthol_command):
+    _, _, error = mthol_command("fit oats.csv --formula yield~Variety+nitor --out m")
+    assert error.splitlines()[1:] == ["  yield~Variety+nitor", "                ^^^^^"]

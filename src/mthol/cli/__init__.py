@@ -1,6 +1,7 @@
 """The ``mthol`` command. JAX is imported only once a command needs it."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from mthol.cli.wording import with_flags
 from mthol.interrupts import COMPILER, IMPORTER, interruptible
 
 _MISTAKES = (OSError, ValueError, TypeError, MemoryError, FloatingPointError)
+# A message about a formula ends with its text, and a line that points into it.
+_PLACE = re.compile(r"(\n  .*\n +\^+)$")
 
 
 def _warn(said: list[str], message: Warning | str, *_: object, **__: object) -> None:
@@ -23,12 +26,16 @@ def _warn(said: list[str], message: Warning | str, *_: object, **__: object) -> 
         say(f"mthol: warning: {with_flags(str(message))}")
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: Exception) -> tuple[str, str]:
+    """In words; and for a formula, the lines that show the place."""
     if isinstance(error, FileNotFoundError) and error.filename:
-        return f"There is no file {error.filename}. Check its name and its folder."
+        return f"There is no file {error.filename}. Check its name and its folder.", ""
     if isinstance(error, OSError) and error.strerror:
-        return f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror}."
-    return with_flags(str(error)) or "There is not enough memory. Use fewer rows or inputs."
+        where = f"{error.filename}: " if error.filename else ""
+        return f"{where}{error.strerror}.", ""
+    words, *place = _PLACE.split(str(error))
+    words = with_flags(words) or "There is not enough memory. Use fewer rows or inputs."
+    return words, "".join(place)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -52,7 +59,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except _MISTAKES as error:
         if os.environ.get("MTHOL_DEBUG"):
             raise
-        say(f"mthol: {_reason(error)}")
+        words, place = _reason(error)
+        say(f"mthol: {words}", place)
         return 1
     except KeyboardInterrupt:
         if argv is None:

@@ -14,9 +14,9 @@ def _printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
 
 
-def say(message: str) -> None:
-    """One line on standard error."""
-    print(_printable(" ".join(message.split())), file=sys.stderr)
+def say(message: str, verbatim: str = "") -> None:
+    """One line on standard error, and then any text whose spaces matter."""
+    print(_printable(" ".join(message.split()) + verbatim), file=sys.stderr)
 
 
 def counted(count: int, noun: str) -> str:

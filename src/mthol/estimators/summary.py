@@ -116,11 +116,12 @@ def _inference(fit: BayesianFit) -> str:
     """The method and the degree, whether it converged, and any diagnostics."""
     run = fit.run
     method = "MAP" if run.chains is None else "NUTS"
-    degree = (
-        f"at degree {run.mean_degree:g}"
-        if run.degree_posterior is None
-        else "with a learned degree"
-    )
+    if not fit.uses_prior:
+        degree = "with no term under the high-order prior, so with no degree"
+    elif run.degree_posterior is None:
+        degree = f"at degree {run.mean_degree:g}"
+    else:
+        degree = "with a learned degree"
     outcome = "converged" if fit.trouble is None else "DID NOT CONVERGE"
     diagnostics = f"\n{run.diagnostics}" if run.diagnostics else ""
     return f"\n{method} {degree}: {outcome}{diagnostics}"

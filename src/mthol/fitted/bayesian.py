@@ -73,9 +73,14 @@ class BayesianFit(Fit):
     def in_units(self, latent: Latent, task: Integers) -> Latent:
         """The posterior's latent values as the likelihood sees them."""
 
+    @abstractmethod
     def unseen_categories(self, new: NewRows) -> list[UnseenEffects]:
-        """What the inputs' new categories add, if the engine allows for them."""
-        return []
+        """What the inputs' new categories add."""
+
+    @property
+    @abstractmethod
+    def uses_prior(self) -> bool:
+        """Whether any term is under the high-order prior, so that the degree matters."""
 
     @property
     @abstractmethod

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, SiteValues, joined, with_intercept
-from mthol.fitted import effect_tables, relations
+from mthol.fitted import categories, effect_tables, relations
 from mthol.fitted.bayesian import AVERAGE_DRAWS, BayesianFit, Description
 from mthol.fitted.fit import MIXTURE_DRAWS
 from mthol.fitted.posterior import without_lone_function
@@ -19,13 +19,13 @@ from mthol.fitted.unseen import UnseenEffects
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
 from mthol.likelihoods.mixtures import Latent, spaced
-from mthol.linear import categories
 from mthol.linear.export import LinearExport
 from mthol.linear.joint_tests import MOST_TESTED_INPUTS, JointTests
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.labels import EffectLabels, labels_of
 from mthol.linear.levels import numbered_through
 from mthol.linear.model import EffectsPrior, sites_by_function
+from mthol.linear.named_priors import has_degree
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
 from mthol.linear.predictor import with_task_terms
 from mthol.linear.priors import typical_size
@@ -129,15 +129,19 @@ class LinearFit(BayesianFit):
         if new.categories is None or self.kernel_map is not None:
             return []
         if self.units.coefficients is not None:
-            population = self.effects[-1].reshape(len(self.functions), -1)
-            return list(
-                categories.in_formula(
-                    new, self.schema, self.standardized, population, self.posterior.num_points
-                )
-            )
+            slopes = self.effects[-1].reshape(len(self.functions), -1)[:, :-1]
+
+            def means(rows: Rows) -> Floats:
+                return self.standardized(rows).X @ slopes.T
+
+            return list(categories.row_by_row(new, self.schema, means, self.posterior.num_points))
         coef = self.units.inputs.slopes(self.effect_draws(_CATEGORY_DRAWS)[:, :-1, ..., :-1])
         coef = coef.reshape(-1, len(self.functions), coef.shape[-1])
         return list(categories.among_inputs(new, self.schema, coef, self.posterior.num_points))
+
+    @property
+    def uses_prior(self) -> bool:
+        return has_degree(self.terms)
 
     @property
     def degree_prior(self) -> dist.Distribution:

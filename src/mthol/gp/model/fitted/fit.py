@@ -12,9 +12,10 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, SiteValues
-from mthol.fitted import relations
+from mthol.fitted import categories, relations
 from mthol.fitted.bayesian import AVERAGE_DRAWS, BayesianFit, Description
 from mthol.fitted.posterior import without_lone_function
+from mthol.fitted.unseen import UnseenEffects
 from mthol.gp.model.fitted import shares
 from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.function import PosteriorFunction
@@ -34,6 +35,7 @@ from mthol.terms import Term
 
 _MOST_MATRIX_DRAWS = 200
 _STAND_INS = 400
+_CATEGORY_POINTS = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,11 +99,25 @@ class GPFit(BayesianFit):
         latent = self.problem.in_units(latent, task)
         return latent if self.squash is None else self.squash.apply(latent)
 
+    def unseen_categories(self, new: NewRows) -> list[UnseenEffects]:
+        if new.categories is None:
+            return []
+        posterior = self.posterior
+
+        def means(rows: Rows) -> Floats:
+            points = posterior.points(_CATEGORY_POINTS)
+            return posterior.moments(self.standardized(rows), points, False)[0].mean(0)
+
+        with self._numerics():
+            return list(categories.row_by_row(new, self.schema, means, posterior.num_points))
+
     def covariance(self, new: NewRows) -> Floats:
         """Between the rows' latent values."""
         require_memory(new.rows.num_rows, float, "return_cov", "Use return_std, or fewer rows.")
         with self._numerics():
             standardized = self.posterior.covariance(self.standardized(new.rows))
+        for unseen in self.unseen_categories(new):
+            standardized += unseen.covariance(self.posterior.points())
         _, scale = self.problem.units.of(new.rows.task)
         covariance = standardized * np.outer(scale, scale)
         if new.imputed is None:
@@ -146,6 +162,10 @@ class GPFit(BayesianFit):
     @property
     def degree_prior(self) -> dist.Distribution:
         return self.terms.continuous_degree
+
+    @property
+    def uses_prior(self) -> bool:
+        return self.terms.rank > 0
 
     @property
     def task_rows(self) -> Integers:

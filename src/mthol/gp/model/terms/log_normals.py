@@ -1,5 +1,6 @@
 """The prior of a GP's positive hyperparameters."""
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -37,11 +38,14 @@ class LogNormals(NamedTuple):
     def center_given(self, sites: Hyperparameters) -> AnyArray:
         return self.center if self.follows is None else self.center * sites[self.follows]
 
-    def sample(self, name: str, sites: Hyperparameters) -> Array:
-        """Sample the site ``log_<name>``, which is flat, and return the values in their shape."""
+    def sample(self, name: str, sites: Hyperparameters, df: float | None = None) -> Array:
+        """Sample the site ``log_<name>``, which is flat, and return the values in their shape.
+
+        With ``df``, ``within`` is only a guess that is worth so many degrees of freedom.
+        """
         center = self.center_given(sites)
         row_length = jnp.shape(center)[-1] if jnp.ndim(center) else 1
-        logs = _ShiftedNormals(jnp.log(center), row_length, self.between, self.within)
+        logs = _ShiftedNormals(jnp.log(center), row_length, self.between, self.within, df)
         return jnp.exp(numpyro.sample(f"log_{name}", logs)).reshape(jnp.shape(center))
 
     def __str__(self) -> str:
@@ -59,12 +63,24 @@ def spread_within(count: int) -> float:
     return min(1.0, 32 / max(count, 1))
 
 
+def _student(squares: Array, count: int, df: float) -> Array:
+    """What takes the place of a normal's sum of squares, in the deviance of a multivariate t."""
+    log_gammas = math.lgamma((df + count) / 2) - math.lgamma(df / 2)
+    return (df + count) * jnp.log1p(squares / df) + count * math.log(df / 2) - 2 * log_gammas
+
+
 class _ShiftedNormals(dist.Distribution):
-    """The logarithms of `LogNormals`. A row's covariance is ``between² 11ᵀ + within² I``."""
+    """The logarithms of `LogNormals`. A row's covariance is ``between² 11ᵀ + within² I``.
+
+    With ``df``, a row's deviations from its mean are together Student's t instead.
+    """
 
     support = real_vector
 
-    def __init__(self, loc: Array, row_length: int, between: ArrayLike, within: ArrayLike) -> None:
+    def __init__(
+        self, loc: Array, row_length: int, between: ArrayLike, within: ArrayLike, df: float | None
+    ) -> None:
+        self.df = df
         self.loc = loc.reshape(-1, row_length)
         self.between = between
         self.within = within
@@ -74,6 +90,10 @@ class _ShiftedNormals(dist.Distribution):
         num_rows, row_length = self.loc.shape
         z = jax.random.normal(key, (*sample_shape, num_rows, row_length + 1))
         logs = self.loc + self.between * z[..., :1] + self.within * z[..., 1:]
+        if self.df is not None:
+            squares = jax.random.chisquare(jax.random.fold_in(key, 1), self.df, z[..., :1].shape)
+            deviations = self.within * (z[..., 1:] - z[..., 1:].mean(-1, keepdims=True))
+            logs += (jnp.sqrt(self.df / squares) - 1) * deviations
         return logs.reshape(*sample_shape, -1)
 
     def log_prob(self, value: Array) -> Array:
@@ -85,6 +105,7 @@ class _ShiftedNormals(dist.Distribution):
         largest = length * self.between**2 + self.within**2
         deviance = length * (mean**2 / largest + LOG_2PI) + jnp.log(largest)
         if length > 1:
-            deviance += ((offsets - mean[..., None]) ** 2).sum(-1) / self.within**2
+            squares = ((offsets - mean[..., None]) ** 2).sum(-1) / self.within**2
+            deviance += squares if self.df is None else _student(squares, length - 1, self.df)
             deviance += 2 * (length - 1) * jnp.log(self.within)
         return -deviance.sum(-1) / 2

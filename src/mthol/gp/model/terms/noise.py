@@ -10,6 +10,7 @@ from jax import Array
 
 from mthol.arrays import Floats
 from mthol.gp.model.terms.log_normals import LogNormals
+from mthol.gp.model.terms.sizes import LEAST_POPULATION
 from mthol.terms import TASKS, Term
 from mthol.trees import static
 
@@ -19,6 +20,9 @@ LEAST_NOISE = 1e-3
 NOISE_SPREAD = LogNormals(np.asarray(0.3), 0.7)
 _LEVEL = 0.3
 _USUAL_SPREAD = 0.4
+# Too few tasks to learn that spread have it integrated out, so that one can be far more precise
+# than the rest. These are the fewest whole degrees of freedom with a finite variance.
+_SPREAD_FREEDOM = 3.0
 
 
 class NoiseTerm(Term):
@@ -55,7 +59,8 @@ class NoiseTerm(Term):
             noise = one.sample("noise", {}) * jnp.exp(sites["noise_spread"] * offsets)
         else:
             of_tasks = one._replace(center=one.center.repeat(num_tasks), within=self.spread)
-            noise = of_tasks.sample("noise", {})
+            df = _SPREAD_FREEDOM if num_tasks < LEAST_POPULATION else None
+            noise = of_tasks.sample("noise", {}, df)
         return sites | {"noise": jnp.hypot(noise, LEAST_NOISE)}
 
 

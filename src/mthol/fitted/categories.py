@@ -31,23 +31,21 @@ def among_inputs(
             yield UnseenEffects.of_intercepts(function, codes, spreads)
 
 
-def in_formula(
-    new: NewRows,
-    schema: Schema,
-    standardized: Callable[[Rows], Rows],
-    population: Floats,
-    num_points: int,
+def row_by_row(
+    new: NewRows, schema: Schema, latent_means: Callable[[Rows], Floats], num_points: int
 ) -> Iterator[UnseenEffects]:
-    """There its effect depends on the row. ``population`` has each latent function's effects."""
+    """Where its effect depends on the row. ``latent_means`` gives ``(rows, functions)``."""
     for cells, codes, factor in _with_new_labels(new, schema):
         if not (is_new := codes < 0).any():
             continue
         rows, count = new.rows.take(is_new), cells.stop - cells.start
-        at_levels = np.zeros((len(population), len(codes), count))
-        for level, indicators in enumerate(np.eye(count)):
+        at_levels = []
+        for indicators in np.eye(count):
             rows.X[:, cells] = indicators
-            at_levels[:, is_new, level] = population[:, :-1] @ standardized(rows).X.T
-        at_levels -= at_levels.mean(-1, keepdims=True)
+            at_levels.append(latent_means(rows))
+        deviations = np.transpose(at_levels - np.mean(at_levels, axis=0))
         sizes = np.full(num_points, np.sqrt(factor / (count - 1)))
-        for function, design in enumerate(at_levels):
+        for function, of_function in enumerate(deviations):
+            design = np.zeros((len(codes), count))
+            design[is_new] = of_function
             yield UnseenEffects(function, codes, design, np.eye(count)[None], sizes)
