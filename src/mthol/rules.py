@@ -47,5 +47,7 @@ class Rules(NamedTuple):
     shorter_starts: bool = True
     #: With a time, the tasks drift, together and alone.
     drifts: bool = True
+    #: With a time, the effects of inputs that are constant in each task drift too.
+    trait_drift: bool = True
     #: Many small tasks get no related term.
     unrelated_small_tasks: bool = True

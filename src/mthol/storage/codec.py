@@ -47,7 +47,7 @@ def _exported(module: ModuleType, *more: str) -> dict[str, type]:
 
 #: The objects that a user can pass or read, under their names in the file.
 PUBLIC: dict[str, type] = {
-    **_exported(kernels, "Sum", "Product", "Restricted", "Lines", "Spanned", "Drift"),
+    **_exported(kernels, "Sum", "Product", "Restricted", "Lines", "Spanned", "Drift", "Affine"),
     **{f"terms.{name}": kind for name, kind in terms.KERNELS.items()},
     **_exported(solvers),
     **_exported(preconditioners),

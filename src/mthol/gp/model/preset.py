@@ -1,6 +1,7 @@
 """From an estimator's arguments and a table, to the terms of a GP. `docs/gp.md` lists them."""
 
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -47,6 +48,8 @@ class GPPreset(NamedTuple):
     #: The inputs whose shared slopes have a flat prior.
     determined: frozenset[str]
     rules: Rules
+    #: The inputs that are constant in each task, and whose effects may change with time.
+    traits: frozenset[str] = frozenset()
 
     @classmethod
     def resolve(
@@ -70,9 +73,10 @@ class GPPreset(NamedTuple):
         is_related = (
             learns_degree or size.shows_relations(in_time) or not rules.unrelated_small_tasks
         )
-        is_determined = determined_slopes(problem.inputs(rows.X), rows.task, rows.weight)
-        names = [name for j, name in enumerate(columns.input_names) if is_determined[j]]
-        return cls(None, size, is_related, frozenset(names), rules)
+        X, names = problem.inputs(rows.X), columns.input_names
+        determined = compress(names, determined_slopes(X, rows.task, rows.weight))
+        traits = compress(names, courses.traits_of(X, rows.task, columns.time))
+        return cls(None, size, is_related, frozenset(determined), rules, frozenset(traits))
 
     def terms(self, problem: GPProblem, columns: ColumnRoles) -> GPTerms:
         is_determined = np.array(
@@ -82,7 +86,8 @@ class GPPreset(NamedTuple):
             problem, self.size, columns.time, columns.groupings, is_determined, self.rules
         )
         if self.choices is None:
-            related_term, kernel_terms = _default_terms(context, self.is_related)
+            traits = [j for j, name in enumerate(columns.input_names) if name in self.traits]
+            related_term, kernel_terms = _default_terms(context, self.is_related, traits)
         else:
             related_term, kernel_terms = _users_terms(context, self.choices)
         kernel_terms += grouping_terms(context, self.choices or {})
@@ -114,7 +119,7 @@ def _users_terms(
 
 
 def _default_terms(
-    context: TermContext, is_related: bool
+    context: TermContext, is_related: bool, traits: list[int]
 ) -> tuple[RelatedTerm | None, list[KernelTerm]]:
     """In a large table, what couples the tasks is spanned by anchors, for a structured solver."""
     size, time = context.size, context.time
@@ -137,6 +142,8 @@ def _default_terms(
         terms = [curve, *line_terms]
         if context.rules.drifts:
             terms.append(courses.shared_drift(context, time, anchors))
+        if traits and context.rules.trait_drift:
+            terms.append(courses.trait_drift(context, time, traits))
         if has_several_tasks:
             terms += courses.own_courses(context, time)
         return related_term, terms

@@ -24,11 +24,16 @@ def _centered(X: Floats, weight: Floats) -> Floats:
     return (X - np.average(X, axis=0, weights=weight)) * (np.ptp(X, axis=0) > 0)
 
 
+def varies_within(X: Floats, task: Integers) -> Mask:
+    """Mark the inputs that change within any task."""
+    return np.asarray(pd.DataFrame(X).groupby(task).nunique().max() > 1)
+
+
 def determined_slopes(X: Floats, task: Integers, weight: Floats) -> Mask:
     """The inputs that vary within tasks are judged as one set, and the other inputs as another."""
     centered = _centered(X, weight)
     num_tasks = len(np.unique(task))
-    varies = pd.DataFrame(centered).groupby(task).nunique().max().to_numpy() > 1
+    varies = varies_within(centered, task)
     most_within = (weight.sum() - num_tasks) / _ROWS_A_SLOPE
     most_between = (num_tasks - 1) / _TASKS_A_SLOPE
     determined = np.zeros(len(varies), bool)

@@ -11,8 +11,7 @@ from mthol.arrays import Floats
 from mthol.gp.covariance.terms import Own, Shared, TermCovariance
 from mthol.gp.model.terms.kernel_sites import describe_kernel, kernel_from
 from mthol.gp.model.terms.log_normals import Hyperparameters, LogNormals
-from mthol.kernels import Kernel
-from mthol.kernels.grouped import Affine
+from mthol.kernels import Affine, Kernel
 from mthol.terms import TASKS, Term
 from mthol.trees import AnyArray, static
 
