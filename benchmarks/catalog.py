@@ -43,6 +43,7 @@ _FUNCTIONS = [
     gp_accuracy.gp_emulator,
     gp_rules.gp_rules,
     gp_rules.gp_rules_elsewhere,
+    gp_rules.gp_traits,
     panels.missing_inputs,
     panels.forecasts,
     accuracy.accuracy,

@@ -99,6 +99,13 @@ def unlike_noise(rng):
     return task, x, np.sin(5 * x) + rng.normal(size=40)[task], 0.2 * rng.lognormal(size=40)[task]
 
 
+def precise_beside_noisy(rng):
+    """One curve, in 12 training rows of a precise instrument and 48 of a rough one."""
+    task = np.sign(np.arange(120) % 5)
+    x = rng.random(120)
+    return task, x, np.sin(7 * x), np.where(task, 0.5, 0.005)
+
+
 # For a rule that the other cases do not call on: its label, and data of the kind that it is for.
 MEANT_FOR = {
     "restarts": ("several starts", "5 costly runs beside 35 cheap ones", two_codes),
@@ -111,6 +118,11 @@ MEANT_FOR = {
         "each task's noise is learned, for its intervals",
         "40 tasks of 5 rows, with unlike noise",
         unlike_noise,
+    ),
+    "open_noise_spread": (
+        "the spread of a few tasks' noises is integrated out",
+        "a precise task beside a noisy one",
+        precise_beside_noisy,
     ),
 }
 
@@ -133,7 +145,7 @@ def held_out_density(simulate, seed, rules_off):
     Column("standard error", ".2f"),
 )
 def gp_rules_elsewhere(settings):
-    """Three more rules of the GP, each on 12 simulated sets of the kind that it is for."""
+    """More rules of the GP, each on 12 simulated sets of the kind that it is for."""
     for rule in settings.cases(MEANT_FOR):
         label, description, simulate = MEANT_FOR[rule]
         gains = [
@@ -141,3 +153,11 @@ def gp_rules_elsewhere(settings):
             for seed in settings.seeds(12)
         ]
         yield label, description, np.mean(gains), stats.sem(gains)
+
+
+@table("case", Column("loss over the peer's", ".3f"), Column("without the traits' drift", ".3f"))
+def gp_traits(settings):
+    """The league's smaller cases with a time, and an input that is constant in each task."""
+    splits = settings.pick(3, quick=1)
+    for name in settings.cases(["theophylline", "chicks", "chicks-later", "milk", "gapminder"]):
+        yield name, *(league.judge(name, True, splits, x)["ratio"] for x in ((), ("trait_drift",)))

@@ -49,5 +49,7 @@ class Rules(NamedTuple):
     drifts: bool = True
     #: With a time, the effects of inputs that are constant in each task drift too.
     trait_drift: bool = True
+    #: The spread of a few tasks' noises is integrated out. Off, it is taken as known.
+    open_noise_spread: bool = True
     #: Many small tasks get no related term.
     unrelated_small_tasks: bool = True

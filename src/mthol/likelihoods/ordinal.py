@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
+from jax.nn import sigmoid
 from jax.typing import ArrayLike
 
 from mthol.likelihoods.bernoulli import LINKS, require_link
@@ -58,6 +59,15 @@ class Ordinal(Classes):
     def distribution(self, f: Array, size: Array) -> dist.Distribution:
         edges = self._edges() - f[..., None]
         return dist.Categorical(logits=self._between(edges[..., :-1], edges[..., 1:]))
+
+    def mean(self, f: Array, size: Array) -> Array:
+        """For the logit, a product that neither cancels nor takes logarithms."""
+        if self.link != "logit":
+            return super().mean(f, size)
+        edges = self._edges()
+        below_top = sigmoid(edges[..., 1:] - f[..., None])
+        above_bottom = sigmoid(f[..., None] - edges[..., :-1])
+        return below_top * above_bottom * -jnp.expm1(-jnp.diff(edges))
 
     def log_prob(self, y: Array, f: Array, size: Array) -> Array:
         edges = self._edges()

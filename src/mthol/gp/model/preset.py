@@ -96,7 +96,10 @@ class GPPreset(NamedTuple):
         means = None
         if not has_intercepts or context.targets.unit is None:
             means = means_term(problem.units.mean_prior()[1], is_integrated=bool(kernel_terms))
-        noise = noise_term(problem.common_noise) if problem.likelihood.has_noise else None
+        noise = None
+        if problem.likelihood.has_noise:
+            integrates_spread = self.size.has_few_tasks and self.rules.open_noise_spread
+            noise = noise_term(problem.common_noise, integrates_spread)
         return GPTerms.of(related_term, kernel_terms, means, noise, problem.units)
 
 

@@ -22,7 +22,9 @@ _KERNEL_TERM = Stored(
     KernelTerm, **_WITH_KERNEL, unit="unit", flat_line="flat_line", can_lead="can_lead"
 )
 _MEANS = Stored(MeansTerm, **_OF_A_TERM, spread="spread", integrated="is_integrated")
-_NOISE = Stored(NoiseTerm, **_OF_A_TERM, spread="spread", common="is_common")
+_NOISE = Stored(
+    NoiseTerm, **_OF_A_TERM, spread="spread", common="is_common", open_spread="integrates_spread"
+)
 _TERMS = Stored(
     GPTerms,
     related=("related", _RELATED),

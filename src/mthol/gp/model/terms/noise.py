@@ -10,7 +10,6 @@ from jax import Array
 
 from mthol.arrays import Floats
 from mthol.gp.model.terms.log_normals import LogNormals
-from mthol.gp.model.terms.sizes import LEAST_POPULATION
 from mthol.terms import TASKS, Term
 from mthol.trees import static
 
@@ -36,6 +35,8 @@ class NoiseTerm(Term):
     is_common: bool = static()
     #: Whether the search for the mode learns a ``noise_spread`` in place of ``spread``.
     learns_spread: bool = static(default=False)
+    #: Whether ``spread`` is only a guess, about which the true one is integrated out.
+    integrates_spread: bool = static(default=False)
 
     def describe_covariance(self) -> str:
         if self.is_common:
@@ -59,12 +60,12 @@ class NoiseTerm(Term):
             noise = one.sample("noise", {}) * jnp.exp(sites["noise_spread"] * offsets)
         else:
             of_tasks = one._replace(center=one.center.repeat(num_tasks), within=self.spread)
-            df = _SPREAD_FREEDOM if num_tasks < LEAST_POPULATION else None
+            df = _SPREAD_FREEDOM if self.integrates_spread else None
             noise = of_tasks.sample("noise", {}, df)
         return sites | {"noise": jnp.hypot(noise, LEAST_NOISE)}
 
 
-def noise_term(is_common: bool) -> NoiseTerm:
+def noise_term(is_common: bool, integrates_spread: bool) -> NoiseTerm:
     return NoiseTerm(
         name="noise",
         title="each task's noise",
@@ -73,4 +74,5 @@ def noise_term(is_common: bool) -> NoiseTerm:
         priors={"level": LogNormals(np.asarray(_LEVEL))},
         spread=_USUAL_SPREAD,
         is_common=is_common,
+        integrates_spread=integrates_spread,
     )
