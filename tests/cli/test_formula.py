@@ -78,3 +78,11 @@ def test_a_mistake_is_named(flags, message, mthol_command):
 def test_the_pointer_stands_under_the_mistake(mthol_command):
     _, _, error = mthol_command("fit oats.csv --formula yield~Variety+nitor --out m")
     assert error.splitlines()[1:] == ["  yield~Variety+nitor", "                ^^^^^"]
+
+
+def test_a_headers_letter_case_does_not_count(mthol_command):
+    OATS.rename(columns=str.upper).to_csv("loud.csv", index=False)
+    clean, loud = (
+        mthol_command(f"fit {x}.csv --formula {PLOTS} --out m") for x in ("oats", "loud")
+    )
+    assert (loud[0], loud[1]) == (0, clean[1])

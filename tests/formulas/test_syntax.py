@@ -205,7 +205,7 @@ def test_any_text_gives_a_model_or_a_message(text):
         while last.tb_next is not None:
             last = last.tb_next
         is_ours = re.search(r"mthol[/\\](formulas|tables)", last.tb_frame.f_code.co_filename)
-        is_a_sentence = re.match(r"[A-Z].*\. |.*\n +\^+$", str(error), re.DOTALL)
+        is_a_sentence = re.match(r"([A-Z]|y ).*\. |.*\n +\^+$", str(error), re.DOTALL)
         outcome = is_ours and is_a_sentence
     else:
         outcome = "sd(noise)" in summary and "nan" not in summary

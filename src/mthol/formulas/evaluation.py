@@ -12,7 +12,7 @@ from mthol.formulas.syntax import Expression
 from mthol.formulas.values import FactorValues, Learned, Value
 from mthol.tables.columns import listing
 
-_CONSTANTS = {"pi": np.pi, "TRUE": 1.0, "FALSE": 0.0, "True": 1.0, "False": 0.0, "Inf": np.inf}
+CONSTANTS = {"pi": np.pi, "TRUE": 1.0, "FALSE": 0.0, "True": 1.0, "False": 0.0, "Inf": np.inf}
 _ARITHMETIC = {
     "*": np.multiply,
     "/": np.divide,
@@ -48,7 +48,7 @@ def column_names(expression: Expression, columns: Sequence[str]) -> Iterator[str
             )
         if part.kind == "name" and part.text in columns:
             yield part.text
-        elif part.kind == "name" and part.text not in _CONSTANTS:
+        elif part.kind == "name" and part.text not in CONSTANTS:
             raise part.place.error(
                 f"The table has no column {part.text!r}.{_suggestion(part.text, columns)} "
                 f"Columns: {listing(columns)}."
@@ -91,7 +91,7 @@ class Evaluator:
     def _value(self, expression: Expression) -> Value:
         if expression.kind == "name":
             value = self.column(expression.text)
-            return _CONSTANTS[expression.text] if value is None else value
+            return CONSTANTS[expression.text] if value is None else value
         if expression.kind == "number":
             return float(expression.text)
         if expression.kind == "text":

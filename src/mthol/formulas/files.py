@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from mthol.formulas.columns import FormulaColumns
+from mthol.formulas.evaluation import CONSTANTS
 from mthol.formulas.syntax import parse
 from mthol.tables.files.frames import Roles, Source, read_targets, require_saved, with_a_target
 from mthol.tables.files.notes import FileNotes
@@ -14,7 +15,8 @@ from mthol.tables.files.totals import refuse_totals
 def _names(formulas: Sequence[str]) -> list[str]:
     """All that may be columns, by which the file's header is known."""
     sides = (side for formula in formulas for side in parse(formula))
-    return [part.text for side in sides for part in side.walk() if part.kind == "name"]
+    names = (part.text for side in sides for part in side.walk() if part.kind == "name")
+    return [name for name in names if name not in CONSTANTS]
 
 
 def read_formula_table(
@@ -30,6 +32,7 @@ def read_formula_table(
     ``numbers`` and ``labels`` are further columns of each kind.
     """
     with source.open([*_names(formulas), *numbers, *labels]) as values:
+        values.table = values.table.respelled(_names(formulas))
         find = values.table.find
         numbers, labels, categories, dropped = (
             list(map(find, names)) for names in (numbers, labels, roles.categories, roles.drop)

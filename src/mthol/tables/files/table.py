@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -73,6 +73,18 @@ class FileTable:
                 shown += " and more"
             raise ValueError(f"{why}There is no column {name!r}.{hint} The columns are {shown}.")
         return matches[0]
+
+    def respelled(self, names: Sequence[str]) -> "FileTable":
+        """Each of these names replaces that of the column that it stands for, if there is one."""
+        near = set(map(_squeezed, self.cells))
+        own = {self.find(name): name for name in names if _squeezed(name) in near}
+        own |= {name: name for name in names if name in self.cells}
+
+        def by_new_name(by_column: Mapping[str, Any]) -> dict[str, Any]:
+            return {own.get(column, column): value for column, value in by_column.items()}
+
+        notes = map(by_new_name, (self.categorical, self.unsaved, self.period_starts))
+        return FileTable(self.cells.rename(columns=own), self.delimiter, *notes)
 
 
 def _squeezed(name: object) -> str:
