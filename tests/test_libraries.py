@@ -31,3 +31,11 @@ def test_an_export_through_netcdf(model, tmp_path):
 def test_a_picture(model, tmp_path):
     mthol.plots.task_correlation(model).figure.savefig(tmp_path / "m.png")
     assert (tmp_path / "m.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_formula():
+    table = X.iloc[:, :1].set_axis(["x"], axis=1).assign(y=Y)
+    effects = mthol.fit("y ~ I(2 * x)", table).population_effects()["mean"]
+    np.testing.assert_allclose(effects, np.polyfit(2 * table.x, Y, 1)[::-1], rtol=1e-3)
+    with pytest.raises(ValueError, match=r"y ~ x \+\* x\n +\^$"):
+        mthol.fit("y ~ x +* x", table)

@@ -187,9 +187,8 @@ class Question:
             names = [f"{levels[later]} {sign} {levels[earlier]}" for earlier, later in compared]
         earlier, later = np.transpose(compared)
         draws = self._on_scale(cells.draws, scale)
-        return _CellDraws(
-            draws.take(later, axis) - draws.take(earlier, axis), labels | {name: names}
-        )
+        differences = np.asarray(draws.take(later, axis) - draws.take(earlier, axis))
+        return _CellDraws(differences, labels | {name: names})
 
     def contrasts(self, column: Hashable, within: object, scale: str, pairs: bool) -> pd.DataFrame:
         name, others = self.columns.named("column", column), self._named("within", within)
