@@ -23,7 +23,7 @@ _KERNEL_TERM = Stored(
 )
 _MEANS = Stored(MeansTerm, **_OF_A_TERM, spread="spread", integrated="is_integrated")
 _NOISE = Stored(
-    NoiseTerm, **_OF_A_TERM, spread="spread", common="is_common", open_spread="integrates_spread"
+    NoiseTerm, **_OF_A_TERM, spread="spread", common="is_common", spread_freedom="spread_freedom"
 )
 _TERMS = Stored(
     GPTerms,

@@ -119,10 +119,15 @@ class StagedSearch(NamedTuple):
     # Small tables: several local modes.
 
     def _best_of_leads(self, start: Start, leads: list[Start]) -> SearchResult:
-        """Each lead is held for a rough search, and then let go."""
+        """Each lead is held for a rough search, and then let go.
+
+        So is the spread of the noises, or a task with few rows would be all noise under any lead.
+        """
+        noise = self.terms.noise and self.terms.noise.with_known_spread()
+        held = self._replace(terms=self.terms._replace(noise=noise))
         modes = []
         for number, lead in enumerate(leads):
-            led = self._part(f"led-{number}", looseness=_LOOSE).starting_at(lead)
+            led = held._part(f"led-{number}", looseness=_LOOSE).starting_at(lead)
             modes.append(self._part(str(number)).starting_at(start._replace(points=[led.latent])))
         return min(modes, key=lambda mode: mode.loss)
 

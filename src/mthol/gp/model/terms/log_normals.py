@@ -1,6 +1,5 @@
 """The prior of a GP's positive hyperparameters."""
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from jax.scipy.special import gammaln
 from jax.typing import ArrayLike
 
 from mthol.arrays import Floats
@@ -65,8 +65,8 @@ def spread_within(count: int) -> float:
 
 def _student(squares: Array, count: int, df: float) -> Array:
     """What takes the place of a normal's sum of squares, in the deviance of a multivariate t."""
-    log_gammas = math.lgamma((df + count) / 2) - math.lgamma(df / 2)
-    return (df + count) * jnp.log1p(squares / df) + count * math.log(df / 2) - 2 * log_gammas
+    log_gammas = gammaln((df + count) / 2) - gammaln(df / 2)
+    return (df + count) * jnp.log1p(squares / df) + count * jnp.log(df / 2) - 2 * log_gammas
 
 
 class _ShiftedNormals(dist.Distribution):

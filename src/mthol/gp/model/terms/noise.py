@@ -1,6 +1,7 @@
 """Each task's noise."""
 
 from dataclasses import KW_ONLY
+from typing import Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,8 +36,12 @@ class NoiseTerm(Term):
     is_common: bool = static()
     #: Whether the search for the mode learns a ``noise_spread`` in place of ``spread``.
     learns_spread: bool = static(default=False)
-    #: Whether ``spread`` is only a guess, about which the true one is integrated out.
-    integrates_spread: bool = static(default=False)
+    #: If ``spread`` is only a guess, about which the true one is integrated out: what it is worth.
+    spread_freedom: float | None = None
+
+    def with_known_spread(self) -> Self:
+        """As good as known, in a term that shares this one's compiled programs."""
+        return self if self.spread_freedom is None else self._replace(spread_freedom=1e4)
 
     def describe_covariance(self) -> str:
         if self.is_common:
@@ -60,8 +65,7 @@ class NoiseTerm(Term):
             noise = one.sample("noise", {}) * jnp.exp(sites["noise_spread"] * offsets)
         else:
             of_tasks = one._replace(center=one.center.repeat(num_tasks), within=self.spread)
-            df = _SPREAD_FREEDOM if self.integrates_spread else None
-            noise = of_tasks.sample("noise", {}, df)
+            noise = of_tasks.sample("noise", {}, self.spread_freedom)
         return sites | {"noise": jnp.hypot(noise, LEAST_NOISE)}
 
 
@@ -74,5 +78,5 @@ def noise_term(is_common: bool, integrates_spread: bool) -> NoiseTerm:
         priors={"level": LogNormals(np.asarray(_LEVEL))},
         spread=_USUAL_SPREAD,
         is_common=is_common,
-        integrates_spread=integrates_spread,
+        spread_freedom=_SPREAD_FREEDOM if integrates_spread else None,
     )
