@@ -21,7 +21,8 @@ from mthol.likelihoods import Likelihood
 from mthol.rows import Rows
 from mthol.tables import columns
 from mthol.tables.columns import Table
-from mthol.tables.schema import NewRows, Schema, as_table, in_order, per_observation
+from mthol.tables.per_row import as_table, in_order, per_observation
+from mthol.tables.schema import NewRows, Schema
 
 
 class TrainingTable(NamedTuple):

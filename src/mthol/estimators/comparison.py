@@ -22,7 +22,8 @@ from mthol.fitted.bayesian import BayesianFit
 from mthol.likelihoods import for_targets
 from mthol.tables.columns import Table
 from mthol.tables.foreign import eager, to_pandas
-from mthol.tables.schema import FILLED, as_table
+from mthol.tables.per_row import as_table
+from mthol.tables.schema import FILLED
 from mthol.tables.targets import Numbers
 from mthol.tables.training import REPEATED, learn
 

@@ -28,7 +28,8 @@ from mthol.linear.formula import formula_preset, formula_problem
 from mthol.linear.preset import LinearPreset
 from mthol.linear.problem import Problem, Units
 from mthol.tables.columns import Table, as_frame
-from mthol.tables.schema import Schema, as_table, per_observation
+from mthol.tables.per_row import as_table, per_observation
+from mthol.tables.schema import Schema
 
 # The other estimators' arguments that say what a formula says, and how it says each.
 _IN_THE_FORMULA = {

@@ -20,7 +20,8 @@ from mthol.estimators.splits import Split, standard_error
 from mthol.tables.columns import Table, as_frame
 from mthol.tables.foreign import eager
 from mthol.tables.inputs import Input
-from mthol.tables.schema import as_table, locate, split_table
+from mthol.tables.per_row import as_table
+from mthol.tables.schema import locate, split_table
 
 UNCONVERGED = "a fit did not converge"
 

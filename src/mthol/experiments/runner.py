@@ -21,7 +21,8 @@ from mthol.experiments.scores import LABELS, score
 from mthol.experiments.store import Store
 from mthol.inference.checkpoint import fingerprint
 from mthol.tables.columns import Table, as_sparse, labels
-from mthol.tables.schema import as_table, locate, split_table
+from mthol.tables.per_row import as_table
+from mthol.tables.schema import locate, split_table
 
 _CONTAINERS = (np.ndarray, list, tuple, dict)
 

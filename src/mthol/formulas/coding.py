@@ -89,8 +89,8 @@ def coded_terms(
         spellings = list(map(str, term))
         parts = []
         for variable, value, spelling in zip(term, values, spellings, strict=True):
-            rest = frozenset(spellings) - {spelling}
-            has_reference = any(rest <= other for other in earlier) if rest else has_constant
+            cofactors = frozenset(spellings) - {spelling}
+            has_reference = any(cofactors <= x for x in earlier) if cofactors else has_constant
             parts.append(_of_variable(variable, value, has_reference))
         coded = _product(parts, term[-1], used)._replace(term=number)
         has_constant |= coded.are_exhaustive

@@ -9,6 +9,7 @@ import numpy as np
 from mthol.arrays import Floats
 from mthol.formulas.functions import FUNCTIONS, Call, as_numbers, matching
 from mthol.formulas.syntax import Expression
+from mthol.formulas.terms import FACTOR_CALLS
 from mthol.formulas.values import FactorValues, Learned, Value
 from mthol.tables.columns import listing
 
@@ -28,7 +29,7 @@ _COMPARISONS = {
     "==": np.equal,
     "!=": np.not_equal,
 }
-_STEP_CALLS = "factor", "as.factor", "C", "ordered", "relevel", "cut", "floor", "ceiling", "round"
+_STEP_CALLS = *FACTOR_CALLS, "cut", "floor", "ceiling", "round", "sign"
 _STEP_OPERATORS = *_COMPARISONS, "%in%", "%%", "%/%"
 
 
@@ -58,9 +59,7 @@ def column_names(expression: Expression, columns: Sequence[str]) -> Iterator[str
 def names_in_steps(expression: Expression) -> set[str]:
     """The names in which it jumps, so that it has no slope in them."""
     steps = (
-        x
-        for x in expression.walk()
-        if x.is_call(*_STEP_CALLS, "sign") or x.is_operator(*_STEP_OPERATORS)
+        x for x in expression.walk() if x.is_call(*_STEP_CALLS) or x.is_operator(*_STEP_OPERATORS)
     )
     return {part.text for step in steps for part in step.walk() if part.kind == "name"}
 

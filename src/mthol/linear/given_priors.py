@@ -26,8 +26,8 @@ class GivenPriors(NamedTuple):
     degree: dist.Distribution | None
 
     def _with_scales(self, term: TermT) -> TermT:
-        own = {key: prior for (name, key), prior in self.scales.items() if name == term.name}
-        return term._replace(priors=term.priors | own)
+        given = {key: prior for (name, key), prior in self.scales.items() if name == term.name}
+        return term._replace(priors=term.priors | given)
 
     def _with_effects(self, population: Population) -> Population:
         """The contrasts get their normals, and given them the slopes keep the default prior.

@@ -1,7 +1,7 @@
 """The layout of a long or wide training table, and new rows read by it."""
 
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ from mthol.arrays import Floats, Inputs, Integers, Labels, Mask
 from mthol.rows import Rows
 from mthol.tables import columns
 from mthol.tables.columns import Table, as_frame, listing, locate, not_found, plain
-from mthol.tables.foreign import to_pandas
 from mthol.tables.gaps import Filler, Imputed, fill
 from mthol.tables.groups import Grouping, as_labels
 from mthol.tables.inputs import MISSING, Input
 from mthol.tables.pairs import only_in_pairs
+from mthol.tables.per_row import are_positions, as_table, in_order, per_observation
 from mthol.tables.targets import TargetEncoding
 from mthol.tables.times import Clock
 
@@ -46,11 +46,6 @@ class NewRows(NamedTuple):
     def with_rows(self, **fields: Floats | Integers) -> "NewRows":
         """With other values in these fields of the rows."""
         return self._replace(rows=self.rows._replace(**fields))  # type: ignore[arg-type]
-
-
-def _are_positions(names: Sequence[Hashable]) -> bool:
-    """Whether columns are only numbered, as an array's are."""
-    return list(names) == list(range(len(names)))
 
 
 def split_table(
@@ -312,7 +307,7 @@ class Schema:
         """X with the training table's column names, and its encoded inputs with any gaps."""
         frame = X if self.sparse and scipy.sparse.issparse(X) else as_frame(X)
         names = getattr(frame, "columns", ())
-        by_position = _are_positions(names) or _are_positions(self.columns)
+        by_position = are_positions(names) or are_positions(self.columns)
         if self.sparse or (by_position and self.columns):
             if frame.shape[1] != len(self.columns):
                 raise ValueError(
@@ -384,63 +379,3 @@ def row_sizes(frame: pd.DataFrame, size: tuple[str, Hashable] | None) -> Floats 
             f"A row with no {role} says nothing, so leave it out."
         )
     return values
-
-
-def as_table(values: Table, name: str, num_rows: int) -> tuple[pd.DataFrame, bool]:
-    """One value, or one row of values, for each row of X; and whether it was the latter."""
-    if (converted := to_pandas(values)) is not None:
-        values = converted
-    else:
-        if np.ma.isMaskedArray(values):
-            values = columns.unmasked(values)
-        values = np.asarray(values, object if isinstance(values, list | tuple) else None)
-    if values.ndim not in (1, 2) or values.shape[1:] == (0,):
-        raise ValueError(f"{name} needs a value for each row of X, but has shape {values.shape}.")
-    if len(values) != num_rows:
-        longer = "X" if num_rows > len(values) else name
-        raise ValueError(
-            f"X has {num_rows} rows but {name} has {len(values)}: row {min(num_rows, len(values))} "
-            f"of {longer} has no partner. Give them the same length."
-        )
-    return pd.DataFrame(values).infer_objects(), values.ndim == 2
-
-
-def in_order(table: pd.DataFrame, outputs: Labels | None) -> pd.DataFrame:
-    """Targets with the columns of the training ones: by name if they have names, or in order."""
-    wanted = 1 if outputs is None else len(outputs)
-    if table.shape[1] != wanted:
-        raise ValueError(f"y has {table.shape[1]} columns, but the model predicts {wanted}.")
-    if outputs is not None and set(table.columns) == set(outputs):
-        return table[list(outputs)]
-    if outputs is None or _are_positions(table.columns) or _are_positions(list(outputs)):
-        return table
-    raise ValueError(f"y has the columns {listing(table.columns)}, but needs {listing(outputs)}.")
-
-
-def per_observation(
-    values: Table, name: str, needed: Mask, outputs: Labels | None = None
-) -> Floats:
-    """Non-negative numbers for the ``(n, outputs)`` cells: one in all, one a row, or one a cell.
-
-    Columns that have the names of the ``outputs`` are matched by them, and any others in order.
-    """
-    if np.isscalar(values):
-        values = np.full(len(needed), values)
-    table, _ = as_table(values, name, len(needed))
-    if table.shape[1] not in (1, needed.shape[1]):
-        raise ValueError(
-            f"{name} has {table.shape[1]} columns, but y has {needed.shape[1]}. "
-            "Give one value for each row, or one for each entry of y."
-        )
-    named = not isinstance(table.columns, pd.RangeIndex)
-    if named and outputs is not None and set(table.columns) == set(outputs):
-        table = table[list(outputs)]
-    cells = np.zeros(needed.shape)
-    for j in range(needed.shape[1]):
-        column = table.iloc[:, j % table.shape[1]]
-        cells[:, j] = columns.numbers(column.where(needed[:, j], 0), name)
-        if (negative := cells[:, j] < 0).any():
-            raise ValueError(
-                f"{name} is negative in {columns.place(column, negative)}. It must be 0 or more."
-            )
-    return cells

@@ -22,15 +22,9 @@ from mthol.tables.groups import (
     warn_of_lost_effects,
 )
 from mthol.tables.inputs import Input
+from mthol.tables.per_row import as_table, in_order, per_observation
 from mthol.tables.repeats import find_repeats
-from mthol.tables.schema import (
-    Schema,
-    as_table,
-    in_order,
-    per_observation,
-    row_sizes,
-    split_table,
-)
+from mthol.tables.schema import Schema, row_sizes, split_table
 from mthol.tables.targets import TargetEncoding
 from mthol.tables.wild import wild_cells
 

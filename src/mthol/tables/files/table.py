@@ -76,15 +76,15 @@ class FileTable:
 
     def respelled(self, names: Sequence[str]) -> "FileTable":
         """Each of these names replaces that of the column that it stands for, if there is one."""
-        near = set(map(_squeezed, self.cells))
-        own = {self.find(name): name for name in names if _squeezed(name) in near}
-        own |= {name: name for name in names if name in self.cells}
+        squeezed_columns = set(map(_squeezed, self.cells))
+        new_names = {self.find(x): x for x in names if _squeezed(x) in squeezed_columns}
+        new_names |= {name: name for name in names if name in self.cells}
 
         def by_new_name(by_column: Mapping[str, Any]) -> dict[str, Any]:
-            return {own.get(column, column): value for column, value in by_column.items()}
+            return {new_names.get(column, column): value for column, value in by_column.items()}
 
         notes = map(by_new_name, (self.categorical, self.unsaved, self.period_starts))
-        return FileTable(self.cells.rename(columns=own), self.delimiter, *notes)
+        return FileTable(self.cells.rename(columns=new_names), self.delimiter, *notes)
 
 
 def _squeezed(name: object) -> str:
