@@ -17,13 +17,15 @@ from mthol.trees import T
 
 P = ParamSpec("P")
 Options = dict[str, bool | int]
-# XLA's options for every program, and those that turn its optimisation off.
-_ALWAYS: Options = {"xla_cpu_parallel_codegen_split_count": 1}
-_PLAIN: Options = {
-    "xla_backend_optimization_level": 0,
+# XLA's options for every program, and the one that turns its optimisation off. Its defaults take
+# up to three times as long to compile, for code that is about as quick.
+_ALWAYS: Options = {
+    "xla_cpu_parallel_codegen_split_count": 1,
+    "xla_backend_optimization_level": 1,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_use_fusion_emitters": False,
 }
+_PLAIN: Options = {"xla_backend_optimization_level": 0}
 # Beyond this many numbers in its arguments, a program runs for long enough to repay optimising.
 _MOST_PLAIN_NUMBERS = 300_000
 # Each compiled shape holds memory maps, of which Linux allows a process only so many.

@@ -15,13 +15,13 @@ class Rules(NamedTuple):
     own_noise: bool = True
     #: An input's natural unit lies between its overall spread and its spread within tasks.
     within_task_spread: bool = True
+    #: The high-order prior sets the covariance of a level's effects. Off, they are independent.
+    high_order_prior: bool = True
 
     # In the linear model.
 
     #: Slopes that the rows determine have a flat prior. Off, all are shrunk.
     flat_slopes: bool = True
-    #: The high-order prior sets the covariance of a level's effects. Off, they are independent.
-    high_order_prior: bool = True
     #: Each input has its own scale. Off, they have one.
     input_variances: bool = True
     #: Slopes may be, or differ, far less than the tasks' levels do.
@@ -51,5 +51,5 @@ class Rules(NamedTuple):
     trait_drift: bool = True
     #: The spread of a few tasks' noises is integrated out. Off, it is taken as known.
     open_noise_spread: bool = True
-    #: Many small tasks get no related term.
-    unrelated_small_tasks: bool = True
+    #: The loadings of many small tasks count by their credibility. Off, they count in full.
+    credibility: bool = True

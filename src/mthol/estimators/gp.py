@@ -78,10 +78,7 @@ class GPEstimator(BayesianEstimator, FittedKernel):
         if self._whole_table_preset is not None:
             return self._whole_table_preset
         suits_sums = not isinstance(self.solver, Solver) or self.solver.suits_sums
-        learns_degree = not isinstance(settings.degree(self.degree), float)
-        return GPPreset.resolve(
-            problem, columns, self.kernel, suits_sums, learns_degree, self._rules
-        )
+        return GPPreset.resolve(problem, columns, self.kernel, suits_sums, self._rules)
 
     def _preset(self, table: TrainingTable) -> GPPreset:
         with numerics(table.rows.num_rows):
@@ -106,7 +103,7 @@ class GPEstimator(BayesianEstimator, FittedKernel):
         else:
             problem, terms = self._prepared(table, self._target_scaling(table.likelihood))
         named = list(named_priors.named_priors(problem, terms))
-        if terms.rank or terms.degree_prior is not None:
+        if terms.uses_prior or terms.degree_prior is not None:
             degree = "auto" if terms.degree_prior is not None else settings.degree(self.degree)
             named.append(degree_line(degree, terms.continuous_degree))
         return named

@@ -63,21 +63,20 @@ class Finite(Kernel):
 
 
 class Lines(Finite):
-    """An intercept and slopes, with the standard deviations ``level`` and ``slope``.
+    """An intercept and slopes, of the sizes ``level`` and ``slope``.
 
-    Each slope's correlation ``r`` with the intercept has the ``odds`` ``(1 + r) / (1 - r)``.
+    Before that scaling, their covariance is ``_rootᵀ _root``, or else the identity.
     """
 
     level: ArrayLike
     slope: ArrayLike
-    odds: ArrayLike
+    _root: AnyArray | None = saved_as("root", default=None)
 
     def _features(self, X: KernelInputs) -> Array:
-        """A slope loads ``r`` on the intercept's feature, and ``√(1 - r²)`` on a further one."""
-        scaled = jnp.asarray(X) * self.slope
-        odds = jnp.asarray(self.odds)
-        with_intercept = self.level + (scaled * (odds - 1) / (odds + 1)).sum(1)
-        return jnp.column_stack([with_intercept, scaled * 2 * jnp.sqrt(odds) / (odds + 1)])
+        scaled = jnp.column_stack([jnp.full(len(X), self.level), jnp.asarray(X) * self.slope])
+        return (
+            scaled if self._root is None else jnp.matmul(scaled, self._root.T, precision="highest")
+        )
 
 
 class Affine(Finite):

@@ -19,6 +19,8 @@ from mthol.trees import PyTree
 EntryFunction = Callable[[PyTree, PyTree], Array]
 # A tile of this side stays in the cache, and is large enough to share among cores.
 TILE = 1024
+# The many arrays of a derivative stay in one core's own cache, at this side.
+_SMALL_TILE = 256
 # A kernel of several terms holds a few arrays of its own size while it is built.
 _COPIES_TO_BUILD = 2.5
 
@@ -52,6 +54,29 @@ def _lower_triangle(count: int, dtype: DTypeLike) -> tuple[np.ndarray, ...]:
     """Each tile's position, and its share: the diagonal's tiles are met from both sides."""
     i, j = np.tril_indices(count)
     return i, j, np.where(i == j, 0.5, 1.0).astype(dtype)
+
+
+def symmetric(entries: EntryFunction, rows: PyTree) -> Array:
+    """The whole of a symmetric matrix. Each pair of mirrored tiles is built once."""
+    n = _length(rows)
+    if n <= 2 * _SMALL_TILE:
+        return entries(rows, rows)
+    tiles = _split(rows, "edge", _SMALL_TILE)
+    count = _length(tiles)
+
+    @jax.checkpoint
+    def tile(place: tuple[Array, Array]) -> Array:
+        i, j = place
+        return entries(_at(tiles, i), _at(tiles, j))
+
+    i, j = np.tril_indices(count)
+    lower = jax.lax.map(tile, (i, j))
+    size = lower.shape[-1]
+    half = (
+        jnp.zeros((count, count, size, size), lower.dtype).at[i, j].set(lower, unique_indices=True)
+    )
+    half = half.swapaxes(1, 2).reshape(count * size, -1)[:n, :n]
+    return jnp.where(jnp.tri(n, dtype=bool), half, half.T)
 
 
 def stored(entries: EntryFunction, rows: PyTree, room: float) -> Callable[[Array], Array]:

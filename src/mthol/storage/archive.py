@@ -88,7 +88,7 @@ def _read(archive: zipfile.ZipFile, size: int, users_classes: UsersClasses) -> S
     decode = Decoder(
         array,
         users_classes,
-        records=format_1.RECORDS if number == 1 else (),
+        records={1: format_1.RECORDS, 2: format_2.RECORDS}.get(number, ()),
         renamed=format_2.RENAMED if number <= 2 else {},
     )
     name = index["estimator"]

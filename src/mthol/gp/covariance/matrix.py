@@ -6,6 +6,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mthol.gp.covariance.terms import Points, Related, TermCovariance, entries, variances
+from mthol.linalg import tiles
 from mthol.linalg.sparse import KernelInputs, SparseRows
 from mthol.trees import Node, is_known
 
@@ -100,7 +101,7 @@ class Covariance(Node):
     def dense(self) -> Array:
         """``A`` as an ``(n, n)`` array."""
         eye = jnp.eye(len(self), dtype=bool)
-        return self.entries(self.rows, self.rows) + jnp.where(eye, self.noise, 0.0)
+        return tiles.symmetric(self.entries, self.rows) + jnp.where(eye, self.noise, 0.0)
 
 
 def only_term(terms: tuple[TermCovariance, ...]) -> Related | None:

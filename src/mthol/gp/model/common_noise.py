@@ -1,4 +1,4 @@
-"""Whether each task's noise weighs its rows, and its size where it only sets their intervals.
+"""How far each task's noise weighs its rows, and its size where it only sets their intervals.
 
 With skewed targets the quiet tasks are the low ones, so weights by noise pull the population's mean
 down. `docs/gp.md` gives the rule and derives the estimate.
@@ -12,36 +12,40 @@ from scipy import stats
 from scipy.special import logsumexp, softmax
 
 from mthol.arrays import Floats
+from mthol.gp.model.credibility import manyness, ramp, rounded
 from mthol.gp.model.units import TargetUnits, task_moments
 from mthol.likelihoods.mixtures import Latent
 from mthol.rows import Rows
 
-_LEAST_TASKS = 8
-# A task's rows: too few to show its spread, and so many that weights move a mean by 2 CV² percent.
-_FEW_ROWS, _MANY_ROWS = 12, 100
+# Each pair bounds a ramp. A task's rows are too few to show its spread, below the first; and above
+# the second, so many that weights move a mean by under 2 CV² percent.
+_FEW_ROWS, _MANY_ROWS = (11, 20), (100, 150)
 # The most that one target's log scales stray, in tasks that outnumber their rows and in others.
 _WIDEST_POPULATION, _WIDEST_OUTPUTS = 2.0, 1.0
-_SIGNIFICANCE = 0.05
+# The normal deviates of Spearman's test at 10% and at 5%.
+_SIGNIFICANT = 1.64, 1.96
 # The grid of the log variance ratios, and the bounds of their prior's standard deviation.
 _LOG_RATIOS, _SPREADS = np.linspace(-14, 7, 421), (0.05, 3.0)
 
 
-def _spread_follows_level(mean: Floats, std: Floats) -> bool:
+def _spread_follows_level(mean: Floats, std: Floats) -> float:
     if not np.ptp(mean) or not np.ptp(std):
-        return False
-    return bool(stats.spearmanr(mean, std).pvalue < _SIGNIFICANCE)
+        return 0.0
+    return ramp(stats.norm.isf(stats.spearmanr(mean, std).pvalue / 2), *_SIGNIFICANT)
 
 
-def needs_common_noise(rows: Rows, units: TargetUnits) -> bool:
-    """Whether this is one target in many tasks, whose own noises as weights could bias its mean."""
+def common_noise_share(rows: Rows, units: TargetUnits) -> float:
+    """How far this is one target in many tasks, whose own noises as weights could bias its mean."""
     num_tasks = len(units.scale) - 1
+    if not manyness(num_tasks):
+        return 0.0
     count, mean, std = task_moments(rows, num_tasks)
     rows_a_task = count.mean()
-    widest = _WIDEST_POPULATION if rows_a_task < num_tasks else _WIDEST_OUTPUTS
-    is_one_target = units.log_scale_variance <= widest**2
-    if num_tasks < _LEAST_TASKS or not is_one_target or rows_a_task >= _MANY_ROWS:
-        return False
-    return bool(rows_a_task < _FEW_ROWS) or _spread_follows_level(mean, std)
+    widest = np.interp(rows_a_task / num_tasks, (1, 2), (_WIDEST_POPULATION, _WIDEST_OUTPUTS))
+    one_target = 1 - ramp(units.log_scale_variance**0.5, widest, 1.25 * widest)
+    at_risk = max(1 - ramp(rows_a_task, *_FEW_ROWS), _spread_follows_level(mean, std))
+    at_risk *= 1 - ramp(rows_a_task, *_MANY_ROWS)
+    return rounded(manyness(num_tasks) * one_target * at_risk)
 
 
 class NoiseRatioMasses(NamedTuple):

@@ -34,13 +34,15 @@ def _shapes(terms: GPTerms) -> dict[str, tuple[int, ...]]:
     shapes = {name: np.shape(prior.center) for name, prior in terms.positive_priors().items()}
     if terms.rank:
         shapes |= {"W": (terms.rank, terms.num_tasks), "scale": ()}
+    if terms.lines is not None:
+        shapes[terms.lines.matrix_name] = (terms.lines.num_effects,) * 2
     if terms.noise is not None:
         shapes["noise"] = (terms.num_tasks,)
     return shapes
 
 
 def _checked(name: str, given: object, shape: tuple[int, ...]) -> Floats:
-    rule, least = _RANGES.get(name, ("above 0", np.finfo(float).tiny))
+    rule, least = _RANGES.get(name.rpartition(".")[2], ("above 0", np.finfo(float).tiny))
     value = np.asarray(given)
     has_shape = value.dtype.kind in "iuf" and value.shape in ((), shape)
     if not (has_shape and np.isfinite(value).all() and (value >= least).all()):

@@ -83,16 +83,17 @@ def sample_gp(
     learns_matrix = "W_diagonal" in start
     has_few_coordinates = sum(map(np.size, start.values())) <= _MOST_DENSE
     others = "scale", "noise", "W", "degree", "mean", "solver_status"
+    of_lines = [] if terms.lines is None else [terms.lines.matrix_name]
     chains = run_nuts(
         _model,
         (data, with_degree_prior(terms, degree).with_related(is_triangular=True), solver),
         sampler,
         rng,
-        keep=(*terms.positive_priors(), *others, *data.likelihood.sites),
+        keep=(*terms.positive_priors(), *others, *of_lines, *data.likelihood.sites),
         start=start,
         widths=widths,
         dense=tuple(name for name, x in start.items() if has_few_coordinates or np.size(x) == 1),
-        degrees=degree if isinstance(degree, tuple) and terms.rank else None,
+        degrees=degree if isinstance(degree, tuple) and terms.uses_prior else None,
         scatter={name: np.minimum(3 * np.asarray(x), 1.0) for name, x in widths.items()},
     )
     if learns_matrix and terms.rank > 1:
@@ -111,4 +112,6 @@ def diagnose(chains: Chains, terms: GPTerms, degree: Degree) -> Diagnostics:
     if terms.rank and "W" not in terms.held:
         W = chains.draws["W"]
         quantities["the task covariance"] = W[..., :_MOST_DIAGNOSED_TASKS].mT @ W
+    if terms.lines is not None and (name := terms.lines.matrix_name) in quantities:
+        quantities[name] = quantities[name][..., *np.triu_indices(terms.lines.num_effects)]
     return Diagnostics.of(quantities, chains.statistics["diverging"])

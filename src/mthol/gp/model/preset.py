@@ -43,8 +43,6 @@ class GPPreset(NamedTuple):
     #: The user's terms by their keys; None for the default sum.
     choices: Mapping[str, Any] | None
     size: TableSize
-    #: Whether the default sum has a related term.
-    is_related: bool
     #: The inputs whose shared slopes have a flat prior.
     determined: frozenset[str]
     rules: Rules
@@ -58,25 +56,20 @@ class GPPreset(NamedTuple):
         columns: ColumnRoles,
         kernel: KernelChoice | Mapping[str, Any],
         solver_suits_sums: bool = True,
-        learns_degree: bool = False,
         rules: Rules = Rules(),  # noqa: B008
     ) -> Self:
         """The default is one related term where a sum would have no quick solver."""
         rows, in_time = problem.rows, columns.time is not None
-        size = TableSize.of(rows.task)
+        size = TableSize.of(rows.X, rows.task)
         is_dense = not scipy.sparse.issparse(rows.X)
         can_be_a_sum = in_time or (solver_suits_sums and is_dense and size.affords_a_sum)
         if kernel is not None or not can_be_a_sum:
             choices = kernel if isinstance(kernel, Mapping) else {"related": kernel}
-            return cls(choices, size, "related" in choices, frozenset(), rules)
-        # A degree is that of W's prior, so it can be learned only with a related term.
-        is_related = (
-            learns_degree or size.shows_relations(in_time) or not rules.unrelated_small_tasks
-        )
+            return cls(choices, size, frozenset(), rules)
         X, names = problem.inputs(rows.X), columns.input_names
         determined = compress(names, determined_slopes(X, rows.task, rows.weight))
         traits = compress(names, courses.traits_of(X, rows.task, columns.time))
-        return cls(None, size, is_related, frozenset(determined), rules, frozenset(traits))
+        return cls(None, size, frozenset(determined), rules, frozenset(traits))
 
     def terms(self, problem: GPProblem, columns: ColumnRoles) -> GPTerms:
         is_determined = np.array(
@@ -85,9 +78,10 @@ class GPPreset(NamedTuple):
         context = TermContext(
             problem, self.size, columns.time, columns.groupings, is_determined, self.rules
         )
+        related_term: RelatedTerm | None
         if self.choices is None:
             traits = [j for j, name in enumerate(columns.input_names) if name in self.traits]
-            related_term, kernel_terms = _default_terms(context, self.is_related, traits)
+            related_term, kernel_terms = _default_terms(context, traits)
         else:
             related_term, kernel_terms = _users_terms(context, self.choices)
         kernel_terms += grouping_terms(context, self.choices or {})
@@ -121,25 +115,23 @@ def _users_terms(
     return related.users_related_term(context, choices["related"]), terms
 
 
-def _default_terms(
-    context: TermContext, is_related: bool, traits: list[int]
-) -> tuple[RelatedTerm | None, list[KernelTerm]]:
+def _default_terms(context: TermContext, traits: list[int]) -> tuple[RelatedTerm, list[KernelTerm]]:
     """In a large table, what couples the tasks is spanned by anchors, for a structured solver."""
     size, time = context.size, context.time
     has_several_tasks = context.problem.num_tasks > 1
-    is_large = size.is_large(is_related)
-    in_blocks = is_large and size.suits_blocks(is_related, time is not None)
+    is_large = size.is_large(time is not None)
+    in_blocks = is_large and size.suits_blocks(time is not None, _FEW_ANCHORS)
     anchors = _FEW_ANCHORS if in_blocks else None
     if in_blocks:
         curve = curves.shared_curve(context, _MANY_ANCHORS)
     else:
         # A curve of the time alone is a state-space model already.
-        needs_anchors = is_large and context.num_inputs > 1
+        needs_anchors = is_large and time is not None and context.num_inputs > 1
         curve = curves.shared_curve(context, _FEW_ANCHORS if needs_anchors else None)
     line_terms = [lines.shared_line(context)]
     if has_several_tasks:
         line_terms.append(lines.own_lines(context))
-    related_term = related.default_related_term(context, anchors) if is_related else None
+    related_term = related.default_related_term(context, anchors)
 
     if time is not None:
         terms = [curve, *line_terms]
@@ -150,8 +142,6 @@ def _default_terms(
         if has_several_tasks:
             terms += courses.own_courses(context, time)
         return related_term, terms
-    own_curves = curves.own_curves(context)
-    if is_related:
-        curve = curves.following_related_lengths(curve, context.num_inputs)
-        own_curves = curves.following_related_lengths(own_curves, context.num_inputs)
+    curve = curves.following_related_lengths(curve, context.num_inputs)
+    own_curves = curves.following_related_lengths(curves.own_curves(context), context.num_inputs)
     return related_term, [curve, *line_terms, own_curves]

@@ -7,7 +7,7 @@ import scipy.sparse
 
 from mthol.arrays import Floats, Inputs, Integers, rows_by_task
 from mthol.gp.covariance.matrix import find_grid
-from mthol.gp.model.common_noise import needs_common_noise
+from mthol.gp.model.common_noise import common_noise_share
 from mthol.gp.model.data import GPData
 from mthol.gp.model.units import TargetUnits
 from mthol.gp.solvers.base import MEMORY_BUDGET
@@ -62,8 +62,8 @@ class GPProblem(NamedTuple):
     origin: Floats | float = 0.0
     #: As in `GPData`.
     may_propagate: bool = False
-    #: Whether the tasks have one scale, and one noise for their weights.
-    common_noise: bool = False
+    #: How far the tasks have one scale, and one noise for their weights: from 0 to 1.
+    common_noise: float = 0.0
 
     @classmethod
     def learn(
@@ -84,9 +84,9 @@ class GPProblem(NamedTuple):
             units = _link_units(rows, num_tasks, likelihood, origin)
             return cls(rows, center, spread, units, likelihood, origin)
         units = TargetUnits.learn(_without_outliers(rows, likelihood), num_tasks, target_scaling)
-        common_noise = likelihood.is_conjugate and needs_common_noise(rows, units)
+        common_noise = common_noise_share(rows, units) if likelihood.is_conjugate else 0.0
         if common_noise:
-            units = TargetUnits.learn(rows, num_tasks, "shared")
+            units = TargetUnits.learn(rows, num_tasks, target_scaling, 1 - common_noise)
         return cls(rows, center, spread, units, likelihood, common_noise=common_noise)
 
     @property

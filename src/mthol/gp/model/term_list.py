@@ -9,10 +9,12 @@ import numpyro.distributions as dist
 from jax import Array
 
 from mthol.arrays import Floats, Integers, SiteValues
+from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.gp.covariance.terms import TermCovariance
 from mthol.gp.model.terms.groupings import with_levels
 from mthol.gp.model.terms.kernel_sites import lengthscale_inputs
 from mthol.gp.model.terms.kernel_term import KernelTerm, TermWithKernel, with_typical
+from mthol.gp.model.terms.lines import LinesTerm
 from mthol.gp.model.terms.log_normals import Hyperparameters, LogNormals
 from mthol.gp.model.terms.means import MeansTerm
 from mthol.gp.model.terms.noise import NoiseTerm
@@ -40,6 +42,8 @@ class GPTerms(NamedTuple):
     task_scales: Floats
     #: The hyperparameters that are not learned.
     held: SiteValues
+    #: ``t``, of every ``W``.
+    degree: Quantity = 2.0
     #: That of a continuous degree, if the user gave one.
     degree_prior: dist.Distribution | None = None
 
@@ -67,7 +71,7 @@ class GPTerms(NamedTuple):
             for term in self.kernel_terms
         ]
         terms = self.of(self.related, kernel_terms, self.means, self.noise, units)
-        return terms._replace(held=self.held, degree_prior=self.degree_prior)
+        return terms._replace(held=self.held, degree=self.degree, degree_prior=self.degree_prior)
 
     def with_related(self, **changes: object) -> Self:
         """With these fields of the related term changed, if there is one."""
@@ -92,8 +96,17 @@ class GPTerms(NamedTuple):
 
     @property
     def rank(self) -> int:
-        """The rows of ``W``; 0 if there is none."""
+        """The rows of the related term's ``W``; 0 if there is none."""
         return 0 if self.related is None else self.related.rank
+
+    @property
+    def lines(self) -> LinesTerm | None:
+        """The tasks' lines, if their effects are under the high-order prior."""
+        return next((term for term in self.kernel_terms if isinstance(term, LinesTerm)), None)
+
+    @property
+    def uses_prior(self) -> bool:
+        return self.rank > 0 or self.lines is not None
 
     @property
     def sampled_means(self) -> MeansTerm | None:
@@ -131,8 +144,11 @@ class GPTerms(NamedTuple):
         for name, prior in self.positive_priors().items():
             if name not in self.held:
                 sites[name] = prior.sample(name, sites)
+        degree = fixed_or_sampled("degree", self.degree if self.uses_prior else 1.0)
         if self.related is not None:
-            sites |= self.related.sample_matrix(self.num_tasks, sites)
+            sites |= self.related.sample_matrix(self.num_tasks, degree, sites)
+        if self.lines is not None and self.lines.matrix_name not in self.held:
+            sites |= self.lines.sample_matrix(degree)
         if self.means is not None:
             sites |= self.means.sample_factor()
         sites |= likelihood.sample()

@@ -31,6 +31,7 @@ from mthol.tables.schema import Schema
 
 # With more rows the hyperparameters are all but known, and each point about them would be costly.
 _MOST_ROWS_TO_AVERAGE = 5000
+_MOST_DENSE_ROWS_TO_AVERAGE = 1000
 
 
 class GPInference(NamedTuple):
@@ -56,7 +57,8 @@ def held_out_log_density(problem: GPProblem, posterior: GPPosterior, rows: Rows)
 
 def _points_around(mode: GPMode) -> SiteValues | None:
     search = mode.search
-    is_costly = search.data.num_rows > _MOST_ROWS_TO_AVERAGE or search.solver.is_stochastic
+    most_rows = _MOST_DENSE_ROWS_TO_AVERAGE if search.solver.is_dense else _MOST_ROWS_TO_AVERAGE
+    is_costly = search.data.num_rows > most_rows or search.solver.is_stochastic
     if is_costly or mode.trouble or not mode.result.latent or not search.rules.averaging:
         return None
     points = around_mode(search, mode.result.latent)
@@ -78,13 +80,13 @@ def _by_map(
     ) -> Iterator[tuple[Floats, bool]]:
         train = problem._replace(rows=rows.take(~held_out))
         for j, t in enumerate(degrees):
-            mode = GPMode.find(train, terms.with_related(degree=t), settings, f"fold-{fold}-{j}")
+            mode = GPMode.find(train, terms._replace(degree=t), settings, f"fold-{fold}-{j}")
             yield held_out_log_density(train, mode.posterior, rows.take(held_out)), not mode.trouble
 
-    if isinstance(degrees, tuple) and not terms.rank:
+    if isinstance(degrees, tuple) and not terms.uses_prior:
         degrees = degrees[0]
     degree, scores, troubles = choose_degree(degrees, rows.task, rows.weight, score, rng)
-    mode = GPMode.find(problem, terms.with_related(degree=degree), settings, "mode")
+    mode = GPMode.find(problem, terms._replace(degree=degree), settings, "mode")
     return GPInference(
         mode=mode,
         posterior=mode.posterior,
@@ -106,7 +108,7 @@ def _by_nuts(
     """Sample from about the mode, where any pivots are fixed, and judge the run."""
     # Below degree 1 there is no mode.
     mode_degree = max(degree, 1.0) if isinstance(degree, float) else 2.0
-    mode = GPMode.find(problem, terms.with_related(degree=mode_degree), settings, "mode")
+    mode = GPMode.find(problem, terms._replace(degree=mode_degree), settings, "mode")
     data, terms = mode.posterior.data, mode.posterior.terms
     solver = fix_solver(mode.search.solver, mode.posterior.prior_covariance(0))
     sampler = sampler._replace(serial=solver.mesh is not None)

@@ -66,13 +66,16 @@ class TargetUnits(NamedTuple):
     mean_spread: float
 
     @classmethod
-    def learn(cls, rows: Rows, num_tasks: int, target_scaling: str) -> Self:
+    def learn(
+        cls, rows: Rows, num_tasks: int, target_scaling: str, credibility: float = 1.0
+    ) -> Self:
+        """``credibility`` is a factor on how far "auto" lets the tasks' log scales stray."""
         count, mean, std = task_moments(rows, num_tasks)
         varies = std > 0
         log_scales, errors = (x[varies] for x in _log_spreads(count, std))
         between = np.inf if target_scaling == "per_task" else 0.0
         if target_scaling == "auto" and len(log_scales) > 1:
-            between = _variance_between(log_scales, errors)
+            between = credibility**2 * _variance_between(log_scales, errors)
         if varies.any():
             typical = np.exp(np.average(log_scales, weights=1 / (errors + min(between, 1e6))))
         else:

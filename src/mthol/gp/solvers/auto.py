@@ -24,6 +24,8 @@ from mthol.trees import saved_as, static
 # `python -m benchmarks gp_crossover` measures that.
 MOST_DENSE_ROWS = 2000
 _MOST_KRONECKER_POINTS = 3000
+# A sum of terms costs PCG more than one term does.
+_MOST_DENSE_ROWS_OF_A_SUM = 3500
 # Below this, compiling a structured solver costs more than it saves.
 LEAST_STRUCTURED_ROWS = 500
 # An entry of a kernel with its derivative, in operations of a matrix product.
@@ -58,7 +60,9 @@ class Auto(Keyed):
     def _exact(self, covariance: Covariance) -> Solver | None:
         """The cheapest exact solver, if any is quick and fits the budget."""
         side, most = len(covariance), MOST_DENSE_ROWS
-        if covariance.is_kronecker:
+        if len(covariance.terms) > 1:
+            most = _MOST_DENSE_ROWS_OF_A_SUM
+        elif covariance.is_kronecker:
             side, most = side // covariance.num_tasks, _MOST_KRONECKER_POINTS
         # A structured solver must beat the factorisation, or else one iterative gradient.
         best: Solver | None = None

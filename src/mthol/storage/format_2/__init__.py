@@ -8,6 +8,8 @@ import numpy as np
 from mthol.storage.format_2 import gp, linear
 from mthol.storage.layout import FileState
 
+#: The types of object that are read as plain records, since their fields have changed.
+RECORDS = ("kernels.Lines",)
 #: The fields of kernels and solvers that it stored under their private names.
 RENAMED = {
     "_anchors": "anchors",

@@ -4,6 +4,7 @@ import numpy as np
 
 from mthol.gp.model.terms.kernel_sites import kernel_inputs, kernel_values
 from mthol.kernels import Kernel
+from mthol.storage.format_2.lines import with_present_lines
 from mthol.storage.format_2.rows import upgraded_rows
 from mthol.storage.layout import FileState
 
@@ -43,7 +44,6 @@ def _related(prior: FileState, draws: FileState, rows: FileState) -> FileState |
         "priors": priors,
         "kernel": kernel,
         "rank": rank,
-        "degree": prior["degree"],
         "factored": prior.get("own_rank") not in (None, num_fitted - 1),
     }
 
@@ -61,6 +61,7 @@ def _kernel_term(part: FileState, unit: float | None, rows: FileState) -> FileSt
         "inputs": _inputs(part["kernel"], rows),
         "grouping": grouping,
         "unit": unit if part["raw"] else None,
+        **{key: part[key] for key in ("kind", "effects") if key in part},
         "tries_shorter": name != "line",
         "can_lead": name in ("curve", "shared", "own"),
     }
@@ -94,10 +95,12 @@ def _terms(old: FileState, rows: FileState) -> FileState:
         "prior_mean": prior["mean"] * each_task,
         "task_scales": scales,
         "held": prior.get("held") or {},
+        "degree": prior["degree"],
     }
 
 
 def upgrade(old: FileState) -> FileState:
+    old = with_present_lines(old)
     problem = old["problem"]
     rows = upgraded_rows(problem["rows"], problem["rows"]["position"])
     units = dict(problem["units"])

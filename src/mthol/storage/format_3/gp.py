@@ -4,6 +4,7 @@ from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.model.terms.kernel_term import KernelTerm
+from mthol.gp.model.terms.lines import LinesTerm
 from mthol.gp.model.terms.log_normals import LogNormals
 from mthol.gp.model.terms.means import MeansTerm
 from mthol.gp.model.terms.noise import NoiseTerm
@@ -11,19 +12,33 @@ from mthol.gp.model.terms.related import RelatedTerm
 from mthol.gp.model.units import TargetUnits
 from mthol.likelihoods.squash import Squash
 from mthol.storage.format_3.common import OF_A_BAYESIAN_FIT, OF_EVERY_TERM, ROWS
-from mthol.storage.layout import DictOf, ListOf, Stored, fields
+from mthol.storage.layout import DictOf, ListOf, OneOf, Stored, fields
 
 _PRIOR = Stored(LogNormals, center="center", between="between", within="within", follows="follows")
 _OF_A_TERM = fields(**OF_EVERY_TERM, priors=("priors", DictOf(_PRIOR)))
 _WITH_KERNEL = fields(**_OF_A_TERM, kernel="kernel", tries_shorter="tries_shorter")
 
-_RELATED = Stored(RelatedTerm, **_WITH_KERNEL, rank="rank", degree="degree", factored="is_factored")
-_KERNEL_TERM = Stored(
-    KernelTerm, **_WITH_KERNEL, unit="unit", flat_line="flat_line", can_lead="can_lead"
+_RELATED = Stored(
+    RelatedTerm,
+    **_WITH_KERNEL,
+    rank="rank",
+    scale_center="scale_center",
+    credibility="credibility",
+    factored="is_factored",
+)
+_OF_A_KERNEL_TERM = fields(**_WITH_KERNEL, unit="unit", flat_line="flat_line", can_lead="can_lead")
+_KERNEL_TERM = OneOf(
+    plain=Stored(KernelTerm, **_OF_A_KERNEL_TERM),
+    lines=Stored(LinesTerm, **_OF_A_KERNEL_TERM, effects="num_effects"),
 )
 _MEANS = Stored(MeansTerm, **_OF_A_TERM, spread="spread", integrated="is_integrated")
 _NOISE = Stored(
-    NoiseTerm, **_OF_A_TERM, spread="spread", common="is_common", spread_freedom="spread_freedom"
+    NoiseTerm,
+    **_OF_A_TERM,
+    spread="spread",
+    common="is_common",
+    credibility="credibility",
+    spread_freedom="spread_freedom",
 )
 _TERMS = Stored(
     GPTerms,
@@ -34,6 +49,7 @@ _TERMS = Stored(
     prior_mean="prior_mean",
     task_scales="task_scales",
     held="held",
+    degree="degree",
     degree_prior="degree_prior",
 )
 _UNITS = Stored(

@@ -54,7 +54,7 @@ class GPExport(Export):
         each_draw = ({name: x[i] for name, x in draws.items()} for i in range(num_draws))
         B = np.array([task_covariance(self.at_draws, sites, slopes).dense() for sites in each_draw])
         variables = draws | {"task_covariance": B * np.outer(scale, scale)}
-        if terms.related is None:
+        if terms.related is None or not (terms.rank or terms.related.has_common_part):
             variables["W"] = np.zeros((num_draws, 1, num_tasks))
         if terms.sampled_means is None:
             del variables["mean"]
@@ -78,6 +78,7 @@ class GPExport(Export):
             "task_covariance": ["task", "other_task"],
             "mean": ["task", *["class"] * len(self.problem.likelihood.shape)],
             "noise": ["task"],
+            "lines.W": ["lines.latent", "lines.effect"],
         }
         for name, prior in self.at_draws.terms.positive_priors().items():
             shape = np.shape(prior.center)

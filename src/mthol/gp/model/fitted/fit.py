@@ -165,7 +165,7 @@ class GPFit(BayesianFit):
 
     @property
     def uses_prior(self) -> bool:
-        return self.terms.rank > 0
+        return self.terms.uses_prior
 
     @property
     def task_rows(self) -> Integers:
@@ -228,9 +228,12 @@ class GPFit(BayesianFit):
 
     @property
     def unrelatable(self) -> str | None:
-        if self.terms.related is not None:
+        related = self.terms.related
+        if related is None:
+            return "The model has no related term."
+        if related.rank or related.has_common_part:
             return None
-        return "The model has no related term, as when the tasks are too small to support one."
+        return "The tasks are too many and too small to show which of them are alike."
 
     @property
     def _matrix_draws(self) -> Integers:

@@ -32,6 +32,8 @@ def _directions(name: str, value: Floats) -> Floats:
         unit_matrices = np.eye(m * m).reshape(m * m, m, m)
         moves = value @ (unit_matrices + unit_matrices.mT)
         return scipy.linalg.orth(moves.reshape(m * m, -1).T)
+    if name.endswith("W_coordinates") and value.size <= _LONGEST_SITE:
+        return np.eye(value.size)
     if not name.startswith("log_") or name.endswith("_spread"):
         return np.zeros((value.size, 0))
     if value.size <= _LONGEST_SITE:

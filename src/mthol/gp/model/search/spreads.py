@@ -94,5 +94,9 @@ def occam_factor(
         kernel_variance = covariance.terms[0].kernel.diagonal(covariance.X).mean(where=data.is_real)
         information = nominal_precision * variance * kernel_variance / terms.rank * counts
         penalty += 2 * terms.rank * jnp.log1p(information).sum()
-        log_factor -= terms.related.penalty_weight * penalty / 2
+        # It sets in as the tasks come to outnumber the rank, and fades with their credibility.
+        weight = terms.related.penalty_weight * (1 - (terms.rank + 1) / num_tasks)
+        if terms.related.credibility is not None:
+            weight *= terms.related.credibility
+        log_factor -= weight * penalty / 2
     return log_factor

@@ -28,8 +28,9 @@ from mthol.rules import Rules
 # A search whose result only starts another ends this many times sooner in its gain.
 _VERY_LOOSE = 100.0
 _LOOSE = 10.0
-# A first fit takes one input in this many, if that leaves enough rows, rows a task and inputs.
+# A first fit takes one input in this many, or in fewer, if that leaves enough rows, rows a task and inputs.
 _THINNING = 6
+_LEAST_THINNING = 3
 _LEAST_ROWS = 1000
 _LEAST_ROWS_A_TASK = 30
 _LEAST_POINTS = 200
@@ -46,11 +47,11 @@ def _thinned(data: GPData, num_tasks: int) -> GPData | None:
     """A random share of the distinct inputs, with all their rows, if enough are left."""
     point = np.arange(data.num_rows) if data.grid is None else data.grid.point
     shuffled = np.random.default_rng(0).permutation(point.max() + 1)
-    kept = np.flatnonzero(shuffled[point] % _THINNING == 0)
-    has_enough_rows = len(kept) >= max(_LEAST_ROWS, _LEAST_ROWS_A_TASK * num_tasks)
-    if not has_enough_rows or point.max() < _THINNING * _LEAST_POINTS:
+    least_rows = max(_LEAST_ROWS, _LEAST_ROWS_A_TASK * num_tasks)
+    thinning = min(_THINNING, data.num_rows // least_rows, len(shuffled) // _LEAST_POINTS)
+    if thinning < _LEAST_THINNING:
         return None
-    fewer = data.take(kept)
+    fewer = data.take(np.flatnonzero(shuffled[point] % thinning == 0))
     return fewer._replace(grid=find_grid(fewer.rows.X, fewer.rows.task, num_tasks))
 
 
@@ -151,11 +152,12 @@ class StagedSearch(NamedTuple):
     # Large tables.
 
     def _rough_mode(self, start: Start) -> SearchResult | None:
-        """Where the last fit ended; or for L-BFGS under PCG, the mode on a share of the rows."""
+        """Where the last fit ended; or for L-BFGS without structure, the mode on a share of the rows."""
         last = self.search.last
         if last and _shapes(last) == _shapes(start.points[0]):
             return SearchResult.at(last)
-        if not self.solver.is_stochastic or self.search.optimizer is not None:
+        is_general = self.solver.is_stochastic or self.solver.is_dense
+        if not is_general or self.search.optimizer is not None:
             return None
         fewer = _thinned(self.data, self.terms.num_tasks)
         if fewer is None:

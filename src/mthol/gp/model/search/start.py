@@ -15,7 +15,7 @@ from mthol.gp.model.data import GPData
 from mthol.gp.model.search.objective import covariance_at
 from mthol.gp.model.search.spreads import learned_spreads
 from mthol.gp.model.term_list import GPTerms
-from mthol.gp.model.terms import related
+from mthol.gp.model.terms.effects_matrix import num_coordinates
 from mthol.gp.model.terms.log_normals import LOG_SPREAD
 from mthol.gp.model.terms.noise import NOISE_SPREAD, NoiseTerm
 from mthol.inference.search import Start, Widths
@@ -75,14 +75,24 @@ def _kernel_guesses(terms: GPTerms, freedom: float) -> _SiteGuesses:
 def _matrix_guesses(terms: GPTerms, freedom: float) -> _SiteGuesses:
     """For ``W``: unrelated tasks, at the prior centre of its size, unless that is held."""
     d, m = terms.rank, terms.num_tasks
-    if not d or "W" in terms.held:
+    if terms.related is None or not d or "W" in terms.held:
         return {}
     # With fewer rows than tasks, a column of W is one task's loadings, which are less well known.
     width = (2 + freedom / min(d, m)) ** -0.5 * min(1, d / m) ** -0.25
     guesses: _SiteGuesses = {"W_unit": (_even_matrix(d, m), width)}
     if "scale" not in terms.held:
-        guesses["log_size"] = np.log(related.SCALE), (1 + freedom) ** -0.5
+        guesses["log_size"] = np.log(terms.related.scale_center), (1 + freedom) ** -0.5
     return guesses
+
+
+def _lines_guesses(terms: GPTerms) -> _SiteGuesses:
+    """For the matrix of a task's effects: independent ones. Each task is one observation of it."""
+    lines = terms.lines
+    if lines is None or lines.matrix_name in terms.held:
+        return {}
+    k = lines.num_effects
+    coordinates = np.where(np.arange(num_coordinates(k)) < k, np.log(k) / 2, 0.0)
+    return {lines.coordinates_name: (coordinates, (4 * k + terms.num_tasks**0.5) ** -0.5)}
 
 
 def _noise_guesses(noise: NoiseTerm, counts: Floats) -> _SiteGuesses:
@@ -101,6 +111,7 @@ def central_start(data: GPData, terms: GPTerms) -> Start:
     num_tasks, freedom = terms.num_tasks, _function_freedom(data)
     counts = np.bincount(data.rows.task, data.rows.weight, num_tasks).astype(float)
     guesses = _kernel_guesses(terms, freedom) | _matrix_guesses(terms, freedom)
+    guesses |= _lines_guesses(terms)
     for name, value in data.likelihood.start().items():
         guesses[name] = value, (1 + counts.sum() / 20) ** -0.5
     if terms.noise is not None and "noise" not in terms.held:

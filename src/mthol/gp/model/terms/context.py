@@ -12,6 +12,7 @@ import scipy.sparse
 from mthol import kernels
 from mthol.arrays import Floats, Inputs, Integers, Mask
 from mthol.gp.model.problem import GPProblem
+from mthol.gp.model.terms.anchors import choose_anchors
 from mthol.gp.model.terms.kernel_sites import kernel_inputs, kernel_priors
 from mthol.gp.model.terms.kernel_term import KernelTerm
 from mthol.gp.model.terms.log_normals import LogNormals, spread_within
@@ -31,7 +32,6 @@ _STRETCH_SPREAD = 0.8
 # One unit for all would cost the covariance too many digits if the tasks' means were further
 # apart than this many standard deviations.
 _WIDEST_MEANS = 300.0
-_ANCHORS_AHEAD = 12
 
 
 class TargetSizes(NamedTuple):
@@ -108,7 +108,7 @@ class TermContext:
     def spanned(self, kernel: Kernel, num_anchors: int, of_time_alone: bool = False) -> Kernel:
         """Its approximation of low rank, through some of the rows."""
         X = self.X * (np.arange(self.num_inputs) == self.time) if of_time_alone else self.X
-        return kernels.Spanned(kernel, _anchors(X, num_anchors, self.time))
+        return kernels.Spanned(kernel, choose_anchors(X, num_anchors, self.time))
 
     def placed(self, kernel: Kernel) -> Kernel:
         """On the model's X, which has the groupings' levels after the inputs."""
@@ -140,34 +140,19 @@ class TermContext:
         return term if scale is None else term.with_prior("scale", LogNormals(np.asarray(scale)))
 
     def own_term(self, name: str, title: str, kernel: Kernel, num_lengths: int = 0) -> KernelTerm:
-        """A function for each task. Where the rows allow, each has its size and its lengths."""
+        """A function for each task. As far as is credible, each has its size and its lengths."""
         term = self.shared_term(name, title, kernel, OWN_SCALE)._replace(grouping=TASKS, unit=None)
-        if not self.size.shows_task_shapes:
+        credibility = self.size.shape_credibility
+        if not credibility:
             return term
         num_tasks = self.problem.num_tasks
-        sizes = LogNormals(np.full(num_tasks, OWN_SCALE), within=_SIZE_SPREAD)
+        sizes = LogNormals(np.full(num_tasks, OWN_SCALE), within=credibility * _SIZE_SPREAD)
         term = term.with_prior("scale", sizes)
         if not num_lengths or scipy.sparse.issparse(self.X):
             return term
-        if self.groupings or not self.size.shows_task_lengths(num_lengths):
-            num_lengths = 1
-        within = spread_within(num_lengths) if num_lengths > 1 else 0.0
-        stretch = LogNormals(np.ones((num_tasks, num_lengths)), _STRETCH_SPREAD, within)
+        within = 0.0
+        if num_lengths > 1 and not self.groupings:
+            within = self.size.lengths_credibility(num_lengths) * spread_within(num_lengths)
+        ones = np.ones((num_tasks, num_lengths if within else 1))
+        stretch = LogNormals(ones, credibility * _STRETCH_SPREAD, within)
         return term.with_prior("stretch", stretch)
-
-
-def _anchors(X: Floats, count: int, time: int | None) -> Floats:
-    """All the distinct rows; or of many, a random choice in which the common ones are likelier.
-
-    A few more lie ahead in time, up to as far again as the data reach, so that forecasts fan out.
-    """
-    distinct, copies = np.unique(X, axis=0, return_counts=True)
-    # The Gumbel trick, for a weighted sample without replacement.
-    priority = np.log(copies) + np.random.default_rng(0).gumbel(size=len(copies))
-    chosen = distinct[np.argsort(-priority)[:count]]
-    if time is None:
-        return chosen
-    ahead = np.resize(chosen, (_ANCHORS_AHEAD, X.shape[1]))
-    horizons = np.ptp(X[:, time]) * np.geomspace(1 / 64, 1, _ANCHORS_AHEAD)
-    ahead[:, time] = X[:, time].max() + horizons
-    return np.vstack([chosen, ahead])

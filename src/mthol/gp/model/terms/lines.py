@@ -1,23 +1,67 @@
 """Straight lines in the inputs, as in a mixed model: the shared one, and each task's own."""
 
+from dataclasses import KW_ONLY
+
+import jax
 import numpy as np
+import numpyro
+from jax import Array
 
 from mthol import kernels
 from mthol.gp.model.terms.context import TermContext
+from mthol.gp.model.terms.effects_matrix import TriangleCoordinates, triangle_at
 from mthol.gp.model.terms.flat_prior import flat_line
 from mthol.gp.model.terms.kernel_term import KernelTerm
-from mthol.gp.model.terms.log_normals import LogNormals
+from mthol.gp.model.terms.log_normals import Hyperparameters
 from mthol.gp.model.terms.named_kernels import typical_length
 from mthol.terms import TASKS
+from mthol.trees import static
 
 # The prior centre of the size of a task's slopes in all, in its standard deviations.
 _SLOPE_SCALE = 0.1
 # The size of the shared line where it is flat, in the standard deviations of all the targets.
 _FLAT_SCALE = 10.0
-# How far the log odds of a lone slope's correlation with the intercept stray: twice Fisher's z.
-_ODDS_SPREAD = 2.4
+# More effects than this are independent, since their matrix would outweigh all else in a search.
+_MOST_RELATED_EFFECTS = 32
 # At this multiple of its usual length, an input takes no part in a linear kernel.
 _IDLE_LENGTH = 1000.0
+
+
+class LinesTerm(KernelTerm):
+    """Each task's line. Its effects, over their sizes, have the covariance ``WᵀW / num_effects``.
+
+    ``W`` is square, and under the high-order prior. Its size does not depend on the tasks' number.
+    """
+
+    _: KW_ONLY
+    #: The intercept and the slopes.
+    num_effects: int = static()
+
+    @property
+    def matrix_name(self) -> str:
+        return f"{self.prefix}W"
+
+    @property
+    def coordinates_name(self) -> str:
+        """That of the sample site behind the matrix."""
+        return f"{self.prefix}W_coordinates"
+
+    def describe_covariance(self) -> str:
+        return f"{super().describe_covariance()}; between effects WᵀW, under HighOrderMatrixT"
+
+    def sample_matrix(self, degree: Array) -> dict[str, Array]:
+        """``W`` matters only up to a rotation, so this is its triangular factor."""
+        prior = TriangleCoordinates(self.num_effects, degree)
+        coordinates = numpyro.sample(self.coordinates_name, prior)
+        return {self.matrix_name: triangle_at(coordinates, self.num_effects)}
+
+    def kernel_at(self, sites: Hyperparameters) -> kernels.Kernel:
+        root = sites[self.matrix_name] / self.num_effects**0.5
+        return jax.tree.map(
+            lambda lines: lines._replace(_root=root),
+            super().kernel_at(sites),
+            is_leaf=lambda node: isinstance(node, kernels.Lines),
+        )
 
 
 def shared_line(context: TermContext) -> KernelTerm:
@@ -40,10 +84,11 @@ def shared_line(context: TermContext) -> KernelTerm:
 
 
 def own_lines(context: TermContext) -> KernelTerm:
-    """Each task's intercept, and slopes that are correlated with it."""
-    targets, even_odds = context.targets, np.ones(context.num_inputs)
+    """Each task's intercept and slopes."""
+    targets, num_effects = context.targets, 1 + context.num_inputs
     slopes = _SLOPE_SCALE * targets.within / typical_length(context.X)
-    kernel = kernels.Lines(np.asarray(targets.between), slopes, even_odds)
+    kernel = kernels.Lines(np.asarray(targets.between), slopes)
     term = context.shared_term("lines", "each task's line", kernel, None)._replace(grouping=TASKS)
-    odds = LogNormals(even_odds, 0.0, _ODDS_SPREAD / context.num_inputs**0.5)
-    return term.with_prior("odds", odds)
+    if num_effects > _MOST_RELATED_EFFECTS or not context.rules.high_order_prior:
+        return term
+    return LinesTerm(**vars(term), num_effects=num_effects)

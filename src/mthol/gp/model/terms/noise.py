@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from mthol.arrays import Floats
+from mthol.gp.model.credibility import mixed
 from mthol.gp.model.terms.log_normals import LogNormals
 from mthol.terms import TASKS, Term
 from mthol.trees import static
@@ -34,6 +35,8 @@ class NoiseTerm(Term):
     spread: float
     #: Whether the level alone weighs the rows, and the factors only set their intervals.
     is_common: bool = static()
+    #: The weight of each task's own variance beside their mean, if it is between 0 and 1.
+    credibility: float | None = None
     #: Whether the search for the mode learns a ``noise_spread`` in place of ``spread``.
     learns_spread: bool = static(default=False)
     #: If ``spread`` is only a guess, about which the true one is integrated out: what it is worth.
@@ -66,10 +69,12 @@ class NoiseTerm(Term):
         else:
             of_tasks = one._replace(center=one.center.repeat(num_tasks), within=self.spread)
             noise = of_tasks.sample("noise", {}, self.spread_freedom)
+        if self.credibility is not None:
+            noise = jnp.sqrt(mixed(noise**2, self.credibility))
         return sites | {"noise": jnp.hypot(noise, LEAST_NOISE)}
 
 
-def noise_term(is_common: bool, integrates_spread: bool) -> NoiseTerm:
+def noise_term(common_share: float, integrates_spread: bool) -> NoiseTerm:
     return NoiseTerm(
         name="noise",
         title="each task's noise",
@@ -77,6 +82,7 @@ def noise_term(is_common: bool, integrates_spread: bool) -> NoiseTerm:
         grouping=TASKS,
         priors={"level": LogNormals(np.asarray(_LEVEL))},
         spread=_USUAL_SPREAD,
-        is_common=is_common,
+        is_common=common_share == 1,
+        credibility=1 - common_share if 0 < common_share < 1 else None,
         spread_freedom=_SPREAD_FREEDOM if integrates_spread else None,
     )

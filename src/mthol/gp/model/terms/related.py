@@ -1,6 +1,9 @@
 """The term under the high-order prior, whose covariance between the tasks is
 
 B = shared_scale² 11ᵀ + WᵀW / d + own_scale² I,      W ~ HighOrderMatrixT(d, m, degree, scale)
+
+With a credibility ``c``, ``WᵀW / d`` has the weight ``c``, and the rest of its mean variance is
+each task's own. At 0, that is ``W`` integrated out, and only ``own_scale`` is left.
 """
 
 from dataclasses import KW_ONLY
@@ -15,9 +18,9 @@ from jax import Array
 from mthol import kernels
 from mthol.arrays import Floats
 from mthol.distributions import HighOrderMatrixT
-from mthol.distributions.quantities import Quantity, fixed_or_sampled
 from mthol.gp.covariance.terms import Own, Related, Shared, TermCovariance
-from mthol.gp.model.terms.context import TermContext
+from mthol.gp.model.terms.anchors import without_anchors
+from mthol.gp.model.terms.context import OWN_SCALE, TermContext
 from mthol.gp.model.terms.kernel_sites import describe_kernel, kernel_priors
 from mthol.gp.model.terms.kernel_term import TermWithKernel
 from mthol.gp.model.terms.log_normals import LOG_SPREAD, Hyperparameters, LogNormals
@@ -27,12 +30,14 @@ from mthol.kernels import Kernel
 from mthol.terms import TASKS
 from mthol.trees import AnyArray, static
 
-#: The prior centre of ``scale`` and of ``shared_scale``, which suits standardised targets.
-SCALE = 0.7
+# The prior centre of ``scale`` and of ``shared_scale``, which suits standardised targets.
+_SCALE = 0.7
 #: The prior of the standard deviation of a low-rank ``W``'s entries.
 LOADING_SCALE = LogNormals(np.asarray(0.5), 0.7)
 _OWN_SCALE = 0.4
 _LOW_RANK = 4
+# In the default sum, the tasks' own terms fill any rank beyond this.
+_DEFAULT_RANK = 8
 # The prior centre of the length in time, in its standard deviations: nearly a random walk.
 _LENGTH_IN_TIME = 10.0
 
@@ -41,10 +46,12 @@ class RelatedTerm(TermWithKernel):
     """``B`` has ``shared_scale`` and ``own_scale`` only if ``priors`` do."""
 
     _: KW_ONLY
-    #: ``d``: the rows of ``W``. One task has no ``W``, and a rank of 0.
+    #: ``d``: the rows of ``W``. One task, or tasks without credibility, have a rank of 0.
     rank: int = static()
-    #: ``t``.
-    degree: Quantity = 2.0
+    #: The prior centre of ``scale``.
+    scale_center: float = _SCALE
+    #: The weight of the tasks' own loadings, if it is between 0 and 1.
+    credibility: float | None = None
     #: Whether the solvers get the factor of ``B``, and not the whole matrix.
     is_factored: bool = static(default=False)
     #: Whether ``W`` is sampled up to a rotation, as NUTS does.
@@ -64,20 +71,23 @@ class RelatedTerm(TermWithKernel):
     def describe_covariance(self) -> str:
         kernel = describe_kernel(self.kernel)
         if not self.rank:
-            return kernel
-        return f"{kernel}; between tasks WᵀW, with {self.rank} rows in W under HighOrderMatrixT"
+            return kernel if self.has_common_part else f"{kernel}; W integrated out"
+        weight = "" if self.credibility is None else f", at a credibility of {self.credibility:.2f}"
+        matrix = f"WᵀW, with {self.rank} rows in W under HighOrderMatrixT"
+        return f"{kernel}; between tasks {matrix}{weight}"
 
     def starting_values(self) -> dict[str, Floats]:
-        scale = {"scale": np.asarray(SCALE)} if self.rank else {}
+        scale = {"scale": np.asarray(self.scale_center)} if self.rank else {}
         return super().starting_values() | scale
 
-    def sample_matrix(self, num_tasks: int, held: Hyperparameters) -> dict[str, Array]:
+    def sample_matrix(
+        self, num_tasks: int, degree: Array, held: Hyperparameters
+    ) -> dict[str, Array]:
         """The sites ``W``, ``scale`` and ``loading_scale``, as far as they are learned."""
         sites = {}
         if self.rank and "W" not in held:
             sample = _sample_triangle if self.is_triangular else _sample_whole
-            degree = fixed_or_sampled("degree", self.degree)
-            W, scale = sample(self.rank, num_tasks, degree, held.get("scale"))
+            W, scale = sample(self.rank, num_tasks, degree, held.get("scale"), self.scale_center)
             sites = {"W": W, "scale": jnp.asarray(scale)}
         if self.learns_spread:
             sites["loading_scale"] = LOADING_SCALE.sample("loading_scale", held)
@@ -90,11 +100,15 @@ class RelatedTerm(TermWithKernel):
         an independent deviation of the usual size.
         """
         common = jnp.full((count, 1), sites.get("shared_scale", 0.0))
+        own_variance = sites.get("own_scale", 0.0) ** 2
         if "W" not in sites:
             # One task cannot say how tasks differ, so a new one is taken to be half like it.
-            return common / 2**0.5, common[:, 0] ** 2 / 2
+            return common / 2**0.5, common[:, 0] ** 2 / 2 + own_variance
         rank, num_known = sites["W"].shape
         known = sites["W"].T / rank**0.5
+        if self.credibility is not None:
+            own_variance += (1 - self.credibility) * (known**2).sum() / num_known
+            known *= self.credibility**0.5
         if self.has_common_part:
             center = jnp.zeros(rank)
             new_variance = (known**2).sum() / num_known
@@ -105,7 +119,7 @@ class RelatedTerm(TermWithKernel):
             new_variance *= (num_known + 1) / (num_known - 1)
         loadings = jnp.vstack([known, jnp.broadcast_to(center, (count - num_known, rank))])
         is_new = jnp.arange(count) >= num_known
-        diagonal = sites.get("own_scale", 0.0) ** 2 + new_variance * is_new
+        diagonal = own_variance + new_variance * is_new
         return jnp.hstack([common, loadings]), diagonal
 
     def covariances(self, sites: Hyperparameters, count: int) -> list[TermCovariance]:
@@ -114,19 +128,24 @@ class RelatedTerm(TermWithKernel):
         root, diagonal = self.root(sites, count)
         if not self.is_factored:
             return [Related(kernel, root @ root.T + jnp.diag(diagonal))]
+        own = Own(without_anchors(kernel), diagonal)
+        if "W" not in sites:
+            return [own]
         shared = Shared(kernel, jnp.ones(()), root)
         has_new_tasks = count > sites["W"].shape[1]
-        return [shared, Own(kernel, diagonal)] if has_new_tasks else [shared]
+        return [shared, own] if has_new_tasks or self.credibility is not None else [shared]
 
 
-def _sample_whole(d: int, m: int, degree: Array, scale: AnyArray | None) -> tuple[Array, AnyArray]:
+def _sample_whole(
+    d: int, m: int, degree: Array, scale: AnyArray | None, center: float
+) -> tuple[Array, AnyArray]:
     """``W`` and its scale, through ``W`` at unit scale, whose mode does not collapse to 0."""
     unit = numpyro.sample("W_unit", HighOrderMatrixT(d, m, degree))
     if scale is not None:
         return scale * unit, scale
     # The data pin the size of W, not its scale. The shift from one to the other has Jacobian 1.
     unit_size = jnp.sqrt((unit**2).mean())
-    log_size = numpyro.sample("log_size", dist.Normal(jnp.log(SCALE * unit_size), LOG_SPREAD))
+    log_size = numpyro.sample("log_size", dist.Normal(jnp.log(center * unit_size), LOG_SPREAD))
     return jnp.exp(log_size) * unit / unit_size, jnp.exp(log_size) / unit_size
 
 
@@ -136,7 +155,7 @@ def _unconstrained(name: str, *shape: int) -> Array:
 
 
 def _sample_triangle(
-    d: int, m: int, degree: Array, scale: AnyArray | None
+    d: int, m: int, degree: Array, scale: AnyArray | None, center: float
 ) -> tuple[Array, AnyArray]:
     """The same prior on ``R`` of ``W = Q R``. Nothing depends on ``Q``, so NUTS leaves it out."""
     k = min(d, m)
@@ -152,7 +171,7 @@ def _sample_triangle(
     if scale is None:
         log_scale = log_size - np.log(d) / 2 - _unconstrained("W_excess") / degree
         scale = jnp.exp(log_scale)
-        log_density += dist.Normal(np.log(SCALE), LOG_SPREAD).log_prob(log_scale)
+        log_density += dist.Normal(jnp.log(center), LOG_SPREAD).log_prob(log_scale)
         log_density -= jnp.log(degree)
     numpyro.factor("W_prior", log_density + HighOrderMatrixT(d, m, degree, scale=scale).log_prob(R))
     return R, scale
@@ -160,7 +179,7 @@ def _sample_triangle(
 
 def _related_term(context: TermContext, kernel: Kernel, rank: int, has_common: bool) -> RelatedTerm:
     kernel = context.placed(kernel)
-    common = {"shared_scale": LogNormals(np.asarray(SCALE))} if has_common else {}
+    common = {"shared_scale": LogNormals(np.asarray(_SCALE))} if has_common else {}
     return RelatedTerm(
         name="related",
         title="related tasks",
@@ -190,12 +209,19 @@ def default_related_term(context: TermContext, num_anchors: int | None) -> Relat
         kernel = context.in_time(kernels.Matern12, _LENGTH_IN_TIME)
     else:
         kernel = kernels.Matern52(length * context.within_task_factors(context.X))
-    if num_anchors is not None:
+    credibility = context.size.loadings_credibility(in_time) if context.rules.credibility else 1.0
+    if num_anchors is not None and credibility:
         kernel = context.spanned(kernel, num_anchors, in_time)
     if not in_time:
         kernel += kernels.Linear(MINOR_TERM * length)
     full_rank = context.problem.num_tasks - 1
-    is_large = num_anchors is not None or context.size.num_tasks > MOST_FULL_RANK
-    rank = min(_LOW_RANK, full_rank) if is_large else full_rank
-    has_common = not rank or not context.size.has_few_tasks
-    return _related_term(context, kernel, rank, has_common)._replace(is_factored=rank < full_rank)
+    if not full_rank:
+        return _related_term(context, kernel, rank=0, has_common=True)
+    rank = min(_DEFAULT_RANK, full_rank) if credibility else 0
+    term = _related_term(context, kernel, rank, has_common=False)
+    term = term._replace(is_factored=rank < full_rank or num_anchors is not None)
+    if not credibility:
+        return term.with_prior("own_scale", LogNormals(np.asarray(OWN_SCALE)))
+    # As it turns into one of each task's own functions, its size becomes like theirs.
+    center = _SCALE**credibility * OWN_SCALE ** (1 - credibility)
+    return term._replace(scale_center=center, credibility=credibility if credibility < 1 else None)

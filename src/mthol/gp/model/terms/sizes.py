@@ -1,20 +1,22 @@
-"""What the size of a table decides about its terms. `docs/gp.md` gives the reason for each rule."""
+"""What the size of a table decides: its tasks' credibility, and the solver that its terms suit."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy.sparse
 
-from mthol.arrays import Integers
+from mthol.arrays import Inputs, Integers
+from mthol.gp.covariance.matrix import find_grid
+from mthol.gp.model.credibility import manyness, rounded, shows
 from mthol.gp.solvers.auto import LEAST_STRUCTURED_ROWS, MOST_DENSE_ROWS
 
 #: This many tasks are a population, whose spread can be learned.
 LEAST_POPULATION = 8
-#: Beyond this many tasks, ``W`` has a low rank.
+#: Beyond this many tasks, the ``W`` of a user's kernel has a low rank.
 MOST_FULL_RANK = 200
-# The rows that show a task's own size and one lengthscale, and those that show its relations.
-_ROWS_FOR_A_SHAPE = 20
-_ROWS_TO_RELATE = 12
-# A task with this many times the rows for a shape has a lengthscale for every input.
+# The distinct inputs that show a task's size, one length and its loadings.
+_POINTS_FOR_A_SHAPE = 16
+# A task with this many times those has a length for every input.
 _MOST_SHAPES_NEEDED = 5
 # The largest task that `Blocks` solves, and the most tasks that `StateSpace` filters together.
 _LARGEST_BLOCK = 1000
@@ -27,15 +29,45 @@ class TableSize(NamedTuple):
     num_rows: int
     num_tasks: int
     largest_task: int
+    #: The distinct inputs of a task, on average. Repeats do not show the shape of its function.
+    points_a_task: float
+    #: Whether the tasks share most of their inputs, as the outputs of one machine do.
+    is_grid: bool
 
     @classmethod
-    def of(cls, task: Integers) -> Self:
+    def of(cls, X: Inputs, task: Integers) -> Self:
         counts = np.bincount(task)
-        return cls(len(task), len(counts), int(counts.max()))
+        num_points, is_grid = len(task), False
+        if not scipy.sparse.issparse(X):
+            num_points = len(np.unique(np.column_stack([task, X]), axis=0))
+            is_grid = find_grid(X, task, len(counts)) is not None
+        return cls(len(task), len(counts), int(counts.max()), num_points / len(counts), is_grid)
+
+    # Credibility.
+
+    def _credibility(self, points_needed: float) -> float:
+        doubt = manyness(self.num_tasks) * (1 - shows(self.points_a_task, points_needed))
+        return rounded(1 - doubt)
+
+    @property
+    def shape_credibility(self) -> float:
+        """Of the size and the length of each task's own function."""
+        return self._credibility(_POINTS_FOR_A_SHAPE)
+
+    def lengths_credibility(self, count: int) -> float:
+        """Of the differences among this many lengths in each task."""
+        needed = _POINTS_FOR_A_SHAPE * min(count, _MOST_SHAPES_NEEDED)
+        return rounded(shows(self.points_a_task, needed))
+
+    def loadings_credibility(self, in_time: bool) -> float:
+        """Random walks go together by chance, so relations in time take a time for each task."""
+        return self._credibility(max(_POINTS_FOR_A_SHAPE, self.num_tasks * in_time))
 
     @property
     def has_few_tasks(self) -> bool:
         return self.num_tasks < LEAST_POPULATION
+
+    # Solvers.
 
     @property
     def has_small_tasks(self) -> bool:
@@ -44,36 +76,25 @@ class TableSize(NamedTuple):
 
     @property
     def affords_a_sum(self) -> bool:
-        """Whether several terms have an exact and quick solver, and tasks to tell apart."""
-        return self.num_tasks > 1 and (self.has_small_tasks or self.num_rows <= MOST_DENSE_ROWS)
+        """On a large grid, one term is a Kronecker product, and a sum would be far slower."""
+        is_large_grid = self.is_grid and self.num_rows > MOST_DENSE_ROWS
+        return self.num_tasks > 1 and (self.has_small_tasks or not is_large_grid)
 
-    @property
-    def _shapes_a_task(self) -> float:
-        return self.num_rows / self.num_tasks / _ROWS_FOR_A_SHAPE
+    def is_large(self, in_time: bool) -> bool:
+        """Whether a structured solver is worth an approximation of the terms that couple tasks.
 
-    @property
-    def shows_task_shapes(self) -> bool:
-        """Whether each task's own function can have its own size and length."""
-        return self.has_few_tasks or self._shapes_a_task >= 1
+        The more credible the loadings, the more the approximation would lose.
+        """
+        limits = LEAST_STRUCTURED_ROWS, MOST_DENSE_ROWS
+        most_rows = np.interp(self.loadings_credibility(in_time), (0, 1), limits)
+        return bool(self.num_rows > most_rows)
 
-    def shows_task_lengths(self, count: int) -> bool:
-        """Whether it can have this many lengths."""
-        return self._shapes_a_task >= min(count, _MOST_SHAPES_NEEDED)
-
-    def shows_relations(self, in_time: bool) -> bool:
-        """Whether the mode of ``W`` is sound. In smaller tasks it would fit each one's rows."""
-        if in_time:
-            rows_a_task = max(self.num_tasks, _ROWS_FOR_A_SHAPE)
-        else:
-            rows_a_task = min(self.num_tasks, _ROWS_TO_RELATE)
-        return self.has_few_tasks or self.num_rows >= self.num_tasks * rows_a_task
-
-    def is_large(self, is_related: bool) -> bool:
-        """Whether a structured solver is worth an approximation of the terms that couple tasks."""
-        most_rows = MOST_DENSE_ROWS if is_related else LEAST_STRUCTURED_ROWS
-        return self.num_rows > most_rows or self.num_tasks > MOST_FULL_RANK
-
-    def suits_blocks(self, is_related: bool, in_time: bool) -> bool:
-        """Whether `Blocks` would be the best solver, rather than `StateSpace` or a dense one."""
-        is_filtered = is_related and in_time and self.num_tasks <= _MOST_FILTERED_TASKS
+    def suits_blocks(self, in_time: bool, num_anchors: int) -> bool:
+        """Whether `Blocks` would be the best solver, rather than `StateSpace` or a general one."""
+        has_long_series = in_time and self.largest_task > num_anchors
+        is_filtered = (
+            has_long_series
+            and self.loadings_credibility(in_time) > 0.5
+            and self.num_tasks <= _MOST_FILTERED_TASKS
+        )
         return self.has_small_tasks and not is_filtered
