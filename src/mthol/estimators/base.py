@@ -88,7 +88,8 @@ class Estimator(Fitted, BaseEstimator, ABC):
         fit = fit_of(self)
         if row_noise is not None:
             fit.likelihood.require_noise("row_noise")
-        return fit.schema.read(X, type(self).__name__, row_noise)
+        new = fit.schema.read(X, type(self).__name__, row_noise)
+        return new._replace(shows_progress=bool(getattr(self, "progress", False)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file for `mthol.load`. A failure leaves an earlier file whole.

@@ -14,6 +14,7 @@ from mthol.fitted.export import Export
 from mthol.fitted.fit import Fit, LatentBlock, refuse_overflow
 from mthol.fitted.posterior import Posterior
 from mthol.fitted.unseen import UnseenEffects
+from mthol.inference import progress
 from mthol.inference.numerics import numerics
 from mthol.inference.run import Run
 from mthol.likelihoods import Likelihood, predictive
@@ -24,6 +25,7 @@ from mthol.terms import Term
 
 # The rows that the likelihood integrates over at once.
 _BLOCK_ROWS = 4096
+_PROGRESS = "Predicting [{elapsed}{postfix}]"
 #: The most draws behind the intervals of means and contrasts.
 AVERAGE_DRAWS = 4000
 
@@ -176,7 +178,7 @@ class BayesianFit(Fit):
         for positions in self.posterior.row_blocks(rows.task):
             block = rows.take(positions)
             more_unseen = [unseen.take(positions) for unseen in categories]
-            with numerics(self.numerics_size()):
+            with numerics(self.numerics_size()), progress.shown(new.shows_progress, _PROGRESS):
                 points, latent = self.posterior.latent(block, most, spread, more_unseen)
             latent = self._at_rows(latent, block)
             draws = self._parameter_draws(points)

@@ -1,4 +1,4 @@
-"""One line on standard error for all the phases of a linear MAP fit, once it has lasted a while."""
+"""One line on standard error for a linear MAP fit or a prediction, once it has lasted a while."""
 
 import time
 from collections.abc import Iterator
@@ -15,9 +15,8 @@ _BAR: ContextVar["tqdm | None"] = ContextVar("bar", default=None)
 
 
 @contextmanager
-def shown(wanted: bool) -> Iterator[None]:
+def shown(wanted: bool, layout: str = "MAP: {n:,} steps [{elapsed}{postfix}]") -> Iterator[None]:
     """Show the steps that `advance` counts within this block."""
-    layout = "MAP: {n:,} steps [{elapsed}{postfix}]"
     with tqdm(
         bar_format=layout, delay=QUIET_SECONDS, disable=not wanted, mininterval=1, miniters=0
     ) as bar:

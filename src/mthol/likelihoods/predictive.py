@@ -40,7 +40,7 @@ class Family(Protocol):
 F = TypeVar("F", bound=Family)
 
 
-def _by_rows(function: Callable[..., Array | Floats], *arrays: Floats, cost: int = 1) -> Floats:
+def by_rows(function: Callable[..., Array | Floats], *arrays: Floats, cost: int = 1) -> Floats:
     """Call a function on a block of rows at a time, and join its results along their second axis.
 
     Blocks are padded to a power of 2, so that few are compiled. ``cost`` is how many values the
@@ -61,7 +61,7 @@ def _means(family: Family, f: Array, size: Array) -> Array:
 
 
 def means(family: Family, f: Floats, size: Floats) -> Floats:
-    return _by_rows(partial(_means, family), f, size)
+    return by_rows(partial(_means, family), f, size)
 
 
 @program()
@@ -70,7 +70,7 @@ def _draw(family: Family, key: Array, f: Array, size: Array) -> Array:
 
 
 def draw(family: Family, f: Floats, size: Floats, rng: np.random.Generator) -> Floats:
-    return _by_rows(lambda *x: _draw(family, jax.random.key(rng.integers(2**31)), *x), f, size)
+    return by_rows(lambda *x: _draw(family, jax.random.key(rng.integers(2**31)), *x), f, size)
 
 
 @program()
@@ -88,8 +88,8 @@ def log_masses(
     """``log E[p(y | f)]`` for a normal ``f``; without a ``variance``, at ``f = mean``."""
     y = np.broadcast_to(y, size.shape)
     if variance is None:
-        return _by_rows(partial(_log_masses, family), y, size, mean)
-    return _by_rows(partial(_log_masses, family), y, size, mean, variance, cost=128)
+        return by_rows(partial(_log_masses, family), y, size, mean)
+    return by_rows(partial(_log_masses, family), y, size, mean, variance, cost=128)
 
 
 @program()
@@ -110,7 +110,7 @@ def _moments(family: Family, mean: Array, variance: Array, size: Array, ceiling:
 def moments(family: Family, latent: Latent, ceiling: Floats | float = np.inf) -> Floats:
     """A latent value above its row's ``ceiling`` counts as that."""
     ceiling = np.broadcast_to(ceiling, (1, *latent.mean.shape[1:]))
-    return _by_rows(
+    return by_rows(
         partial(_moments, family), latent.mean, latent.variance, latent.size, ceiling, cost=32
     )
 
@@ -136,7 +136,7 @@ def _integrated_means(family: Family, mean: Array, variance: Array, size: Array)
 
 def integrated_means(family: Family, latent: Latent) -> Floats:
     """For each draw and row, the mean of the family's mean under its normal."""
-    return _by_rows(partial(_integrated_means, family), latent.mean, latent.variance, latent.size)
+    return by_rows(partial(_integrated_means, family), latent.mean, latent.variance, latent.size)
 
 
 def _take(family: F, chosen: Integers) -> F:
@@ -169,7 +169,7 @@ def sampled_quantiles(family: Family, latent: Latent, tails: Floats, of_targets:
         return np.quantile(values, tails, axis=0, method="inverted_cdf")
 
     cost = max(1, _QUANTILE_DRAWS // len(latent.mean))
-    return _by_rows(block, latent.mean, latent.variance, latent.size, cost=cost)
+    return by_rows(block, latent.mean, latent.variance, latent.size, cost=cost)
 
 
 def solved_quantiles(

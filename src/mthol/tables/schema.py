@@ -37,11 +37,18 @@ class NewRows(NamedTuple):
     categories: Integers | None = None
     #: If any input was missing: what is unknown of the values that fill them.
     imputed: Imputed | None = None
+    #: Whether a slow prediction shows its progress.
+    shows_progress: bool = False
 
     def take(self, positions: Integers) -> "NewRows":
         """These rows in a list, as if their imputed inputs were known."""
         categories = None if self.categories is None else self.categories[positions]
-        return NewRows(self.rows.take(positions), (len(positions),), categories)
+        return NewRows(
+            self.rows.take(positions),
+            (len(positions),),
+            categories,
+            shows_progress=self.shows_progress,
+        )
 
     def with_rows(self, **fields: Floats | Integers) -> "NewRows":
         """With other values in these fields of the rows."""

@@ -26,6 +26,8 @@ from mthol.linalg.precision import full_precision
 from mthol.terms import Term
 from mthol.trees import as_dtype
 
+_LEAST_PADDED_TASKS = 512
+
 
 class GPTerms(NamedTuple):
     """One model, on standardised targets. It is a JAX pytree."""
@@ -64,14 +66,33 @@ class GPTerms(NamedTuple):
             means = means._replace(spread=spread)
         return cls(related, kernel_terms, means, noise, prior_mean, units.scale, {})
 
-    def extended(self, units: TargetUnits, level_counts: list[int]) -> Self:
-        """For more rows, which may have brought tasks, and levels of the further groupings."""
+    def with_level_counts(self, level_counts: list[int]) -> Self:
+        """With so many levels in each further grouping."""
         kernel_terms = [
             with_levels(term, level_counts[term.grouping - 1]) if term.grouping else term
             for term in self.kernel_terms
         ]
+        return self._replace(kernel_terms=kernel_terms)
+
+    def extended(self, units: TargetUnits, level_counts: list[int]) -> Self:
+        """For more rows, which may have brought tasks, and levels of the further groupings."""
+        kernel_terms = self.with_level_counts(level_counts).kernel_terms
         terms = self.of(self.related, kernel_terms, self.means, self.noise, units)
         return terms._replace(held=self.held, degree=self.degree, degree_prior=self.degree_prior)
+
+    def padded(self) -> Self:
+        """With tasks that have no rows, so that other numbers of tasks share compiled programs.
+
+        That takes a model in which no task has a sample site of its own.
+        """
+        has_own_noise = self.noise is not None and not self.noise.is_common
+        if self.rank or self.means is not None or has_own_noise or self.num_tasks == 1:
+            return self
+        extra = max(_LEAST_PADDED_TASKS, 1 << (self.num_tasks - 1).bit_length()) - self.num_tasks
+        return self._replace(
+            prior_mean=np.pad(self.prior_mean, (0, extra)),
+            task_scales=np.pad(self.task_scales, (0, extra), "edge"),
+        )
 
     def with_related(self, **changes: object) -> Self:
         """With these fields of the related term changed, if there is one."""

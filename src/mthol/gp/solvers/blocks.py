@@ -29,8 +29,10 @@ from mthol.trees import is_known, saved_as
 
 # Each size of block is compiled apart, so the next size is at least this many times smaller.
 _SIZE_RATIO = 2
-# A size whose successor would be no larger than this takes all the tasks that remain.
+# A size takes all the tasks that remain, if its successor would be no larger than this, or if that
+# makes no more than so many entries.
 _LEAST_SIZE = 20
+_FEW_ENTRIES = 300_000
 # New rows are predicted this many at a time.
 _BATCH = 16
 
@@ -44,7 +46,10 @@ def _members(task: Integers) -> tuple[Integers, ...]:
     by_size = []
     while unplaced:
         size = len(unplaced[-1])
-        next_size = size / _SIZE_RATIO if size > _LEAST_SIZE * _SIZE_RATIO else 0
+        is_last = (
+            size <= _LEAST_SIZE * _SIZE_RATIO or size * sum(map(len, unplaced)) <= _FEW_ENTRIES
+        )
+        next_size = 0 if is_last else size / _SIZE_RATIO
         blocks = []
         while unplaced and len(unplaced[-1]) > next_size:
             block = np.full(size, len(task))

@@ -92,6 +92,12 @@ class GPFit(BayesianFit):
     def listed_terms(self) -> list[Term]:
         return self.terms.listed()
 
+    @property
+    def imputation_draws(self) -> int:
+        """Each has about 8 copies of the row, so together they cost what the row itself does."""
+        with self._numerics():
+            return -(-len(self.posterior.points()) // 8)
+
     def standardized(self, rows: Rows) -> Rows:
         return self.problem.with_model_inputs(rows)
 

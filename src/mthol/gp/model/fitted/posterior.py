@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from mthol.arrays import Floats, Integers, SiteValues, joined
+from mthol.arrays import Floats, Integers, SiteValues, chunks, joined
 from mthol.fitted.posterior import Posterior
 from mthol.fitted.unseen import UnseenEffects
 from mthol.gp.covariance.matrix import Covariance
@@ -19,6 +19,7 @@ from mthol.gp.model.data import GPData
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.failures import checked
+from mthol.inference import progress
 from mthol.inference.static import Arguments
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linalg.precision import full_precision
@@ -30,6 +31,8 @@ from mthol.rows import Rows
 _MOST_POINTS = 100
 _MOST_ITERATIVE_POINTS = 20
 _POPULATION_POINTS = 32
+# A prediction reports its progress after this many rows.
+_ROWS_A_REPORT = 4096
 # Under PCG, integrating a task's mean out costs a solve. With this many rows it is all but known.
 _ROWS_THAT_FIX_A_MEAN = 200
 # The points' factorisations are kept between calls if they take no more than this.
@@ -235,13 +238,18 @@ class GPPosterior(Posterior):
         return self.data.likelihood.num_functions
 
     def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
-        means, variances = [], []
-        for conditional, query, loc in self.queries(rows, points, joint=False):
-            mean, variance = jax.device_get(conditional.moments(query, spread))
-            means.append(loc + mean)
-            variances.append(variance if spread else 0 * loc)
+        num_queries = len(points) * self._num_functions
+        means, variances = np.zeros((2, num_queries, rows.num_rows))
+        pieces = list(chunks(np.arange(rows.num_rows), _ROWS_A_REPORT))
+        for number, (conditional, query, loc) in enumerate(self.queries(rows, points, joint=False)):
+            for some in pieces:
+                piece = query if len(pieces) == 1 else query.take(cast(Array, some))
+                mean, variance = jax.device_get(conditional.moments(piece, spread))
+                means[number, some] = loc[some] + mean
+                variances[number, some] = variance if spread else 0.0
+                progress.advance(f"{(number + (some[-1] + 1) / len(loc)) / num_queries:.0%} done")
         shape = len(points), self._num_functions, rows.num_rows
-        return np.reshape(means, shape).mT, np.reshape(variances, shape).mT
+        return means.reshape(shape).mT, variances.reshape(shape).mT
 
     def joint_draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats:
         distinct, counts = np.unique(points, return_counts=True)

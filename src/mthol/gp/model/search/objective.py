@@ -35,6 +35,8 @@ def _prior(data: GPData, terms: GPTerms, _: Solver) -> dict[str, jax.Array]:
 
 def search_model(data: GPData, terms: GPTerms, solver: Solver) -> SearchModel:
     padded = data.padded_for(solver)
+    if padded.is_real is not None:
+        terms = terms.padded()
     return SearchModel(
         function=_model_of_mode,
         sites=_prior,

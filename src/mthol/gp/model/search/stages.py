@@ -6,16 +6,23 @@ import jax
 import numpy as np
 
 from mthol.arrays import SiteValues
-from mthol.gp.covariance.matrix import Covariance, find_grid
+from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.model.data import GPData
 from mthol.gp.model.search.moving_frame import search_in_moving_frames
 from mthol.gp.model.search.objective import covariance_at, search_model
-from mthol.gp.model.search.start import central_start, leading_starts, with_shorter_lengths
+from mthol.gp.model.search.start import (
+    central_start,
+    leading_starts,
+    nominal_covariance,
+    with_shorter_lengths,
+)
+from mthol.gp.model.search.thinning import with_fewer_inputs, with_fewer_levels
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.model.terms.sizes import MOST_FULL_RANK
 from mthol.gp.preconditioners.vecchia import Vecchia
 from mthol.gp.solvers.auto import is_affordable
 from mthol.gp.solvers.base import Solver
+from mthol.gp.solvers.blocks import Blocks
 from mthol.gp.solvers.cholesky import Cholesky
 from mthol.gp.solvers.neighborly import Neighborly
 from mthol.gp.solvers.pcg import PCG
@@ -28,12 +35,6 @@ from mthol.rules import Rules
 # A search whose result only starts another ends this many times sooner in its gain.
 _VERY_LOOSE = 100.0
 _LOOSE = 10.0
-# A first fit takes one input in this many, or in fewer, if that leaves enough rows, rows a task and inputs.
-_THINNING = 6
-_LEAST_THINNING = 3
-_LEAST_ROWS = 1000
-_LEAST_ROWS_A_TASK = 30
-_LEAST_POINTS = 200
 # Tasks with this many rows first find their loadings without the penalty, in so many steps.
 _ROWS_FOR_FREE_LOADINGS = 20
 _FREE_STEPS = 25
@@ -41,18 +42,6 @@ _MOST_ROWS_TO_RESTART = 400
 _LEAST_ROWS_FOR_NEIGHBORS = 10_000
 # Beyond this, one exact gradient costs more than the whole search on Vecchia's likelihood.
 _MOST_ROWS_TO_FINISH = 20_000
-
-
-def _thinned(data: GPData, num_tasks: int) -> GPData | None:
-    """A random share of the distinct inputs, with all their rows, if enough are left."""
-    point = np.arange(data.num_rows) if data.grid is None else data.grid.point
-    shuffled = np.random.default_rng(0).permutation(point.max() + 1)
-    least_rows = max(_LEAST_ROWS, _LEAST_ROWS_A_TASK * num_tasks)
-    thinning = min(_THINNING, data.num_rows // least_rows, len(shuffled) // _LEAST_POINTS)
-    if thinning < _LEAST_THINNING:
-        return None
-    fewer = data.take(np.flatnonzero(shuffled[point] % thinning == 0))
-    return fewer._replace(grid=find_grid(fewer.rows.X, fewer.rows.task, num_tasks))
 
 
 @program()
@@ -152,21 +141,28 @@ class StagedSearch(NamedTuple):
     # Large tables.
 
     def _rough_mode(self, start: Start) -> SearchResult | None:
-        """Where the last fit ended; or for L-BFGS without structure, the mode on a share of the rows."""
+        """Where the last fit ended; or for L-BFGS, the mode on a share of the rows."""
         last = self.search.last
         if last and _shapes(last) == _shapes(start.points[0]):
             return SearchResult.at(last)
-        is_general = self.solver.is_stochastic or self.solver.is_dense
-        if not is_general or self.search.optimizer is not None:
+        thin = None if self.search.optimizer is not None else self._thinned()
+        return None if thin is None else thin.run()[0]
+
+    def _thinned(self) -> Self | None:
+        thin = self._part("thin", looseness=_VERY_LOOSE)
+        if isinstance(self.solver, Blocks):
+            if (with_levels := with_fewer_levels(self.data, self.terms)) is None:
+                return None
+            fewer, terms = with_levels
+            solver = Blocks().resolve(nominal_covariance(fewer, terms))
+            return thin._replace(data=fewer, terms=terms, solver=solver)
+        if not (self.solver.is_stochastic or self.solver.is_dense):
             return None
-        fewer = _thinned(self.data, self.terms.num_tasks)
-        if fewer is None:
+        if (few := with_fewer_inputs(self.data, self.terms.num_tasks)) is None:
             return None
-        thin = self._part("thin", looseness=_VERY_LOOSE)._replace(data=fewer)
-        if is_affordable(fewer.num_rows, fewer.rows.y.dtype, self.solver.memory_budget):
+        if is_affordable(few.num_rows, few.rows.y.dtype, self.solver.memory_budget):
             thin = thin._replace(solver=Cholesky())
-        mode, _ = thin.run()
-        return mode
+        return thin._replace(data=few)
 
     @property
     def _may_try_neighbors(self) -> bool:
