@@ -4,7 +4,7 @@ from benchmarks.both import families, mixed_models, panels, releases
 from benchmarks.costs import crossed, files, gp_fits, grouped, sampling
 from benchmarks.formulas import questions, smooths, textbook
 from benchmarks.gp import accuracy as gp_accuracy
-from benchmarks.gp import likelihood, solvers
+from benchmarks.gp import likelihood, sizes, solvers
 from benchmarks.gp import rules as gp_rules
 from benchmarks.linear import (
     accuracy,
@@ -37,7 +37,10 @@ _FUNCTIONS = [
     intervals.simulated_coverage,
     nuts.map_beside_nuts,
     mixed_models.gp_league,
-    mixed_models.gp_lectures,
+    mixed_models.gp_third_set,
+    sizes.gp_limits,
+    sizes.gp_first_fit,
+    sizes.gp_many_tasks,
     gp_accuracy.gp_published,
     gp_accuracy.gp_unrelated,
     gp_accuracy.gp_emulator,

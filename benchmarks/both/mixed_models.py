@@ -31,17 +31,16 @@ def league_second_set(settings):
 
 @table("case", LOSS, coverage_column(), seconds_column("CPU seconds a fit"))
 def gp_league(settings):
-    """The GP's defaults on the first set of real grouped data, but for lectures."""
-    names = [name for name in cases.FIRST_SET if name != "lectures"]
-    figures = judged_cases(settings, names, gp=True)
+    """The GP's defaults on the first set of real grouped data."""
+    figures = judged_cases(settings, cases.FIRST_SET, gp=True)
     yield from figures[["ratio", "coverage", "seconds"]].itertuples()
     mean = geometric_mean(figures["ratio"])
     yield "**geometric mean**, and range of times", mean, None, extremes(figures["seconds"])
 
 
-@table("case", LOSS, Column("CPU minutes", ".2g"))
-def gp_lectures(settings):
-    """The GP's defaults on one split of the league's largest case."""
-    name = settings.pick("lectures", quick="oxboys")
-    figures = cases.judge(name, gp=True, splits=1)
-    yield name, figures["ratio"], figures["seconds"] / 60
+@table("case", LOSS, coverage_column())
+def gp_third_set(settings):
+    """The GP's defaults on real grouped data to which nothing was tuned."""
+    figures = judged_cases(settings, cases.THIRD_SET, gp=True)
+    yield from figures[["ratio", "coverage"]].itertuples()
+    yield "**geometric mean**", geometric_mean(figures["ratio"]), None

@@ -17,7 +17,8 @@ CHANGES = {
     "drawn_in_points": "points not drawn in",
     "shorter_starts": "no shorter starts",
     "drifts": "no drifts",
-    "unrelated_small_tasks": "a related term for small tasks too",
+    "credibility": "the loadings of small tasks count in full",
+    "high_order_prior": "a task's intercept and slopes are independent",
     "moving_frame": "`W`'s coordinates fixed",
 }
 

@@ -17,6 +17,8 @@ from mthol.linalg.woodbury import BlockDiagonal
 _MOST_DENSE_LEVELS = 64
 # A term with more features is treated as one of full rank.
 _MOST_FEATURES = 2048
+# Blocks with more entries in all are built in batches, whose derivatives stay in the cache.
+_MANY_ENTRIES, _BATCH_ENTRIES = 500_000, 65_536
 
 
 class Kinds(NamedTuple):
@@ -92,4 +94,10 @@ def blocks_of(block: Callable[[Array], Array], members: Array, noise: Array) -> 
         signal = jnp.where(jnp.outer(is_row, is_row), block(index), 0.0)
         return signal + jnp.diag(jnp.where(is_row, noise[index], 1.0))
 
-    return BlockDiagonal(members, jax.vmap(with_noise)(members))
+    count, size = members.shape
+    if count * size**2 <= _MANY_ENTRIES:
+        return BlockDiagonal(members, jax.vmap(with_noise)(members))
+    num_batches = -(-count // max(1, _BATCH_ENTRIES // size**2))
+    batches = jnp.pad(members, ((0, -count % num_batches), (0, 0))).reshape(num_batches, -1, size)
+    blocks = jax.lax.map(jax.checkpoint(jax.vmap(with_noise)), batches)
+    return BlockDiagonal(members, blocks.reshape(-1, size, size)[:count])

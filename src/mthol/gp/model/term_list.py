@@ -81,12 +81,8 @@ class GPTerms(NamedTuple):
         return terms._replace(held=self.held, degree=self.degree, degree_prior=self.degree_prior)
 
     def padded(self) -> Self:
-        """With tasks that have no rows, so that other numbers of tasks share compiled programs.
-
-        That takes a model in which no task has a sample site of its own.
-        """
-        has_own_noise = self.noise is not None and not self.noise.is_common
-        if self.rank or self.means is not None or has_own_noise or self.num_tasks == 1:
+        """With tasks that have no rows, so that other numbers of tasks share compiled programs."""
+        if self.has_task_sites:
             return self
         extra = max(_LEAST_PADDED_TASKS, 1 << (self.num_tasks - 1).bit_length()) - self.num_tasks
         return self._replace(
@@ -128,6 +124,15 @@ class GPTerms(NamedTuple):
     @property
     def uses_prior(self) -> bool:
         return self.rank > 0 or self.lines is not None
+
+    @property
+    def has_task_sites(self) -> bool:
+        """Whether the hyperparameters, or their priors, grow with the tasks."""
+        has_own_noise = self.noise is not None and not self.noise.is_common
+        has_shapes = any(
+            np.ndim(x.priors["scale"].center) for x in self.kernel_terms if "scale" in x.priors
+        )
+        return bool(self.rank) or self.means is not None or has_own_noise or has_shapes
 
     @property
     def sampled_means(self) -> MeansTerm | None:

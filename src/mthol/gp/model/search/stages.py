@@ -40,8 +40,10 @@ _ROWS_FOR_FREE_LOADINGS = 20
 _FREE_STEPS = 25
 _MOST_ROWS_TO_RESTART = 400
 _LEAST_ROWS_FOR_NEIGHBORS = 10_000
-# Beyond this, one exact gradient costs more than the whole search on Vecchia's likelihood.
+# Beyond this, one exact gradient costs more than the whole search on an approximation.
 _MOST_ROWS_TO_FINISH = 20_000
+# With fewer, a sample could not tell the tasks' variance from the noise.
+_LEAST_SAMPLED_ROWS_A_TASK = 5
 
 
 @program()
@@ -68,6 +70,8 @@ class StagedSearch(NamedTuple):
 
     def run(self, may_change_preconditioner: bool = False) -> tuple[SearchResult, Solver]:
         """The mode, and the solver as it was at the end."""
+        if (sample := self._sufficient_sample()) is not None:
+            return sample.run()[0], self.solver
         start = central_start(self.data, self.terms)
         rough = self._rough_mode(start)
         if rough is not None:
@@ -147,6 +151,15 @@ class StagedSearch(NamedTuple):
             return SearchResult.at(last)
         thin = None if self.search.optimizer is not None else self._thinned()
         return None if thin is None else thin.run()[0]
+
+    def _sufficient_sample(self) -> Self | None:
+        """The search on some levels of a large grouping, if it can stand for that on them all."""
+        if not isinstance(self.solver, Blocks) or self.data.num_rows <= _MOST_ROWS_TO_FINISH:
+            return None
+        if self.terms.has_task_sites or (thin := self._thinned()) is None:
+            return None
+        shows_tasks = thin.data.num_rows >= _LEAST_SAMPLED_ROWS_A_TASK * self.terms.num_tasks
+        return thin._replace(search=self.search) if shows_tasks else None
 
     def _thinned(self) -> Self | None:
         thin = self._part("thin", looseness=_VERY_LOOSE)

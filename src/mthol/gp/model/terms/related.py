@@ -36,8 +36,9 @@ _SCALE = 0.7
 LOADING_SCALE = LogNormals(np.asarray(0.5), 0.7)
 _OWN_SCALE = 0.4
 _LOW_RANK = 4
-# In the default sum, the tasks' own terms fill any rank beyond this.
-_DEFAULT_RANK = 8
+# The default W has at most so many entries, unless its rank would be below `_LOW_RANK`. The tasks'
+# own terms fill the rest of the rank.
+_MOST_LOADINGS = 160
 # The prior centre of the length in time, in its standard deviations: nearly a random walk.
 _LENGTH_IN_TIME = 10.0
 
@@ -217,7 +218,8 @@ def default_related_term(context: TermContext, num_anchors: int | None) -> Relat
     full_rank = context.problem.num_tasks - 1
     if not full_rank:
         return _related_term(context, kernel, rank=0, has_common=True)
-    rank = min(_DEFAULT_RANK, full_rank) if credibility else 0
+    affordable_rank = max(_LOW_RANK, _MOST_LOADINGS // context.size.num_tasks)
+    rank = min(affordable_rank, full_rank) if credibility else 0
     term = _related_term(context, kernel, rank, has_common=False)
     term = term._replace(is_factored=rank < full_rank or num_anchors is not None)
     if not credibility:
