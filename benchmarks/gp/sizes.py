@@ -49,7 +49,8 @@ def fit_beside_limit(label, is_past):
     model = mthol.MultiTaskGPRegressor("task", progress=False)
     _, seconds = timed(model.fit, X[: rows + is_past], y[: rows + is_past])
     mean, std = model.predict(new, return_std=True)
-    return {"mean": mean, "std": std, "seconds": seconds}
+    with_row = mean if is_past else model.condition(X[rows:], y[rows:]).predict(new)
+    return {"mean": mean, "std": std, "seconds": seconds, "with_row": with_row}
 
 
 @table(
@@ -57,6 +58,7 @@ def fit_beside_limit(label, is_past):
     Column("tasks"),
     Column("rows", ","),
     Column("largest move, in standard deviations", ".2f", bold_above=0.2),
+    Column("by the row alone, without a refit", ".2f"),
     seconds_column("CPU seconds before"),
     seconds_column("after"),
     Column("the longer over the shorter", ".1f", bold_above=2),
@@ -68,9 +70,10 @@ def gp_limits(settings):
             in_new_process(fit_beside_limit, label, is_past, environment=COMPILE_AFRESH)
             for is_past in (0, 1)
         )
-        move = np.abs(np.subtract(after["mean"], before["mean"])) / before["std"]
+        moves = np.abs(np.subtract([after["mean"], before["with_row"]], before["mean"]))
+        largest = (moves / before["std"]).max(1)
         seconds = before["seconds"], after["seconds"]
-        yield label, *LIMITS[label][:2], move.max(), *seconds, max(seconds) / min(seconds)
+        yield label, *LIMITS[label][:2], *largest, *seconds, max(seconds) / min(seconds)
 
 
 def time_first_fit(name, gp):

@@ -59,7 +59,9 @@ def with_priors(problem: GPProblem, terms: GPTerms, given: Priors) -> GPTerms:
             )
         center = np.full(np.shape(priors[name].center), np.exp(float(prior.loc))) / units[name][0]
         within = priors[name].within if center.size > 1 else 0.0
-        priors[name] = LogNormals(np.asarray(center), float(prior.scale), within)
+        priors[name] = priors[name]._replace(
+            center=np.asarray(center), between=float(prior.scale), within=within, follows=None
+        )
 
     def renewed(term: TermT) -> TermT:
         return term._replace(priors={key: priors[term.prefix + key] for key in term.priors})

@@ -3,6 +3,8 @@
 Those are ``(1 + r) / (1 - r)``, for a correlation ``r``. A triangular ``W`` gives the same lines.
 """
 
+from typing import Any
+
 import jax
 import numpy as np
 
@@ -38,7 +40,7 @@ def _part(old: FileState) -> FileState:
     if old["name"] != "lines":
         return old
     placed = old["kernel"]
-    record = placed.kernel if isinstance(placed, Restricted) else placed
+    record: Any = placed.kernel if isinstance(placed, Restricted) else placed
     lines = Lines(record["level"], record["slope"])
     return old | {
         "kind": "lines",

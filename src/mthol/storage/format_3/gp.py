@@ -14,7 +14,14 @@ from mthol.likelihoods.squash import Squash
 from mthol.storage.format_3.common import OF_A_BAYESIAN_FIT, OF_EVERY_TERM, ROWS
 from mthol.storage.layout import DictOf, ListOf, OneOf, Stored, fields
 
-_PRIOR = Stored(LogNormals, center="center", between="between", within="within", follows="follows")
+_PRIOR = Stored(
+    LogNormals,
+    center="center",
+    between="between",
+    within="within",
+    follows="follows",
+    credibility="credibility",
+)
 _OF_A_TERM = fields(**OF_EVERY_TERM, priors=("priors", DictOf(_PRIOR)))
 _WITH_KERNEL = fields(**_OF_A_TERM, kernel="kernel", tries_shorter="tries_shorter")
 

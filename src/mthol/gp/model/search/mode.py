@@ -48,7 +48,7 @@ class GPMode(NamedTuple):
             terms = terms.with_integrated_means()
         searched = learning_spreads(terms, problem.units)
         search = StagedSearch(data, searched, working, settings.search, stage, settings.rules)
-        result, working = search.run(may_change_preconditioner=solver.is_automatic)
+        result, working = search.run(solver.is_automatic)
 
         sites = hyperparameters_at(data, searched, result.latent)
         spreads = {name: sites.pop(name) for name in learned_spreads(searched)}

@@ -14,6 +14,7 @@ from mthol.gp.model.search.start import (
     central_start,
     leading_starts,
     nominal_covariance,
+    with_more_noise,
     with_shorter_lengths,
 )
 from mthol.gp.model.search.thinning import with_fewer_inputs, with_fewer_levels
@@ -39,6 +40,8 @@ _LOOSE = 10.0
 _ROWS_FOR_FREE_LOADINGS = 20
 _FREE_STEPS = 25
 _MOST_ROWS_TO_RESTART = 400
+# PCG's solves then cost under 0.0004 nats a row, which is about the error of its probes.
+_SEARCH_TOLERANCE = 0.02
 _LEAST_ROWS_FOR_NEIGHBORS = 10_000
 # Beyond this, one exact gradient costs more than the whole search on an approximation.
 _MOST_ROWS_TO_FINISH = 20_000
@@ -68,15 +71,18 @@ class StagedSearch(NamedTuple):
     stage: str = "mode"
     rules: Rules = Rules()
 
-    def run(self, may_change_preconditioner: bool = False) -> tuple[SearchResult, Solver]:
-        """The mode, and the solver as it was at the end."""
+    def run(self, is_automatic: bool = False) -> tuple[SearchResult, Solver]:
+        """The mode, and the solver as it was at the end. An automatic one may be tuned."""
         if (sample := self._sufficient_sample()) is not None:
             return sample.run()[0], self.solver
         start = central_start(self.data, self.terms)
         rough = self._rough_mode(start)
         if rough is not None:
-            if may_change_preconditioner and self._may_try_neighbors:
+            if is_automatic and self._may_try_neighbors:
                 return self._by_way_of_neighbors(rough)
+            if is_automatic and self.solver.is_stochastic and self.data.likelihood.is_conjugate:
+                loose = self.solver._replace(tolerance=_SEARCH_TOLERANCE)
+                return self._replace(solver=loose)._onward_from(rough), self.solver
             return self._onward_from(rough), self.solver
         if self.rules.shorter_starts:
             start = with_shorter_lengths(start, self.data, self.terms)
@@ -86,7 +92,7 @@ class StagedSearch(NamedTuple):
         leads = leading_starts(start, self.terms)
         if self.rules.restarts and is_small and self.terms.rank and len(leads) > 1:
             return self._best_of_leads(start, leads), self.solver
-        return self.starting_at(start), self.solver
+        return self.starting_at(with_more_noise(start)), self.solver
 
     def starting_at(self, start: Start) -> SearchResult:
         """The search itself, with no easier one before it."""
@@ -116,11 +122,14 @@ class StagedSearch(NamedTuple):
         """Each lead is held for a rough search, and then let go.
 
         So is the spread of the noises, or a task with few rows would be all noise under any lead.
+        The less credible the loadings, the fewer leads are tried, beside the plain start.
         """
         noise = self.terms.noise and self.terms.noise.with_known_spread()
         held = self._replace(terms=self.terms._replace(noise=noise))
-        modes = []
-        for number, lead in enumerate(leads):
+        credibility = self.terms.related and self.terms.related.credibility
+        count = round(len(leads) * (credibility or 1.0))
+        modes = [self.starting_at(with_more_noise(start))] if count < len(leads) else []
+        for number, lead in enumerate(leads[:count]):
             led = held._part(f"led-{number}", looseness=_LOOSE).starting_at(lead)
             modes.append(self._part(str(number)).starting_at(start._replace(points=[led.latent])))
         return min(modes, key=lambda mode: mode.loss)

@@ -25,6 +25,8 @@ _SiteGuesses = dict[str, tuple[Floats, Floats | float]]
 # Each further start has lengthscales that are this many times shorter.
 _SHORTER = 3.0
 _MOST_SHORTER_STARTS = 5
+# From the prior's centre, to most of the targets' spread.
+_NOISE_FACTORS = 1.0, 1.5, 2.25
 # The width of a site that is not to move.
 _STILL = 1e-9
 
@@ -152,6 +154,18 @@ def with_shorter_lengths(start: Start, data: GPData, terms: GPTerms) -> Start:
     points = [
         point | {site: point[site] - times * np.log(_SHORTER) for site in lengths}
         for times in range(max(count, 0) + 1)
+    ]
+    return start._replace(points=points)
+
+
+def with_more_noise(start: Start) -> Start:
+    """With each of several points at higher noises too, so that none wins by standing in for it."""
+    if len(start.points) == 1 or "log_noise" not in start.points[0]:
+        return start
+    points = [
+        point | {"log_noise": point["log_noise"] + np.log(factor)}
+        for factor in _NOISE_FACTORS
+        for point in start.points
     ]
     return start._replace(points=points)
 

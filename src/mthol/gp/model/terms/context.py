@@ -146,13 +146,18 @@ class TermContext:
         if not credibility:
             return term
         num_tasks = self.problem.num_tasks
-        sizes = LogNormals(np.full(num_tasks, OWN_SCALE), within=credibility * _SIZE_SPREAD)
+        sizes = LogNormals(
+            np.full(num_tasks, OWN_SCALE), within=_SIZE_SPREAD, credibility=credibility
+        )
         term = term.with_prior("scale", sizes)
         if not num_lengths or scipy.sparse.issparse(self.X):
             return term
-        within = 0.0
-        if num_lengths > 1 and not self.groupings:
-            within = self.size.lengths_credibility(num_lengths) * spread_within(num_lengths)
-        ones = np.ones((num_tasks, num_lengths if within else 1))
-        stretch = LogNormals(ones, credibility * _STRETCH_SPREAD, within)
+        stretch = LogNormals(np.ones((num_tasks, 1)), credibility * _STRETCH_SPREAD)
+        of_lengths = self.size.lengths_credibility(num_lengths)
+        if num_lengths > 1 and of_lengths and not self.groupings:
+            stretch = stretch._replace(
+                center=np.ones((num_tasks, num_lengths)),
+                within=spread_within(num_lengths),
+                credibility=of_lengths,
+            )
         return term.with_prior("stretch", stretch)

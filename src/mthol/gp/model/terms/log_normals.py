@@ -34,6 +34,9 @@ class LogNormals(NamedTuple):
     within: float = 0.0
     #: Another hyperparameter, which multiplies the centre.
     follows: str | None = None
+    #: A factor on a row's deviations from its mean. The sample site is without it, or a search
+    #: could hardly move the row as a whole.
+    credibility: float | None = None
 
     def center_given(self, sites: Hyperparameters) -> AnyArray:
         return self.center if self.follows is None else self.center * sites[self.follows]
@@ -45,8 +48,12 @@ class LogNormals(NamedTuple):
         """
         center = self.center_given(sites)
         row_length = jnp.shape(center)[-1] if jnp.ndim(center) else 1
-        logs = _ShiftedNormals(jnp.log(center), row_length, self.between, self.within, df)
-        return jnp.exp(numpyro.sample(f"log_{name}", logs)).reshape(jnp.shape(center))
+        prior = _ShiftedNormals(jnp.log(center), row_length, self.between, self.within, df)
+        logs = numpyro.sample(f"log_{name}", prior).reshape(jnp.shape(center))
+        if self.credibility is not None:
+            mean = logs.mean(-1, keepdims=True)
+            logs = mean + self.credibility * (logs - mean)
+        return jnp.exp(logs)
 
     def __str__(self) -> str:
         lowest, highest = (f"{x:.3g}" for x in (np.min(self.center), np.max(self.center)))
@@ -55,7 +62,8 @@ class LogNormals(NamedTuple):
             center = self.follows
         if np.size(self.center) == 1:
             return f"LogNormal(log {center}, {np.hypot(self.between, self.within):.3g})"
-        return f"LogNormal(log {center}, {self.between:.3g} in common and {self.within:.3g} each)"
+        within = self.within * (self.credibility or 1.0)
+        return f"LogNormal(log {center}, {self.between:.3g} in common and {within:.3g} each)"
 
 
 def spread_within(count: int) -> float:
