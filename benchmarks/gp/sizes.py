@@ -12,7 +12,6 @@ from benchmarks.harness.table import Column, memory_column, seconds_column, tabl
 LIMITS = {
     "a second task": (1, 40, "task"),
     "an eighth task": (7, 140, "task"),
-    "a `W` of low rank": (13, 260, "task"),
     "the last credible task": (18, 108, "task"),
     "flat slopes": (20, 34, "row"),
     "the first credible row": (20, 193, "row"),
@@ -21,7 +20,7 @@ LIMITS = {
     "no further starts": (4, 400, "row"),
     "anchors, in small tasks": (100, 500, "row"),
     "no averaging": (4, 1000, "row"),
-    "anchors, in large tasks": (40, 2000, "row"),
+    "anchors and a low rank, in large tasks": (40, 2000, "row"),
     "one term, on a grid": (4, 2000, "grid"),
     "PCG": (4, 3500, "row"),
 }

@@ -31,7 +31,8 @@ def learning_spreads(terms: GPTerms, units: TargetUnits) -> GPTerms:
         terms = terms._replace(means=terms.means._replace(learns_spread=True))
     has_low_rank = 0 < terms.rank < terms.num_tasks - 1
     is_held = "W" in terms.held or "scale" in terms.held
-    return terms.with_related(learns_spread=has_low_rank and not is_held)
+    is_penalized = terms.related is not None and terms.related.penalty_weight > 0
+    return terms.with_related(learns_spread=has_low_rank and is_penalized and not is_held)
 
 
 def learned_spreads(terms: GPTerms) -> dict[str, LogNormals]:

@@ -86,13 +86,14 @@ class StagedSearch(NamedTuple):
             return self._onward_from(rough), self.solver
         if self.rules.shorter_starts:
             start = with_shorter_lengths(start, self.data, self.terms)
-        if self._frees_loadings_first:
-            return self.starting_at(self._with_free_loadings(start)), self.solver
         is_small = self.data.num_rows <= _MOST_ROWS_TO_RESTART
         leads = leading_starts(start, self.terms)
         if self.rules.restarts and is_small and self.terms.rank and len(leads) > 1:
             return self._best_of_leads(start, leads), self.solver
-        return self.starting_at(with_more_noise(start)), self.solver
+        start = with_more_noise(start)
+        if self._frees_loadings_first:
+            start = self._with_free_loadings(start)
+        return self.starting_at(start), self.solver
 
     def starting_at(self, start: Start) -> SearchResult:
         """The search itself, with no easier one before it."""

@@ -36,7 +36,7 @@ _SCALE = 0.7
 LOADING_SCALE = LogNormals(np.asarray(0.5), 0.7)
 _OWN_SCALE = 0.4
 _LOW_RANK = 4
-# The default W has at most so many entries, unless its rank would be below `_LOW_RANK`. The tasks'
+# In a large table, the default W has at most so many entries, or else `_LOW_RANK` rows. The tasks'
 # own terms fill the rest of the rank.
 _MOST_LOADINGS = 160
 # The prior centre of the length in time, in its standard deviations: nearly a random walk.
@@ -218,12 +218,19 @@ def default_related_term(context: TermContext, num_anchors: int | None) -> Relat
     full_rank = context.problem.num_tasks - 1
     if not full_rank:
         return _related_term(context, kernel, rank=0, has_common=True)
-    affordable_rank = max(_LOW_RANK, _MOST_LOADINGS // context.size.num_tasks)
-    rank = min(affordable_rank, full_rank) if credibility else 0
+    rank = full_rank if credibility else 0
+    if num_anchors is not None or context.size.num_tasks > MOST_FULL_RANK:
+        rank = min(rank, max(_LOW_RANK, _MOST_LOADINGS // context.size.num_tasks))
     term = _related_term(context, kernel, rank, has_common=False)
     term = term._replace(is_factored=rank < full_rank or num_anchors is not None)
     if not credibility:
         return term.with_prior("own_scale", LogNormals(np.asarray(OWN_SCALE)))
     # As it turns into one of each task's own functions, its size becomes like theirs.
     center = _SCALE**credibility * OWN_SCALE ** (1 - credibility)
-    return term._replace(scale_center=center, credibility=credibility if credibility < 1 else None)
+    # Of a random walk, the rows show only the size over the root of the length, so a penalty on the
+    # size would just shorten it.
+    return term._replace(
+        scale_center=center,
+        penalty_weight=float(not in_time),
+        credibility=credibility if credibility < 1 else None,
+    )
