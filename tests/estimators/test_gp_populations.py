@@ -71,10 +71,8 @@ def test_the_noises_of_a_few_tasks_have_students_prior():
     assert stats.kstest((rotated[:, 1:] ** 2).mean(1) / 0.4**2, stats.f(3, 3).cdf).pvalue > 0.01
 
 
-@pytest.mark.parametrize("tasks", [4, 16])
-def test_the_summary_names_a_degree_only_if_it_is_in_use(tasks):
+def test_the_summary_names_no_degree_where_no_term_has_one():
     rng = np.random.default_rng(0)
-    X = pd.DataFrame({"id": np.arange(96) % tasks, "x": rng.normal(size=96)})
-    model = MultiTaskGPRegressor("id", degree=3).fit(X, X.x + rng.normal(size=96))
-    assert ("at degree 3" in model.summary()) == (tasks == 4)
-    assert ("with no degree" in model.summary()) == (tasks == 16)
+    X = pd.DataFrame({"id": np.arange(96) % 4, "x": rng.normal(size=96)})
+    model = MultiTaskGPRegressor("id", degree=3, kernel={"own": "rbf"})
+    assert "with no degree" in model.fit(X, X.x + rng.normal(size=96)).summary()

@@ -10,6 +10,7 @@ from mthol import MultiTaskGPClassifier, MultiTaskGPRegressor, kernels, precondi
 from mthol.estimators.ablation import without
 from mthol.estimators.base import fit_of
 from mthol.gp.model.search import stages as gp_stages
+from mthol.gp.model.search import thinning
 from mthol.gp.model.terms import related
 from mthol.gp.solvers import pcg
 from mthol.inference import search
@@ -48,7 +49,7 @@ def test_a_fit_to_a_share_of_the_rows_saves_steps_on_them_all(monkeypatch):
     )
     direct, steps = model.fit(X, y).predict(X), len(calls)
     for name in ("_LEAST_ROWS", "_LEAST_POINTS"):
-        monkeypatch.setattr(gp_stages, name, 50)
+        monkeypatch.setattr(thinning, name, 50)
     calls.clear()
     np.testing.assert_allclose(model.fit(X, y).predict(X), direct, atol=0.02)
     # A sixth of the rows, once padded.
@@ -82,8 +83,9 @@ def test_short_lengthscales_switch_to_neighbours_and_reach_the_exact_fit(monkeyp
     y = np.sin(4 * x[:, 0]) * np.cos(x[:, 0]) + 0.2 * rng.normal(size=900)
     options = {"kernel": kernels.RBF(0.5), "standardize": False}
     exact = MultiTaskGPRegressor(**options).fit(x, y)
-    for name in ("_LEAST_ROWS", "_LEAST_POINTS", "_LEAST_ROWS_FOR_NEIGHBORS"):
-        monkeypatch.setattr(gp_stages, name, 50)
+    for name in ("_LEAST_ROWS", "_LEAST_POINTS"):
+        monkeypatch.setattr(thinning, name, 50)
+    monkeypatch.setattr(gp_stages, "_LEAST_ROWS_FOR_NEIGHBORS", 50)
     model = MultiTaskGPRegressor(solver=solvers.Auto(memory_budget=2e6), **options).fit(x, y)
     assert isinstance(fit_of(model).solver._preconditioner, preconditioners.Vecchia)
     np.testing.assert_allclose(model.predict(x[:9], True), exact.predict(x[:9], True), atol=0.01)

@@ -19,7 +19,8 @@ pytestmark = pytest.mark.usefixtures("x64")
 
 @pytest.mark.long
 def test_the_triangular_form_has_the_prior_of_the_whole_matrix():
-    terms = related_terms(kernels.RBF(), 2).with_related(degree=degree_prior(), is_triangular=True)
+    terms = related_terms(kernels.RBF(), 2).with_related(is_triangular=True)
+    terms = terms._replace(degree=degree_prior())
     mcmc = MCMC(
         NUTS(terms.sample, dense_mass=True), num_warmup=500, num_samples=4000, progress_bar=False
     )

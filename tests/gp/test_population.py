@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from mthol.gp.model.common_noise import NoiseRatioMasses, needs_common_noise
+from mthol.gp.model.common_noise import NoiseRatioMasses, common_noise_share
 from mthol.gp.model.terms.flat_prior import determined_slopes, flat_line
 from mthol.gp.model.units import TargetUnits
 from mthol.likelihoods.mixtures import Latent
@@ -76,7 +76,7 @@ def test_one_noise_is_for_one_target_in_many_small_tasks(tasks, rows, targets, s
             "in unlike units": np.geomspace(1, 100, tasks)[task] * rng.normal(5, 1, len(task)),
         }[targets]
         data = rows_of(task, y)
-        choices.append(needs_common_noise(data, TargetUnits.learn(data, tasks, scaling)))
+        choices.append(common_noise_share(data, TargetUnits.learn(data, tasks, scaling)))
     # The test of whether the spread follows the level errs once in twenty.
     assert np.mean(choices) == pytest.approx(float(common), abs=0.15)
 

@@ -11,7 +11,9 @@ from sklearn.gaussian_process.kernels import ExpSineSquared, Matern
 
 import mthol
 from mthol import kernels, preconditioners, solvers
+from mthol.gp.covariance import splitting
 from mthol.gp.preconditioners.summed import packed
+from mthol.linalg import tiles
 
 pytestmark = pytest.mark.usefixtures("x64")
 M, LEVELS, rng = 9, 70, np.random.default_rng(0)
@@ -178,3 +180,28 @@ def test_a_drift_is_an_integrated_random_walk():
 def test_what_cannot_be_a_sum_is_refused(kernel, B, solver, message):
     with pytest.raises(ValueError, match=message):
         mthol.MultiTaskGP(kernel, X, TASK, B, 0.1, solver=solver)
+
+
+def test_a_matrix_built_in_tiles_or_batches_has_the_right_gradient(monkeypatch):
+    rng = np.random.default_rng(0)
+    X, task, y = rng.normal(size=(70, 2)), np.arange(70) % 7, rng.normal(size=70)
+
+    def value_and_slope(solver):
+        def density(length):
+            gp = mthol.MultiTaskGP(
+                [kernels.Matern32(length)], X, task, [np.ones(7)], 0.1, solver=solver
+            )
+            return gp.log_prob(y)
+
+        return jax.jit(jax.value_and_grad(density))(1.3)
+
+    def by_scipy(length):
+        K = Matern(length, nu=1.5)(X) * np.equal.outer(task, task)
+        return multivariate_normal.logpdf(y, cov=K + 0.1 * np.eye(70))
+
+    monkeypatch.setattr(tiles, "_SMALL_TILE", 20)
+    monkeypatch.setattr(splitting, "_MANY_ENTRIES", 0)
+    monkeypatch.setattr(splitting, "_BATCH_ENTRIES", 300)
+    expected = by_scipy(1.3), (by_scipy(1.30001) - by_scipy(1.29999)) / 2e-5
+    for solver in (solvers.Cholesky(), solvers.Blocks()):
+        np.testing.assert_allclose(value_and_slope(solver), expected, rtol=1e-6)
