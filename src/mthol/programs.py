@@ -57,6 +57,7 @@ def options(plain: bool) -> Options:
     """The options for plain or optimised code that this XLA has, for a CPU. They only save time."""
     if jax.default_backend() != "cpu":
         return {}
+    plain = plain or jax.config.read("jax_disable_most_optimizations")
     wanted = _ALWAYS | _PLAIN if plain else _ALWAYS
     return {name: value for name, value in wanted.items() if _is_accepted(name, value)}
 

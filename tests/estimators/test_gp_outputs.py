@@ -17,7 +17,7 @@ def waves(rows, seed=0):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "rows", "lengths"), [("rbf", 20, 1), ("rbf", 40, 2), (kernels.RBF(1.0), 40, 1)]
+    ("kernel", "rows", "lengths"), [("rbf", 16, 1), ("rbf", 40, 2), (kernels.RBF(1.0), 40, 1)]
 )
 def test_each_task_has_its_own_lengths_of_a_named_kernel(kernel, rows, lengths):
     X, y, f = waves(rows)

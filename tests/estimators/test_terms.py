@@ -66,12 +66,12 @@ def small_tasks(rows):
     return simulate.table(simulate.related(8, 1), rows)
 
 
-def test_a_fold_of_a_gp_keeps_the_related_term_that_its_own_rows_would_not_get():
-    X, y = small_tasks(8)
-    model = without(mthol.MultiTaskGPRegressor("task"), "restarts")
+def test_a_fold_of_a_gp_keeps_the_credibility_that_its_own_rows_would_not_get():
+    X, y = simulate.table(simulate.related(20, 1), 11)
+    model = without(mthol.MultiTaskGPRegressor("task"), "restarts", "averaging")
     fold, train = first_fold(model, X, y)
-    assert names(fold)[0] == "related"
-    assert "related" not in names(model.fit(X.iloc[train], y[train]))
+    assert "credibility" in fold.term_summary()
+    assert "W integrated out" in model.fit(X.iloc[train], y[train]).term_summary()
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")

@@ -129,7 +129,7 @@ def test_packing_places_each_row_once_and_divides_no_small_task(task):
 
 
 def test_auto_takes_the_structure_that_it_finds():
-    x, task, auto = rng.uniform(0, 50, (3000, 1)), np.arange(3000), solvers.Auto(0)
+    x, task, auto = rng.uniform(0, 50, (3600, 1)), np.arange(3600), solvers.Auto(0)
 
     def chosen(kernel, m, B):
         return type(mthol.MultiTaskGP(kernel, x, task % m, B, 0.1, solver=auto).solver)

@@ -76,11 +76,6 @@ class Fit(ABC):
         return 1
 
     @property
-    def imputation_draws(self) -> int:
-        """The most draws over which to average what a row's missing inputs change."""
-        return _IMPUTATION_DRAWS
-
-    @property
     def input_names(self) -> list[str]:
         return self.schema.column_names
 
@@ -109,7 +104,7 @@ class Fit(ABC):
         """What the uncertainty in the rows' imputed inputs does to their latent values."""
 
         def blocks(moved: NewRows) -> Iterator[tuple[Integers, Latent]]:
-            for block in self.blocks(moved, self.imputation_draws, spread):
+            for block in self.blocks(moved, _IMPUTATION_DRAWS, spread):
                 yield block.positions, block.latent
 
         with numerics():

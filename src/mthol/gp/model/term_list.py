@@ -117,6 +117,10 @@ class GPTerms(NamedTuple):
         return 0 if self.related is None else self.related.rank
 
     @property
+    def relates_tasks(self) -> bool:
+        return self.related is not None and not self.related.is_integrated_out
+
+    @property
     def lines(self) -> LinesTerm | None:
         """The tasks' lines, if their effects are under the high-order prior."""
         return next((term for term in self.kernel_terms if isinstance(term, LinesTerm)), None)

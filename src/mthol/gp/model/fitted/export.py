@@ -54,7 +54,7 @@ class GPExport(Export):
         each_draw = ({name: x[i] for name, x in draws.items()} for i in range(num_draws))
         B = np.array([task_covariance(self.at_draws, sites, slopes).dense() for sites in each_draw])
         variables = draws | {"task_covariance": B * np.outer(scale, scale)}
-        if terms.related is None or not (terms.rank or terms.related.has_common_part):
+        if not terms.relates_tasks:
             variables["W"] = np.zeros((num_draws, 1, num_tasks))
         if terms.sampled_means is None:
             del variables["mean"]

@@ -92,12 +92,6 @@ class GPFit(BayesianFit):
     def listed_terms(self) -> list[Term]:
         return self.terms.listed()
 
-    @property
-    def imputation_draws(self) -> int:
-        """Each has about 8 copies of the row, so together they cost what the row itself does."""
-        with self._numerics():
-            return -(-len(self.posterior.points()) // 8)
-
     def standardized(self, rows: Rows) -> Rows:
         return self.problem.with_model_inputs(rows)
 
@@ -186,8 +180,9 @@ class GPFit(BayesianFit):
 
     @property
     def kernel(self) -> Kernel:
-        """The related term's, or else the first term's."""
-        return self.terms.with_kernels[0].kernel_at(self._geometric_means)
+        """The related term's if it relates the tasks, or else the first term's."""
+        terms = self.terms.with_kernels if self.terms.relates_tasks else self.terms.kernel_terms
+        return terms[0].kernel_at(self._geometric_means)
 
     def attributes(self) -> dict[str, object]:
         return super().attributes() | {"kernel_": self.kernel}
@@ -210,8 +205,9 @@ class GPFit(BayesianFit):
         if self._flat_slopes is not None:
             steepness = np.sqrt((self._flat_slopes[:num_inputs] ** 2).mean(1))
             lengths["line.lengthscale"] = spreads / steepness.clip(min=1e-12)
-        if self.terms.related is None and "curve.lengthscale" in lengths:
-            # Without a related term, the shared curve and line are the leading kernel.
+        if not self.terms.relates_tasks and "curve.lengthscale" in lengths:
+            # The shared curve and line are then the leading kernel.
+            lengths = {name if "." in name else f"related.{name}": x for name, x in lengths.items()}
             leading = {"lengthscale": "curve.lengthscale", "lengthscale_2": "line.lengthscale"}
             lengths = {name: lengths.pop(site) for name, site in leading.items()} | lengths
         return pd.DataFrame(lengths, self.input_names)
@@ -234,11 +230,10 @@ class GPFit(BayesianFit):
 
     @property
     def unrelatable(self) -> str | None:
-        related = self.terms.related
-        if related is None:
-            return "The model has no related term."
-        if related.rank or related.has_common_part:
+        if self.terms.relates_tasks:
             return None
+        if self.terms.related is None:
+            return "The model has no related term."
         return "The tasks are too many and too small to show which of them are alike."
 
     @property

@@ -69,10 +69,15 @@ class RelatedTerm(TermWithKernel):
     def has_common_part(self) -> bool:
         return "shared_scale" in self.priors
 
+    @property
+    def is_integrated_out(self) -> bool:
+        """Whether the tasks have no credibility, so that it is only one more function of each."""
+        return not self.rank and not self.has_common_part
+
     def describe_covariance(self) -> str:
         kernel = describe_kernel(self.kernel)
         if not self.rank:
-            return kernel if self.has_common_part else f"{kernel}; W integrated out"
+            return f"{kernel}; W integrated out" if self.is_integrated_out else kernel
         weight = "" if self.credibility is None else f", at a credibility of {self.credibility:.2f}"
         matrix = f"WᵀW, with {self.rank} rows in W under HighOrderMatrixT"
         return f"{kernel}; between tasks {matrix}{weight}"
