@@ -169,7 +169,7 @@ if __name__ == "__main__":
         lower_on_every_mesh()
         result = recipe()
     elif job == "die":
-        result = fit(mesh, folder, 7 if jax.process_index() else None)
+        result = fit(mesh, folder, 15 if jax.process_index() else None)
     else:
         result = fit(mesh, folder) | {"values": own_rows(mesh)}
     print(json.dumps(result))
