@@ -17,20 +17,32 @@ from mthol.trees import T
 
 P = ParamSpec("P")
 Options = dict[str, bool | int]
-# XLA's options for every program, and the one that turns its optimisation off. Its defaults take
-# up to three times as long to compile, for code that is about as quick.
-_ALWAYS: Options = {
-    "xla_cpu_parallel_codegen_split_count": 1,
-    "xla_backend_optimization_level": 1,
+# XLA's options for every program, and those that turn its optimisation off.
+_ALWAYS: Options = {"xla_cpu_parallel_codegen_split_count": 1}
+_PLAIN: Options = {
+    "xla_backend_optimization_level": 0,
     "xla_llvm_disable_expensive_passes": True,
     "xla_cpu_use_fusion_emitters": False,
 }
-_PLAIN: Options = {"xla_backend_optimization_level": 0}
+# Those that take about a third of the defaults' time to compile. Large dense arithmetic runs about
+# as quickly under them. Other work has not been measured, and keeps the defaults.
+_LIGHT: Options = _PLAIN | {"xla_backend_optimization_level": 1}
 # Beyond this many numbers in its arguments, a program runs for long enough to repay optimising.
 _MOST_PLAIN_NUMBERS = 300_000
 # Each compiled shape holds memory maps, of which Linux allows a process only so many.
 MOST_SHAPES = 64
 _SMALL: ContextVar[bool | None] = ContextVar("small", default=None)
+_DENSE: ContextVar[bool] = ContextVar("dense", default=False)
+
+
+@contextmanager
+def dense_arithmetic() -> Iterator[None]:
+    """Say that the work in hand is a few large steps, so that light optimisation is enough."""
+    token = _DENSE.set(True)
+    try:
+        yield
+    finally:
+        _DENSE.reset(token)
 
 
 @contextmanager
@@ -53,12 +65,15 @@ def _is_accepted(name: str, value: bool | int) -> bool:
     return True
 
 
-def options(plain: bool) -> Options:
+def options(plain: bool, light: bool = False) -> Options:
     """The options for plain or optimised code that this XLA has, for a CPU. They only save time."""
     if jax.default_backend() != "cpu":
         return {}
-    plain = plain or jax.config.read("jax_disable_most_optimizations")
-    wanted = _ALWAYS | _PLAIN if plain else _ALWAYS
+    wanted = _ALWAYS
+    if plain:
+        wanted = _ALWAYS | _PLAIN
+    elif light and not jax.config.read("jax_disable_most_optimizations"):
+        wanted = _ALWAYS | _LIGHT
     return {name: value for name, value in wanted.items() if _is_accepted(name, value)}
 
 
@@ -70,13 +85,15 @@ def program(*static: str) -> Callable[[Callable[P, T]], Callable[..., T]]:
 
         # JAX frees what it compiled for a function once the function is gone.
         @lru_cache(MOST_SHAPES)
-        def outermost(plain: bool, *_shapes: object) -> Any:
+        def outermost(plain: bool, light: bool, *_shapes: object) -> Any:
             @wraps(function)
             def fresh_copy(*args: P.args, **kwargs: P.kwargs) -> T:
                 with compiling(None):
                     return function(*args, **kwargs)
 
-            return jax.jit(fresh_copy, static_argnames=static, compiler_options=options(plain))
+            return jax.jit(
+                fresh_copy, static_argnames=static, compiler_options=options(plain, light)
+            )
 
         @wraps(function)
         def call(*args: P.args, **kwargs: P.kwargs) -> T:
@@ -86,7 +103,8 @@ def program(*static: str) -> Callable[[Callable[P, T]], Callable[..., T]]:
                 return cast(T, nested(*args, **kwargs))
             shapes = tuple(getattr(x, "shape", ()) for x in leaves)
             plain = small and sum(map(math.prod, shapes)) <= _MOST_PLAIN_NUMBERS
-            return cast(T, outermost(plain, structure, shapes)(*args, **kwargs))
+            light = _DENSE.get() and not plain
+            return cast(T, outermost(plain, light, structure, shapes)(*args, **kwargs))
 
         return call
 

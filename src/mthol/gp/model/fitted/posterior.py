@@ -24,7 +24,7 @@ from mthol.inference.static import Arguments
 from mthol.likelihoods.mixtures import Latent, spaced
 from mthol.linalg.precision import full_precision
 from mthol.linalg.sparse import on_host
-from mthol.programs import program
+from mthol.programs import dense_arithmetic, program
 from mthol.rows import Rows
 
 # Each point needs a factorisation or a solve of its own, so predictions use at most this many.
@@ -174,6 +174,7 @@ class GPPosterior(Posterior):
         chosen = np.arange(len(is_uncertain))[:, None] == np.flatnonzero(is_uncertain)
         return chosen * means.spread[:, None]
 
+    @dense_arithmetic()
     def functions(self, point: int) -> list[LatentFunction]:
         """Each latent function given the rows, with the tasks' means integrated out."""
         if point in self._kept:
@@ -197,6 +198,7 @@ class GPPosterior(Posterior):
             self._kept[point] = functions
         return functions
 
+    @dense_arithmetic()
     def left_out(self, point: int) -> Latent:
         """Each training row's latent value given the other rows, at one point."""
         num_rows = self.data.num_rows
@@ -237,6 +239,7 @@ class GPPosterior(Posterior):
     def _num_functions(self) -> int:
         return self.data.likelihood.num_functions
 
+    @dense_arithmetic()
     def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
         num_queries = len(points) * self._num_functions
         means, variances = np.zeros((2, num_queries, rows.num_rows))

@@ -13,6 +13,7 @@ from mthol.gp.model.search.start import central_start
 from mthol.gp.model.terms.log_normals import LOG_SPREAD
 from mthol.inference.search import Objective, Search
 from mthol.likelihoods.quadrature import antithetic_points
+from mthol.programs import dense_arithmetic
 
 NUM_POINTS = 8
 # A longer site moves only as a whole, and a W of more tasks not at all: a direction costs a step.
@@ -80,6 +81,7 @@ class _LocalLoss:
         return move
 
 
+@dense_arithmetic()
 def around_mode(search: StagedSearch, mode: SiteValues) -> SiteValues | None:
     """The hyperparameters at `NUM_POINTS` points, along a first axis; None if none can move."""
     data, terms = search.data, search.terms

@@ -15,6 +15,7 @@ from mthol.gp.solvers.failures import REMEDIES
 from mthol.inference.search import Search, SearchResult
 from mthol.likelihoods.mixtures import Latent
 from mthol.linalg.cg import Status
+from mthol.programs import dense_arithmetic
 from mthol.rules import Rules
 
 
@@ -35,6 +36,7 @@ class GPMode(NamedTuple):
     result: SearchResult
 
     @classmethod
+    @dense_arithmetic()
     def find(cls, problem: GPProblem, terms: GPTerms, settings: SearchSettings, stage: str) -> Self:
         """``stage`` is the search's name in a checkpoint."""
         solver = settings.solver
