@@ -13,12 +13,12 @@ from benchmarks.harness.processes import in_new_process, timed
 from benchmarks.harness.table import Column, coverage_column, extremes, table
 
 
-def square_inputs(degree, seed):
-    """20 tasks of 60 rows and 20 inputs, with `W` from the prior: X, the means, the generator."""
-    W = np.asarray(mthol.HighOrderMatrixT(20, 20, degree).sample(jax.random.key(seed)), float)
+def square_inputs(degree, seed, size=20):
+    """As many tasks of 60 rows as inputs, with `W` from the prior: X, the means, the generator."""
+    W = np.asarray(mthol.HighOrderMatrixT(size, size, degree).sample(jax.random.key(seed)), float)
     rng = np.random.default_rng(seed)
-    task = np.arange(20).repeat(60)
-    X = rng.normal(size=(len(task), 20))
+    task = np.arange(size).repeat(60)
+    X = rng.normal(size=(len(task), size))
     return np.column_stack([task, X]), (X * W.T[task]).sum(1), rng
 
 
@@ -139,9 +139,9 @@ def school_nuts(settings):
     )
 
 
-def posterior_mode(degree, seed, **options):
+def posterior_mode(degree, seed, size=20, **options):
     """The most probable of the degrees 1, 2 and 3, where the truth is ``degree``."""
-    X, f, rng = square_inputs(degree, seed)
+    X, f, rng = square_inputs(degree, seed, size)
     model = mthol.MultiTaskRegressor(0, degree=(1, 2, 3), inference="nuts", progress=False)
     model.set_params(**options).fit(X, rng.normal(f, 0.1))
     draws = model.to_arviz(pointwise=False)["posterior"]["degree"]

@@ -251,7 +251,7 @@ def test_a_short_run_warns_once_shows_progress_and_repeats_exactly(model, capsys
 @pytest.mark.long
 def test_a_discrete_degree_is_found_in_a_large_matrix():
     options = {"num_chains": 1, "num_warmup": 150, "num_samples": 100}
-    assert [posterior_mode(t, seed=t, **options)[0] for t in (1, 2, 3)] == [1, 2, 3]
+    assert [posterior_mode(t, seed=t, size=13, **options)[0] for t in (1, 2, 3)] == [1, 2, 3]
 
 
 @pytest.mark.long
