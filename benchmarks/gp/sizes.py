@@ -55,7 +55,7 @@ def fit_beside_limit(label, is_past):
 @table(
     "what changes",
     Column("tasks"),
-    Column("rows", ",.0f"),
+    Column("rows"),
     Column("largest move, in standard deviations", ".2f", bold_above=0.2),
     Column("by the row alone, without a refit", ".2f"),
     seconds_column("CPU seconds before"),
@@ -105,7 +105,7 @@ def time_small_tasks(tasks):
     return {"seconds": seconds}
 
 
-@table(Column("tasks", ",.0f"), seconds_column("CPU seconds"), memory_column())
+@table(Column("tasks"), seconds_column("CPU seconds"), memory_column())
 def gp_many_tasks(settings):
     """A first fit to tasks of 8 rows, as their number grows."""
     for tasks in settings.pick([700, 7000], quick=[20]):
