@@ -243,7 +243,7 @@ class GPPosterior(Posterior):
     def moments(self, rows: Rows, points: Integers, spread: bool) -> tuple[Floats, Floats]:
         num_queries = len(points) * self._num_functions
         means, variances = np.zeros((2, num_queries, rows.num_rows))
-        pieces = list(chunks(np.arange(rows.num_rows), _ROWS_A_REPORT))
+        pieces = chunks(np.arange(rows.num_rows), _ROWS_A_REPORT)
         for number, (conditional, query, loc) in enumerate(self.queries(rows, points, joint=False)):
             for some in pieces:
                 piece = query if len(pieces) == 1 else query.take(cast(Array, some))

@@ -134,12 +134,13 @@ class RelatedTerm(TermWithKernel):
         root, diagonal = self.root(sites, count)
         if not self.is_factored:
             return [Related(kernel, root @ root.T + jnp.diag(diagonal))]
-        own = Own(without_anchors(kernel), diagonal)
+        independent = Own(without_anchors(kernel), diagonal)
         if "W" not in sites:
-            return [own]
+            return [independent]
         shared = Shared(kernel, jnp.ones(()), root)
         has_new_tasks = count > sites["W"].shape[1]
-        return [shared, own] if has_new_tasks or self.credibility is not None else [shared]
+        has_diagonal = has_new_tasks or self.credibility is not None
+        return [shared, independent] if has_diagonal else [shared]
 
 
 def _sample_whole(
