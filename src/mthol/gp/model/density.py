@@ -12,6 +12,7 @@ from mthol.gp.distribution.marginal import estimate_by
 from mthol.gp.model.data import GPData
 from mthol.gp.model.roughness import discount_roughness
 from mthol.gp.model.term_list import GPTerms
+from mthol.gp.model.terms.log_normals import Hyperparameters
 from mthol.gp.solvers.base import Solver
 from mthol.linalg.precision import full_precision
 from mthol.trees import as_dtype
@@ -32,10 +33,11 @@ def _latent_variance(data: GPData, terms: GPTerms, covariance: Covariance) -> Ar
     return covariance.variances(covariance.rows).mean(where=data.is_real)
 
 
-def restrain_size(data: GPData, terms: GPTerms, covariance: Covariance) -> None:
-    """A half-normal factor on the latent standard deviation, or separation would make it grow."""
+def restrain(data: GPData, terms: GPTerms, sites: Hyperparameters, covariance: Covariance) -> None:
+    """Half-normal factors on the latent size and roughness, or separation would make them grow."""
     variance = _latent_variance(data, terms, covariance)
     numpyro.factor("size", -variance / (2 * data.likelihood.latent_scale**2))
+    discount_roughness(data, terms, sites)
 
 
 @full_precision
@@ -58,8 +60,7 @@ def gp_model(data: GPData, terms: GPTerms, solver: Solver) -> tuple[dict[str, Ar
         process = data.latent_process(solver, covariance, sites["mean"])
         targets = data.targets(sites, sites.get("noise"))
         evidence, record["memory"] = process.log_evidence(targets, jnp.asarray(record["memory"]))
-        restrain_size(data, terms, covariance)
-        discount_roughness(data, terms, sites)
+        restrain(data, terms, sites, covariance)
     record["standard_error"] = evidence.standard_error
     record["status"] = numpyro.deterministic("solver_status", evidence.status.astype(int))
     numpyro.factor("y", evidence.value)

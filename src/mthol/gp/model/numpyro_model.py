@@ -12,12 +12,11 @@ from mthol.fitted.numpyro_model import LatentValues, NumPyroModel, PriorModel
 from mthol.gp.distribution.marginal import fix_solver
 from mthol.gp.model.data import GPData
 from mthol.gp.model.degrees import with_degree_prior
-from mthol.gp.model.density import gp_model, restrain_size
+from mthol.gp.model.density import gp_model, restrain
 from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.nuts import nuts_start
 from mthol.gp.model.problem import GPProblem
-from mthol.gp.model.roughness import discount_roughness
 from mthol.gp.model.term_list import GPTerms
 from mthol.inference.degree import Degree
 from mthol.inference.nuts import Chains
@@ -36,8 +35,7 @@ def _latent_values(problem: GPProblem, data: GPData, terms: GPTerms) -> LatentVa
     covariance = data.covariance(terms.covariances(sites), terms.noise_variances(sites))
     covariance = as_dtype(covariance, float)
     if not family.is_conjugate:
-        restrain_size(data, terms, covariance)
-        discount_roughness(data, terms, sites)
+        restrain(data, terms, sites, covariance)
     root = nugget_cholesky(covariance.entries(covariance.rows, covariance.rows))
     normals = dist.Normal().expand((rows.num_rows, *family.shape)).to_event()
     f = sites["mean"][rows.task] + root @ numpyro.sample("f_standard", normals)

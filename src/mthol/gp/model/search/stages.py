@@ -17,7 +17,7 @@ from mthol.gp.model.search.start import (
     with_more_noise,
     with_shorter_lengths,
 )
-from mthol.gp.model.search.thinning import with_fewer_inputs, with_fewer_levels
+from mthol.gp.model.search.thinning import with_fewer_inputs, with_fewer_levels, with_fewer_tasks
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.model.terms.sizes import MOST_FULL_RANK
 from mthol.gp.preconditioners.vecchia import Vecchia
@@ -174,9 +174,10 @@ class StagedSearch(NamedTuple):
     def _thinned(self) -> Self | None:
         thin = self._part("thin", looseness=_VERY_LOOSE)
         if isinstance(self.solver, Blocks):
-            if (with_levels := with_fewer_levels(self.data, self.terms)) is None:
+            whole = self.data, self.terms
+            if (sample := with_fewer_levels(*whole) or with_fewer_tasks(*whole)) is None:
                 return None
-            fewer, terms = with_levels
+            fewer, terms = sample
             solver = Blocks().resolve(nominal_covariance(fewer, terms))
             return thin._replace(data=fewer, terms=terms, solver=solver)
         if not (self.solver.is_stochastic or self.solver.is_dense):
