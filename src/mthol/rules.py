@@ -47,6 +47,10 @@ class Rules(NamedTuple):
     shorter_starts: bool = True
     #: With a time, the tasks drift, together and alone.
     drifts: bool = True
+    #: With a time, each task's unit is its error from step to step. Off, its standard deviation.
+    step_units: bool = True
+    #: Errors from earlier origins set the widths of forecasts.
+    backtest: bool = True
     #: With a time, the effects of inputs that are constant in each task drift too.
     trait_drift: bool = True
     #: The spread of a few tasks' noises is integrated out. Off, it is taken as known.

@@ -25,6 +25,7 @@ class FittedLinear:
 
 class FittedKernel:
     kernel_: Kernel
+    seasons_: tuple[float, ...]
 
 
 class FittedBayesian:

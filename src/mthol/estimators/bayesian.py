@@ -48,7 +48,8 @@ def with_imputation_variance(fit: Fit, table: NewRows, rows: Rows) -> Rows:
     by_output = variances.reshape(num_table_rows, -1)[rows.position]
     tasks = table.rows.task.reshape(num_table_rows, -1)[rows.position]
     output = (tasks == rows.task[:, None]).argmax(1)
-    return rows.with_more_variance(by_output[np.arange(rows.num_rows), output])
+    variance = by_output[np.arange(rows.num_rows), output]
+    return rows.with_more_variance(variance if fit.likelihood.is_additive else variance * rows.y**2)
 
 
 @dataclass(eq=False, repr=False)

@@ -31,6 +31,7 @@ from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.fitted.function import PosteriorFunction
 from mthol.gp.model.held import holding
 from mthol.gp.model.numpyro_model import GPNumPyroModel, GPPriorModel
+from mthol.gp.model.pilot.timeline import Timeline
 from mthol.gp.model.preset import ColumnRoles, GPPreset
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.search.mode import SearchSettings
@@ -41,7 +42,7 @@ from mthol.gp.solvers.base import Solver
 from mthol.inference.degree import Degree
 from mthol.inference.numerics import numerics
 from mthol.inference.search import Search
-from mthol.likelihoods import Classes, Gaussian, Likelihood
+from mthol.likelihoods import Classes, Gaussian, Likelihood, LogGaussian
 from mthol.likelihoods.squash import Squash
 from mthol.rows import Rows
 from mthol.tables.columns import Table, listing
@@ -53,9 +54,10 @@ from mthol.tables.training import extend
 @dataclass(eq=False, repr=False)
 class GPEstimator(BayesianEstimator, FittedKernel):
     _: KW_ONLY
-    kernel: KernelChoice | Mapping[str, KernelChoice | float | Sequence[float]] = None  # type: ignore[assignment]
+    kernel: KernelChoice | Mapping[str, KernelChoice] = None  # type: ignore[assignment]
     group_columns: Sequence[Hashable | Sequence[Hashable]] | Hashable | None = None
     time_column: Hashable | None = None
+    seasons: str | float | Sequence[float] | None = "auto"
     fixed: Mapping[str, ArrayLike] | None = None
     solver: Solver | None = None
     optimizer: str | optax.GradientTransformation = "lbfgs"
@@ -69,10 +71,28 @@ class GPEstimator(BayesianEstimator, FittedKernel):
         time = schema.position("time_column", self.time_column)
         return ColumnRoles(schema.input_names, time, groupings)
 
+    def _timeline(self, table: TrainingTable) -> Timeline | None:
+        """Seasons are searched for only beside the default terms."""
+        schema, rows, likelihood = table
+        periods = settings.periods(self.seasons)
+        column = schema.position("time_column", self.time_column)
+        if column is None:
+            if periods:
+                raise ValueError("seasons needs to know the time. Name it as time_column.")
+            return None
+        timeline = Timeline(
+            column, schema.numeric("time_column", self.time_column).clock is not None
+        )
+        if self._whole_table_preset is not None:
+            return timeline._replace(periods=self._whole_table_preset.periods)
+        if periods is None and self.kernel is None:
+            return timeline.with_found_periods(rows, likelihood)
+        return timeline._replace(periods=periods or ())
+
     def _problem(self, table: TrainingTable, target_scaling: str = "shared") -> GPProblem:
         schema, rows, likelihood = table
-        standardize = bool(self.standardize)
-        return GPProblem.learn(rows, len(schema.tasks), standardize, target_scaling, likelihood)
+        options = bool(self.standardize), target_scaling, likelihood, self._timeline(table)
+        return GPProblem.learn(rows, len(schema.tasks), *options, self._rules)
 
     def _resolve(self, problem: GPProblem, columns: ColumnRoles) -> GPPreset:
         if self._whole_table_preset is not None:
@@ -188,11 +208,12 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         As in `MultiTaskRegressor`.
     time_column : column name or position, optional
         An input of numbers or dates along which each task wanders, alone and with the others.
+    seasons : "auto", period, list of periods or None, default "auto"
+        In the units of ``time_column``, which for dates are days. "auto" finds them in the data.
     kernel : str, Kernel or dict, optional
         The default is a sum of shared, related and own terms. "rbf", "matern12", "matern32",
         "matern52", "linear", a sum such as "matern52+linear", or a `Kernel` gives one related term
-        instead. A dict gives one for each of its keys: "shared", "related", "own" or a grouping;
-        and "seasonal" gives a period of ``time_column``, or a list of them.
+        instead. A dict gives one for each of its keys: "shared", "related", "own" or a grouping.
         A `Kernel`'s hyperparameters are learned too, with its values as their priors' centres.
     fixed : dict, optional
         Hyperparameters that are not learned, such as ``{"noise": 0}`` for a simulator.
@@ -202,10 +223,11 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         Over the hyperparameters. The functions are always integrated out.
     priors : dict of name to NumPyro distribution, optional
         Under the names that `prior_summary` prints. A kernel's and the noise's are LogNormal.
-    target_scaling : {"auto", "shared", "per_task"}, default "auto"
+    target_scaling : {"auto", "shared", "per_task", "log"}, default "auto"
         Whether the tasks' targets have one scale, or each its own, so that no task's units affect
         another. "auto" pools the scales as far as they look alike. Unless it is "per_task", one
         target in many small tasks has one scale, and one noise as the weight of all its rows.
+        "log" fits the logarithms of positive targets. With a time, "auto" does so if they suit.
     standardize : bool, default True
         Centre and scale dense inputs. With False, the kernel sees them in their own units.
     solver : one of `mthol.solvers`, default Auto()
@@ -229,6 +251,8 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
     ----------
     tasks_, input_names_, noise_, degree_, degree_scores_, likelihood_, converged_
         As in `MultiTaskRegressor`.
+    seasons_ : tuple of floats
+        The periods that the model has.
     kernel_ : Kernel
         The related term's, or else the first, of the inputs as it sees them. See `lengthscales`.
 
@@ -245,10 +269,39 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
     target_scaling: str = "auto"
 
     def _target_scaling(self, likelihood: Likelihood) -> str:
-        modes = ["auto", "shared", "per_task"]
+        modes = ["auto", "shared", "per_task", "log"]
         if (scaling := settings.choice("target_scaling", self.target_scaling, modes)) == "per_task":
             likelihood.require_noise("target_scaling='per_task'")
-        return scaling
+        return "auto" if scaling == "log" else scaling
+
+    def _fits_logs(self, table: TrainingTable) -> bool:
+        """What the user has said in the units of y rules them out, unless they are asked for."""
+        rows, is_normal = table.rows, isinstance(table.likelihood, Gaussian)
+        if self.target_scaling == "log":
+            if not is_normal or rows.y.min() <= 0:
+                raise ValueError(
+                    "target_scaling='log' needs likelihood='gaussian' and targets above 0. For "
+                    "counts, leave it out and use likelihood='negative_binomial'."
+                )
+            return True
+        if self._whole_table_preset is not None:
+            return bool(self._whole_table_preset.in_logs)
+        is_default = self.target_scaling == "auto" and self.kernel is None
+        has_units = self.fixed or self.priors or rows.known_variance is not None
+        if not (is_normal and is_default) or has_units or rows.y.min() <= 0:
+            return False
+        timeline = self._timeline(table)
+        return timeline is not None and timeline.favours_logs(rows)
+
+    def _training_table(
+        self,
+        X: Table,
+        y: Table,
+        sample_weight: Table | None = None,
+        row_noise: Table | float | None = None,
+    ) -> TrainingTable:
+        table = super()._training_table(X, y, sample_weight, row_noise)
+        return table._replace(likelihood=LogGaussian()) if self._fits_logs(table) else table
 
     def _fit(self, schema: Schema, rows: Rows, likelihood: Likelihood) -> GPFit:
         scaling = self._target_scaling(likelihood)

@@ -16,6 +16,7 @@ from mthol.gp.solvers.base import Solver
 from mthol.inference.checkpoint import Checkpoint, fingerprint
 from mthol.inference.degree import Degree
 from mthol.inference.nuts import Sampler
+from mthol.likelihoods.base import is_number
 from mthol.rows import Rows
 from mthol.trees import require_count
 
@@ -142,3 +143,16 @@ def generator(random_state: Seed) -> np.random.Generator:
     if isinstance(random_state, np.random.Generator):
         return random_state
     return np.random.default_rng(check_random_state(random_state).randint(2**31))
+
+
+def periods(seasons: object) -> tuple[float, ...] | None:
+    """None if they are to be found."""
+    if isinstance(seasons, str) and seasons == "auto":
+        return None
+    given = [] if seasons is None else list(np.ravel(np.array(seasons, object)))
+    if not all(is_number(period) and period > 0 for period in given):
+        raise ValueError(
+            "seasons must be 'auto', None, a period above 0 in the units of time_column, which for "
+            f"dates are days, or a list of periods; not {seasons!r}."
+        )
+    return tuple(dict.fromkeys(map(float, given)))

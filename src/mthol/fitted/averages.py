@@ -64,7 +64,7 @@ class Averages:
         self.fit = fit
         self.cells = cells
         self.shifted = shifted
-        self.on_link = on_link or fit.likelihood.has_noise
+        self.on_link = on_link or fit.likelihood.is_additive
         self.columns = columns = Settable(fit.schema)
         self.task, self.levels = columns.labels(cells)
         inputs = cells[[x for x in cells if x == self.SHIFT or columns.input(x) is not None]]
@@ -97,10 +97,9 @@ class Averages:
         """``(draws, rows, ...)``, for one trial or one unit of exposure."""
         if self.on_link:
             return latent.mean
+        size = latent.size if family.has_noise else np.ones_like(latent.size)
         with numerics():
-            return predictive.integrated_means(
-                family, latent._replace(size=np.ones_like(latent.size))
-            )
+            return predictive.integrated_means(family, latent._replace(size=size))
 
     def _by_cell(self, means: Floats, weight: Floats) -> Floats:
         by_row = means.reshape(len(means), len(self.cells), -1, *means.shape[2:])

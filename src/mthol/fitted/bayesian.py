@@ -136,7 +136,7 @@ class BayesianFit(Fit):
         """Each joint draw's point, and its standardised latent values.
 
         Where a row's task or level is new, a draw is of the mean over all such, and the variance is
-        between them. Under a likelihood with noise, the variance may be left at 0.
+        between them. Under an additive likelihood, the variance may be left at 0.
         """
 
     @abstractmethod
@@ -214,7 +214,7 @@ class BayesianFit(Fit):
             if new.imputed is not None:
                 shift, variance = self.widening(new)
                 f = f + shift + np.sqrt(variance) * rng.normal(size=f.shape)
-            means = f if family.has_noise else predictive.means(family, f, latent.size)
+            means = f if family.is_additive else predictive.means(family, f, latent.size)
             refuse_overflow(~np.isfinite(means).reshape(count, *new.shape, -1))
             draws = family.draw(f, latent.size, rng) if of_targets else means
         return draws.reshape(count, *new.shape)

@@ -131,16 +131,20 @@ class Fit(ABC):
         in_order = np.concatenate(results, axis=1)[:, np.concatenate(positions).argsort()]
         return in_order.reshape(len(in_order), *new.shape, *in_order.shape[2:])
 
+    def known_units(self, new: NewRows) -> Floats:
+        """How many instances the fit has seen of what is new in each row, for its `ceilings`."""
+        return known_units(self.schema, new)
+
     def moments(self, new: NewRows, spread: bool = True) -> Floats:
         """Each row's mean; and with ``spread``, its variance and the mean variance about it."""
         most = None if self.likelihood.is_conjugate else MIXTURE_DRAWS
         # Under a link, even the mean depends on the latent values' variance.
-        needs_variance = spread or not self.likelihood.has_noise
+        needs_variance = spread or not self.likelihood.is_additive
 
         def prediction(family: Likelihood, latent: Latent, positions: Integers) -> Floats:
-            if family.size_is != "exposure":
+            if not family.has_log_link:
                 return family.moments(latent)
-            units = known_units(self.schema, new.take(positions))
+            units = self.known_units(new.take(positions))
             return predictive.moments(family, latent, ceilings(latent, units))
 
         moments = self._predict(new, prediction, most, needs_variance)

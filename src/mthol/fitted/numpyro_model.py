@@ -62,7 +62,7 @@ class PriorModel(ABC):
         family = self.likelihood
         keys = jax.random.split(jax.random.key(rng.integers(2**31)), count)
         draws, (f, size) = jax.device_get(jax.jit(lambda x: jax.lax.map(self._draw, x))(keys))
-        reach = np.inf if family.has_noise else MOST_PRIOR_LATENT
+        reach = np.inf if family.is_additive else MOST_PRIOR_LATENT
         y = family.over(draws, np.arange(count)).draw(f.clip(-reach, reach), size, rng)
         variables, dims = self.variables(draws)
         kind = float if self.schema.classes is None else int

@@ -107,7 +107,7 @@ class Question:
     @property
     def _is_unbounded(self) -> bool:
         """Under a log link the posterior's mean is infinite, so its median is given."""
-        return self.fit.likelihood.size_is == "exposure"
+        return self.fit.likelihood.has_log_link
 
     def means(self, by: object) -> pd.DataFrame:
         return self._table(self._cells(self._labels(self._named("by", by))), self._is_unbounded)

@@ -14,6 +14,7 @@ from mthol.kernels.base import Product as Product
 from mthol.kernels.base import Restricted as Restricted
 from mthol.kernels.base import Sum as Sum
 from mthol.kernels.grouped import Affine as Affine
+from mthol.kernels.grouped import DampedDrift as DampedDrift
 from mthol.kernels.grouped import Drift as Drift
 from mthol.kernels.grouped import Lines as Lines
 from mthol.kernels.grouped import Same

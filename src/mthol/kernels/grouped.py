@@ -5,6 +5,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from mthol.kernels.base import Chain, Kernel
+from mthol.kernels.standard import Scaled
 from mthol.linalg.low_rank import nystrom
 from mthol.linalg.sparse import KernelInputs
 from mthol.trees import AnyArray, require_count, saved_as, static
@@ -128,3 +129,36 @@ class Drift(Kernel):
         h = jnp.ones_like(s) * first_state
         g = jnp.hstack([s**3 / 3, s**2 / 2])
         return [Chain(column=0, rate=0.0, speed=first_state, h=h, g=g)]
+
+
+class DampedDrift(Scaled):
+    """A function of one input that is 0 at ``_start``, and whose slope is a Matérn 1/2 process.
+
+    Over less than ``lengthscale`` it keeps its slope. Over more, its variance grows only linearly.
+    """
+
+    _start: ArrayLike = saved_as("start", default=0.0)
+
+    def _since(self, X: KernelInputs) -> Array:
+        return jnp.asarray(X) - self._start
+
+    def _half_variance(self, lag: Array) -> Array:
+        """That of its change over this lag."""
+        length = jnp.reshape(jnp.asarray(self.lengthscale), ())
+        return length * (jnp.abs(lag) + length * jnp.expm1(-jnp.abs(lag) / length))
+
+    def __call__(self, X: KernelInputs, Z: KernelInputs) -> Array:
+        s, t = self._since(X), self._since(Z).T
+        return self._half_variance(s) + self._half_variance(t) - self._half_variance(s - t)
+
+    def diagonal(self, X: KernelInputs) -> Array:
+        return 2 * self._half_variance(self._since(X)[:, 0])
+
+    def _chains(self, X: KernelInputs) -> list[Chain]:
+        """The covariance with a later row is a constant and a decay. Each is a sum of products."""
+        s, length = self._since(X), jnp.reshape(jnp.asarray(self.lengthscale), ())
+        one, half_variance = jnp.ones_like(s), self._half_variance(s)
+        # The half variance of a lag is length (lag - length + length exp(-lag / length)).
+        h = jnp.hstack([one, half_variance - length * s, one])
+        g = jnp.hstack([half_variance + length * (s + length), one, -(length**2) * one])
+        return [Chain(column=0, rate=jnp.array([0, 0, 1]) / length, speed=0.0, h=h, g=g)]

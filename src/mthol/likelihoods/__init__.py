@@ -10,6 +10,7 @@ from mthol.likelihoods.categorical import Categorical
 from mthol.likelihoods.classes import Classes
 from mthol.likelihoods.gamma import Gamma
 from mthol.likelihoods.gaussian import Gaussian
+from mthol.likelihoods.log_gaussian import LogGaussian
 from mthol.likelihoods.lognormal import LogNormal
 from mthol.likelihoods.negative_binomial import NegativeBinomial
 from mthol.likelihoods.ordinal import Ordinal
@@ -56,6 +57,8 @@ OF_CLASSES: dict[str, type[Likelihood]] = {
 
 def for_targets(choice: object) -> Likelihood:
     """The family that a regressor's ``likelihood`` stands for."""
+    if isinstance(choice, LogGaussian):
+        raise ValueError("For a GP's fit to logarithms, set target_scaling='log', not likelihood.")
     if isinstance(choice, Likelihood):
         choice.require_valid()
         return choice

@@ -92,6 +92,15 @@ class Likelihood(Node):
         return self.size_is == "noise"
 
     @property
+    def has_log_link(self) -> bool:
+        return self.size_is == "exposure"
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether a target is its latent value plus noise."""
+        return self.has_noise and not self.has_log_link
+
+    @property
     def is_discrete(self) -> bool:
         """Whether `log_prob` is of a probability, and not of a density."""
         f, size = jnp.zeros((1, *self.shape)), jnp.ones(1)
@@ -190,6 +199,10 @@ class Likelihood(Node):
         """The targets that break the `rule`."""
         at_start = self.at_free(self.start()).distribution(jnp.zeros(len(y)), jnp.asarray(size))
         return ~np.asarray(at_start.support(y))
+
+    def as_latent(self, rows: Rows) -> Rows:
+        """For a family with noise: the rows on the scale where that adds to the latent values."""
+        return rows
 
     def tamed(self, y: Floats, task: Integers) -> Floats:
         """The targets as they should count in standardising them, for a family with noise."""

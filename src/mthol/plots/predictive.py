@@ -105,7 +105,7 @@ def draw_predictions(
     ax.set(xlabel="prediction" if along is None else ax.get_xlabel(), ylabel=_name(fit, width))
     # A few large counts would squeeze all the others into a corner.
     skewed = mean.max() > 10 * max(1, float(np.median(mean)))
-    if skewed and along is None and not fit.likelihood.has_noise:
+    if skewed and along is None and not fit.likelihood.is_additive:
         ax.set(xscale="symlog", yscale="symlog")
         for axis in (ax.xaxis, ax.yaxis):
             axis.set_major_formatter("{x:,.0f}")

@@ -49,7 +49,7 @@ def target_name(fit: BayesianFit, data: Training | None) -> str:
 
 def _scale(fit: BayesianFit, target: str) -> str:
     """What the latent values are."""
-    if fit.likelihood.has_noise:
+    if fit.likelihood.is_additive:
         return target if fit.schema.outputs is None else "the target"
     classes = fit.schema.class_names
     return f"the {fit.likelihood.latent_name}" + (f" of {classes[1]}" if len(classes) == 2 else "")

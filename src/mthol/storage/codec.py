@@ -48,6 +48,8 @@ def _exported(module: ModuleType, *more: str) -> dict[str, type]:
 #: The objects that a user can pass or read, under their names in the file.
 PUBLIC: dict[str, type] = {
     **_exported(kernels, "Sum", "Product", "Restricted", "Lines", "Spanned", "Drift", "Affine"),
+    "kernels.DampedDrift": kernels.DampedDrift,
+    "likelihoods.log_gaussian": likelihoods.LogGaussian,
     **{f"terms.{name}": kind for name, kind in terms.KERNELS.items()},
     **_exported(solvers),
     **_exported(preconditioners),

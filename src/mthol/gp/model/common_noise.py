@@ -34,7 +34,7 @@ def _spread_follows_level(mean: Floats, std: Floats) -> float:
     return ramp(stats.norm.isf(stats.spearmanr(mean, std).pvalue / 2), *_SIGNIFICANT)
 
 
-def common_noise_share(rows: Rows, units: TargetUnits) -> float:
+def common_noise_share(rows: Rows, units: TargetUnits, may_be_skewed: bool = True) -> float:
     """How far this is one target in many tasks, whose own noises as weights could bias its mean."""
     num_tasks = len(units.scale) - 1
     if not manyness(num_tasks):
@@ -43,7 +43,9 @@ def common_noise_share(rows: Rows, units: TargetUnits) -> float:
     rows_a_task = count.mean()
     widest = np.interp(rows_a_task / num_tasks, (1, 2), (_WIDEST_POPULATION, _WIDEST_OUTPUTS))
     one_target = 1 - ramp(units.log_scale_variance**0.5, widest, 1.25 * widest)
-    at_risk = max(1 - ramp(rows_a_task, *_FEW_ROWS), _spread_follows_level(mean, std))
+    at_risk = max(
+        1 - ramp(rows_a_task, *_FEW_ROWS), may_be_skewed * _spread_follows_level(mean, std)
+    )
     at_risk *= 1 - ramp(rows_a_task, *_MANY_ROWS)
     return rounded(manyness(num_tasks) * one_target * at_risk)
 
@@ -55,7 +57,7 @@ class NoiseRatioMasses(NamedTuple):
 
     @classmethod
     def learn(cls, rows: Rows, left_out: Latent, num_tasks: int) -> Self:
-        """From each row's prediction by the others under the common noise, in the user's units.
+        """From each row's prediction by the others under the common noise, on the latent scale.
 
         A task's squared residuals sum to its ratio times a chi-square. The ratios' prior is
         log-normal with a mean of 1, at the spread of most evidence.

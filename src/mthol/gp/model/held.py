@@ -52,7 +52,7 @@ def _checked(name: str, given: object, shape: tuple[int, ...]) -> Floats:
 
 def _standardized(problem: GPProblem, terms: GPTerms, name: str, value: Floats) -> Floats:
     if name == "noise":
-        return np.maximum(value / problem.units.scale[:-1], _JITTER)
+        return np.maximum(value / problem.task_scales, _JITTER)
     inputs = terms.lengthscale_inputs(len(problem.input_spreads))
     if name not in inputs or problem.spread is None:
         return value

@@ -29,7 +29,7 @@ def _units(problem: GPProblem, terms: GPTerms) -> dict[str, tuple[Floats, str]]:
         else:
             units[name] = np.ones(()), "on standardised inputs and targets"
     if terms.noise is not None and "noise" not in terms.held:
-        typical = np.exp(np.log(problem.units.scale[:-1]).mean())
+        typical = np.exp(np.log(problem.task_scales).mean())
         units[NOISE] = typical, "of a row, in a typical task"
     return {name: unit for name, unit in units.items() if name not in terms.held}
 

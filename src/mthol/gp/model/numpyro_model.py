@@ -41,7 +41,8 @@ def _latent_values(problem: GPProblem, data: GPData, terms: GPTerms) -> LatentVa
     f = sites["mean"][rows.task] + root @ numpyro.sample("f_standard", normals)
     size = rows.size
     if "noise" in sites:
-        size = rows.total_noise((problem.units.scale[:-1] * sites["noise"])[rows.task])
+        noise = problem.units.scale[:-1] * sites["noise"]
+        size = family.as_latent(rows).total_noise(noise[rows.task])
     return LatentValues(jnp.asarray(problem.latent(f, rows.task)), jnp.asarray(size))
 
 
@@ -59,7 +60,7 @@ class GPPriorModel(PriorModel):
         names = *self.terms.positive_priors(), "degree", *self.likelihood.sites
         variables = {name: draws[name] for name in names if name in draws}
         if "noise" in draws:
-            variables["noise"] = self.problem.units.scale[:-1] * draws["noise"]
+            variables["noise"] = self.problem.task_scales * draws["noise"]
         return variables, {"noise": ["task"]}
 
 

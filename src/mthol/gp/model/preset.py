@@ -9,9 +9,9 @@ import scipy.sparse
 
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
-from mthol.gp.model.terms import NAMED, courses, curves, lines, related
+from mthol.gp.model.terms import NAMED, courses, curves, lines, related, seasonal
 from mthol.gp.model.terms.context import TermContext
-from mthol.gp.model.terms.flat_prior import determined_slopes
+from mthol.gp.model.terms.flat_prior import determined_slopes, varies_within
 from mthol.gp.model.terms.groupings import grouping_terms
 from mthol.gp.model.terms.kernel_term import KernelTerm
 from mthol.gp.model.terms.means import means_term
@@ -19,6 +19,7 @@ from mthol.gp.model.terms.named_kernels import KernelChoice
 from mthol.gp.model.terms.noise import noise_term
 from mthol.gp.model.terms.related import RelatedTerm
 from mthol.gp.model.terms.sizes import TableSize
+from mthol.likelihoods import LogGaussian
 from mthol.rules import Rules
 
 #: The keys of a ``kernel`` dict that name no grouping.
@@ -48,6 +49,9 @@ class GPPreset(NamedTuple):
     rules: Rules
     #: The inputs that are constant in each task, and whose effects may change with time.
     traits: frozenset[str] = frozenset()
+    #: What the pilot chose: the seasons' periods, and whether logarithms are fitted.
+    periods: tuple[float, ...] = ()
+    in_logs: bool = False
 
     @classmethod
     def resolve(
@@ -63,13 +67,16 @@ class GPPreset(NamedTuple):
         size = TableSize.of(rows.X, rows.task)
         is_dense = not scipy.sparse.issparse(rows.X)
         can_be_a_sum = in_time or (solver_suits_sums and is_dense and size.affords_a_sum)
+        periods = () if problem.timeline is None else problem.timeline.periods
+        in_logs = isinstance(problem.likelihood, LogGaussian)
+        preset = cls(None, size, frozenset(), rules, periods=periods, in_logs=in_logs)
         if kernel is not None or not can_be_a_sum:
             choices = kernel if isinstance(kernel, Mapping) else {"related": kernel}
-            return cls(choices, size, frozenset(), rules)
+            return preset._replace(choices=choices)
         X, names = problem.inputs(rows.X), columns.input_names
         determined = compress(names, determined_slopes(X, rows.task, rows.weight))
         traits = compress(names, courses.traits_of(X, rows.task, columns.time))
-        return cls(None, size, frozenset(determined), rules, frozenset(traits))
+        return preset._replace(determined=frozenset(determined), traits=frozenset(traits))
 
     def terms(self, problem: GPProblem, columns: ColumnRoles) -> GPTerms:
         is_determined = np.array(
@@ -81,7 +88,10 @@ class GPPreset(NamedTuple):
         related_term: RelatedTerm | None
         if self.choices is None:
             traits = [j for j, name in enumerate(columns.input_names) if name in self.traits]
-            related_term, kernel_terms = _default_terms(context, traits)
+            if columns.time is None:
+                related_term, kernel_terms = _default_terms(context)
+            else:
+                related_term, kernel_terms = _default_terms_in_time(context, columns.time, traits)
         else:
             related_term, kernel_terms = _users_terms(context, self.choices)
         kernel_terms += grouping_terms(context, self.choices or {})
@@ -108,40 +118,55 @@ def _users_terms(
             f"{list(context.groupings)}."
         )
     terms = [term for key in NAMED if key in keys for term in NAMED[key](context, choices[key])]
+    terms += seasonal.seasons(context, needs_features=False)
     if context.time is not None and "own" not in keys:
-        terms += courses.own_courses(context, context.time)
+        terms += courses.own_drifts(context, context.time)
+        terms.append(courses.own_courses(context, context.time))
     if "related" not in keys:
         return None, terms
     return related.users_related_term(context, choices["related"]), terms
 
 
-def _default_terms(context: TermContext, traits: list[int]) -> tuple[RelatedTerm, list[KernelTerm]]:
-    """In a large table, what couples the tasks is spanned by anchors, for a structured solver."""
-    size, time = context.size, context.time
-    has_several_tasks = context.problem.num_tasks > 1
-    is_large = size.is_large(time is not None)
-    in_blocks = is_large and size.suits_blocks(time is not None, _FEW_ANCHORS)
-    anchors = _FEW_ANCHORS if in_blocks else None
-    if in_blocks:
-        curve = curves.shared_curve(context, _MANY_ANCHORS)
-    else:
-        # A curve of the time alone is a state-space model already.
-        needs_anchors = is_large and time is not None and context.num_inputs > 1
-        curve = curves.shared_curve(context, _FEW_ANCHORS if needs_anchors else None)
+def _default_terms(context: TermContext) -> tuple[RelatedTerm, list[KernelTerm]]:
+    """In a large table, what couples the tasks is spanned by anchors, for `Blocks`."""
+    size = context.size
+    in_blocks = size.is_large(in_time=False) and size.suits_blocks(False, _FEW_ANCHORS)
+    shared, own = (
+        curves.following_related_lengths(curve, context.num_inputs)
+        for curve in (
+            curves.shared_curve(context, _MANY_ANCHORS if in_blocks else None),
+            curves.own_curves(context),
+        )
+    )
     line_terms = [lines.shared_line(context)]
-    if has_several_tasks:
+    if context.problem.num_tasks > 1:
         line_terms.append(lines.own_lines(context))
-    related_term = related.default_related_term(context, anchors)
+    related_term = related.default_related_term(context, _FEW_ANCHORS if in_blocks else None)
+    return related_term, [shared, *line_terms, own]
 
-    if time is not None:
-        terms = [curve, *line_terms]
-        if context.rules.drifts:
-            terms.append(courses.shared_drift(context, time, anchors))
-        if traits and context.rules.trait_drift:
-            terms.append(courses.trait_drift(context, time, traits))
-        if has_several_tasks:
-            terms += courses.own_courses(context, time)
-        return related_term, terms
-    curve = curves.following_related_lengths(curve, context.num_inputs)
-    own_curves = curves.following_related_lengths(curves.own_curves(context), context.num_inputs)
-    return related_term, [curve, *line_terms, own_curves]
+
+def _default_terms_in_time(
+    context: TermContext, time: int, traits: list[int]
+) -> tuple[RelatedTerm, list[KernelTerm]]:
+    """Times that the tasks share need no anchors, since `Blocks` has a feature for each."""
+    size, task = context.size, context.problem.rows.task
+    is_large = size.is_large(in_time=True)
+    in_blocks = is_large and size.suits_blocks(True, _FEW_ANCHORS)
+    shares_times = len(np.unique(context.X[:, time])) <= max(2 * size.largest_task, _MANY_ANCHORS)
+    anchors = _FEW_ANCHORS if in_blocks and not shares_times else None
+
+    terms = []
+    if context.num_inputs > 1:
+        curve_anchors = _MANY_ANCHORS if in_blocks else _FEW_ANCHORS
+        terms.append(curves.shared_curve(context, curve_anchors if is_large else None))
+    terms += courses.shared_courses(context, time, anchors)
+    # A flat slope would carry any chance trend on for ever. It is needed only where the time could
+    # confound another input.
+    could_confound = np.delete(varies_within(context.X, task), time).any()
+    terms.append(lines.shared_line(context, idle=None if could_confound else time))
+    if traits and context.rules.trait_drift:
+        terms.append(courses.trait_drift(context, time, traits))
+    if context.problem.num_tasks > 1:
+        terms += [lines.own_lines(context), *courses.own_drifts(context, time)]
+    terms += seasonal.seasons(context, needs_features=anchors is not None)
+    return related.default_related_term(context, anchors), terms

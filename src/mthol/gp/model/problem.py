@@ -9,12 +9,14 @@ from mthol.arrays import Floats, Inputs, Integers, rows_by_task
 from mthol.gp.covariance.matrix import find_grid
 from mthol.gp.model.common_noise import common_noise_share
 from mthol.gp.model.data import GPData
+from mthol.gp.model.pilot.timeline import Timeline
 from mthol.gp.model.units import TargetUnits
 from mthol.gp.solvers.base import MEMORY_BUDGET
-from mthol.likelihoods import Likelihood
+from mthol.likelihoods import Likelihood, LogGaussian
 from mthol.likelihoods.mixtures import Latent
 from mthol.linalg.sparse import sparse_rows
 from mthol.rows import Rows
+from mthol.rules import Rules
 from mthol.tables.scaling import Scaling
 from mthol.tables.wild import tamed
 
@@ -23,7 +25,8 @@ _LINK_MEAN_SCALE = 1.5
 
 
 def _without_outliers(rows: Rows, likelihood: Likelihood) -> Rows:
-    """A likelihood with heavy tails pulls its outliers in, so that they do not set the units."""
+    """On the latent scale. Heavy tails pull their outliers in, lest those set the units."""
+    rows = likelihood.as_latent(rows)
     return rows._replace(y=likelihood.tamed(rows.y, rows.task))
 
 
@@ -64,6 +67,7 @@ class GPProblem(NamedTuple):
     may_propagate: bool = False
     #: How far the tasks have one scale, and one noise for their weights: from 0 to 1.
     common_noise: float = 0.0
+    timeline: Timeline | None = None
 
     @classmethod
     def learn(
@@ -73,6 +77,8 @@ class GPProblem(NamedTuple):
         standardize: bool,
         target_scaling: str,
         likelihood: Likelihood,
+        timeline: Timeline | None = None,
+        rules: Rules = Rules(),  # noqa: B008
     ) -> Self:
         center = spread = None
         if standardize and not scipy.sparse.issparse(rows.X):
@@ -82,12 +88,17 @@ class GPProblem(NamedTuple):
         if not likelihood.has_noise:
             origin = likelihood.origin(rows.y, rows.weight, rows.size)
             units = _link_units(rows, num_tasks, likelihood, origin)
-            return cls(rows, center, spread, units, likelihood, origin)
-        units = TargetUnits.learn(_without_outliers(rows, likelihood), num_tasks, target_scaling)
-        common_noise = common_noise_share(rows, units) if likelihood.is_conjugate else 0.0
-        if common_noise:
-            units = TargetUnits.learn(rows, num_tasks, target_scaling, 1 - common_noise)
-        return cls(rows, center, spread, units, likelihood, common_noise=common_noise)
+            return cls(rows, center, spread, units, likelihood, origin, timeline=timeline)
+        latent = _without_outliers(rows, likelihood)
+        by_steps = timeline is not None and rules.step_units
+        roughness = timeline.roughness(latent, num_tasks) if timeline and by_steps else 1.0
+        units = TargetUnits.learn(latent, num_tasks, target_scaling, 1.0, roughness)
+        common = 0.0
+        if likelihood.is_conjugate:
+            common = common_noise_share(latent, units, may_be_skewed=likelihood.is_additive)
+        if common:
+            units = TargetUnits.learn(latent, num_tasks, target_scaling, 1 - common, roughness)
+        return cls(rows, center, spread, units, likelihood, common_noise=common, timeline=timeline)
 
     @property
     def num_tasks(self) -> int:
@@ -124,7 +135,7 @@ class GPProblem(NamedTuple):
         return rows._replace(X=np.column_stack([X, rows.levels]) if rows.levels.shape[1] else X)
 
     def data(self, memory_budget: float = MEMORY_BUDGET) -> GPData:
-        rows = self.with_model_inputs(self.rows)
+        rows = self.with_model_inputs(self.likelihood.as_latent(self.rows))
         offset, scale = self.units.of(rows.task)
         rows = rows._replace(y=(rows.y - offset) / scale)
         if rows.known_variance is not None:
@@ -141,6 +152,12 @@ class GPProblem(NamedTuple):
         )
 
     # And back.
+
+    @property
+    def task_scales(self) -> Floats:
+        """Each task's unit in those of ``y``. In logarithms, that is at its typical level."""
+        scale, offset = self.units.scale[:-1], self.units.offset[:-1]
+        return scale * np.exp(offset) if isinstance(self.likelihood, LogGaussian) else scale
 
     def _by_row(self, values: Floats) -> Floats:
         return values.reshape(-1, *(1 for _ in self.likelihood.shape))

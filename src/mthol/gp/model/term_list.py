@@ -1,6 +1,8 @@
 """The list of terms that is one GP: the prior of its hyperparameters, and its covariance."""
 
-from typing import NamedTuple, Self
+from functools import reduce
+from operator import add
+from typing import NamedTuple, Self, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,7 @@ from jax import Array
 
 from mthol.arrays import Floats, Integers, SiteValues
 from mthol.distributions.quantities import Quantity, fixed_or_sampled
-from mthol.gp.covariance.terms import TermCovariance
+from mthol.gp.covariance.terms import Shared, TermCovariance
 from mthol.gp.model.terms.groupings import with_levels
 from mthol.gp.model.terms.kernel_sites import lengthscale_inputs
 from mthol.gp.model.terms.kernel_term import KernelTerm, TermWithKernel, with_typical
@@ -27,6 +29,12 @@ from mthol.terms import Term
 from mthol.trees import as_dtype
 
 _LEAST_PADDED_TASKS = 512
+
+
+def _summed(parts: list[Shared]) -> Shared:
+    """They have the same loadings."""
+    kernel = reduce(add, (part.kernel * part.variance for part in parts))
+    return Shared(kernel, jnp.ones(()), parts[0].loadings)
 
 
 class GPTerms(NamedTuple):
@@ -214,7 +222,12 @@ class GPTerms(NamedTuple):
         return by_name
 
     def covariances(self, sites: Hyperparameters, num_new: int = 0) -> tuple[TermCovariance, ...]:
+        """For a solver. The shared terms of the time alone are one, or one for each unit."""
         by_name = self.covariances_by_name(sites, num_new)
+        of_time = [term for term in self.kernel_terms if term.is_of_time]
+        for in_task_units in {term.unit is None for term in of_time}:
+            names = [term.name for term in of_time if (term.unit is None) == in_task_units]
+            by_name[names[0]] = [_summed([cast(Shared, by_name.pop(name)[0]) for name in names])]
         return as_dtype(tuple(part for parts in by_name.values() for part in parts), float)
 
     def noise_variances(self, sites: Hyperparameters) -> Array:

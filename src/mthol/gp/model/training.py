@@ -129,7 +129,8 @@ def _by_nuts(
 def _with_noise_ratios(inference: GPInference, rng: np.random.Generator) -> GPInference:
     """Give the draws each task's ratio to the common noise, from the residuals at the mode."""
     problem, posterior, around = inference.mode.problem, inference.posterior, inference.around
-    ratios = NoiseRatioMasses.learn(problem.rows, inference.mode.left_out(), problem.num_tasks)
+    rows = problem.likelihood.as_latent(problem.rows)
+    ratios = NoiseRatioMasses.learn(rows, inference.mode.left_out(), problem.num_tasks)
     if inference.run.chains is None:
         drawn = ratios.typical()
     else:
@@ -158,6 +159,9 @@ def fit_gp(
     if problem.common_noise and "noise" not in terms.held and settings.rules.own_noise:
         inference = _with_noise_ratios(inference, rng)
     family, posterior = problem.likelihood, inference.posterior
+    is_checkable = family.has_noise or family.has_log_link
+    if problem.timeline is not None and is_checkable and settings.rules.backtest:
+        posterior.backtest = inference.mode.posterior.backtested(problem.timeline.column)
     fit = GPFit(
         schema=schema,
         likelihood=family,
@@ -172,6 +176,7 @@ def fit_gp(
         around=inference.around,
         mode=inference.mode.result.latent,
         solver_name=type(inference.solver).__name__,
+        backtest=posterior.backtest,
         is_approximate=inference.solver.is_approximate or not family.is_conjugate,
     )
     return fit.reusing(posterior)

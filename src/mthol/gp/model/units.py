@@ -43,6 +43,14 @@ def _variance_between(estimates: Floats, variances: Floats) -> float:
     return float(excess / (weights.sum() - (variances**-2).sum() / weights.sum()))
 
 
+def log_evidence_of_spreads(count: Floats, std: Floats) -> float:
+    """What the likeness of the tasks' spreads adds to the log likelihood at each one's own."""
+    if len(std) < 2:
+        return 0.0
+    log_scales, errors = _log_spreads(count, std)
+    return float(-np.log(_variance_between(log_scales, errors) + errors).sum() / 2)
+
+
 def _new_mean_spread(means: Floats, typical_scale: float) -> float:
     """The standard deviation of one more task's mean about the mean of these."""
     count = len(means)
@@ -67,10 +75,19 @@ class TargetUnits(NamedTuple):
 
     @classmethod
     def learn(
-        cls, rows: Rows, num_tasks: int, target_scaling: str, credibility: float = 1.0
+        cls,
+        rows: Rows,
+        num_tasks: int,
+        target_scaling: str,
+        credibility: float = 1.0,
+        roughness: Floats | float = 1.0,
     ) -> Self:
-        """``credibility`` is a factor on how far "auto" lets the tasks' log scales stray."""
+        """``credibility`` is a factor on how far "auto" lets the tasks' log scales stray.
+
+        ``roughness`` is one on each task's standard deviation.
+        """
         count, mean, std = task_moments(rows, num_tasks)
+        std = std * roughness
         varies = std > 0
         log_scales, errors = (x[varies] for x in _log_spreads(count, std))
         between = np.inf if target_scaling == "per_task" else 0.0
@@ -82,12 +99,13 @@ class TargetUnits(NamedTuple):
             typical = mean.std() or np.abs(mean).max() or 1.0
         mean_spread = _new_mean_spread(mean, typical)
         of_a_new_task = cls(np.array([mean.mean()]), np.array([typical]), between, mean_spread)
-        return of_a_new_task.with_tasks(rows, num_tasks)
+        return of_a_new_task.with_tasks(rows, num_tasks, roughness)
 
-    def with_tasks(self, rows: Rows, num_tasks: int) -> Self:
+    def with_tasks(self, rows: Rows, num_tasks: int, roughness: Floats | float = 1.0) -> Self:
         """Add units for the tasks that have none yet."""
         num_known = len(self.scale) - 1
         count, mean, std = (x[num_known:] for x in task_moments(rows, num_tasks))
+        std = std * roughness
         if self.pools_scales:
             log_scales, errors = _log_spreads(count, std)
             typical = np.log(self.scale[-1])

@@ -17,10 +17,11 @@ from jax.scipy.linalg import solve_triangular
 
 from mthol.arrays import Integers, rows_by_task
 from mthol.gp.covariance.matrix import Covariance
+from mthol.gp.covariance.repeats import Repeats
 from mthol.gp.covariance.splitting import Kinds, blocks_of, sort_terms
-from mthol.gp.covariance.terms import Points, entries, variances
+from mthol.gp.covariance.terms import Points, Shared, entries, variances
 from mthol.gp.solvers.base import FactoredSystem, Solver, SolverCost, System
-from mthol.linalg.blockwise import BlocksPlusLowRank, Blockwise
+from mthol.linalg.blockwise import BlocksPlusLowRank, Blockwise, Columns
 from mthol.linalg.cg import Solution
 from mthol.linalg.estimate import Estimate, normal_log_prob, with_gradient_of
 from mthol.linalg.sparse import SparseRows
@@ -71,15 +72,29 @@ def _kinds(covariance: Covariance) -> Kinds:
     return sort_terms(covariance.terms, covariance.rows, covariance.num_tasks)
 
 
-class Blocks(Solver):
-    """Exact, where each term is a task's own or has few features: linear, constant or `Same`.
+def _repeats(covariance: Covariance, kinds: Kinds) -> tuple[Repeats, ...] | None:
+    """Those of the terms that have no features of their own, if all have some."""
+    if kinds.rest and not is_known(covariance.X):
+        return None
+    found = [Repeats.find(term, np.asarray(covariance.X)) for term in kinds.rest]
+    return None if None in found else tuple(cast(list[Repeats], found))
 
+
+def _widened(columns: Columns, more: list[Array]) -> Columns:
+    return columns._replace(dense=jnp.hstack([columns.dense, *more]))
+
+
+class Blocks(Solver):
+    """Exact, where each term is a task's own or has few features.
+
+    Those are the linear and constant kernels, `Same`, and any shared term whose inputs repeat.
     The time is that of each task alone, plus the rows times the square of the features.
     """
 
     is_direct = True
     _: KW_ONLY
     _members: tuple[Integers, ...] | None = saved_as("members", default=None)
+    _repeats: tuple[Repeats, ...] = saved_as("repeats", default=())
 
     @staticmethod
     def cost(covariance: Covariance) -> SolverCost | None:
@@ -87,14 +102,18 @@ class Blocks(Solver):
         if isinstance(covariance.X, SparseRows) or not is_known(covariance.task):
             return None
         kinds = _kinds(covariance)
-        if kinds.rest:
+        if (repeats := _repeats(covariance, kinds)) is None:
             return None
         n = len(covariance)
+        width = kinds.width + sum(
+            len(x.first) * cast(Shared, term).loadings.shape[1]
+            for x, term in zip(repeats, kinds.rest, strict=True)
+        )
         sizes = np.bincount(covariance.task).astype(float)
-        rank = kinds.width + sum(kinds.levels)
+        rank = width + sum(kinds.levels)
         return SolverCost(
-            work=6 * (sizes**3).sum() + 4 * n * kinds.width**2 + rank**3,
-            largest_array=max((sizes**2).sum(), n * kinds.width, rank**2),
+            work=6 * (sizes**3).sum() + 4 * n * width**2 + rank**3,
+            largest_array=max((sizes**2).sum(), n * width, rank**2),
         )
 
     def resolve(self, covariance: Covariance) -> Solver:
@@ -108,7 +127,8 @@ class Blocks(Solver):
             )
         size = COPIES * cost.largest_array * covariance.dtype.itemsize
         require_bytes(size, "The Blocks solver", "Use solvers.Auto or solvers.PCG.")
-        return self._replace(_members=_members(np.asarray(covariance.task)))
+        repeats = _repeats(covariance, _kinds(covariance))
+        return self._replace(_members=_members(np.asarray(covariance.task)), _repeats=repeats)
 
     def _parts(self, covariance: Covariance, noise: Array) -> BlocksPlusLowRank:
         """The tasks' own terms and this noise as blocks, and the other terms' features."""
@@ -118,7 +138,9 @@ class Blocks(Solver):
             return entries(kinds.own, covariance.at(index), covariance.at(index))
 
         blocks = tuple(blocks_of(block, jnp.asarray(x), noise) for x in self._members or ())
-        return BlocksPlusLowRank(blocks, kinds.columns(covariance.rows))
+        repeated = zip(self._repeats, kinds.rest, strict=True)
+        more = [x.features(term, covariance.rows) for x, term in repeated]
+        return BlocksPlusLowRank(blocks, _widened(kinds.columns(covariance.rows), more))
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
         """The log density of the residuals ``r`` under ``Normal(0, A)``."""
@@ -154,7 +176,9 @@ class Blocks(Solver):
         F = matrix.parts.F
         kinds = _kinds(covariance)
         X, task = rows
-        features = kinds.columns(rows)
+        repeated = zip(self._repeats, kinds.rest, strict=True)
+        more = [x.features_at(term, covariance.rows, rows) for x, term in repeated]
+        features = _widened(kinds.columns(rows), more)
         # For each size of block, the block that holds each task. Padding counts as one more task.
         padded_task = jnp.append(covariance.task, covariance.num_tasks)
         blocks_of_tasks = []

@@ -1,6 +1,8 @@
 """How a GP is stored: its rows, its terms, and the values of their hyperparameters."""
 
+from mthol.gp.model.fitted.backtest import Backtest
 from mthol.gp.model.fitted.fit import GPFit
+from mthol.gp.model.pilot.timeline import Timeline
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.model.terms.kernel_term import KernelTerm
@@ -33,7 +35,9 @@ _RELATED = Stored(
     credibility="credibility",
     factored="is_factored",
 )
-_OF_A_KERNEL_TERM = fields(**_WITH_KERNEL, unit="unit", flat_line="flat_line", can_lead="can_lead")
+_OF_A_KERNEL_TERM = fields(
+    **_WITH_KERNEL, unit="unit", flat_line="flat_line", can_lead="can_lead", of_time="is_of_time"
+)
 _KERNEL_TERM = OneOf(
     plain=Stored(KernelTerm, **_OF_A_KERNEL_TERM),
     lines=Stored(LinesTerm, **_OF_A_KERNEL_TERM, effects="num_effects"),
@@ -76,6 +80,10 @@ _PROBLEM = Stored(
     origin="origin",
     propagate="may_propagate",
     common_noise="common_noise",
+    timeline=("timeline", Stored(Timeline, column="column", in_days="in_days", periods="periods")),
+)
+_BACKTEST = Stored(
+    Backtest, column="column", horizons="horizons", factors="factors", origins="num_origins"
 )
 FIT = Stored(
     GPFit,
@@ -88,5 +96,6 @@ FIT = Stored(
     draws="draws",
     laplace_points="around",
     mode="mode",
+    backtest=("backtest", _BACKTEST),
     squash=("squash", Stored(Squash, slope="slope", shift="shift")),
 )

@@ -44,7 +44,7 @@ class GPExport(Export):
 
     def _variables(self, draws: SiteValues, slopes: Floats | None) -> SiteValues:
         """The means, the noise and the task covariance in the user's units, and the rest."""
-        terms, scale = self.at_draws.terms, self.problem.units.scale[:-1]
+        terms, scale = self.at_draws.terms, self.problem.task_scales
         num_draws, num_tasks = draws["mean"].shape[:2]
         if terms.num_tasks > num_tasks:
             raise ValueError(
@@ -109,7 +109,8 @@ class GPExport(Export):
             return weight * family.at(self.at_draws.sites(draw)).log_density(y, latent)
         # A row's copies are left out together: they are one row with less noise, and a constant.
         as_one_row = family.log_density(y, latent._replace(size=latent.size / weight**0.5))
-        constant = (weight - 1) * np.log(2 * np.pi * latent.size[0] ** 2) + np.log(weight)
+        noise = latent.size[0] if family.is_additive else latent.size[0] * y
+        constant = (weight - 1) * np.log(2 * np.pi * noise**2) + np.log(weight)
         return as_one_row - constant / 2
 
     def log_likelihood(self) -> Floats:

@@ -1,5 +1,6 @@
 """A fitted multi-task Gaussian process."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -16,7 +17,8 @@ from mthol.fitted import categories, relations
 from mthol.fitted.bayesian import AVERAGE_DRAWS, BayesianFit, Description
 from mthol.fitted.posterior import without_lone_function
 from mthol.fitted.unseen import UnseenEffects
-from mthol.gp.model.fitted import shares
+from mthol.gp.model.fitted import forecasts, shares
+from mthol.gp.model.fitted.backtest import Backtest
 from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.function import PosteriorFunction
 from mthol.gp.model.fitted.posterior import GPPosterior
@@ -57,6 +59,8 @@ class GPFit(BayesianFit):
     is_approximate: bool
     #: If there is one, ``problem`` is a regression on the labels of two classes.
     squash: Squash | None = None
+    #: With a time, what earlier origins say of the widths of forecasts.
+    backtest: Backtest | None = None
     # A rough kernel has no slope at a point, and PCG's solves would not resolve a tiny step.
     slope_step = 0.05
 
@@ -66,8 +70,8 @@ class GPFit(BayesianFit):
     def at_draws(self) -> GPPosterior:
         with self._numerics():
             data = self.problem.data(self.solver.memory_budget)
-        new_mean_spread = self.problem.units.new_mean_spread
-        return GPPosterior(data, self.terms, self.solver, self.draws, new_mean_spread)
+        spread = self.problem.units.new_mean_spread
+        return GPPosterior(data, self.terms, self.solver, self.draws, spread, self.backtest)
 
     @cached_property
     def posterior(self) -> GPPosterior:
@@ -112,7 +116,7 @@ class GPFit(BayesianFit):
             return list(categories.row_by_row(new, self.schema, means, posterior.num_points))
 
     def covariance(self, new: NewRows) -> Floats:
-        """Between the rows' latent values."""
+        """Between the rows' means."""
         require_memory(new.rows.num_rows, float, "return_cov", "Use return_std, or fewer rows.")
         with self._numerics():
             standardized = self.posterior.covariance(self.standardized(new.rows))
@@ -120,9 +124,32 @@ class GPFit(BayesianFit):
             standardized += unseen.covariance(self.posterior.points())
         _, scale = self.problem.units.of(new.rows.task)
         covariance = standardized * np.outer(scale, scale)
-        if new.imputed is None:
+        if new.imputed is not None:
+            covariance += np.diag(self.widening(new).variance)
+        if self.likelihood.is_additive:
             return covariance
-        return covariance + np.diag(self.widening(new).variance)
+        # The correlations are a lognormal's, and the variances those of `moments`.
+        relative = np.expm1(covariance)
+        factor = np.sqrt(self.moments(new)[1].ravel() / relative.diagonal().clip(1e-300))
+        return relative * np.outer(factor, factor)
+
+    def _spans_ahead(self, new: NewRows) -> Floats:
+        """Each row's horizon, over the span of the training times."""
+        if self.backtest is None:
+            return np.zeros(new.rows.num_rows)
+        span = np.ptp(self.at_draws.data.rows.X[:, self.backtest.column])
+        return self.at_draws.horizons(self.standardized(new.rows)) / span
+
+    def known_units(self, new: NewRows) -> Floats:
+        """The training rows hold only so many stretches that are as long as a row's horizon."""
+        with np.errstate(divide="ignore"):
+            stretches = np.ceil(self.problem.num_tasks / self._spans_ahead(new))
+        return np.minimum(super().known_units(new), stretches)
+
+    def quantiles(self, new: NewRows, tails: Floats, of_targets: bool) -> Floats:
+        if self.backtest is not None and (self._spans_ahead(new) > 1).any():
+            warnings.warn(forecasts.unchecked_warning(self.problem, self.backtest), stacklevel=3)
+        return super().quantiles(new, tails, of_targets)
 
     def function(self, task: int) -> PosteriorFunction:
         with self._numerics():
@@ -154,7 +181,7 @@ class GPFit(BayesianFit):
         require_memory(4 * rows.num_rows, float, "This table of means", "Ask for fewer cells.")
         twins = self.with_labels(rows, rows.task - (rows.task < 0), rows.levels - (rows.levels < 0))
         points, f, variance = self.posterior.population_draws(rows, twins, AVERAGE_DRAWS, rng)
-        size = np.ones(f.shape[:2])
+        size = self.posterior.noise(rows.task, points)
         return points, Latent(without_lone_function(f), without_lone_function(variance), size)
 
     # The hyperparameters.
@@ -172,7 +199,7 @@ class GPFit(BayesianFit):
         return np.bincount(self.problem.rows.task)
 
     def task_noise(self) -> Floats:
-        return (self.problem.units.scale * self.at_draws.point_noise.mean(0))[:-1]
+        return self.problem.task_scales * self.at_draws.point_noise.mean(0)[:-1]
 
     @property
     def _geometric_means(self) -> SiteValues:
@@ -185,7 +212,9 @@ class GPFit(BayesianFit):
         return terms[0].kernel_at(self._geometric_means)
 
     def attributes(self) -> dict[str, object]:
-        return super().attributes() | {"kernel_": self.kernel}
+        timeline = self.problem.timeline
+        seasons = () if timeline is None else timeline.periods
+        return super().attributes() | {"kernel_": self.kernel, "seasons_": seasons}
 
     @cached_property
     def _flat_slopes(self) -> Floats | None:
@@ -256,7 +285,7 @@ class GPFit(BayesianFit):
             return relations.stack(factors, len(self._matrix_draws))
 
     def task_covariance(self) -> Floats:
-        scale = self.problem.units.scale[:-1]
+        scale = self.problem.task_scales
         relations.require_matrices(4, len(scale), "task_covariance")
         with self._numerics():
             total = sum(covariance.dense() for covariance in self._task_covariances())
@@ -272,7 +301,7 @@ class GPFit(BayesianFit):
     def _note(self) -> str:
         solver = f"Solver: {self.solver_name}" + ("; approximate" if self.is_approximate else "")
         if self.terms.kernel_terms:
-            return solver
+            return "\n".join([*forecasts.summary_lines(self.problem, self.backtest), solver])
         rounded = jax.tree.map(
             lambda x: "below" if np.size(x) > 1 else float(f"{x.item():.3g}"), self.kernel
         )
@@ -286,5 +315,5 @@ class GPFit(BayesianFit):
             note=self._note(),
             inputs_title="Lengthscales",
             inputs=self.lengthscales(),
-            tasks={"signal": np.sqrt(variances) * self.problem.units.scale[:-1]},
+            tasks={"signal": np.sqrt(variances) * self.problem.task_scales},
         )

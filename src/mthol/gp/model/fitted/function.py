@@ -11,10 +11,11 @@ from jax.typing import ArrayLike
 from mthol.gp.distribution.conditional import Conditional, Query
 from mthol.gp.model.fitted.posterior import GPPosterior
 from mthol.gp.model.problem import GPProblem
+from mthol.likelihoods import LogGaussian
 from mthol.linalg.low_rank import nugget_cholesky
 from mthol.linalg.precision import full_precision
 from mthol.rows import Rows
-from mthol.trees import Node
+from mthol.trees import Node, static
 
 
 class PosteriorFunction(Node):
@@ -34,6 +35,8 @@ class PosteriorFunction(Node):
     #: What takes the task's latent values to the user's units.
     scale: Array
     offset: Array
+    #: Whether those are logarithms of the function.
+    in_logs: bool = static()
 
     @classmethod
     def of(cls, problem: GPProblem, posterior: GPPosterior, task: int) -> Self:
@@ -60,6 +63,7 @@ class PosteriorFunction(Node):
             spread=jnp.asarray(problem.input_spreads),
             scale=jnp.asarray(scale),
             offset=jnp.asarray(problem.origin + offset),
+            in_logs=isinstance(problem.likelihood, LogGaussian),
         )
 
     def _query(self, query: Query, X: ArrayLike) -> Query:
@@ -86,8 +90,12 @@ class PosteriorFunction(Node):
 
         means, variances = jax.lax.map(moments, (self.conditionals, self.queries))
         means += self.locs
-        variance = variances.mean(0) + means.var(0)
-        return self.offset + self.scale * means.mean(0), self.scale**2 * variance
+        mean = self.offset + self.scale * means.mean(0)
+        variance = self.scale**2 * (variances.mean(0) + means.var(0))
+        if not self.in_logs:
+            return mean, variance
+        mean = jnp.exp(mean + variance / 2)
+        return mean, mean**2 * jnp.expm1(variance)
 
     @full_precision
     def sample(self, key: Array, X: ArrayLike, num_draws: int = 1) -> Array:
@@ -107,4 +115,5 @@ class PosteriorFunction(Node):
         points = jax.random.randint(point_key, (num_draws,), 0, len(means))
         normals = jax.random.normal(normal_key, (num_draws, means.shape[1]))
         at_every_point = (means + self.locs)[:, None] + normals @ roots.mT
-        return self.offset + self.scale * at_every_point[points, jnp.arange(num_draws)]
+        draws = self.offset + self.scale * at_every_point[points, jnp.arange(num_draws)]
+        return jnp.exp(draws) if self.in_logs else draws

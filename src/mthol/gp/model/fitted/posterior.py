@@ -16,6 +16,7 @@ from mthol.gp.covariance.terms import TermCovariance
 from mthol.gp.distribution.conditional import Conditional, Query
 from mthol.gp.distribution.latent import with_precision
 from mthol.gp.model.data import GPData
+from mthol.gp.model.fitted.backtest import Backtest
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.solvers.base import Solver
 from mthol.gp.solvers.failures import checked
@@ -91,16 +92,19 @@ class GPPosterior(Posterior):
         solver: Solver,
         draws: SiteValues,
         new_mean_spread: float,
+        backtest: Backtest | None = None,
     ) -> None:
         self.data = data
         self.terms = terms
         self.solver = solver
         self.draws = draws
         self.new_mean_spread = 0.0 if terms.means is None else new_mean_spread
+        self.backtest = backtest
         self._kept: dict[int, list[LatentFunction]] = {}
 
     def at(self, draws: SiteValues) -> Self:
-        return type(self)(self.data, self.terms, self.solver, draws, self.new_mean_spread)
+        spread = self.new_mean_spread
+        return type(self)(self.data, self.terms, self.solver, draws, spread, self.backtest)
 
     # The points.
 
@@ -211,7 +215,29 @@ class GPPosterior(Posterior):
         noise = self.noise(self.data.rows.task, np.array([point]))
         return Latent(joined(means), joined(variances), noise)
 
+    @dense_arithmetic()
+    def backtested(self, time_column: int) -> Backtest | None:
+        """At the first point. It needs each row's exact variance, and so a direct solver."""
+        if not self._working_solver.is_direct:
+            return None
+        [function] = self.functions(0)
+        residuals = function.targets - function.loc[function.conditional.prior.task]
+        time = self.data.rows.X[:, time_column]
+        return Backtest.run(function.conditional, residuals, time, time_column)
+
     # New rows.
+
+    def horizons(self, rows: Rows) -> Floats:
+        """How far ahead each row is, in standardised time; 0 if no backtest applies to it."""
+        if self.backtest is None:
+            return np.zeros(rows.num_rows)
+        return self.backtest.horizons_of(rows.X, rows.task, self.data.rows.X)
+
+    def _widths(self, rows: Rows) -> Floats:
+        """The backtest's factor on each row's standard deviation."""
+        if self.backtest is None:
+            return np.ones(rows.num_rows)
+        return np.sqrt(self.backtest.factor_at(self.horizons(rows)))
 
     def queries(
         self, rows: Rows, points: Integers, joint: bool
@@ -251,12 +277,14 @@ class GPPosterior(Posterior):
                 means[number, some] = loc[some] + mean
                 variances[number, some] = variance if spread else 0.0
                 progress.advance(f"{(number + (some[-1] + 1) / len(loc)) / num_queries:.0%} done")
+        variances *= self._widths(rows) ** 2
         shape = len(points), self._num_functions, rows.num_rows
         return means.reshape(shape).mT, variances.reshape(shape).mT
 
     def joint_draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats:
         distinct, counts = np.unique(points, return_counts=True)
         draws = np.empty((len(points), rows.num_rows, self._num_functions))
+        widths = self._widths(rows)
         for number, (conditional, query, loc) in enumerate(
             self.queries(rows, distinct, joint=True)
         ):
@@ -264,6 +292,9 @@ class GPPosterior(Posterior):
             # Each point makes equally many, so that one program serves them all.
             key = jax.random.key(rng.integers(2**31))
             drawn = np.asarray(conditional.sample_at(query, key, int(counts.max())))
+            if (widths != 1).any():
+                mean = np.asarray(conditional.moments(query, False)[0])
+                drawn = mean + widths * (drawn - mean)
             draws[points == distinct[which], :, function] = loc + drawn[: counts[which]]
         return draws
 
@@ -312,6 +343,7 @@ class GPPosterior(Posterior):
         for conditional, query, loc in self.queries(rows, points, joint=True):
             means.append(loc + np.asarray(conditional.moments(query, False)[0]))
             total += np.asarray(conditional.covariance_at(query))
+        total *= np.outer(self._widths(rows), self._widths(rows))
         deviations = np.array(means) - np.mean(means, axis=0)
         [new_means] = self.unseen_effects(rows)
         return (total + deviations.T @ deviations) / len(points) + new_means.covariance(points)

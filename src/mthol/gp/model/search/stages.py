@@ -104,7 +104,9 @@ class StagedSearch(NamedTuple):
         suits_frames = (
             is_exact_lbfgs and is_final and learns_matrix and self.terms.noise is not None
         )
-        if suits_frames and self.rules.moving_frame:
+        # A diagonal in B keeps the tasks from being nearly dependent.
+        has_diagonal = "own_scale" in self.terms.positive_priors()
+        if suits_frames and not has_diagonal and self.rules.moving_frame:
             return search_in_moving_frames(model, self.terms, start, self.search, self.stage)
         return search_mode(model, start, self.search, self.stage)
 

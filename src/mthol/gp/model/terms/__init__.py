@@ -13,7 +13,6 @@ from mthol.kernels import Kernel
 NAMED: dict[str, Callable[[TermContext, Any], list[KernelTerm]]] = {
     "shared": curves.users_shared_term,
     "own": curves.users_own_term,
-    "seasonal": seasonal.seasons,
 }
 #: The kernels that these files define, by their names in a saved model.
 KERNELS: dict[str, type[Kernel]] = {"harmonics": seasonal.Harmonics}

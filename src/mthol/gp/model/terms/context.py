@@ -139,6 +139,11 @@ class TermContext:
         )
         return term if scale is None else term.with_prior("scale", LogNormals(np.asarray(scale)))
 
+    def term_of_time(self, name: str, title: str, kernel: Kernel, scale: float) -> KernelTerm:
+        """`shared_term`, for a kernel of the time alone. ``scale`` is in a task's deviations."""
+        term = self.shared_term(name, title, kernel, scale * self.targets.within)
+        return term._replace(is_of_time=True)
+
     def own_term(self, name: str, title: str, kernel: Kernel, num_lengths: int = 0) -> KernelTerm:
         """A function for each task. As far as is credible, each has its size and its lengths."""
         term = self.shared_term(name, title, kernel, OWN_SCALE)._replace(grouping=TASKS, unit=None)

@@ -1,4 +1,4 @@
-"""How the tasks move in time: drifts, whose slopes are random walks, and smooth courses."""
+"""How the tasks move in time: slopes that drift, levels that wander, and smooth courses."""
 
 import numpy as np
 
@@ -8,25 +8,40 @@ from mthol.gp.model.terms.context import OWN_SCALE, TermContext
 from mthol.gp.model.terms.flat_prior import varies_within
 from mthol.gp.model.terms.kernel_term import KernelTerm
 
-# The prior centre of a course's length, in the time's standard deviations.
+# The prior centres of lengths, in the time's standard deviations: of a course or of the time for
+# which a drift keeps its slope, and of the time in which a wandering level returns.
 _COURSE_LENGTH = 2.0
+WANDERING_LENGTH = 4.0
 # The times that span the traits' drift, as shares of the training span. The last two lie ahead.
 _TRAIT_KNOTS = np.array([0.25, 0.5, 0.75, 1.0, 1.25, 2.0])
 # Each trait costs a solver 7 features.
 _MOST_TRAITS = 32
 
 
+def _course_length(context: TermContext, time: int) -> float:
+    return float(_COURSE_LENGTH * context.within_task_factors(context.X[:, [time]])[0])
+
+
 def _drift(context: TermContext, time: int) -> kernels.Kernel:
-    return kernels.Drift(np.asarray(context.X[:, time].min())).on([time])
+    times = context.X[:, time]
+    length = np.asarray(_course_length(context, time) * (times.std() or 1.0))
+    return kernels.DampedDrift(length, np.asarray(times.min())).on([time])
 
 
-def shared_drift(context: TermContext, time: int, num_anchors: int | None) -> KernelTerm:
-    """With ``num_anchors``, it is spanned by that many times."""
-    kernel = _drift(context, time)
-    if num_anchors is not None:
-        kernel = context.spanned(kernel, num_anchors, of_time_alone=True)
-    scale = OWN_SCALE * context.targets.within
-    return context.shared_term("trend", "the shared drift", kernel, scale)
+def shared_courses(context: TermContext, time: int, num_anchors: int | None) -> list[KernelTerm]:
+    """The shared drift and level. With ``num_anchors``, they are spanned by that many times."""
+    wanted = []
+    if context.rules.drifts:
+        wanted.append(("trend", "the shared drift", _drift(context, time)))
+    if context.problem.num_tasks > 1:
+        wandering = context.in_time(kernels.Matern12, WANDERING_LENGTH)
+        wanted.append(("wander", "the shared wandering", wandering))
+    terms = []
+    for name, title, kernel in wanted:
+        if num_anchors is not None:
+            kernel = context.spanned(kernel, num_anchors, of_time_alone=True)
+        terms.append(context.term_of_time(name, title, kernel, OWN_SCALE))
+    return terms
 
 
 def traits_of(X: Floats, task: Integers, time: int | None) -> Mask:
@@ -49,11 +64,12 @@ def trait_drift(context: TermContext, time: int, traits: list[int]) -> KernelTer
     return term._replace(tries_shorter=False)
 
 
-def own_courses(context: TermContext, time: int) -> list[KernelTerm]:
-    """Each task's drift, and its smooth departures from that."""
-    length = _COURSE_LENGTH * context.within_task_factors(context.X[:, [time]])[0]
-    kernel = context.in_time(kernels.Matern32, length)
-    course = context.own_term("own", "each task's course", kernel, 1)._replace(can_lead=True)
-    if not context.rules.drifts:
-        return [course]
-    return [context.own_term("drift", "each task's drift", _drift(context, time)), course]
+def own_drifts(context: TermContext, time: int) -> list[KernelTerm]:
+    term = context.own_term("drift", "each task's drift", _drift(context, time))
+    return [term] if context.rules.drifts else []
+
+
+def own_courses(context: TermContext, time: int) -> KernelTerm:
+    """Each task's smooth departures from its drift."""
+    kernel = context.in_time(kernels.Matern32, _course_length(context, time))
+    return context.own_term("own", "each task's course", kernel, 1)._replace(can_lead=True)

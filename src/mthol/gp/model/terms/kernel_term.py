@@ -4,7 +4,6 @@ from dataclasses import KW_ONLY
 from typing import Self
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from mthol.arrays import Floats
@@ -61,6 +60,8 @@ class KernelTerm(TermWithKernel):
     flat_line: Floats | None = None
     #: Whether it could take up a wiggle that another term could, so that each makes a local mode.
     can_lead: bool = static(default=False)
+    #: Whether it is a shared function of the time alone. A solver takes all such as one.
+    is_of_time: bool = static(default=False)
 
     def describe_covariance(self) -> str:
         kernel = describe_kernel(self.kernel)
@@ -75,10 +76,9 @@ class KernelTerm(TermWithKernel):
         if self.flat_line is not None:
             kernel += Affine(self.flat_line)
         sizes = jnp.ones(count) if self.unit is None else self.unit / jnp.asarray(task_scales)
-        scale = sites.get(f"{self.prefix}scale")
-        if scale is not None:
-            sizes *= with_typical(scale, count) if np.ndim(scale) else scale
+        scale = jnp.asarray(sites.get(f"{self.prefix}scale", 1.0))
         if self.grouping != TASKS:
-            return Shared(kernel, jnp.ones(()), sizes[:, None])
+            return Shared(kernel, scale**2, sizes[:, None])
+        sizes *= with_typical(scale, count) if scale.ndim else scale
         stretch = sites.get(f"{self.prefix}stretch")
         return Own(kernel, sizes**2, None if stretch is None else with_typical(stretch, count))

@@ -64,14 +64,17 @@ class LinesTerm(KernelTerm):
         )
 
 
-def shared_line(context: TermContext) -> KernelTerm:
-    """Slopes that the rows determine have a nearly flat prior, and the others a learned one."""
+def shared_line(context: TermContext, idle: int | None = None) -> KernelTerm:
+    """Slopes that the rows determine have a nearly flat prior, and the others a learned one.
+
+    The input at the position ``idle`` has none.
+    """
     problem, total = context.problem, context.targets.total
     length = typical_length(context.X)
-    root = flat_line(context.X, problem.rows.weight, context.is_determined)
-    if root is not None:
-        is_flat = root[1:].any(1)
-        length = np.where(is_flat, _IDLE_LENGTH * length, length)
+    is_idle = np.arange(context.num_inputs) == idle
+    root = flat_line(context.X, problem.rows.weight, context.is_determined & ~is_idle)
+    is_flat = False if root is None else root[1:].any(1)
+    length = np.where(is_idle | is_flat, _IDLE_LENGTH * length, length)
     kernel = kernels.Constant(np.asarray(total**2)) + kernels.Linear(length / total)
     term = context.shared_term("line", "the shared line", kernel, None)
     term = term._replace(tries_shorter=False)

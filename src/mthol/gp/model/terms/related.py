@@ -21,6 +21,7 @@ from mthol.distributions import HighOrderMatrixT
 from mthol.gp.covariance.terms import Own, Related, Shared, TermCovariance
 from mthol.gp.model.terms.anchors import without_anchors
 from mthol.gp.model.terms.context import OWN_SCALE, TermContext
+from mthol.gp.model.terms.courses import WANDERING_LENGTH
 from mthol.gp.model.terms.kernel_sites import describe_kernel, kernel_priors
 from mthol.gp.model.terms.kernel_term import TermWithKernel
 from mthol.gp.model.terms.log_normals import LOG_SPREAD, Hyperparameters, LogNormals
@@ -39,8 +40,8 @@ _LOW_RANK = 4
 # In a large table, the default W has at most so many entries, or else `_LOW_RANK` rows. The tasks'
 # own terms fill the rest of the rank.
 _MOST_LOADINGS = 160
-# The prior centre of the length in time, in its standard deviations: nearly a random walk.
-_LENGTH_IN_TIME = 10.0
+# In time, W has a row for each so many times of a task.
+_TIMES_A_ROW = 20
 
 
 class RelatedTerm(TermWithKernel):
@@ -137,9 +138,9 @@ class RelatedTerm(TermWithKernel):
         independent = Own(without_anchors(kernel), diagonal)
         if "W" not in sites:
             return [independent]
-        shared = Shared(kernel, jnp.ones(()), root)
+        shared = Shared(kernel, jnp.ones(()), root if self.has_common_part else root[:, 1:])
         has_new_tasks = count > sites["W"].shape[1]
-        has_diagonal = has_new_tasks or self.credibility is not None
+        has_diagonal = has_new_tasks or self.credibility is not None or "own_scale" in self.priors
         return [shared, independent] if has_diagonal else [shared]
 
 
@@ -213,7 +214,7 @@ def default_related_term(context: TermContext, num_anchors: int | None) -> Relat
     """The tasks' own terms fill its rank. With ``num_anchors``, it is spanned by that many rows."""
     in_time, length = context.time is not None, typical_length(context.X)
     if in_time:
-        kernel = context.in_time(kernels.Matern12, _LENGTH_IN_TIME)
+        kernel = context.in_time(kernels.Matern12, WANDERING_LENGTH)
     else:
         kernel = kernels.Matern52(length * context.within_task_factors(context.X))
     credibility = context.size.loadings_credibility(in_time) if context.rules.credibility else 1.0
@@ -225,12 +226,16 @@ def default_related_term(context: TermContext, num_anchors: int | None) -> Relat
     if not full_rank:
         return _related_term(context, kernel, rank=0, has_common=True)
     rank = full_rank if credibility else 0
-    if num_anchors is not None or context.size.num_tasks > MOST_FULL_RANK:
+    if in_time:
+        rank = min(rank, max(1, int(context.size.points_a_task / _TIMES_A_ROW)))
+    if in_time or num_anchors is not None or context.size.num_tasks > MOST_FULL_RANK:
         rank = min(rank, max(_LOW_RANK, _MOST_LOADINGS // context.size.num_tasks))
     term = _related_term(context, kernel, rank, has_common=False)
-    term = term._replace(is_factored=rank < full_rank or num_anchors is not None)
+    term = term._replace(is_factored=in_time or rank < full_rank or num_anchors is not None)
+    if in_time or not credibility:
+        term = term.with_prior("own_scale", LogNormals(np.asarray(OWN_SCALE)))
     if not credibility:
-        return term.with_prior("own_scale", LogNormals(np.asarray(OWN_SCALE)))
+        return term
     # As it turns into one of each task's own functions, its size becomes like theirs.
     center = _SCALE**credibility * OWN_SCALE ** (1 - credibility)
     # Of a random walk, the rows show only the size over the root of the length, so a penalty on the

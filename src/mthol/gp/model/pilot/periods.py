@@ -1,0 +1,106 @@
+"""The seasons that the series show. `docs/forecasts.md` gives the test."""
+
+import numpy as np
+from scipy import stats
+
+from mthol.arrays import Floats
+from mthol.gp.model.pilot.series import PilotFit, Series, num_harmonics, residuals
+
+#: The calendar's periods, in days.
+CALENDAR = {"day": 1.0, "week": 7.0, "year": 365.25}
+# The chance of finding a season that is not there.
+_FALSE_ALARMS = 0.01
+# The cycles that a task must span to show a period: of the calendar, and one that is searched for.
+_CALENDAR_CYCLES, _SEARCHED_CYCLES = 1.5, 2.5
+_MOST_SEARCHED = 2
+# The spectrum's peak may be any of a season's first few harmonics.
+_PEAK_ORDERS = 1, 2, 3, 4
+# The spectrum has this many frequencies to each that the span resolves, and at most so many.
+_OVERSAMPLING, _MOST_FREQUENCIES = 4, 4000
+
+
+def _surprise_in(fit: PilotFit, period: float, cycles: float) -> float:
+    """Minus the log p-value of an F test, for a sine or for all harmonics; the tasks' mean.
+
+    The tasks may share their errors, so together they count as one test.
+    """
+    series = fit.series
+    harmonics = fit.whitening(series.harmonics(period))
+    spans = series.by_task(series.time, "max") - series.by_task(series.time, "min") + 1
+    shows = spans[fit.first_rows] * series.step >= cycles * period
+    surprises = []
+    for k in np.flatnonzero(shows & (fit.roughness > 1e-6)):
+        errors, of_task = fit.errors[fit.tasks[k]], []
+        for columns in (harmonics[fit.tasks[k], :2], harmonics[fit.tasks[k]]):
+            left, rank = residuals(errors, columns)
+            if 0 < rank < fit.freedom[k]:
+                freedom = fit.freedom[k] - rank
+                ratio = (errors @ errors / max(left @ left, 1e-12) - 1) * freedom / rank
+                of_task.append(-np.log(2 * stats.f.sf(ratio, rank, freedom) + 1e-300))
+        surprises += [max(of_task)] if of_task else []
+    return float(np.mean(surprises)) if surprises else 0.0
+
+
+def _surprise(fits: list[PilotFit], period: float, cycles: float) -> float:
+    if not num_harmonics(period, fits[0].series.step):
+        return 0.0
+    return max(_surprise_in(fit, period, cycles) for fit in fits) - np.log(len(fits))
+
+
+def _fits(series: Series, periods: list[float]) -> list[PilotFit]:
+    """Of some tasks alone, and of the mean of several."""
+    is_several = series.task[0] != series.task[-1]
+    average = series.averaged() if is_several else None
+    views = [series] if average is None else [series, average]
+    return [PilotFit.best(view.sample().with_seasons(*periods)) for view in views]
+
+
+def _spectrum(fit: PilotFit, frequencies: Floats) -> Floats:
+    """The tasks' mean periodogram, which is about 1 for errors without a cycle."""
+    time = fit.series.time[fit.whitening.middle]
+    powers = []
+    for positions, roughness in zip(fit.tasks, fit.roughness, strict=True):
+        waves = np.exp(2j * np.pi * np.outer(frequencies, time[positions]))
+        powers.append(np.abs(waves @ fit.errors[positions] / roughness) ** 2)
+    return np.sum(powers, 0) / len(fit.errors)
+
+
+def _searched(fits: list[PilotFit], known: list[float]) -> float | None:
+    """A further period, if one stands out among all that the span can tell apart."""
+    step, span = fits[0].series.step, np.ptp(fits[0].series.time) + 1
+    if span < 2 * _SEARCHED_CYCLES:
+        return None
+    count = min(int(_OVERSAMPLING * span / 2), _MOST_FREQUENCIES)
+    frequencies = np.linspace(_SEARCHED_CYCLES / span, 0.5, count)
+    power = np.max([_spectrum(fit, frequencies) for fit in fits], 0)
+    for period in known:
+        # A season that changes leaves power beside each of its harmonics.
+        orders = frequencies * period / step
+        power[(np.abs(orders - orders.round()) * step / period < 2 / span) & (orders > 0.5)] = 0
+    if not power.any():
+        return None
+    peak = frequencies[power.argmax()]
+    candidates = []
+    for order in _PEAK_ORDERS:
+        steps = round(order / peak)
+        is_whole = abs(order / steps - peak) < 0.5 / span
+        candidates.append(step * (steps if is_whole else order / peak))
+    surprises = [_surprise(fits, period, _SEARCHED_CYCLES) for period in candidates]
+    stands_out = max(surprises) > np.log(count / _FALSE_ALARMS)
+    return float(candidates[np.argmax(surprises)]) if stands_out else None
+
+
+def find_periods(series: Series, in_days: bool) -> tuple[float, ...]:
+    """Each is tested beside those before it. Days have the calendar's periods."""
+    periods: list[float] = []
+    fits = _fits(series, periods)
+    if in_days:
+        for period in CALENDAR.values():
+            if _surprise(fits, period, _CALENDAR_CYCLES) > -np.log(_FALSE_ALARMS):
+                periods.append(period)
+                fits = _fits(series, periods)
+        return tuple(periods)
+    while len(periods) < _MOST_SEARCHED and (found := _searched(fits, periods)):
+        periods.append(found)
+        fits = _fits(series, periods)
+    return tuple(sorted(periods))
