@@ -4,7 +4,7 @@ from benchmarks.both import families, mixed_models, panels, releases
 from benchmarks.costs import crossed, files, gp_fits, grouped, sampling
 from benchmarks.formulas import questions, smooths, textbook
 from benchmarks.gp import accuracy as gp_accuracy
-from benchmarks.gp import likelihood, sizes, solvers
+from benchmarks.gp import forecasts, likelihood, sizes, solvers
 from benchmarks.gp import rules as gp_rules
 from benchmarks.linear import (
     accuracy,
@@ -47,6 +47,11 @@ _FUNCTIONS = [
     gp_rules.gp_rules,
     gp_rules.gp_rules_elsewhere,
     gp_rules.gp_traits,
+    forecasts.forecast_panels,
+    forecasts.forecast_third_set,
+    forecasts.forecast_new_series,
+    forecasts.forecast_rules,
+    forecasts.forecast_many_series,
     panels.missing_inputs,
     panels.forecasts,
     accuracy.accuracy,

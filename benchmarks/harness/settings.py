@@ -6,6 +6,7 @@ PEERS = {
     "rscript": "an Rscript that has lme4, lmerTest, glmmTMB, ordinal, emmeans and pbkrtest",
     "gpytorch": "a Python that has torch, gpytorch and SciPy",
     "gpboost": "a Python that has gpboost",
+    "statsforecast": "a Python that has statsforecast",
     "glmm": "a Python that has glmm and pandas",
     "bambi": "a Python that has bambi and mthol",
     "release": "the src folder of an earlier commit",
@@ -25,6 +26,7 @@ class Settings:
     rscript: str | None = None
     gpytorch: str | None = None
     gpboost: str | None = None
+    statsforecast: str | None = None
     glmm: str | None = None
     bambi: str | None = None
     release: str | None = None

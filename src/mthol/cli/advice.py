@@ -80,5 +80,5 @@ def on_time(data: Training) -> str | None:
         return None
     return (
         f"Column {dates[0]!r} has dates. If you will forecast, use --time {dates[0]!r}: then later "
-        "rows are held out, and under --model gp each task can wander."
+        "rows are held out, and the model has trends and seasons."
     )

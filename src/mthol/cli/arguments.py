@@ -93,6 +93,13 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     add("--sheet", help="the sheet of a workbook")
 
 
+def _period(text: str) -> float | None:
+    try:
+        return None if text == "none" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be a number or none, not {text!r}") from None
+
+
 def _add_training(command: argparse.ArgumentParser) -> None:
     roles = command.add_argument_group("columns")
     text = "the model as in lme4, such as 'y ~ x + (1 | g)', in place of --task, --target and so on"
@@ -142,6 +149,8 @@ def _add_training(command: argparse.ArgumentParser) -> None:
         help="of the prior: a number, a list such as 1,2,3, or auto (auto; for a GP, 2)",
     )
     add("--kernel", help="for a GP, such as rbf or matern52+linear; for the others, rbf or linear")
+    text = "for a GP with --time: periods, which for dates are in days, or none (found in the data)"
+    add("--seasons", nargs="+", type=_period, metavar="PERIOD", help=text)
     add("--solver", choices=SOLVERS, help="for a GP (auto)")
     add("--max-steps", type=_whole(1), metavar="N", help="of the search for the mode")
     add("--num-chains", type=_whole(1), metavar="N", help="for NUTS (4)")
@@ -174,7 +183,7 @@ def parser() -> argparse.ArgumentParser:
     fit.add_argument("--out", type=Path, required=True, metavar="MODEL", help=text)
     text = "keep the training rows in a linear model's file too, as comparing saved models needs"
     fit.add_argument("--keep-rows", action="store_true", help=text)
-    fit.add_argument("--model", choices=OUR_MODELS, default="linear", help="(%(default)s)")
+    fit.add_argument("--model", choices=OUR_MODELS, help="(gp with --time, and otherwise linear)")
     fit.add_argument("--checkpoint", metavar="FOLDER", help="resume a GP or NUTS fit from here")
     _add_training(fit)
     report = fit.add_argument_group("the report")
@@ -191,12 +200,19 @@ def parser() -> argparse.ArgumentParser:
     _add_columns(predict, "--keep", "columns of the file to copy, such as an identifier")
     _add_reading(predict)
 
-    forecast = command("forecast", "forecasting", "print each task's forecast for given times")
+    forecast = command("forecast", "forecasting", "print each task's forecast")
     forecast.add_argument("model", type=Path, metavar="MODEL")
     text = "each task's rows so far, such as the file that was fitted"
     forecast.add_argument("file", type=Path, metavar="FILE", help=text)
     add = forecast.add_argument
-    add("--at", nargs="+", required=True, metavar="TIME", help="dates, or numbers, as in the file")
+    when = forecast.add_mutually_exclusive_group(required=True).add_argument
+    when("--at", nargs="+", metavar="TIME", help="dates, or numbers, as in the file")
+    when(
+        "--steps", type=_whole(1), metavar="N", help="so many times after the last that was fitted"
+    )
+    _add_columns(
+        forecast, "--target", "take the file's newer rows in, with these targets, for a GP"
+    )
     add("--time", metavar="COLUMN", help="(that of a GP's fit, or else the only one with dates)")
     add("--level", type=_level, default=0.9, help="of the interval (%(default)s)")
     _add_columns(forecast, "--keep", "columns to copy from each task's latest row")

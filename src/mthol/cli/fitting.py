@@ -92,8 +92,8 @@ def _read(args: Namespace, path: Path, models: list[str]) -> Training:
         raise ValueError("Name the column to predict with --target, or give a --formula.")
     if flags := _flags_used(args, *formulas.WITH_A_FORMULA):
         raise ValueError(f"{flags[0]} needs --formula.")
-    if args.solver and "gp" not in models:
-        raise ValueError("--solver is for the GP. Choose the model gp, or leave it out.")
+    if (flags := _flags_used(args, "solver", "seasons")) and "gp" not in models:
+        raise ValueError(f"{flags[0]} is for the GP. Choose the model gp, or leave it out.")
     if (args.shared or args.slopes) and models and "linear" not in models:
         flag = "--shared" if args.shared else "--slopes"
         raise ValueError(f"{flag} is for the linear model. Choose that, or leave it out.")
@@ -139,6 +139,7 @@ def _options(name: str, args: Namespace, data: Training) -> dict[str, object]:
         options["ordered"] = True
     if name == "gp":
         options["time_column"] = data.time
+        options["seasons"] = args.seasons and [x for x in args.seasons if x is not None]
     else:
         options["shared_columns"] = data.shared or None
         options["group_slopes"] = data.slopes or None
@@ -196,7 +197,14 @@ def _save(model: "BaseEstimator", args: Namespace) -> None:
     say(f"Saved the model in {args.out}.{held}")
 
 
+def _default_model(args: Namespace) -> str:
+    """The GP forecasts far better. An option that is the linear model's asks for that."""
+    is_linear = args.formula or args.shared or args.slopes or args.keep_rows or args.kernel
+    return "gp" if args.time and not is_linear else "linear"
+
+
 def fit(args: Namespace) -> None:
+    args.model = args.model or _default_model(args)
     require_outputs([args.out, args.report], [args.file, args.test])
     if not args.report and (flags := _flags_used(args, "test", "hold_out")):
         raise ValueError(f"The rows of {flags[0]} are judged in a report. Add --report FILE.html.")

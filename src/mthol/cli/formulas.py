@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 #: The options that only a formula takes, and those that it takes the place of.
 WITH_A_FORMULA = "weights", "known_variance", "noise_by"
-_IN_THE_FORMULA = "task target inputs groups slopes shared exposure trials kernel solver models"
+_IN_THE_FORMULA = "task target inputs groups slopes shared exposure trials kernel solver seasons"
+_IN_THE_FORMULA += " models"
 _OF_CLASSES = "bernoulli", "ordinal", "categorical"
 
 

@@ -14,6 +14,9 @@ _ARGUMENT = re.compile(
 )
 _PHRASES = {
     "an input with astype('category')": "an input with --inputs or --categories",
+    "seasons must be 'auto', None,": "--seasons must be none,",
+    "seasons needs": "--seasons needs",
+    "with target_scaling='shared'": "again, on all the rows",
     "group_slopes": "--slopes",
     "in a formula, or astype('category')": "in a --formula, or --categories",
     "known_variance is all the noise. Leave out weights and noise_by": (

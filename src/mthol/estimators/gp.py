@@ -23,6 +23,7 @@ from mthol.estimators.bayesian import (
     BayesianRegressor,
     with_imputation_variance,
 )
+from mthol.estimators.forecasting import forecast_table
 from mthol.estimators.priors import degree_line
 from mthol.fitted.fit import Fit
 from mthol.fitted.priors import NamedPrior
@@ -343,6 +344,40 @@ class MultiTaskGPRegressor(GPEstimator, BayesianRegressor):
         fit.likelihood.require_noise("return_cov (take np.cov of sample_predictive)")
         covariance, (mean, _, noise) = fit.covariance(new), fit.moments(new, False)
         return mean, covariance + np.diag(noise.ravel()) if include_noise else covariance
+
+    def forecast(
+        self,
+        X: Table = None,
+        *,
+        steps: int | None = None,
+        at: object = None,
+        level: float = 0.9,
+        total_over: Hashable | Sequence[Hashable] | None = None,
+    ) -> pd.DataFrame:
+        """Each task at later times. To take in newer rows first, use `condition`.
+
+        Parameters
+        ----------
+        X : DataFrame or array, optional
+            The tasks' rows so far, if the model has inputs besides the time. A row at a time that
+            is forecast gives those inputs' values there.
+        steps : int, optional
+            How many times to forecast, after the last that was fitted and at the same spacing.
+        at : time or list of times, optional
+            In place of ``steps``.
+        level : float, default 0.9
+        total_over : the task column, ``time_column`` or both, optional
+            Add the forecasts up over these. A total's interval comes from joint draws.
+
+        Returns
+        -------
+        DataFrame, by task and time, with ``mean``, and ``lower`` and ``upper`` of an interval
+        """
+        fit = self._gp
+        if self.time_column is None:
+            raise ValueError("A forecast needs to know the time. Fit with time_column.")
+        time = fit.schema.numeric("time_column", self.time_column)
+        return forecast_table(fit, time, X, steps, at, settings.tails(level), total_over)
 
     def posterior_function(self, task: Hashable | None = None) -> PosteriorFunction:
         """One task's latent function as a pure JAX function, which needs JAX's 64-bit flag.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mthol.arrays import Floats, Integers, Mask
+from mthol.tables.columns import listing
 from mthol.tables.gaps import Imputed, fill
 from mthol.tables.inputs import MISSING, Input
 from mthol.tables.schema import FILLED, NewRows, Schema
@@ -29,6 +30,13 @@ class Forecast(NamedTuple):
     estimated: list[Hashable]
     #: The categories and groupings that count as new.
     renewed: list[Hashable]
+
+    def require_inputs(self, remedy: str) -> None:
+        if self.curved:
+            raise ValueError(
+                "These inputs follow a curve in time, which cannot be carried that far: "
+                f"{listing(self.curved)}. {remedy}"
+            )
 
 
 def last_fitted(schema: Schema, time: Input) -> float:

@@ -4,11 +4,12 @@ No model's intervals allow for its being the wrong model. `docs/forecasts.md` gi
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, Self
+from itertools import product
+from typing import NamedTuple, Self, cast
 
 import jax
 import numpy as np
-import scipy.optimize
+from scipy.special import softmax
 
 from mthol.arrays import Floats, Integers
 from mthol.gp.distribution.conditional import Conditional
@@ -20,9 +21,10 @@ _LEAST_TIMES = 6
 _LEAST_PAST = 2
 # A noise that hides a standardised row, and still leaves digits for its forecast's variance.
 _HIDING_VARIANCE = 1e6
-# The prior standard deviation of a factor's logarithm.
+# A factor's logarithm has a half-normal prior of this scale, on these nodes. The hyperparameters
+# have seen the rows that are forecast, so small errors are no reason to narrow.
 _PRIOR_SPREAD = 1.0
-_MOST_LOG_FACTOR = 10.0
+_LOG_FACTORS = np.arange(0.1, 4, 0.2)
 
 
 class _Errors(NamedTuple):
@@ -46,7 +48,9 @@ def _errors(
         is_later = time > origin
         hiding = np.pad(_HIDING_VARIANCE * is_later, (0, len(prior) - num_rows))
         past = prior._replace(row_noise=row_noise + hiding)
-        conditional = Conditional.of(given_all.solver, past, residuals, given_all.effects)
+        conditional = Conditional.of(
+            given_all.solver, past, cast(jax.Array, residuals), given_all.effects
+        )
         error, total = jax.device_get(conditional.left_out())
         rows = np.flatnonzero(is_later & (np.bincount(task, ~is_later)[task] >= _LEAST_PAST))
         variance = (total - hiding - noise)[rows].clip(0)
@@ -86,15 +90,15 @@ class Backtest(NamedTuple):
         worth = min(len(times_back) * given_all.prior.num_tasks**0.5, len(weight))
         weight *= worth / weight.sum()
 
-        def deviance(log_factors: Floats) -> float:
+        def log_posterior(log_factors: Floats) -> float:
             factor = untested._replace(factors=np.exp(log_factors)).factor_at(errors.horizon)
             variance = factor * errors.variance + errors.noise
             of_errors = weight @ (np.log(variance) + errors.error**2 / variance)
-            return float(of_errors + (log_factors**2).sum() / _PRIOR_SPREAD**2)
+            return float(-(of_errors + (log_factors**2).sum() / _PRIOR_SPREAD**2) / 2)
 
-        # The hyperparameters have seen these rows, so small errors are no reason to narrow.
-        best = scipy.optimize.minimize(deviance, np.zeros(2), bounds=[(0, _MOST_LOG_FACTOR)] * 2)
-        return untested._replace(factors=np.exp(best.x))
+        grid = np.array(list(product(_LOG_FACTORS, repeat=2)))
+        masses = softmax(list(map(log_posterior, grid)))
+        return untested._replace(factors=np.exp(masses @ grid))
 
     def factor_at(self, horizon: Floats) -> Floats:
         """It is 1 up to a horizon of 0, and stays as it is beyond the farthest."""

@@ -35,7 +35,7 @@ def _surprise_in(fit: PilotFit, period: float, cycles: float) -> float:
             left, rank = residuals(errors, columns)
             if 0 < rank < fit.freedom[k]:
                 freedom = fit.freedom[k] - rank
-                ratio = (errors @ errors / max(left @ left, 1e-12) - 1) * freedom / rank
+                ratio = ((errors**2).sum() / ((left**2).sum() + 1e-12) - 1) * freedom / rank
                 of_task.append(-np.log(2 * stats.f.sf(ratio, rank, freedom) + 1e-300))
         surprises += [max(of_task)] if of_task else []
     return float(np.mean(surprises)) if surprises else 0.0

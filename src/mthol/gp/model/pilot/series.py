@@ -13,6 +13,7 @@ import pandas as pd
 from scipy import linalg, sparse
 
 from mthol.arrays import Floats, Inputs, Integers, rows_by_task
+from mthol.tables.steps import typical_step
 
 #: Twelve give any pattern of 24 hours.
 MOST_HARMONICS = 12
@@ -58,11 +59,8 @@ class Series(NamedTuple):
     def of(cls, X: Inputs, task: Integers, y: Floats, time_column: int) -> Self | None:
         """None if no task has three times."""
         time, others = X[:, time_column], np.delete(X, time_column, axis=1)
-        distinct = np.unique(np.column_stack([task, time]), axis=0)
-        gaps = np.diff(distinct[:, 1])[np.diff(distinct[:, 0]) == 0]
-        if not len(gaps):
+        if (step := typical_step(time, task)) is None:
             return None
-        step = float(np.median(gaps))
         time = (time - time.min()) / step
         others = (others - others.mean(0)) / np.where(np.ptp(others, 0) > 0, others.std(0), np.inf)
         table = pd.DataFrame(np.column_stack([time, y, others]))

@@ -12,6 +12,8 @@ from mthol.gp.model.terms.kernel_term import KernelTerm
 # which a drift keeps its slope, and of the time in which a wandering level returns.
 _COURSE_LENGTH = 2.0
 WANDERING_LENGTH = 4.0
+# The spread of the shared drift's log length. A line and a passing swell are within two of these.
+_DRIFT_LENGTH_SPREAD = 5.0
 # The times that span the traits' drift, as shares of the training span. The last two lie ahead.
 _TRAIT_KNOTS = np.array([0.25, 0.5, 0.75, 1.0, 1.25, 2.0])
 # Each trait costs a solver 7 features.
@@ -28,19 +30,26 @@ def _drift(context: TermContext, time: int) -> kernels.Kernel:
     return kernels.DampedDrift(length, np.asarray(times.min())).on([time])
 
 
+def _open_to_lines(drift: KernelTerm) -> KernelTerm:
+    """Steady growth is a drift of a very great length, which its prior must allow."""
+    prior = drift.priors["lengthscale"]._replace(between=_DRIFT_LENGTH_SPREAD)
+    return drift.with_prior("lengthscale", prior)
+
+
 def shared_courses(context: TermContext, time: int, num_anchors: int | None) -> list[KernelTerm]:
     """The shared drift and level. With ``num_anchors``, they are spanned by that many times."""
-    wanted = []
-    if context.rules.drifts:
-        wanted.append(("trend", "the shared drift", _drift(context, time)))
-    if context.problem.num_tasks > 1:
-        wandering = context.in_time(kernels.Matern12, WANDERING_LENGTH)
-        wanted.append(("wander", "the shared wandering", wandering))
-    terms = []
-    for name, title, kernel in wanted:
+
+    def term(name: str, title: str, kernel: kernels.Kernel) -> KernelTerm:
         if num_anchors is not None:
             kernel = context.spanned(kernel, num_anchors, of_time_alone=True)
-        terms.append(context.term_of_time(name, title, kernel, OWN_SCALE))
+        return context.term_of_time(name, title, kernel, OWN_SCALE)
+
+    terms = []
+    if context.rules.drifts:
+        terms.append(_open_to_lines(term("trend", "the shared drift", _drift(context, time))))
+    if context.problem.num_tasks > 1:
+        wandering = context.in_time(kernels.Matern12, WANDERING_LENGTH)
+        terms.append(term("wander", "the shared wandering", wandering))
     return terms
 
 
