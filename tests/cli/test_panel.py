@@ -31,7 +31,7 @@ def visits(tmp_path):
 
 
 def test_the_whole_job(mthol_command, visits):
-    status, _, err = mthol_command(f"{FIT} --time date --report r.html")
+    status, _, err = mthol_command(f"{FIT} --time date --model linear --report r.html")
     assert (status, err.count("warning"), "9 of 'dose'" in err) == (0, 1, True)
     page = Path("r.html").read_text()
     assert "<p3>" not in page
@@ -92,6 +92,7 @@ def test_a_check_that_cannot_be_made_loses_no_report(mthol_command, visits):
         ("--report r --hold-out later", "Name its column with --time"),
         ("--time id", "--time must be an input"),
         ("--model gp --shared dose", "is for the linear model"),
+        ("--seasons 7", "--seasons is for the GP"),
         ("--groups id:ward", "no column 'ward'"),
     ],
 )

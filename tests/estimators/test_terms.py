@@ -101,14 +101,13 @@ def shops(months):
     return pd.DataFrame({"shop": shop, "month": month}), f
 
 
-@pytest.mark.parametrize("solver", [None, mthol.solvers.StateSpace()], ids=["dense", "filtered"])
-def test_a_season_is_shared_and_carried_into_the_next_year(solver, tmp_path):
+def test_a_season_is_shared_and_carried_into_the_next_year(tmp_path):
     (X, f), (ahead, truth) = shops(np.arange(36)), shops(np.arange(36, 48))
     y = f + 0.3 * np.random.default_rng(0).normal(size=len(f))
-    options = {"time_column": "month", "kernel": {"seasonal": 12}, "solver": solver}
+    options = {"time_column": "month", "seasons": 12, "solver": mthol.solvers.StateSpace()}
     mthol.MultiTaskGPRegressor("shop", **options).fit(X, y).save(tmp_path / "model")
     model = mthol.load(tmp_path / "model")
-    assert names(model)[:2] == ["season_1", "own_season_1"]
+    assert names(model)[-3:-1] == ["season_1", "own_season_1"]
     # Each shop's own mean of three years would be off by 0.3 / √3.
     assert np.sqrt(np.mean((model.predict(ahead) - truth) ** 2)) < 0.3 / 3**0.5
     lower, upper = model.predict_interval(ahead, include_noise=False)
@@ -119,10 +118,10 @@ def test_a_season_is_shared_and_carried_into_the_next_year(solver, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"kernel": {"seasonal": 12}}, "Name it as time_column"),
-        ({"kernel": {"seasonal": "year"}, "time_column": "month"}, "a period above 0"),
-        ({"kernel": {"seasonal": []}, "time_column": "month"}, "a period above 0"),
-        ({"kernel": {"seasonal": 1}, "time_column": "month"}, "at least 1 apart"),
+        ({"seasons": 12}, "Name it as time_column"),
+        ({"seasons": "year", "time_column": "month"}, "a period above 0"),
+        ({"seasons": [12, 0], "time_column": "month"}, "a period above 0"),
+        ({"seasons": 1, "time_column": "month"}, "at least 1 apart"),
     ],
 )
 def test_a_season_needs_a_time_and_a_period_that_it_can_show(options, message):

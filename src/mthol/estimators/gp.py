@@ -81,14 +81,13 @@ class GPEstimator(BayesianEstimator, FittedKernel):
             if periods:
                 raise ValueError("seasons needs to know the time. Name it as time_column.")
             return None
-        timeline = Timeline(
-            column, schema.numeric("time_column", self.time_column).clock is not None
-        )
         if self._whole_table_preset is not None:
-            return timeline._replace(periods=self._whole_table_preset.periods)
-        if periods is None and self.kernel is None:
-            return timeline.with_found_periods(rows, likelihood)
-        return timeline._replace(periods=periods or ())
+            # A fold that lacks a category has its time at another position.
+            return self._whole_table_preset.timeline._replace(column=column)
+        in_days = schema.numeric("time_column", self.time_column).clock is not None
+        if self.kernel is not None:
+            periods = periods or ()
+        return Timeline(column, in_days).with_seasons(rows, likelihood, periods)
 
     def _problem(self, table: TrainingTable, target_scaling: str = "shared") -> GPProblem:
         schema, rows, likelihood = table

@@ -26,7 +26,7 @@ def _calendar_step(dates: pd.DatetimeIndex, days: float) -> pd.offsets.BaseOffse
         if dates.day.nunique() == 1:
             return pd.DateOffset(months=months)
     spans_a_weekend = (dates[-1] - dates[0]).days >= 7
-    if days == 1 and spans_a_weekend and (dates.dayofweek < 5).all():
+    if days == 1 and spans_a_weekend and (dates.day_of_week < 5).all():
         return pd.offsets.BusinessDay()
     if days % 1 == 0:
         return pd.DateOffset(days=int(days))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import scipy.sparse
 
+from mthol.gp.model.pilot.timeline import Timeline
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.model.terms import NAMED, courses, curves, lines, related, seasonal
@@ -49,8 +50,8 @@ class GPPreset(NamedTuple):
     rules: Rules
     #: The inputs that are constant in each task, and whose effects may change with time.
     traits: frozenset[str] = frozenset()
-    #: What the pilot chose: the seasons' periods, and whether logarithms are fitted.
-    periods: tuple[float, ...] = ()
+    #: What the pilot chose: the seasons, and whether logarithms are fitted.
+    timeline: Timeline | None = None
     in_logs: bool = False
 
     @classmethod
@@ -67,9 +68,8 @@ class GPPreset(NamedTuple):
         size = TableSize.of(rows.X, rows.task)
         is_dense = not scipy.sparse.issparse(rows.X)
         can_be_a_sum = in_time or (solver_suits_sums and is_dense and size.affords_a_sum)
-        periods = () if problem.timeline is None else problem.timeline.periods
         in_logs = isinstance(problem.likelihood, LogGaussian)
-        preset = cls(None, size, frozenset(), rules, periods=periods, in_logs=in_logs)
+        preset = cls(None, size, frozenset(), rules, timeline=problem.timeline, in_logs=in_logs)
         if kernel is not None or not can_be_a_sum:
             choices = kernel if isinstance(kernel, Mapping) else {"related": kernel}
             return preset._replace(choices=choices)

@@ -70,6 +70,9 @@ _UNITS = Stored(
     log_scale_variance="log_scale_variance",
     mean_spread="mean_spread",
 )
+_TIMELINE = Stored(
+    Timeline, column="column", in_days="in_days", periods="periods", harmonics="harmonics"
+)
 _PROBLEM = Stored(
     GPProblem,
     rows=("rows", ROWS),
@@ -80,7 +83,7 @@ _PROBLEM = Stored(
     origin="origin",
     propagate="may_propagate",
     common_noise="common_noise",
-    timeline=("timeline", Stored(Timeline, column="column", in_days="in_days", periods="periods")),
+    timeline=("timeline", _TIMELINE),
 )
 _BACKTEST = Stored(
     Backtest, column="column", horizons="horizons", factors="factors", origins="num_origins"

@@ -21,9 +21,9 @@ _LEAST_TIMES = 6
 _LEAST_PAST = 2
 # A noise that hides a standardised row, and still leaves digits for its forecast's variance.
 _HIDING_VARIANCE = 1e6
-# A factor's logarithm has a half-normal prior of this scale, on these nodes. The hyperparameters
+# A factor's logarithm has an exponential prior of this mean, on these nodes. The hyperparameters
 # have seen the rows that are forecast, so small errors are no reason to narrow.
-_PRIOR_SPREAD = 1.0
+_PRIOR_MEAN = 0.5
 _LOG_FACTORS = np.arange(0.1, 4, 0.2)
 
 
@@ -94,7 +94,7 @@ class Backtest(NamedTuple):
             factor = untested._replace(factors=np.exp(log_factors)).factor_at(errors.horizon)
             variance = factor * errors.variance + errors.noise
             of_errors = weight @ (np.log(variance) + errors.error**2 / variance)
-            return float(-(of_errors + (log_factors**2).sum() / _PRIOR_SPREAD**2) / 2)
+            return float(-of_errors / 2 - log_factors.sum() / _PRIOR_MEAN)
 
         grid = np.array(list(product(_LOG_FACTORS, repeat=2)))
         masses = softmax(list(map(log_posterior, grid)))

@@ -5,8 +5,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from mthol.arrays import Floats
-from mthol.gp.model.pilot.periods import CALENDAR, find_periods
-from mthol.gp.model.pilot.series import PilotFit, Series
+from mthol.gp.model.pilot.periods import CALENDAR, find_periods, needed_harmonics
+from mthol.gp.model.pilot.series import MOST_HARMONICS, PilotFit, Series
 from mthol.gp.model.units import log_evidence_of_spreads
 from mthol.likelihoods import Likelihood
 from mthol.rows import Rows
@@ -31,6 +31,8 @@ class Timeline(NamedTuple):
     in_days: bool
     #: Those of its seasons, in its own units.
     periods: tuple[float, ...] = ()
+    #: The most that each season has.
+    harmonics: tuple[int, ...] = ()
 
     def season_name(self, period: float) -> str:
         names = {days: f"a {name}" for name, days in CALENDAR.items()}
@@ -40,9 +42,16 @@ class Timeline(NamedTuple):
         series = Series.of(rows.X, rows.task, y, self.column)
         return None if series is None else series.with_seasons(*self.periods)
 
-    def with_found_periods(self, rows: Rows, likelihood: Likelihood) -> Self:
+    def with_seasons(
+        self, rows: Rows, likelihood: Likelihood, periods: tuple[float, ...] | None
+    ) -> Self:
+        """Of these ``periods``; or with None, of those that the rows show."""
         series = self._series(rows, _on_link(rows, likelihood))
-        return self if series is None else self._replace(periods=find_periods(series, self.in_days))
+        if series is None:
+            periods = periods or ()
+            return self._replace(periods=periods, harmonics=(MOST_HARMONICS,) * len(periods))
+        periods = find_periods(series, self.in_days) if periods is None else periods
+        return self._replace(periods=periods, harmonics=needed_harmonics(series, periods))
 
     def favours_logs(self, rows: Rows) -> bool:
         """Whether positive targets are far likelier if they vary in proportion to their level."""

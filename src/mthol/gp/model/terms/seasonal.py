@@ -42,9 +42,9 @@ class Harmonics(Finite):
         return jnp.hstack([amplitudes * jnp.cos(angles), amplitudes * jnp.sin(angles)])
 
 
-def _pattern(context: TermContext, time: int, period: float) -> kernels.Kernel:
+def _pattern(context: TermContext, time: int, period: float, most: int) -> kernels.Kernel:
     step = np.diff(np.unique(context.problem.rows.X[:, time])).min(initial=np.inf)
-    if not (count := num_harmonics(period, step)):
+    if not (count := min(num_harmonics(period, step), most)):
         raise ValueError(
             f"A season of period {period:g} cannot be seen in times that are at least {step:g} "
             "apart. Give the period in the units of time_column, which for dates are days."
@@ -60,7 +60,7 @@ def seasons(context: TermContext, needs_features: bool) -> list[KernelTerm]:
         return []
     terms = []
     for number, period in enumerate(timeline.periods, 1):
-        pattern = _pattern(context, timeline.column, period)
+        pattern = _pattern(context, timeline.column, period, timeline.harmonics[number - 1])
         period_in_deviations = period / problem.rows.X[:, timeline.column].std()
         persistence = _PERSISTENCE * max(1.0, period_in_deviations)
         changing = pattern * context.in_time(kernels.Matern12, persistence)
