@@ -108,11 +108,11 @@ def test_a_forecast_that_overflows_is_an_error(forecast):
 
 
 def test_with_a_time_the_default_finds_the_season_and_takes_newer_rows_in(forecast):
-    december = 8.0 * (MONTH % 12 == 11)
-    table = panel(december + 5 * (MONTH >= 22) * (TASK == 0))[TASK < 3]
+    season = 4 * np.cos(np.pi * MONTH / 6) + 3 * (MONTH % 6 == 5)
+    table = panel(season + 5 * (MONTH >= 22) * (TASK == 0))[TASK < 3]
     result, _ = forecast(table[table.date < "2023-11"], "--time date", "--steps 2")
     assert result.date.tolist() == ["2023-11-01", "2023-12-01"] * 3
-    np.testing.assert_allclose(result["mean"], (LEVELS[:3, None] + [0, 8]).ravel(), atol=1.2)
+    np.testing.assert_allclose(result["mean"], (LEVELS[:3, None] + season[22:24]).ravel(), atol=1.2)
     stale, messages = forecast(table, at="--at 2024-01-01")
     assert "6 rows later than any" in messages
     fresh, messages = forecast(table, at="--steps 1 --target y")

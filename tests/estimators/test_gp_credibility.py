@@ -16,6 +16,7 @@ from mthol.gp.model.search import stages, thinning
 from mthol.gp.model.terms import sizes
 from mthol.gp.model.terms.anchors import choose_anchors
 from mthol.gp.solvers import auto
+from mthol.inference.numerics import numerics
 from mthol.inference import progress, search
 
 
@@ -135,3 +136,13 @@ def test_a_sample_of_a_groupings_levels_gives_about_the_whole_tables_fit(monkeyp
     monkeypatch.setattr(stages, "_MOST_ROWS_TO_FINISH", 2000)
     assert (np.abs(model.fit(X, y).predict(X[:200]) - mean) / std).max() < 0.5
     assert 0 < np.abs(fit_of(model).draws["noise"] / whole - 1).max() < 0.1
+
+
+def test_a_share_of_many_tasks_has_whole_ones_and_is_not_thinned_again():
+    X, y = waves(np.arange(7200) % 2400)
+    model = MultiTaskGPRegressor("id")
+    with numerics():
+        problem, terms = model._prepared(model._training_table(X, y), "auto")
+    fewer, _ = thinning.with_fewer_tasks(problem.data(), terms)
+    assert sorted(np.bincount(fewer.rows.task, minlength=2400)) == [0] * 2000 + [3] * 400
+    assert thinning.with_fewer_tasks(fewer, terms) is None

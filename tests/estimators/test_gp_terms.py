@@ -171,7 +171,7 @@ def test_the_terms_add_up_and_are_plotted():
     rows = X[X.animal == 3]
     lines = plots.terms(model, rows, along="week").lines
     total = np.sum([line.get_ydata() for line in lines], axis=0)
-    assert np.ptp(total - model.predict(rows)) < 0.2
+    assert np.ptp(total - model.predict(rows)) < 1e-4
     bars = plots.terms(model)
     assert "each level of pen" in [label.get_text() for label in bars.get_yticklabels()]
     assert sum(bar.get_width() for bar in bars.patches) == pytest.approx(1)

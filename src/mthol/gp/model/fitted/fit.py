@@ -251,7 +251,7 @@ class GPFit(BayesianFit):
         """Each term's posterior mean at the rows, in the latent values' units."""
         rows = self.standardized(new.rows)
         with self._numerics():
-            means = shares.term_means(self.at_draws, rows.X, rows.task)
+            means = shares.term_means(self.posterior, rows.X, rows.task)
         _, scale = self.problem.units.of(rows.task)
         return {title: (scale * values.T).T for title, values in means.items()}
 

@@ -15,6 +15,8 @@ _FALSE_ALARMS = 0.01
 # The cycles that a task must span to show a period: of the calendar, and one that is searched for.
 _CALENDAR_CYCLES, _SEARCHED_CYCLES = 1.5, 2.5
 _MOST_SEARCHED = 2
+# A period of fewer steps than this is a whole number of them.
+_LEAST_FRACTIONAL_PERIOD = 4
 # The spectrum has this many frequencies to each that the span resolves, and at most so many.
 _OVERSAMPLING, _MOST_FREQUENCIES = 4, 4000
 _SINE_OR_ALL = slice(2), slice(None)
@@ -37,7 +39,7 @@ def _surprise_in(fit: PilotFit, period: float, cycles: float, choices: Sequence[
     for k in np.flatnonzero(shows & (fit.roughness > _EXACT)):
         errors, p_values = fit.errors[fit.tasks[k]], []
         for columns in choices:
-            left, rank = residuals(errors, harmonics[fit.tasks[k], columns])
+            left, rank = residuals(errors, harmonics[fit.tasks[k], columns], bends_a_column=1)
             if 0 < rank < fit.freedom[k]:
                 freedom = fit.freedom[k] - rank
                 ratio = ((errors**2).sum() / ((left**2).sum() + _EXACT**2) - 1) * freedom / rank
@@ -92,8 +94,12 @@ def _searched(series: Series, fits: list[PilotFit], known: list[float]) -> float
     # The peak may be any of a season's harmonics.
     for order in range(1, MOST_HARMONICS + 1):
         steps = round(order / peak)
-        is_whole = abs(order / steps - peak) < 0.5 / span
-        candidates.append(step * (steps if is_whole else order / peak))
+        if abs(order / steps - peak) < 0.5 / span:
+            candidates.append(step * steps)
+        elif order == 1 and steps >= _LEAST_FRACTIONAL_PERIOD:
+            candidates.append(step / peak)
+    if not candidates:
+        return None
     surprises = [_surprise(fits, period, _SEARCHED_CYCLES) for period in candidates]
     least, best = np.log(count / _FALSE_ALARMS), int(np.argmax(surprises))
     if surprises[best] <= least:

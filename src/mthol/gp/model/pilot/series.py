@@ -21,7 +21,7 @@ MOST_HARMONICS = 12
 _WANDERINGS = list(product((0.02, 0.5, 30.0), (0.0, 0.02, 5.0)))
 # Rows that are nearer in time than this share of a step count as one.
 _RESOLUTION = 0.125
-# A regression needs this many bends for each of its columns.
+# A regression whose residuals are to be used needs this many bends for each of its columns.
 _BENDS_A_COLUMN = 3
 # A sample holds so many of the latest rows of a task, and whole tasks up to so many rows.
 _SAMPLED_A_TASK, _SAMPLED = 2000, 4000
@@ -34,10 +34,12 @@ def num_harmonics(period: float, step: float) -> int:
     return min(int(period / step / 2 + 0.15), MOST_HARMONICS)
 
 
-def residuals(y: Floats, columns: Floats) -> tuple[Floats, int]:
+def residuals(
+    y: Floats, columns: Floats, bends_a_column: float = _BENDS_A_COLUMN
+) -> tuple[Floats, int]:
     """What least squares leaves, and the rank that it used. Too many columns are not used."""
     columns = columns[:, np.abs(columns).max(0, initial=0) > _ROUNDING]
-    if not 0 < _BENDS_A_COLUMN * columns.shape[1] <= len(y):
+    if not 0 < bends_a_column * columns.shape[1] <= len(y):
         return y, 0
     coefficients, _, rank, _ = np.linalg.lstsq(columns, y, _ROUNDING)
     return y - columns @ coefficients, int(rank)

@@ -59,6 +59,10 @@ class Timeline(NamedTuple):
         if series is None:
             return False
         series = series.sample()
+        # A steady curve is no error on either scale.
+        position = series.time / series.time.max()
+        curves = np.column_stack([series.columns, position**2, position**3])
+        series = series._replace(columns=curves)
 
         def log_evidence(y: Floats, log_derivative: Floats) -> float:
             fit = PilotFit.best(series._replace(y=y))

@@ -53,7 +53,8 @@ def with_fewer_levels(data: GPData, terms: GPTerms) -> tuple[GPData, GPTerms] | 
 
 def with_fewer_tasks(data: GPData, terms: GPTerms) -> tuple[GPData, GPTerms] | None:
     """Some of many tasks, if they have only shared hyperparameters. The others get no rows."""
-    thinning = min(_THINNING, terms.num_tasks // _LEAST_LEVELS)
+    present, task = np.unique(data.rows.task, return_inverse=True)
+    thinning = min(_THINNING, len(present) // _LEAST_LEVELS)
     if thinning < _LEAST_THINNING or terms.has_task_sites or data.rows.levels.shape[1]:
         return None
-    return data.take(np.flatnonzero(_shuffled(data.rows.task) % thinning == 0)), terms
+    return data.take(np.flatnonzero(_shuffled(task) % thinning == 0)), terms

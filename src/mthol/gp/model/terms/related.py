@@ -237,7 +237,8 @@ def default_related_term(context: TermContext, num_anchors: int | None) -> Relat
     if not credibility:
         return term
     # As it turns into one of each task's own functions, its size becomes like theirs.
-    center = _SCALE**credibility * OWN_SCALE ** (1 - credibility)
+    # In time it is one of several ways to wander, and so is as small from the start.
+    center = OWN_SCALE if in_time else _SCALE**credibility * OWN_SCALE ** (1 - credibility)
     # Of a random walk, the rows show only the size over the root of the length, so a penalty on the
     # size would just shorten it.
     return term._replace(
