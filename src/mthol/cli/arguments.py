@@ -22,7 +22,7 @@ _EXAMPLES = {
   mthol fit cases.csv --task county --target deaths --groups state \\
       --likelihood negative_binomial --exposure people --out cases.mthol""",
     "predict": "\n  mthol predict weight.mthol new.csv --level 0.9 --keep visit",
-    "forecast": "\n  mthol forecast weight.mthol visits.xlsx --at 2025-06-01 2026-01-01",
+    "forecast": "\n  mthol forecast weight.mthol visits.xlsx --steps 12",
     "compare": """
   mthol compare visits.xlsx --task patient --target weight --time date \\
       --models linear gp separate pooled --hold-out later""",
