@@ -19,6 +19,9 @@ if os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] == "1" and "XLA_FLAGS" not in os
     flags = [f"--{name}={value}" for name, value in accepted.items() if name.startswith("xla_cpu")]
     os.environ["XLA_FLAGS"] = " ".join(flags).lower()
 
+# Writing each operation's Python stack into a program takes time, and only a profiler reads it.
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+
 # Each child process would otherwise compile every module that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 

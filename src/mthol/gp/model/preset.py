@@ -103,7 +103,8 @@ class GPPreset(NamedTuple):
         noise = None
         if problem.likelihood.has_noise:
             integrates_spread = self.size.has_few_tasks and self.rules.open_noise_spread
-            noise = noise_term(problem.common_noise, integrates_spread)
+            common_share = max(problem.common_noise, 1 - context.series_credibility)
+            noise = noise_term(common_share, integrates_spread)
         return GPTerms.of(related_term, kernel_terms, means, noise, problem.units)
 
 

@@ -156,7 +156,8 @@ def fit_gp(
         inference = _by_map(problem, terms, degree, settings, rng)
     else:
         inference = _by_nuts(problem, terms, degree, settings, sampler, rng)
-    if problem.common_noise and "noise" not in terms.held and settings.rules.own_noise:
+    shares_noise = terms.noise and (terms.noise.is_common or terms.noise.credibility is not None)
+    if shares_noise and "noise" not in terms.held and settings.rules.own_noise:
         inference = _with_noise_ratios(inference, rng)
     family, posterior = problem.likelihood, inference.posterior
     is_checkable = family.has_noise or family.has_log_link

@@ -72,7 +72,9 @@ class Timeline(NamedTuple):
             return float(fit.log_likelihood + fit.counts @ log_jacobian + of_tasks)
 
         logs = np.log(series.y)
-        return log_evidence(logs, -logs) - log_evidence(series.y, 0 * logs) > _STRONG_LEAD
+        lead = log_evidence(logs, -logs) - log_evidence(series.y, 0 * logs)
+        # The tasks share much of their errors, and so count as the root of their number.
+        return bool(lead > _STRONG_LEAD * len(np.unique(series.task)) ** 0.5)
 
     def roughness(self, rows: Rows, num_tasks: int) -> Floats:
         """Each task's errors from step to step over its standard deviation; typically 1.

@@ -165,7 +165,7 @@ class StagedSearch(NamedTuple):
         return None if thin is None else thin.run()[0]
 
     def _sufficient_sample(self) -> Self | None:
-        """The search on some levels of a large grouping, if it can stand for that on them all."""
+        """The search on some of many tasks or levels, if it can stand for that on them all."""
         if not isinstance(self.solver, Blocks) or self.data.num_rows <= _MOST_ROWS_TO_FINISH:
             return None
         if self.terms.has_task_sites or (thin := self._thinned()) is None:

@@ -14,6 +14,9 @@ _LEAST_ROWS = 1000
 _LEAST_ROWS_A_TASK = 30
 _LEAST_POINTS = 200
 _LEAST_LEVELS = 400
+_LEAST_TASKS = 100
+# A step of `Blocks` on fewer rows saves less than its compiling costs.
+_LEAST_BLOCK_ROWS = 5000
 
 
 def _shuffled(codes: Integers) -> Integers:
@@ -54,7 +57,7 @@ def with_fewer_levels(data: GPData, terms: GPTerms) -> tuple[GPData, GPTerms] | 
 def with_fewer_tasks(data: GPData, terms: GPTerms) -> tuple[GPData, GPTerms] | None:
     """Some of many tasks, if they have only shared hyperparameters. The others get no rows."""
     present, task = np.unique(data.rows.task, return_inverse=True)
-    thinning = min(_THINNING, len(present) // _LEAST_LEVELS)
+    thinning = min(_THINNING, len(present) // _LEAST_TASKS, data.num_rows // _LEAST_BLOCK_ROWS)
     if thinning < _LEAST_THINNING or terms.has_task_sites or data.rows.levels.shape[1]:
         return None
     return data.take(np.flatnonzero(_shuffled(task) % thinning == 0)), terms

@@ -83,6 +83,15 @@ class TermContext:
     def targets(self) -> TargetSizes:
         return TargetSizes.of(self.problem.units)
 
+    @property
+    def series_credibility(self) -> float:
+        """A bound on that of a task's sizes and noise, where its unit has its errors' size already.
+
+        They fade with its loadings, so that many series have no parameters of their own.
+        """
+        has_step_units = self.time is not None and self.problem.likelihood.is_conjugate
+        return self.size.loadings_credibility(in_time=True) if has_step_units else 1.0
+
     # Kernels.
 
     def within_task_factors(self, X: Floats) -> Floats:
@@ -147,7 +156,7 @@ class TermContext:
     def own_term(self, name: str, title: str, kernel: Kernel, num_lengths: int = 0) -> KernelTerm:
         """A function for each task. As far as is credible, each has its size and its lengths."""
         term = self.shared_term(name, title, kernel, OWN_SCALE)._replace(grouping=TASKS, unit=None)
-        credibility = self.size.shape_credibility
+        credibility = min(self.size.shape_credibility, self.series_credibility)
         if not credibility:
             return term
         num_tasks = self.problem.num_tasks
