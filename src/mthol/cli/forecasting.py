@@ -80,9 +80,8 @@ def _take_in(args: Namespace, model: "BaseEstimator", time: Input) -> None:
         last = by_task.reindex(X[schema.task_column], fill_value=-np.inf).to_numpy()
     is_newer = time.values(X[time.name]) > last
     if is_newer.any():
-        model.condition(
-            X[is_newer], y[is_newer] if schema.outputs is not None else y[is_newer].iloc[:, 0]
-        )
+        targets = y.iloc[:, 0] if schema.outputs is None else y
+        model.condition(X[is_newer], targets[is_newer])
     say(f"Took in {counted(int(is_newer.sum()), 'newer row')}. The saved model is unchanged.")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mthol.estimators.base import fit_of
-from mthol.estimators.gp import GPEstimator
+from mthol.estimators.gp_base import GPEstimator
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.plots.canvas import BLUE, COLORS, along_column, axes, label_ticks, literal
 from mthol.plots.fonts import legible

@@ -38,6 +38,8 @@ from mthol.terms import Term
 _MOST_MATRIX_DRAWS = 200
 _STAND_INS = 400
 _CATEGORY_POINTS = 4
+# A forecast beyond this many spans of the training times is far beyond the backtest's half span.
+_FAR_SPANS = 1.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -147,7 +149,7 @@ class GPFit(BayesianFit):
         return np.minimum(super().known_units(new), stretches)
 
     def quantiles(self, new: NewRows, tails: Floats, of_targets: bool) -> Floats:
-        if self.backtest is not None and (self._spans_ahead(new) > 1).any():
+        if self.backtest is not None and (self._spans_ahead(new) > _FAR_SPANS).any():
             warnings.warn(forecasts.unchecked_warning(self.problem, self.backtest), stacklevel=3)
         return super().quantiles(new, tails, of_targets)
 
