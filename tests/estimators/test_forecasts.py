@@ -50,7 +50,7 @@ def test_a_season_and_growth_are_found_and_lent_to_new_series():
     errors = (table["mean"] / ahead.f - 1).abs().groupby("shop").mean()
     assert errors.mean() < NOISE / 3**0.5
     assert (errors[["new", "newest"]] < NOISE).all()
-    assert 0.85 <= ahead.y.between(table.lower, table.upper).mean()
+    assert ahead.y.between(table.lower, table.upper).mean() >= 0.85
     assert (table.upper / table.lower).mean() < np.exp(2 * 1.645 * 2 * NOISE)
     for line in ("Seasons: a year.", "in proportion to their level", "up to 730 days ahead"):
         assert line in model.summary()

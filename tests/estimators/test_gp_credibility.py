@@ -16,8 +16,8 @@ from mthol.gp.model.search import stages, thinning
 from mthol.gp.model.terms import sizes
 from mthol.gp.model.terms.anchors import choose_anchors
 from mthol.gp.solvers import auto
-from mthol.inference.numerics import numerics
 from mthol.inference import progress, search
+from mthol.inference.numerics import numerics
 
 
 def waves(task, seed=0):

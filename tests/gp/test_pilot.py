@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mthol.gp.model.pilot.series import Series, Whitening
+from mthol.gp.model.pilot.series import TaskSeries, Whitening
 from mthol.gp.model.pilot.timeline import Timeline
 from mthol.likelihoods import Gaussian, Poisson
 from mthol.rows import Rows
@@ -35,7 +35,7 @@ def test_the_pilots_own_process_is_whitened_at_any_spacing(seed, level, slope):
     early, late = np.minimum.outer(time, time), np.maximum.outer(time, time)
     of_a_task = level * early + slope * early**2 * (3 * late - early) / 6 + 9 * (1 + early * late)
     covariance = np.eye(12) + np.equal.outer(task, task) * of_a_task
-    whitening = Whitening.of(Series(task, time, time, np.zeros((12, 0)), 1.0), level, slope)
+    whitening = Whitening.of(TaskSeries(task, time, time, np.zeros((12, 0)), 1.0), level, slope)
     np.testing.assert_allclose(whitening(whitening(covariance).T), np.eye(8), atol=1e-7)
 
 

@@ -21,7 +21,7 @@ def say(message: str, verbatim: str = "") -> None:
 
 def counted(count: int, noun: str) -> str:
     """Such as "1 row" or "2,000 rows"."""
-    return f"{count:,} {noun}s" if count > 1 else f"{count:,} {noun}"
+    return f"{count:,} {noun}s" if count != 1 else f"{count:,} {noun}"
 
 
 def show(text: str) -> None:

@@ -32,7 +32,7 @@ def _seen(kernel: Kernel, columns: Integers) -> set[int]:
     return set(columns.tolist())
 
 
-class Repeats(NamedTuple):
+class RepeatedInputs(NamedTuple):
     #: The first row at each distinct input.
     first: Integers
     #: The number of each row's input.

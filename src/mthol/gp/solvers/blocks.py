@@ -17,7 +17,7 @@ from jax.scipy.linalg import solve_triangular
 
 from mthol.arrays import Integers, rows_by_task
 from mthol.gp.covariance.matrix import Covariance
-from mthol.gp.covariance.repeats import Repeats
+from mthol.gp.covariance.repeats import RepeatedInputs
 from mthol.gp.covariance.splitting import Kinds, blocks_of, sort_terms
 from mthol.gp.covariance.terms import Points, Shared, entries, variances
 from mthol.gp.solvers.base import FactoredSystem, Solver, SolverCost, System
@@ -72,12 +72,12 @@ def _kinds(covariance: Covariance) -> Kinds:
     return sort_terms(covariance.terms, covariance.rows, covariance.num_tasks)
 
 
-def _repeats(covariance: Covariance, kinds: Kinds) -> tuple[Repeats, ...] | None:
+def _repeats(covariance: Covariance, kinds: Kinds) -> tuple[RepeatedInputs, ...] | None:
     """Those of the terms that have no features of their own, if all have some."""
     if kinds.rest and not is_known(covariance.X):
         return None
-    found = [Repeats.find(term, np.asarray(covariance.X)) for term in kinds.rest]
-    return None if None in found else tuple(cast(list[Repeats], found))
+    found = [RepeatedInputs.find(term, np.asarray(covariance.X)) for term in kinds.rest]
+    return None if None in found else tuple(cast(list[RepeatedInputs], found))
 
 
 def _widened(columns: Columns, more: list[Array]) -> Columns:
@@ -94,7 +94,7 @@ class Blocks(Solver):
     is_direct = True
     _: KW_ONLY
     _members: tuple[Integers, ...] | None = saved_as("members", default=None)
-    _repeats: tuple[Repeats, ...] = saved_as("repeats", default=())
+    _repeats: tuple[RepeatedInputs, ...] = saved_as("repeats", default=())
 
     @staticmethod
     def cost(covariance: Covariance) -> SolverCost | None:

@@ -6,7 +6,13 @@ import numpy as np
 from scipy import stats
 
 from mthol.arrays import Floats
-from mthol.gp.model.pilot.series import MOST_HARMONICS, PilotFit, Series, num_harmonics, residuals
+from mthol.gp.model.pilot.series import (
+    MOST_HARMONICS,
+    PilotFit,
+    TaskSeries,
+    num_harmonics,
+    residuals,
+)
 
 #: The calendar's periods, in days.
 CALENDAR = {"day": 1.0, "week": 7.0, "year": 365.25}
@@ -57,7 +63,7 @@ def _surprise(
     return max(_surprise_in(fit, period, cycles, choices) for fit in fits) - np.log(len(fits))
 
 
-def _fits(series: Series, periods: list[float]) -> list[PilotFit]:
+def _fits(series: TaskSeries, periods: list[float]) -> list[PilotFit]:
     """Of some tasks alone, and of the mean of several."""
     is_several = series.task[0] != series.task[-1]
     average = series.averaged() if is_several else None
@@ -75,7 +81,7 @@ def _spectrum(fit: PilotFit, frequencies: Floats) -> Floats:
     return np.sum(powers, 0) / len(fit.errors)
 
 
-def _searched(series: Series, fits: list[PilotFit], known: list[float]) -> float | None:
+def _searched(series: TaskSeries, fits: list[PilotFit], known: list[float]) -> float | None:
     """A further period, if one stands out among all that the span can tell apart."""
     step, span = fits[0].series.step, np.ptp(fits[0].series.time) + 1
     if span < 2 * _SEARCHED_CYCLES:
@@ -112,7 +118,7 @@ def _searched(series: Series, fits: list[PilotFit], known: list[float]) -> float
     return float(candidates[best])
 
 
-def find_periods(series: Series, in_days: bool) -> tuple[float, ...]:
+def find_periods(series: TaskSeries, in_days: bool) -> tuple[float, ...]:
     """Each is tested beside those before it. Days have the calendar's periods."""
     periods: list[float] = []
     fits = _fits(series, periods)
@@ -128,7 +134,7 @@ def find_periods(series: Series, in_days: bool) -> tuple[float, ...]:
     return tuple(sorted(periods))
 
 
-def needed_harmonics(series: Series, periods: Sequence[float]) -> tuple[int, ...]:
+def needed_harmonics(series: TaskSeries, periods: Sequence[float]) -> tuple[int, ...]:
     """At most so many for each period. Each costs a filter two states a task."""
     counts = []
     for period in periods:

@@ -45,7 +45,7 @@ def residuals(
     return y - columns @ coefficients, int(rank)
 
 
-class Series(NamedTuple):
+class TaskSeries(NamedTuple):
     """The tasks that have three times or more, sorted by task and time."""
 
     task: Integers
@@ -126,7 +126,7 @@ class Whitening(NamedTuple):
     middle: Integers
 
     @classmethod
-    def of(cls, series: Series, level: float, slope: float) -> Self:
+    def of(cls, series: TaskSeries, level: float, slope: float) -> Self:
         """``level`` and ``slope`` are how far each wanders, as a variance a step."""
 
         def differences(task: Integers) -> tuple[sparse.csr_array, Integers]:
@@ -155,7 +155,7 @@ class Whitening(NamedTuple):
 class PilotFit(NamedTuple):
     """The series' errors, in each task's standard deviations. Each task has its own variance."""
 
-    series: Series
+    series: TaskSeries
     whitening: Whitening
     errors: Floats
     #: The positions of each task's errors, and their degrees of freedom.
@@ -163,7 +163,7 @@ class PilotFit(NamedTuple):
     freedom: Floats
 
     @classmethod
-    def at(cls, series: Series, wandering: tuple[float, float]) -> Self:
+    def at(cls, series: TaskSeries, wandering: tuple[float, float]) -> Self:
         """The columns' effects are first those of all the tasks, and then those of each."""
         whitening = Whitening.of(series, *wandering)
         white = whitening(np.column_stack([series.standardized, series.columns]))
@@ -176,7 +176,7 @@ class PilotFit(NamedTuple):
         return cls(series, whitening, errors, tasks, freedom)
 
     @classmethod
-    def best(cls, series: Series) -> Self:
+    def best(cls, series: TaskSeries) -> Self:
         """At the wandering that is likeliest for a sample."""
         sample = series.sample()
         return cls.at(series, max(_WANDERINGS, key=lambda x: cls.at(sample, x).log_likelihood))

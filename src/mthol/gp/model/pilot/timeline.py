@@ -6,7 +6,7 @@ import numpy as np
 
 from mthol.arrays import Floats
 from mthol.gp.model.pilot.periods import CALENDAR, find_periods, needed_harmonics
-from mthol.gp.model.pilot.series import MOST_HARMONICS, PilotFit, Series
+from mthol.gp.model.pilot.series import MOST_HARMONICS, PilotFit, TaskSeries
 from mthol.gp.model.units import log_evidence_of_spreads
 from mthol.likelihoods import Likelihood
 from mthol.rows import Rows
@@ -38,8 +38,8 @@ class Timeline(NamedTuple):
         names = {days: f"a {name}" for name, days in CALENDAR.items()}
         return names.get(period, f"{period:g} days") if self.in_days else f"{period:g}"
 
-    def _series(self, rows: Rows, y: Floats) -> Series | None:
-        series = Series.of(rows.X, rows.task, y, self.column)
+    def _series(self, rows: Rows, y: Floats) -> TaskSeries | None:
+        series = TaskSeries.of(rows.X, rows.task, y, self.column)
         return None if series is None else series.with_seasons(*self.periods)
 
     def with_seasons(
