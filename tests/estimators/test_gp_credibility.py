@@ -139,10 +139,10 @@ def test_a_sample_of_a_groupings_levels_gives_about_the_whole_tables_fit(monkeyp
 
 
 def test_a_share_of_many_tasks_has_whole_ones_and_is_not_thinned_again():
-    X, y = waves(np.arange(30_000) % 2500)
+    X, y = waves(np.arange(30_000) % 5000)
     model = MultiTaskGPRegressor("id")
     with numerics():
         problem, terms = model._prepared(model._training_table(X, y), "auto")
     fewer, _ = thinning.with_fewer_tasks(problem.data(), terms)
-    assert sorted(np.bincount(fewer.rows.task, minlength=2500)) == [0] * 2083 + [12] * 417
+    assert sorted(np.bincount(fewer.rows.task, minlength=5000)) == [0] * 4166 + [6] * 834
     assert thinning.with_fewer_tasks(fewer, terms) is None
