@@ -76,12 +76,12 @@ def _repeats(covariance: Covariance, kinds: Kinds) -> tuple[RepeatedInputs, ...]
     """Those of the terms that have no features of their own, if all have some."""
     if kinds.rest and not is_known(covariance.X):
         return None
-    found = [RepeatedInputs.find(term, np.asarray(covariance.X)) for term in kinds.rest]
-    return None if None in found else tuple(cast(list[RepeatedInputs], found))
+    repeats = [RepeatedInputs.find(term, np.asarray(covariance.X)) for term in kinds.rest]
+    return None if None in repeats else tuple(cast(list[RepeatedInputs], repeats))
 
 
-def _widened(columns: Columns, more: list[Array]) -> Columns:
-    return columns._replace(dense=jnp.hstack([columns.dense, *more]))
+def _widened(columns: Columns, of_repeats: list[Array]) -> Columns:
+    return columns._replace(dense=jnp.hstack([columns.dense, *of_repeats]))
 
 
 class Blocks(Solver):
@@ -139,8 +139,8 @@ class Blocks(Solver):
 
         blocks = tuple(blocks_of(block, jnp.asarray(x), noise) for x in self._members or ())
         repeated = zip(self._repeats, kinds.rest, strict=True)
-        more = [x.features(term, covariance.rows) for x, term in repeated]
-        return BlocksPlusLowRank(blocks, _widened(kinds.columns(covariance.rows), more))
+        of_repeats = [x.features(term, covariance.rows) for x, term in repeated]
+        return BlocksPlusLowRank(blocks, _widened(kinds.columns(covariance.rows), of_repeats))
 
     def estimate(self, covariance: Covariance, r: Array) -> Estimate:
         """The log density of the residuals ``r`` under ``Normal(0, A)``."""
@@ -177,8 +177,8 @@ class Blocks(Solver):
         kinds = _kinds(covariance)
         X, task = rows
         repeated = zip(self._repeats, kinds.rest, strict=True)
-        more = [x.features_at(term, covariance.rows, rows) for x, term in repeated]
-        features = _widened(kinds.columns(rows), more)
+        of_repeats = [x.features_at(term, covariance.rows, rows) for x, term in repeated]
+        features = _widened(kinds.columns(rows), of_repeats)
         # For each size of block, the block that holds each task. Padding counts as one more task.
         padded_task = jnp.append(covariance.task, covariance.num_tasks)
         blocks_of_tasks = []

@@ -11,8 +11,9 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
-from mthol.arrays import Floats, Integers
+from mthol.arrays import Floats
 from mthol.gp.distribution.conditional import Conditional
+from mthol.rows import Rows
 
 # The origins lie from one time back to half of them all, in equal ratios.
 _NUM_ORIGINS = 8
@@ -107,6 +108,7 @@ class Backtest(NamedTuple):
         log_factor = np.interp(log_horizon, np.log(self.horizons), np.log(self.factors))
         return np.exp(log_factor * (horizon / nearest).clip(0, 1))
 
-    def horizons_of(self, X: Floats, task: Integers, training_X: Floats) -> Floats:
+    def horizons_of(self, rows: Rows, training: Rows) -> Floats:
         """How far each row is past the last training time. A new task has no past, and gets 0."""
-        return (X[:, self.column] - training_X[:, self.column].max()).clip(0) * (task >= 0)
+        last = training.X[:, self.column].max()
+        return (rows.X[:, self.column] - last).clip(0) * (rows.task >= 0)

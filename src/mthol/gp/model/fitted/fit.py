@@ -139,8 +139,9 @@ class GPFit(BayesianFit):
         """Each row's horizon, over the span of the training times."""
         if self.backtest is None:
             return np.zeros(new.rows.num_rows)
-        span = np.ptp(self.at_draws.data.rows.X[:, self.backtest.column])
-        return self.at_draws.horizons(self.standardized(new.rows)) / span
+        training = self.at_draws.data.rows
+        horizons = self.backtest.horizons_of(self.standardized(new.rows), training)
+        return horizons / np.ptp(training.X[:, self.backtest.column])
 
     def known_units(self, new: NewRows) -> Floats:
         """The training rows hold only so many stretches that are as long as a row's horizon."""

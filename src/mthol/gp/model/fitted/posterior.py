@@ -227,17 +227,12 @@ class GPPosterior(Posterior):
 
     # New rows.
 
-    def horizons(self, rows: Rows) -> Floats:
-        """How far ahead each row is, in standardised time; 0 if no backtest applies to it."""
-        if self.backtest is None:
-            return np.zeros(rows.num_rows)
-        return self.backtest.horizons_of(rows.X, rows.task, self.data.rows.X)
-
     def _widths(self, rows: Rows) -> Floats:
         """The backtest's factor on each row's standard deviation."""
         if self.backtest is None:
             return np.ones(rows.num_rows)
-        return np.sqrt(self.backtest.factor_at(self.horizons(rows)))
+        horizons = self.backtest.horizons_of(rows, self.data.rows)
+        return np.sqrt(self.backtest.factor_at(horizons))
 
     def queries(
         self, rows: Rows, points: Integers, joint: bool
