@@ -1,9 +1,7 @@
 """``mthol predict`` and ``mthol summary``."""
 
-import html
 import warnings
 from argparse import Namespace
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
@@ -55,24 +53,20 @@ def require_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> No
         taken.append(path)
 
 
-def _in_flags(text: str, model: "BaseEstimator", quoted: Callable[[str], str] = str) -> str:
-    """A summary repeats the fit's warning about its likelihood, which names a remedy."""
+def show_summary(model: "BaseEstimator", rows: int = 30) -> None:
+    """It repeats the fit's warning about its likelihood, which names a remedy."""
     from mthol.estimators.base import fit_of
 
-    misfit = fit_of(model).misfit
-    return text.replace(quoted(misfit), quoted(with_flags(misfit))) if misfit else text
-
-
-def show_summary(model: "BaseEstimator", rows: int = 30) -> None:
-    show(_in_flags(model.summary(rows), model) + "\n")
+    summary, misfit = model.summary(rows), fit_of(model).misfit
+    show((summary.replace(misfit, with_flags(misfit)) if misfit else summary) + "\n")
 
 
 def write_report(args: Namespace, model: "BaseEstimator", evidence: "Evidence | None") -> None:
     from mthol.report.page import page
 
-    text = page(model, evidence, args.warnings, with_flags)
-    write_text(args.report, _in_flags(text, model, html.escape))
-    say(f"Wrote the report in {args.report}.")
+    write_text(args.report, page(model, evidence, args.warnings, with_flags))
+    held = "" if evidence is None else " It shows each task's rows, so share it as you would them."
+    say(f"Wrote the report in {args.report}.{held}")
 
 
 def _loose_spelling(label: object) -> str:

@@ -30,6 +30,8 @@ class Scores(NamedTuple):
     loss: Floats
     #: 1 if the interval holds the target, and NaN as in ``density``. A classifier has none.
     covered: Floats | None = None
+    #: The prediction less the target. A classifier has none.
+    excess: Floats | None = None
 
 
 def final(model: BaseEstimator) -> BaseEstimator:
@@ -89,4 +91,4 @@ def held_out(model: BaseEstimator, X: Table, truth: pd.DataFrame) -> Scores:
     if isinstance(last, BayesianRegressor):
         lower, upper = map(observed, last.predict_interval(X, LEVEL))
     covered = np.where(np.isnan(lower), np.nan, (lower <= y) & (y <= upper))
-    return Scores(density, (mean - y) ** 2, covered)
+    return Scores(density, (mean - y) ** 2, covered, mean - y)

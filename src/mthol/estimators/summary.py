@@ -25,6 +25,11 @@ class Summary(str):
         return str(self)
 
 
+def _figure(x: float) -> str:
+    """Four digits, and no exponent in a number of everyday size."""
+    return f"{x:.0f}" if 1000 <= abs(x) < 1e12 else f"{x:.4g}"
+
+
 def table(title: str, frame: pd.DataFrame, most: int) -> str:
     """A titled table, with the middle left out if it is long."""
     if not len(frame):
@@ -32,7 +37,7 @@ def table(title: str, frame: pd.DataFrame, most: int) -> str:
     if all(isinstance(label, str) and label.isdecimal() for label in frame.index):
         frame = frame.iloc[np.argsort([float(label) for label in frame.index], kind="stable")]
     with pd.option_context("display.unicode.east_asian_width", True):
-        body = frame.to_string(float_format=lambda x: f"{x:.4g}", max_rows=most, min_rows=most)
+        body = frame.to_string(float_format=_figure, max_rows=most, min_rows=most)
     return f"{title}\n{body}"
 
 
@@ -100,10 +105,10 @@ def degree_report(fit: BayesianFit, draws: Floats) -> str:
     text = table("Degree", pd.DataFrame(rows, ["prior", "posterior"], names).round(2), 2)
     if is_near_prior:
         text += "\nThe data tell little about the degree: its posterior is close to its prior."
-    return f"{text}\n{_meaning(float(np.median(draws)))}"
+    return f"{text}\n{degree_meaning(float(np.median(draws)))}"
 
 
-def _meaning(degree: float) -> str:
+def degree_meaning(degree: float) -> str:
     """At degree 1, the prior's second singular value is typically half its first, at any size."""
     how = "in a few patterns" if degree < 1.5 else "in many patterns of similar size"
     return (
@@ -149,6 +154,11 @@ def _direction(fit: BayesianFit) -> str:
     return f"\nA positive effect favours the later class: {' < '.join(fit.schema.class_names)}"
 
 
+def method(fit: BayesianFit) -> str:
+    """Any formula, the inference and the likelihood, each after a line's end."""
+    return fit.schema.formula_line + _inference(fit) + _family(fit) + _direction(fit)
+
+
 def of(fit: BayesianFit, name: str, most: int) -> Summary:
     """The whole summary, with at most ``most`` rows in each table."""
     run, schema = fit.run, fit.schema
@@ -168,7 +178,7 @@ def of(fit: BayesianFit, name: str, most: int) -> Summary:
         f"{len(fit.input_names):,} inputs"
     )
     parts = [
-        sizes + fit.schema.formula_line + _inference(fit) + _family(fit) + _direction(fit),
+        sizes + method(fit),
         fit.misfit,
         " ".join(filter(None, [*clocks, schema.labels_only, schema.filled])),
     ]

@@ -134,7 +134,7 @@ def validate(
             first = fitted
         converged &= getattr(fitted, "converged_", True)
         scores = held_out(fitted, _take(X, test), truth.iloc[test])
-        # A classifier lacks the last of the scores.
+        # A classifier lacks the last two scores.
         available = [values for values in scores if values is not None]
         row, column = np.nonzero(seen[test])
         totals[: len(available), test[row], column] += available
@@ -158,16 +158,23 @@ def elpd_table(densities: Mapping[str, Floats], entries: Entries) -> pd.DataFram
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
+def error_terms(scores: Scores) -> Floats:
+    """One for each target, whose mean is the error rate or the RMSE.
+
+    The latter are the root's tangent at the mean loss, so their spread gives the standard error by
+    the delta method.
+    """
+    rmse = np.sqrt(scores.loss.mean())
+    return scores.loss if scores.covered is None or not rmse else (rmse + scores.loss / rmse) / 2
+
+
 def mean_scores(scores: Scores, entries: Entries) -> dict[str, float]:
     """The error, the log density a row and any coverage, each followed by its standard error."""
     if scores.covered is None:
-        pointwise = {"error": scores.loss, "log_density": scores.density}
+        pointwise = {"error": error_terms(scores), "log_density": scores.density}
     else:
-        # The root's tangent at the mean loss: its mean is the RMSE, and its spread gives the
-        # standard error by the delta method.
-        rmse = np.sqrt(scores.loss.mean())
         pointwise = {
-            "rmse": (rmse + scores.loss / rmse) / 2 if rmse else scores.loss,
+            "rmse": error_terms(scores),
             "log_density": scores.density,
             "coverage": scores.covered,
         }

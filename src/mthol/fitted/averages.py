@@ -116,6 +116,11 @@ class Averages:
             means[0, block.positions] = self._means(family, block.latent).mean(0)
         return self._by_cell(means, rows.weight)
 
+    def centre(self) -> Floats:
+        """Each cell's posterior mean on the link, which takes no draws. It needs ``on_link``."""
+        [means] = self._centre(self.reference, self.fit.likelihood.shape)
+        return means
+
     def _recentred(self, draws: Floats, few: Reference, many: Reference) -> Floats:
         """From the centre over a few rows to that over many, within the range of the means."""
         present, wanted = (self._centre(rows, draws.shape[2:]) for rows in (few, many))

@@ -17,17 +17,28 @@ from mthol.tables.columns import Table
 SCALES = ("difference", "ratio", "odds_ratio")
 
 
-class _CellDraws(NamedTuple):
+class CellDraws(NamedTuple):
     """Draws with an axis for each column of ``labels``, between the draws' and any of classes."""
 
     draws: Floats
     labels: Settings
+    #: Whether the estimate is their median, since their mean may be infinite.
+    by_median: bool = False
+
+    def estimates(
+        self, tails: Floats, method: Literal["linear", "inverted_cdf"] = "linear"
+    ) -> Floats:
+        """The estimate and then the quantiles, in place of the draws."""
+        centre = np.median(self.draws, axis=0) if self.by_median else self.draws.mean(0)
+        return np.stack([centre, *np.quantile(self.draws, tails, axis=0, method=method)])
 
 
 class Question:
     """About a ``fit``, ``at`` some values. Other inputs are as in the ``data``, or in training."""
 
-    def __init__(self, fit: BayesianFit, at: object, data: Table, tails: Floats) -> None:
+    def __init__(
+        self, fit: BayesianFit, at: object, data: Table | Reference, tails: Floats
+    ) -> None:
         if fit.schema.sparse:
             raise ValueError(
                 "A sparse X has no columns to set. Fit to a DataFrame, or use predict."
@@ -39,8 +50,8 @@ class Question:
         given = at.items() if isinstance(at, Mapping) else ()
         #: Those that were given several values, and so label the table's rows.
         self.varied = [self.columns.named("at", name) for name, x in given if is_several(x)]
-        inputs = fit.training_inputs()
-        if data is not None:
+        inputs = fit.training_inputs() if data is None else data
+        if not isinstance(data, Reference | None):
             X = fit.schema.read(data, "The model").rows.X
             inputs = X, np.ones(len(X))
         self.rows = None if inputs is None else Reference(*inputs)
@@ -73,11 +84,11 @@ class Question:
 
     def _cells(
         self, labels: Settings, shifted: Hashable | None = None, on_link: bool = False
-    ) -> _CellDraws:
+    ) -> CellDraws:
         settings = labels | {name: x for name, x in self.at.items() if name not in labels}
         reference = self._reference(settings)
         draws = Averages(self.fit, combinations(settings), reference, shifted, on_link).draws()
-        return _CellDraws(
+        return CellDraws(
             draws.reshape(len(draws), *map(len, labels.values()), *draws.shape[2:]), labels
         )
 
@@ -85,18 +96,13 @@ class Question:
         return [self.columns.named(argument, name) for name in listed(columns)]
 
     def _table(
-        self,
-        cells: _CellDraws,
-        by_median: bool,
-        method: Literal["linear", "inverted_cdf"] = "linear",
+        self, cells: CellDraws, method: Literal["linear", "inverted_cdf"] = "linear"
     ) -> pd.DataFrame:
         labels = dict(cells.labels)
         if cells.draws.ndim > 1 + len(labels):
             classes = list(pd.Series(self.fit.schema.classes))
             labels["class of y" if "class" in labels else "class"] = classes
-        draws = cells.draws.reshape(len(cells.draws), -1)
-        lower, upper = np.quantile(draws, self.tails, axis=0, method=method)
-        mean = np.median(draws, axis=0) if by_median else draws.mean(0)
+        mean, lower, upper = cells.estimates(self.tails, method).reshape(3, -1)
         index = pd.Index(["all"])
         if labels:
             index = pd.MultiIndex.from_frame(combinations(labels))
@@ -104,13 +110,12 @@ class Question:
             index = index.get_level_values(0) if len(labels) == 1 else index
         return pd.DataFrame({"mean": mean, "lower": lower, "upper": upper}, index)
 
-    @property
-    def _is_unbounded(self) -> bool:
-        """Under a log link the posterior's mean is infinite, so its median is given."""
-        return self.fit.likelihood.has_log_link
+    def mean_draws(self, by: object) -> CellDraws:
+        cells = self._cells(self._labels(self._named("by", by)))
+        return cells._replace(by_median=self.fit.likelihood.has_log_link)
 
     def means(self, by: object) -> pd.DataFrame:
-        return self._table(self._cells(self._labels(self._named("by", by))), self._is_unbounded)
+        return self._table(self.mean_draws(by))
 
     def ranks(self, by: Hashable | None) -> pd.DataFrame:
         name = self.columns.task if by is None else self.columns.named("by", by)
@@ -121,7 +126,7 @@ class Question:
         labels = self._labels([name])
         cells = self._cells(labels, on_link=not self.fit.likelihood.shape)
         ranks = rankdata(-cells.draws, axis=len(labels))
-        table = self._table(cells._replace(draws=ranks), False, "inverted_cdf")
+        table = self._table(cells._replace(draws=ranks), "inverted_cdf")
         return table.sort_values("mean", kind="stable") if table.index.nlevels == 1 else table
 
     def _on_scale(self, draws: Floats, scale: str) -> Floats:
@@ -140,7 +145,7 @@ class Question:
             return np.log(draws)
         return np.log(draws) - np.log1p(-np.minimum(draws, 1 - 1e-16))
 
-    def _slopes(self, name: Hashable, within: list[Hashable], scale: str) -> _CellDraws:
+    def _slopes(self, name: Hashable, within: list[Hashable], scale: str) -> CellDraws:
         """For a column of two values, between those; and otherwise at each row's own value."""
         schema, labels = self.fit.schema, self._labels(within)
         if self.columns.input(name) is None:
@@ -155,24 +160,17 @@ class Question:
                 f"at={{{name!r}: [1, 2]}}."
             )
         else:
-            distance = 2 * self.fit.slope_step * self._spread(name)
+            summary = schema.summary_of(name)
+            distance = 2 * self.fit.slope_step * (1.0 if summary is None else summary.std)
             cells = self._cells(labels | {Averages.SHIFT: [-distance / 2, distance / 2]}, name)
         slopes = np.diff(self._on_scale(cells.draws, scale), axis=len(labels) + 1) / distance
         if labels:
-            return _CellDraws(np.asarray(slopes.squeeze(len(labels) + 1)), labels)
-        return _CellDraws(slopes, {None: [name]})
-
-    def _spread(self, name: Hashable) -> float:
-        """The standard deviation of a numeric input in training."""
-        place = self.fit.schema.cells[name].start
-        for filler in self.fit.schema.fillers:
-            if place in filler.columns:
-                return float(filler.scale[filler.columns == place][0])
-        return 1.0
+            return CellDraws(np.asarray(slopes.squeeze(len(labels) + 1)), labels)
+        return CellDraws(slopes, {None: [name]})
 
     def _differences(
         self, name: Hashable, within: list[Hashable], scale: str, pairs: bool
-    ) -> _CellDraws:
+    ) -> CellDraws:
         cells = self._cells(labels := self._labels([*within, name]))
         levels, axis = labels[name], len(labels)
         if len(levels) < 2:
@@ -188,9 +186,11 @@ class Question:
         earlier, later = np.transpose(compared)
         draws = self._on_scale(cells.draws, scale)
         differences = np.asarray(draws.take(later, axis) - draws.take(earlier, axis))
-        return _CellDraws(differences, labels | {name: names})
+        return CellDraws(differences, labels | {name: names})
 
-    def contrasts(self, column: Hashable, within: object, scale: str, pairs: bool) -> pd.DataFrame:
+    def contrast_draws(
+        self, column: Hashable, within: object, scale: str, pairs: bool
+    ) -> CellDraws:
         name, others = self.columns.named("column", column), self._named("within", within)
         has_levels = self.columns.levels(name) is not None
         if has_levels and name in others:
@@ -200,5 +200,8 @@ class Question:
         else:
             cells = self._slopes(name, others, scale)
         if scale == "difference":
-            return self._table(cells, self._is_unbounded)
-        return self._table(cells._replace(draws=np.exp(cells.draws)), True)
+            return cells._replace(by_median=self.fit.likelihood.has_log_link)
+        return cells._replace(draws=np.exp(cells.draws), by_median=True)
+
+    def contrasts(self, column: Hashable, within: object, scale: str, pairs: bool) -> pd.DataFrame:
+        return self._table(self.contrast_draws(column, within, scale, pairs))

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.cluster import hierarchy
 
 from mthol.arrays import Floats, chunks
 from mthol.memory import require_bytes
@@ -12,6 +13,8 @@ from mthol.memory import require_bytes
 MANY_TASKS = 1000
 # Pairs of tasks are searched in blocks of about this many.
 _BLOCK_ENTRIES = 1_000_000
+# The best order of a tree's leaves is too slow to find for more tasks than this.
+_MOST_OPTIMALLY_ORDERED = 500
 _REMEDY = "Fit fewer, or use summary() and mthol.plots, which show the most telling ones."
 
 
@@ -78,6 +81,15 @@ def most_varied(factors: Floats, count: int) -> NDArray[np.intp]:
         nearest[chosen[-1]] = np.inf
         chosen.append(nearest.argmin())
     return np.sort(chosen)
+
+
+def alike_together(correlation: Floats) -> NDArray[np.intp]:
+    """An order of the tasks in which similar ones are neighbours."""
+    if (m := len(correlation)) <= 2:
+        return np.arange(m)
+    distances = 1 - correlation[np.triu_indices(m, 1)]
+    tree = hierarchy.linkage(distances, "average", optimal_ordering=m <= _MOST_OPTIMALLY_ORDERED)
+    return hierarchy.leaves_list(tree)
 
 
 def in_extreme_pairs(factors: Floats, among: NDArray[np.intp], most: int) -> NDArray[np.intp]:

@@ -32,6 +32,14 @@ def _curves(x: Floats, fitted: Floats, copies: Floats, precision: Floats) -> Flo
     return np.linalg.qr(columns * np.sqrt(precision * copies)[:, None])[0][:, 3:]
 
 
+def _bendable_columns(labels: EffectLabels) -> dict[str, int]:
+    """An input of two values cannot bend, though what fills its gaps gives it more."""
+    schema = labels.schema
+    summaries = {str(x.name): schema.summary_of(x.name) for x in schema.inputs if x.levels is None}
+    flags = {name for name, x in summaries.items() if x is not None and x.has_two_values}
+    return {name: j for name, j in labels.straight_columns.items() if name not in flags}
+
+
 def curvature_warning(
     problem: Problem, targets: PseudoTargets, fitted: Floats, labels: EffectLabels
 ) -> str | None:
@@ -43,7 +51,7 @@ def curvature_warning(
     if not problem.likelihood.has_noise:
         # Such a family expects a variance of 1 a row, however well the rows are fitted.
         total_squares = max(total_squares, copies.sum())
-    shares, straight = {}, labels.straight_columns
+    shares, straight = {}, _bendable_columns(labels)
     for name, column in straight.items():
         x = problem.rows.X[some, column]
         curves = _curves(x, fitted, copies, precision)

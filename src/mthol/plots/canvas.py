@@ -1,6 +1,7 @@
 """What the pictures share: figures, labels, and Okabe and Ito's colour-blind-safe colours."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
+from itertools import count
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -22,6 +23,8 @@ MOST_LABELS = 45
 # In letters. A longer label loses its middle.
 _LONGEST_LABEL = 28
 _LONGEST_WIDE_LABEL = 20
+# What is kept of the start of labels that look alike, and on either side of their difference.
+_HEAD, _CONTEXT = 8, 5
 
 
 def new_figure(width: float, height: float) -> Figure:
@@ -50,6 +53,28 @@ def literal(label: object) -> str:
     return text.replace("$", r"\$")
 
 
+def _shared_length(texts: list[str]) -> int:
+    """That of the start which these different texts have in common."""
+    first, last = min(texts), max(texts)
+    return next(k for k in count() if first[k : k + 1] != last[k : k + 1])
+
+
+def literals(labels: Iterable[object]) -> list[str]:
+    """The `literal` of each. Any that would then look alike keep the part that differs."""
+    texts = [" ".join(str(label).split()) for label in labels]
+    shown = list(map(literal, texts))
+    for twins in pd.Series(shown).groupby(shown).indices.values():
+        if len({texts[k] for k in twins}) == 1:
+            continue
+        start = max(_shared_length([texts[k] for k in twins]) - _CONTEXT, 0)
+        end = max(_shared_length([texts[k][::-1] for k in twins]) - _CONTEXT, 0)
+        for k in twins:
+            middle = texts[k][start : len(texts[k]) - end]
+            head = texts[k][:start] if start <= _HEAD else f"{texts[k][:_HEAD]}…"
+            shown[k] = f"{head}{middle}{'…' * (end > 0)}".replace("$", r"\$")
+    return shown
+
+
 def label_ticks(
     axis: Axis, labels: Sequence[object] | np.ndarray, rotation: float | None = None
 ) -> None:
@@ -57,7 +82,7 @@ def label_ticks(
     ticks = np.arange(0, len(labels), max(1, -(-len(labels) // MOST_LABELS)))
     size = "x-small" if len(ticks) > 25 else "small"
     axis.set_ticks(
-        ticks, [literal(labels[i]) for i in ticks.tolist()], fontsize=size, rotation=rotation
+        ticks, literals(labels[i] for i in ticks.tolist()), fontsize=size, rotation=rotation
     )
 
 

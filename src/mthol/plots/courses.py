@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from mthol.arrays import Floats
 from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianClassifier, BayesianRegressor
-from mthol.plots.canvas import along_column, literal
+from mthol.plots.canvas import along_column, literal, literals
 from mthol.plots.fonts import legible
 from mthol.plots.predictive import draw_predictions, observed, predicted
 from mthol.tables.columns import Table, listing, plain
@@ -104,6 +104,7 @@ def curves(
         import matplotlib.pyplot as plt
 
         figure = plt.figure(figsize=figure_size(len(tasks)), layout="constrained")
+    titles = literals(tasks)
     for k, (task, rows) in enumerate(zip(tasks, chosen, strict=True), 1):
         ax = figure.add_subplot(-(-len(tasks) // _COLUMNS), min(_COLUMNS, len(tasks)), k)
         span = np.ptp(when[rows]) or np.nanstd(when)
@@ -125,7 +126,7 @@ def curves(
         if len(schema.class_names) <= 2:
             x = along_column(schema, frame.iloc[row[rows]], time.name, ax)
             ax.plot(x, truth[rows], ".k", ms=5, zorder=4, label="observed")
-        ax.set_title(literal(task) if len(schema.tasks) > 1 else "", fontsize="medium")
+        ax.set_title(titles[k - 1] if len(schema.tasks) > 1 else "", fontsize="medium")
         if schema.classes is None and getattr(y, "name", None) is not None:
             ax.set_ylabel(literal(y.name))
         ax.legend(fontsize="x-small").set_visible(k == 1)

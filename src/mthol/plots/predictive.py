@@ -50,7 +50,7 @@ def observed(fit: Fit, new: NewRows, y: Table, width: int) -> Floats:
 
 def _name(fit: Fit, width: int) -> str:
     if (classes := fit.schema.classes) is None:
-        return "target"
+        return literal(fit.schema.target or "target")
     return f"probability of {literal(classes[-1]) if width == 1 else 'each class'}"
 
 

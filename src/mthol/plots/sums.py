@@ -1,5 +1,6 @@
 """The terms of a Gaussian process."""
 
+import textwrap
 from collections.abc import Hashable
 from itertools import cycle
 
@@ -9,6 +10,7 @@ from matplotlib.axes import Axes
 from mthol.estimators.base import fit_of
 from mthol.estimators.gp_base import GPEstimator
 from mthol.gp.model.fitted.fit import GPFit
+from mthol.gp.model.fitted.shares import variance_name
 from mthol.plots.canvas import BLUE, COLORS, along_column, axes, label_ticks, literal
 from mthol.plots.fonts import legible
 from mthol.tables.columns import Table
@@ -32,7 +34,8 @@ def terms(
         ax = axes(ax, 6.5, 1.2 + 0.35 * len(shares))
         ax.bar_label(ax.barh(range(len(shares)), shares, color=BLUE), fmt="{:.1%}", padding=3)
         label_ticks(ax.yaxis, list(shares.index))
-        ax.set(xlabel="share of the variance", xlim=(0, 1.1), title="What each term explains")
+        unit = textwrap.fill(f"share of {variance_name(fit.problem)}", 60)
+        ax.set(xlabel=unit, xlim=(0, 1.1), title="What each term explains")
         ax.xaxis.set_major_formatter("{x:.0%}")
         ax.invert_yaxis()
         return legible(ax)

@@ -7,17 +7,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
-from scipy.cluster import hierarchy
 
 from mthol.estimators import settings
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
 from mthol.fitted import relations
-from mthol.plots.canvas import BLUE, MOST_LABELS, RED, axes, label_ticks, literal, wide_letters
+from mthol.plots.canvas import BLUE, MOST_LABELS, RED, axes, label_ticks, literals, wide_letters
 from mthol.plots.fonts import legible
 
 _MOST_NAMED_NODES = 150
-# The best order of a tree's leaves is too slow to find for more tasks than this.
-_MOST_OPTIMALLY_ORDERED = 500
 # If every correlation is above this, the colours span only the range in use.
 _ALL_ALIKE = 0.8
 
@@ -42,11 +39,7 @@ def _choice(model: BayesianEstimator, shown: int) -> str:
 
 def _clustered(model: BayesianEstimator, order: float, deviations: bool) -> pd.DataFrame:
     correlation = _telling(model, order, deviations)
-    if (m := len(correlation)) <= 2:
-        return correlation
-    distances = 1 - correlation.to_numpy()[np.triu_indices(m, 1)]
-    tree = hierarchy.linkage(distances, "average", optimal_ordering=m <= _MOST_OPTIMALLY_ORDERED)
-    leaves = hierarchy.leaves_list(tree)
+    leaves = relations.alike_together(correlation.to_numpy())
     return correlation.iloc[leaves, leaves]
 
 
@@ -117,12 +110,13 @@ def task_graph(
         widths = [(3 if m < 50 else 0.8) * abs(values[pair]) for pair in signed_pairs]
         ax.add_collection(LineCollection(arcs, linewidths=widths, colors=color, linestyles=style))
     ax.plot(*nodes.T, "o", color="black", ms=5 if m < 50 else 2)
+    names = literals(correlation.index)
     for i in range(0, m, -(-m // _MOST_NAMED_NODES)):
         left = nodes[i, 0] < 0
         ax.text(
             1.04 * nodes[i, 0],
             1.04 * nodes[i, 1],
-            literal(correlation.index[i]),
+            names[i],
             rotation=np.degrees(angles[i]) + 180 * left,
             rotation_mode="anchor",
             ha="right" if left else "left",

@@ -1,85 +1,175 @@
-"""How well a fit predicts, in words and in a table."""
+"""How well a fit predicts. Its sentences and its table give the same differences."""
 
-import pandas as pd
+from collections.abc import Iterator
+from typing import NamedTuple, Self
 
+import numpy as np
+from markupsafe import Markup
+
+from mthol.arrays import Floats
 from mthol.estimators.scoring import LEVEL, Scores
 from mthol.estimators.splits import standard_error
-from mthol.estimators.validation import mean_scores
-from mthol.report.evidence import FOLDS, OURS, POOLED, SEPARATE, UNGROUPED, Check, Evidence
+from mthol.estimators.validation import Entries, error_terms
+from mthol.report import evidence
+from mthol.report.evidence import FOLDS, OURS, Check, Evidence
+from mthol.report.words import label, number, prose, sentence
 
 _QUESTIONS = {
     "rows": "How well does it predict further rows of the same tasks? Each row was predicted by a "
     "fit to two thirds of them, chosen at random. That flatters a forecast, or a new task.",
-    "tasks": "How well does it predict a new task? Each task was predicted by a fit to the others "
-    f"outside its fold, in {FOLDS} folds.",
+    "tasks": f"How well does it predict a new task? The tasks were split into {FOLDS} sets, and "
+    "each set was predicted by a fit to the others.",
     "later": "How well does it forecast? Fits to the rows up to a moment predicted the later rows "
     f"of the tasks that had begun, from up to {FOLDS} moments in the second half of the data.",
     "test": "How well does it predict the rows of the test file?",
 }
 _RIVALS = {
-    POOLED: "a pooled model, in which the tasks differ only in their level",
-    SEPARATE: "a separate linear model for each task",
-    UNGROUPED: "the same formula without its groupings",
+    evidence.AVERAGE: "always guessing the average",
+    evidence.COMMONEST: "always guessing the commonest class",
+    evidence.LAST_VALUE: "repeating each task's last value",
+    evidence.POOLED: "a model in which the tasks differ only in their level",
+    evidence.SEPARATE: "a separate straight-line model for each task",
+    evidence.UNGROUPED: "the same formula without its groupings",
 }
-_TITLES = {
-    "rmse": "typical error (RMSE)",
-    "error": "wrong class",
-    "log_density": "log density (higher is better)",
-    "coverage": f"inside the {LEVEL:.0%} interval",
-}
-# A difference counts if it is over this many standard errors.
+# A margin is this many standard errors, and a difference counts if it is beyond it.
 _CLEAR = 2.0
 # One in coverage must be over this too.
 _COVERAGE_TOLERANCE = 0.05
+# And a bias must be over this share of the typical error.
+_BIAS_TOLERANCE = 0.1
 
 
-def _against(name: str, theirs: Scores, check: Check) -> str:
-    ours = check.scores[OURS]
-    # An error rate is compared as it is, and a squared error by its root.
-    power = 1 if theirs.covered is None else 0.5
-    excess_loss = ours.loss - theirs.loss
-    if abs(excess_loss.mean()) <= _CLEAR * standard_error(excess_loss, *check.entries):
-        return f"Its error cannot be told from that of {_RIVALS[name]}."
-    our_error, their_error = ours.loss.mean() ** power, theirs.loss.mean() ** power
-    if excess_loss.mean() > 0:
-        less = 1 - their_error / our_error
-        return f"It does worse than {_RIVALS[name]}, whose error is {less:.0%} lower."
-    return f"Its error is {1 - our_error / their_error:.0%} lower than that of {_RIVALS[name]}."
+class Table(NamedTuple):
+    headings: list[Markup]
+    #: Each one's first cell names it.
+    rows: list[list[Markup | str]]
+    caption: Markup
 
 
-def _coverage(means: dict[str, float], whole: bool) -> str:
-    excess = means["coverage"] - LEVEL
-    line = f"Its {LEVEL:.0%} intervals held {means['coverage']:.0%} of the held-out values"
-    if abs(excess) <= max(_COVERAGE_TOLERANCE, _CLEAR * means["coverage_se"]):
-        verdict = "about right" if abs(excess) <= _COVERAGE_TOLERANCE else "within chance"
-        return f"{line}, which is {verdict}."
-    if excess < 0:
-        return f"{line}, so they are too narrow: do not rely on them."
-    reason = ", as whole numbers often are" if whole else ""
-    return f"{line}, so they are on the wide side{reason}."
-
-
-def sentences(evidence: Evidence | None, whole: bool) -> list[str]:
-    """``whole`` says that the targets are counts."""
-    if evidence is None or (check := evidence.check) is None:
+def introduction(evidence: Evidence | None) -> list[str]:
+    if evidence is None or evidence.check is None:
         line = "No rows were held out, so this page says nothing of how well the model predicts."
         return [line, *(evidence.notes if evidence else ())]
-    means = mean_scores(check.scores[OURS], check.entries)
-    lines = [_QUESTIONS[evidence.hold_out]]
-    lines += [_against(k, scores, check) for k, scores in check.scores.items() if k != OURS]
-    return lines + ([_coverage(means, whole)] if "coverage" in means else []) + evidence.notes
+    return [_QUESTIONS[evidence.hold_out], *evidence.notes]
 
 
-def table(check: Check, whole: bool) -> pd.DataFrame:
-    """As text. For counts, the separate models' normal density is no match for a probability."""
-    rows = {}
-    for name, scores in check.scores.items():
-        means = mean_scores(scores, check.entries)
-        for figure, title in _TITLES.items():
-            if figure in means and not (whole and (name, figure) == (SEPARATE, "log_density")):
-                forms = (".1%", ".1%") if figure in ("error", "coverage") else (".3g", ".2g")
-                mean, error = map(format, (means[figure], means[f"{figure}_se"]), forms)
-                rows[name, title] = f"{mean} ± {error}"
-    titles = list(dict.fromkeys(title for _, title in rows))
-    cells = [[rows.get((name, title), "") for title in titles] for name in check.scores]
-    return pd.DataFrame(cells, list(check.scores), titles)
+class Accuracy(NamedTuple):
+    """That for one target: a long table's, or one column of a wide one."""
+
+    scores: dict[str, Scores]
+    entries: Entries
+    target: object
+    is_forecast: bool
+    is_whole: bool
+
+    @classmethod
+    def of(
+        cls, check: Check, column: int | None, target: object, is_forecast: bool, is_whole: bool
+    ) -> Self | None:
+        """None if no target of that column was held out."""
+        kept = np.full(len(check.entries.row), True)
+        if column is not None:
+            kept = check.entries.task == column
+        scores = {
+            name: Scores(*(x[kept] for x in scores if x is not None))
+            for name, scores in check.scores.items()
+        }
+        entries = Entries(*(x[kept] for x in check.entries))
+        return cls(scores, entries, target, is_forecast, is_whole) if kept.any() else None
+
+    @property
+    def _is_of_classes(self) -> bool:
+        return self.scores[OURS].covered is None
+
+    def _mean(self, values: Floats) -> tuple[float, float]:
+        """With its margin."""
+        return float(values.mean()), _CLEAR * standard_error(values, *self.entries)
+
+    def _error(self, name: str) -> str:
+        error = error_terms(self.scores[name]).mean()
+        return f"{error:.1%}" if self._is_of_classes else number(error)
+
+    def _excess(self, name: str) -> tuple[float, float]:
+        """A rival's error less ours, and the margin of that."""
+        return self._mean(error_terms(self.scores[name]) - error_terms(self.scores[OURS]))
+
+    @property
+    def guess(self) -> str:
+        """What the hardest of the guesses that need no model is called."""
+        return _RIVALS[self._guess]
+
+    @property
+    def _guess(self) -> str:
+        return [name for name in evidence.GUESSES if name in self.scores][-1]
+
+    @property
+    def beats_the_guess(self) -> bool:
+        excess, margin = self._excess(self._guess)
+        return excess > margin
+
+    def _against(self, name: str) -> str:
+        excess, margin = self._excess(name)
+        rival = f"{_RIVALS[name]} ({self._error(name)})"
+        if abs(excess) > margin:
+            return f"That is {'better' if excess > 0 else 'worse'} than {rival}."
+        if self._error(name) == self._error(OURS):
+            return f"That is the same as {rival}."
+        way = "lower" if excess > 0 else "higher"
+        return f"That is {way} than for {rival}, but by no more than chance could explain."
+
+    def _chances(self) -> str:
+        """An error rate says little where one class is rare."""
+        guess = self.scores[evidence.COMMONEST]
+        gain, margin = self._mean(self.scores[OURS].density - guess.density)
+        verdict = "no better than" if gain <= margin else "better than"
+        return f"The chances that it gives are {verdict} the classes' overall shares would be."
+
+    def _bias(self, excess: Floats) -> Iterator[str]:
+        bias, margin = self._mean(excess)
+        if abs(bias) > max(margin, _BIAS_TOLERANCE * error_terms(self.scores[OURS]).mean()):
+            what = "forecasts" if self.is_forecast else "predictions"
+            way, share = ("high", excess > 0) if bias > 0 else ("low", excess < 0)
+            yield (
+                f"Its {what} ran too {way}, by {number(abs(bias))} on average, and in "
+                f"{share.mean():.0%} of the cases."
+            )
+
+    def _coverage(self, covered: Floats) -> str:
+        coverage, margin = self._mean(covered)
+        excess = coverage - LEVEL
+        line = f"Its {LEVEL:.0%} intervals held {coverage:.0%} of the true values"
+        if abs(excess) <= max(_COVERAGE_TOLERANCE, margin):
+            verdict = "about right" if abs(excess) <= _COVERAGE_TOLERANCE else "within chance"
+            return f"{line}, which is {verdict}."
+        if excess < 0:
+            return f"{line}, so they are too narrow: do not rely on them."
+        reason = ", as those of whole numbers often are" if self.is_whole else ""
+        return f"{line}, so they are on the wide side{reason}."
+
+    def sentences(self) -> list[Markup]:
+        ours = self.scores[OURS]
+        form = "Its typical error in {} is {}."
+        if self._is_of_classes:
+            form = "It gets the class of {} wrong in {} of the rows."
+        lines = [self._against(name) for name in self.scores if name != OURS]
+        if ours.covered is not None and ours.excess is not None:
+            lines += [*self._bias(ours.excess), self._coverage(ours.covered)]
+        elif evidence.COMMONEST in self.scores:
+            lines.append(self._chances())
+        return [sentence(form, label(self.target), self._error(OURS)), *map(prose, lines)]
+
+    def _row(self, name: str) -> list[Markup | str]:
+        if name == OURS:
+            return [name, self._error(name), ""]
+        excess, margin = (100 * x if self._is_of_classes else x for x in self._excess(name))
+        difference = f"{number(excess, 2, '+')} ± {number(margin, 2)}"
+        return [_RIVALS[name], self._error(name), difference]
+
+    def table(self) -> Table:
+        headings = "typical error", "more than this model"
+        caption = "A typical error is the root of the mean squared error. "
+        if self._is_of_classes:
+            headings, caption = ("rows wrong", "more than this model, in percentage points"), ""
+        caption += "After ± is the margin for chance. A difference within it is not clear."
+        rows = list(map(self._row, self.scores))
+        return Table([Markup(), *map(Markup, headings)], rows, Markup(caption))

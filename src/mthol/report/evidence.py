@@ -1,4 +1,4 @@
-"""Judge a fit on rows that it did not see, beside a pooled model and separate ones."""
+"""Judge a fit on rows that it did not see, beside simple guesses and simpler models."""
 
 import warnings
 from collections.abc import Hashable, Sequence
@@ -11,18 +11,24 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from mthol.arrays import Integers
+from mthol.arrays import Floats, Integers
 from mthol.baselines import SeparateClassifier, SeparateRegressor
+from mthol.estimators.base import fit_of
 from mthol.estimators.bayesian import BayesianEstimator
 from mthol.estimators.formula import FormulaEstimator
 from mthol.estimators.linear import LinearEstimator, MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.scoring import Scores, held_out
 from mthol.estimators.validation import Entries, Validated, make_splits, task_codes, validate
 from mthol.formulas.terms import expand
+from mthol.report.guesses import AverageGuess, CommonestGuess, LastValueGuess
+from mthol.report.measure import offset_exposure
 from mthol.tables.files.frames import Training
+from mthol.tables.inputs import Input
+from mthol.tables.schema import Schema, row_sizes
 
 OURS, POOLED, SEPARATE = "this model", "pooled", "separate"
 UNGROUPED = "no groupings"
+GUESSES = AVERAGE, COMMONEST, LAST_VALUE = "average", "commonest class", "last value"
 FOLDS = 3
 #: A larger table is checked on a random part of this size.
 MOST_TASKS = 500
@@ -65,6 +71,28 @@ def with_shared_effects(model: BaseEstimator, data: Training) -> BaseEstimator:
     return pooled.set_params(shared_columns=data.inputs, progress=False)
 
 
+def _guesses(schema: Schema, data: Training, hold_out: str) -> dict[str, BaseEstimator]:
+    if schema.classes is not None:
+        return {COMMONEST: CommonestGuess()}
+    exposure = offset_exposure(schema)
+
+    def sizes(X: pd.DataFrame) -> Floats:
+        size = schema.size if exposure is None else ("exposure", exposure)
+        values = row_sizes(schema.align(X, "The model")[0], size)
+        return np.ones(len(X)) if values is None else values
+
+    def tasks(X: pd.DataFrame) -> Integers:
+        return schema.read(X, "The model").rows.task.reshape(len(X), -1)[:, 0]
+
+    def times(X: pd.DataFrame) -> Floats:
+        return Input.learn(data.X[data.time]).values(X[data.time])
+
+    guesses: dict[str, BaseEstimator] = {AVERAGE: AverageGuess(sizes)}
+    if hold_out == "later":
+        guesses[LAST_VALUE] = LastValueGuess(sizes, tasks, times)
+    return guesses
+
+
 def _rivals(model: BayesianEstimator, data: Training) -> dict[str, BaseEstimator]:
     if isinstance(model, FormulaEstimator):
         formula = expand(model.formula)
@@ -77,10 +105,9 @@ def _rivals(model: BayesianEstimator, data: Training) -> dict[str, BaseEstimator
     separate = (SeparateClassifier if is_classifier(model) else SeparateRegressor)(data.task)
     if len(data.classes) > 2:
         separate = OneVsRestClassifier(separate)
-    return {
-        POOLED: with_shared_effects(model, data),
-        SEPARATE: without_groups(separate, data.labels_only),
-    }
+    # A wide table's columns have no unit in common, so they could share no slope.
+    pooled = {} if data.task is None else {POOLED: with_shared_effects(model, data)}
+    return pooled | {SEPARATE: without_groups(separate, data.labels_only)}
 
 
 def _part(task: Integers, rng: np.random.Generator) -> Integers:
@@ -111,7 +138,9 @@ def _check(
         if not (isinstance(model, LinearEstimator) and model.degree == "auto"):
             quick["degree"] = max(model.degree_, 1)
         if model.inference == "nuts":
-            notes.append("The check's fits are by MAP, not NUTS.")
+            notes.append(
+                "To be quick, the check's fits search for the best model, and do not sample."
+            )
 
         def judge(candidate: BaseEstimator) -> Validated:
             candidate = clone(candidate).set_params(**quick) if candidate is model else candidate
@@ -130,7 +159,8 @@ def _check(
     if not ours.converged:
         notes.append("A fit that was made for the check did not converge.")
     scores = {OURS: ours.scores}
-    for name, rival in _rivals(model, data).items():
+    rivals = _guesses(fit_of(model).schema, data, hold_out) | _rivals(model, data)
+    for name, rival in rivals.items():
         try:
             scores[name] = judge(rival).scores
         except _FAILURES as error:

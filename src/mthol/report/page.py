@@ -1,80 +1,116 @@
 """The report as one HTML page, which needs no other file. All of the user's text is escaped."""
 
+import base64
+import gzip
+import hashlib
+import json
+import warnings
 from collections.abc import Callable, Sequence
-from html import escape
+from functools import cache
+from importlib.resources import files
+
+import jinja2
+import numpy as np
 
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
-from mthol.report import accuracy, findings, pictures
+from mthol.report import accuracy, description
+from mthol.report.charts import SIDE
+from mthol.report.contents import Contents, contents
 from mthol.report.evidence import Evidence
+from mthol.report.words import label, prose, series
+from mthol.tables.columns import listing, plain
+from mthol.tables.schema import FILLED
 from mthol.version import __version__
 
-_HEAD = """<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<meta http-equiv="Content-Security-Policy"
- content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
-<title>mthol report</title>
-<style>
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 52em; margin: 2em auto; padding: 0 1em;
-  color: #111; background: white; overflow-wrap: break-word }
-h1 { line-height: 1.2 }
-h2 { margin: 1.4em 0 0.3em; font-size: 1.25em; break-after: avoid }
-ul { padding-left: 1.2em; margin: 0.3em 0 }
-pre { background: #f4f4f4; padding: 1em; overflow-x: auto; font-size: 13px }
-img, svg { max-width: 100%; height: auto; overflow: visible }
-table { border-collapse: collapse; margin-top: 0.8em; font-variant-numeric: tabular-nums }
-th, td { padding: 0.3em 0.8em 0.3em 0; text-align: left; border-bottom: 1px solid #ccc }
-.warning { border-left: 4px solid #D55E00; padding-left: 1em }
-@media (max-width: 30em) { body { margin: 1em auto } table { font-size: 13px } }
-@media print { body { margin: 0; max-width: none; font-size: 11pt }
-  section, table { break-inside: avoid } pre { font-size: 8pt; white-space: pre-wrap } }
-</style></head><body>
-"""
+# Up to this many tasks all have their panels in the page's text. More are packed.
+_FEW_TASKS = 12
+# The browser unpacks this many panels to show one.
+_PACK_SIZE = 500
 
 
-def _section(title: str, lines: Sequence[str], kind: str = "finding") -> str:
-    if not lines:
-        return ""
-    items = "".join(f"<li>{escape(line)}</li>\n" for line in lines)
-    return f'<section class="{kind}"><h2>{title}</h2>\n<ul>\n{items}</ul></section>'
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("mthol.report"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+    )
+
+
+def _packed(texts: list[str]) -> str:
+    return base64.b64encode(gzip.compress(json.dumps(texts).encode(), mtime=0)).decode()
+
+
+def _finder(page_contents: Contents) -> dict[str, object] | None:
+    """Every task's label and panel, from the highest task to the lowest."""
+    panels = page_contents.panels
+    tasks = panels.fit.schema.tasks
+    if len(tasks) <= _FEW_TASKS:
+        return None
+    order = panels.standings[0].ranking(0) if panels.standings else np.arange(len(tasks))
+    draw = vars(_templates().get_template("parts.html").make_module({"side": SIDE}))["panel"]
+    return {
+        "labels": _packed([str(plain(tasks[task])) for task in order]),
+        "packs": [
+            _packed([draw(panels.of(task)) for task in pack.tolist()])
+            for pack in np.split(order, range(_PACK_SIZE, len(order), _PACK_SIZE))
+        ],
+        "packSize": _PACK_SIZE,
+    }
+
+
+def _shown_tasks(page_contents: Contents) -> list[int]:
+    """All of a few; or those that the text names; or failing those, three that span them all."""
+    panels = page_contents.panels
+    count = len(panels.fit.schema.tasks)
+    order = panels.standings[0].ranking(0) if panels.standings else np.arange(count)
+    if count <= _FEW_TASKS:
+        return order.tolist()
+    named = [task for standing in panels.standings for task in standing.named]
+    return list(dict.fromkeys(named)) or order[[0, count // 2, -1]].tolist()
 
 
 def page(
     model: BayesianEstimator,
     evidence: Evidence | None = None,
-    warnings: Sequence[str] = (),
+    messages: Sequence[str] = (),
     wording: Callable[[str], str] = str,
 ) -> str:
-    """``wording`` rewrites messages, such as the ``warnings`` that were raised along the way."""
+    """``wording`` rewrites the library's ``messages``, which are the warnings raised so far."""
     fit = bayesian_fit(model)
-    data = None if evidence is None else evidence.data
-    target = findings.target_name(fit, data)
-    whole = fit.likelihood.is_discrete and fit.schema.classes is None
-    notes = [] if fit.trouble is None else ["This fit did not converge, so do not trust it."]
-    notes += dict.fromkeys(filter(None, [fit.trouble, fit.misfit, fit.schema.filled, *warnings]))
-    standing = findings.tasks_that_stand_out(model, target)
-    if standing and fit.unrelatable:
-        standing += [f"There are no task correlations to show. {fit.unrelatable}"]
-    scores = ""
-    if evidence is not None and evidence.check is not None:
-        scores = accuracy.table(evidence.check, whole).to_html(border=0, justify="left")
-        scores += (
-            "\n<p>After ± is a standard error, which allows for a task's rows being alike.</p>"
+    with warnings.catch_warnings():
+        # The fit has said these of the same rows.
+        warnings.filterwarnings("ignore", f"{FILLED}|.* categories not seen")
+        page_contents = contents(fit, evidence)
+    cautions = [] if fit.trouble is None else ["This fit did not converge, so do not trust it."]
+    cautions += dict.fromkeys(filter(None, [fit.trouble, fit.misfit, fit.schema.filled, *messages]))
+    targets = description.target_names(fit)
+    script = (files("mthol.report") / "templates/finder.js").read_text("utf-8")
+    notes, tables = description.tables(fit)
+    return (
+        _templates()
+        .get_template("page.html")
+        .render(
+            title=listing(targets),
+            targets=series(map(label, targets)),
+            is_wide=fit.schema.outputs is not None,
+            task_column=fit.schema.task_column,
+            num_tasks=len(fit.schema.tasks),
+            fitted=list(description.what_was_fitted(fit)),
+            cautions=[prose(wording(line)) for line in cautions],
+            check=[prose(wording(line)) for line in accuracy.introduction(evidence)],
+            contents=page_contents,
+            panels=list(map(page_contents.panels.of, _shown_tasks(page_contents))),
+            finder=_finder(page_contents),
+            holds_rows=evidence is not None,
+            method=[*description.method(fit), *notes],
+            latent_name=None if fit.likelihood.is_additive else fit.likelihood.latent_name,
+            tables=tables,
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            side=SIDE,
+            version=__version__,
         )
-    shown = [
-        *(() if evidence is None else pictures.of_rows(model, evidence)),
-        *pictures.of_model(model),
-    ]
-    parts = [
-        f"<h1>Predicting {escape(target)}</h1>",
-        _section("What was fitted", findings.what_was_fitted(model, data)),
-        _section("Warnings", list(map(wording, notes)), "warning"),
-        _section("How well it predicts", list(map(wording, accuracy.sentences(evidence, whole)))),
-        scores,
-        _section("Which inputs matter", findings.inputs_that_matter(model, target)),
-        _section("Which tasks stand out", standing),
-        *(picture.html() for picture in shown),
-        f"<h2>Summary</h2>\n<pre>{escape(model.summary())}</pre>",
-        f"<p>Made by mthol {__version__}.</p>",
-    ]
-    return _HEAD + "\n".join(filter(None, parts)) + "\n</body></html>\n"
+    )

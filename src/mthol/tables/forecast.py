@@ -41,12 +41,8 @@ class Forecast(NamedTuple):
 
 def last_fitted(schema: Schema, time: Input) -> float:
     """The latest time of the training rows; infinite if the model does not record it."""
-    j = schema.cells[time.name].start
-    for filler in schema.fillers:
-        if j in filler.columns:
-            _, highest = filler.bounds
-            return float(highest[filler.columns == j][0])
-    return np.inf
+    summary = schema.summary_of(time.name)
+    return np.inf if summary is None else float(summary.highest)
 
 
 class _History(NamedTuple):
@@ -67,7 +63,13 @@ class _History(NamedTuple):
 
     @classmethod
     def of(
-        cls, schema: Schema, frame: pd.DataFrame, time: Input, moments: Floats, only: Hashable
+        cls,
+        schema: Schema,
+        frame: pd.DataFrame,
+        time: Input,
+        moments: Floats,
+        only: Hashable,
+        from_last_rows: bool,
     ) -> Self:
         task = np.zeros(len(frame), np.intp)
         wanted = np.ones(1, bool)
@@ -81,8 +83,12 @@ class _History(NamedTuple):
         order = np.lexsort((undated_first, task))
         sizes = np.bincount(task)
         first_row = sizes.cumsum() - sizes
+        moments = np.tile(moments, (len(sizes), 1))
+        if from_last_rows:
+            last = pd.Series(when).groupby(task).max().fillna(np.nanmax(when))
+            moments = moments + last.to_numpy()[:, None]
         rows_so_far = np.column_stack(
-            [np.bincount(task, undated_first <= moment) for moment in moments]
+            [np.bincount(task, undated_first <= of_tasks[task]) for of_tasks in moments.T]
         )
         start = first_row[:, None] + (rows_so_far.astype(int) - 1).clip(0)
         return cls(
@@ -90,7 +96,7 @@ class _History(NamedTuple):
             task=task[order],
             when=when[order],
             start=start[wanted].ravel(),
-            moments=np.tile(moments, wanted.sum()),
+            moments=moments[wanted].ravel(),
             absent=absent,
             last_fitted=last_fitted(schema, time),
         )
@@ -223,14 +229,20 @@ def _with_new_labels(
 
 
 def at_times(
-    schema: Schema, frame: pd.DataFrame, time: Input, moments: Floats, only: Hashable = None
+    schema: Schema,
+    frame: pd.DataFrame,
+    time: Input,
+    moments: Floats,
+    only: Hashable = None,
+    from_last_rows: bool = False,
 ) -> Forecast:
     """Each task of the frame at each moment; or ``only`` one, in the light of them all.
 
     What is a property of the task stays as in its latest row by then. A row of the frame that is
-    at the very moment, and later than the fit's, gives its own numbers.
+    at the very moment, and later than the fit's, gives its own numbers. With
+    ``from_last_rows``, the moments count from each task's last row.
     """
-    history = _History.of(schema, frame, time, moments, only)
+    history = _History.of(schema, frame, time, moments, only, from_last_rows)
     rows = history.without_blanks().iloc[history.start]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", FILLED)

@@ -55,6 +55,21 @@ class NewRows(NamedTuple):
         return self._replace(rows=self.rows._replace(**fields))  # type: ignore[arg-type]
 
 
+class NumberSummary(NamedTuple):
+    """Of the values that a numeric input had in training, without its gaps."""
+
+    mean: float
+    std: float
+    lowest: float
+    highest: float
+
+    @property
+    def has_two_values(self) -> bool:
+        """Only then does the variance reach Bhatia and Davis's bound."""
+        below, above = (self.mean - self.lowest) / self.std, (self.highest - self.mean) / self.std
+        return bool(abs(below * above - 1) < 1e-9)
+
+
 def split_table(
     X: Table, task_column: Hashable | None
 ) -> tuple[pd.DataFrame, list[Hashable], Inputs | None]:
@@ -94,6 +109,8 @@ class Schema:
     fillers: list[Filler] = field(default_factory=list)
     #: One line on the gaps that the training table had, if any.
     filled: str | None = None
+    #: The name of a long table's y, if it had one.
+    target: str | None = None
     # Not annotated, so that it is a field only of a formula's schema.
     tasks_have_effects = True
 
@@ -118,6 +135,14 @@ class Schema:
         """Where each input is among the encoded ones."""
         edges = np.cumsum([0, *(len(column.names) for column in self.inputs)]).tolist()
         return {x.name: slice(edges[k], edges[k + 1]) for k, x in enumerate(self.inputs)}
+
+    def summary_of(self, name: Hashable) -> NumberSummary | None:
+        """That of a numeric input. A model of format 1 has none."""
+        place = self.cells[name].start
+        for filler in self.fillers:
+            for k in np.flatnonzero(filler.columns == place):
+                return NumberSummary(filler.center[k], filler.scale[k], *filler.bounds[:, k])
+        return None
 
     @property
     def formula_line(self) -> str:

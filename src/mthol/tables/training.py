@@ -206,6 +206,7 @@ def learn(
         classes=targets.classes,
         size=size,
         groups=groupings,
+        target=table.columns[0] if not wide and isinstance(table.columns[0], str) else None,
     )
     encoded = schema.encode(frame) if sparse is None else sparse
     used, first = np.unique(row, return_index=True)

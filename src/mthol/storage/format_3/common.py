@@ -46,6 +46,7 @@ _OF_A_SCHEMA = fields(
     groups=("groups", ListOf(_GROUPING)),
     fillers=("fillers", ListOf(_FILLER)),
     filled="filled",
+    target="target",
 )
 _NOISE_COLUMN = Stored(NoiseColumn, role="role", name="name", typical="typical")
 _SCHEMA = OneOf(

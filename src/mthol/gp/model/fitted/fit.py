@@ -313,8 +313,9 @@ class GPFit(BayesianFit):
     def describe(self) -> Description:
         with self._numerics():
             variances = np.mean([x.variances for x in self._task_covariances()], axis=0)
+        title = f"Terms, and their shares of {shares.variance_name(self.problem)}"
         return Description(
-            tables={"Terms": self.variance_shares().to_frame()} if self.terms.kernel_terms else {},
+            tables={title: self.variance_shares().to_frame()} if self.terms.kernel_terms else {},
             note=self._note(),
             inputs_title="Lengthscales",
             inputs=self.lengthscales(),

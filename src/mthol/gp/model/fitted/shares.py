@@ -71,18 +71,37 @@ def _within_tasks(values: Floats, task: Integers) -> Floats:
     return values - task_means.to_numpy().reshape(values.shape)
 
 
-def variance_shares(problem: GPProblem, posterior: GPPosterior) -> pd.Series:
-    """On the standardised scale, so that no output counts more for its units.
+def _are_a_population(problem: GPProblem) -> bool:
+    """Whether the tasks are many, and on one scale."""
+    return problem.num_tasks >= LEAST_POPULATION and problem.units.pools_means
 
-    The tasks' levels count only if the tasks are a population: many, and on one scale.
+
+def variance_name(problem: GPProblem) -> str:
+    """What `variance_shares` are of."""
+    latent = f"the variance of the {problem.likelihood.latent_name}"
+    if _are_a_population(problem) or problem.num_tasks == 1:
+        return latent
+    return f"{latent} within a task, in units of that task's own spread"
+
+
+def variance_shares(problem: GPProblem, posterior: GPPosterior) -> pd.Series:
+    """Of a population of tasks, in the latent values' own units.
+
+    Other tasks count alike whatever their units, and their levels do not count.
     """
     rows = problem.with_model_inputs(problem.rows.take(spaced(problem.rows.num_rows, _MOST_ROWS)))
     means = term_means(posterior, rows.X, rows.task)
-    if problem.num_tasks < LEAST_POPULATION or not problem.units.pools_means:
-        if posterior.terms.means is not None:
-            means.pop(posterior.terms.means.title, None)
-        means = {title: _within_tasks(values, rows.task) for title, values in means.items()}
+    levels = None if posterior.terms.means is None else posterior.terms.means.title
+    scale = np.ones(rows.num_rows)
+    if _are_a_population(problem):
+        # In a new task's scale, since the square of the user's unit could overflow.
+        offset, scale = (x / problem.units.scale[-1] for x in problem.units.of(rows.task))
+        means = {title: (scale * values.T).T for title, values in means.items()}
+        if levels is not None:
+            means[levels] = (offset + means[levels].T).T
+    else:
+        means = {x: _within_tasks(values, rows.task) for x, values in means.items() if x != levels}
     variances = {title: values.var(0).mean() for title, values in means.items()}
     if problem.likelihood.has_noise:
-        variances["noise"] = np.mean(posterior.point_noise[:, rows.task] ** 2)
+        variances["noise"] = np.mean((scale * posterior.point_noise[:, rows.task]) ** 2)
     return pd.Series(variances, name="share of the variance") / (sum(variances.values()) or 1.0)

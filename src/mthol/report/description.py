@@ -1,0 +1,77 @@
+"""What was fitted: in plain words, and in a statistician's tables."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from markupsafe import Markup
+
+from mthol.estimators import summary
+from mthol.fitted.bayesian import BayesianFit
+from mthol.likelihoods import Classes
+from mthol.report.accuracy import Table
+from mthol.report.measure import target_of
+from mthol.report.words import counted, label, number, prose, sentence, series
+
+_MOST_ROWS = 60
+
+
+def target_names(fit: BayesianFit) -> list[object]:
+    return [target_of(fit.schema)] if fit.schema.outputs is None else list(fit.schema.outputs)
+
+
+def _tasks(fit: BayesianFit) -> Iterator[Markup]:
+    schema = fit.schema
+    if len(schema.tasks) < 2 or not schema.tasks_have_effects:
+        return
+    kind = "column to predict" if schema.task_column is None else label(schema.task_column)
+    yield sentence(
+        "Each {} is called a task here, and there are {:,}. The model lets them differ, and leans "
+        "on the others where a task has few rows.",
+        kind,
+        len(schema.tasks),
+    )
+
+
+def what_was_fitted(fit: BayesianFit) -> Iterator[Markup]:
+    schema = fit.schema
+    names = [column.name for column in schema.inputs] or schema.input_names
+    inputs = sentence(" from {}", series(map(label, names), 20)) if names else ""
+    targets = series(map(label, target_names(fit)))
+    size = counted(int(fit.task_rows.sum()), "row" if schema.outputs is None else "value")
+    yield sentence("The model predicts {}{}. It was fitted to {}.", targets, inputs, size)
+    yield from _tasks(fit)
+    if schema.groups:
+        groupings = series(label(grouping.name) for grouping in schema.groups)
+        yield sentence("It also allows for differences by {}.", groupings)
+    if isinstance(fit.likelihood, Classes):
+        is_ordered = len(schema.class_names) > 2 and not fit.likelihood.shape
+        order = ", from the lowest to the highest," * is_ordered
+        yield sentence("The classes{} are {}.", order, series(map(label, schema.class_names)))
+
+
+def method(fit: BayesianFit) -> Iterator[Markup]:
+    """The lines of the summary's head."""
+    yield from map(prose, summary.method(fit).strip().splitlines())
+    if fit.uses_prior:
+        yield prose(summary.degree_meaning(fit.run.mean_degree))
+
+
+def _as_table(title: str, frame: pd.DataFrame) -> Table:
+    if len(frame) > _MOST_ROWS:
+        title += f": the first {_MOST_ROWS} of {len(frame):,} rows"
+    is_whole = (frame % 1 == 0).all().tolist()
+    rows: list[list[Markup | str]] = [
+        [
+            label(name),
+            *(f"{x:,.0f}" if whole else number(x) for x, whole in zip(row, is_whole, strict=True)),
+        ]
+        for name, *row in frame[:_MOST_ROWS].itertuples()
+    ]
+    return Table([Markup(), *map(label, frame.columns)], rows, prose(title))
+
+
+def tables(fit: BayesianFit) -> tuple[list[Markup], list[Table]]:
+    """The engine's notes, and its tables."""
+    description = fit.describe()
+    titled = [_as_table(*entry) for entry in description.tables.items() if len(entry[1])]
+    return list(map(prose, description.note.splitlines())), titled
