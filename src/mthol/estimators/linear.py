@@ -186,7 +186,8 @@ class LinearEstimator(BayesianEstimator, FittedLinear):
     def coef_interval(self, level: float = 0.9) -> tuple[Floats, Floats]:
         """The lower and upper ends of central intervals for ``coef_``, each of its shape."""
         effects = self._linear.effect_draws(_INTERVAL_DRAWS)[:, :-1]
-        lower, upper = self._linear.units.effects(np.quantile(effects, settings.tails(level), 0))[0]
+        coef, _ = self._linear.labels.effects(effects)
+        lower, upper = np.quantile(coef, settings.tails(level), 0)
         return lower, upper
 
     def population_effects(self, level: float = 0.9) -> pd.DataFrame:

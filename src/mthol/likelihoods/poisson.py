@@ -35,8 +35,8 @@ class Finding(NamedTuple):
         if self.gain < _BEYOND_CHANCE:
             return None
         return (
-            f"{self.what}, so the intervals are too narrow (allowing for it gains {self.gain:,.0f} "
-            f"nats on left-out rows). Use likelihood={likelihood!r}."
+            f"{self.what}, so the intervals are too narrow (allowing for it raises the log "
+            f"likelihood of left-out rows by {self.gain:,.0f}). Use likelihood={likelihood!r}."
         )
 
 

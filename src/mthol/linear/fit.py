@@ -182,7 +182,7 @@ class LinearFit(BayesianFit):
 
     def coefficients(self, effects: Floats) -> Floats:
         """In the user's units, with the last axis of `coefficient_names`."""
-        coef, _ = self.units.effects(effects)
+        coef, _ = self.labels.effects(effects)
         return coef.reshape(*coef.shape[: -1 - len(self.likelihood.shape)], -1)
 
     @property
@@ -196,7 +196,7 @@ class LinearFit(BayesianFit):
         return int((self.coefficients(self.effects[:-1]).std(0) * self.input_spreads).argmax())
 
     def attributes(self) -> dict[str, object]:
-        coef, intercept = self.units.effects(self.effects[:-1])
+        coef, intercept = self.labels.effects(self.effects[:-1])
         return super().attributes() | {"coef_": coef, "intercept_": intercept}
 
     # The population, and the variance components.
@@ -415,7 +415,7 @@ class LinearFit(BayesianFit):
             "highest task": coef[:-1].max(0),
             "kind": np.where(self.input_spreads > 0, kinds, "constant"),
         }
-        _, intercepts = self.units.effects(self.effects[:-1])
+        _, intercepts = self.labels.effects(self.effects[:-1])
         by_function = intercepts.reshape(self.problem.num_tasks, -1).T
         names = [f"intercept{suffix}" for suffix in self._class_suffixes]
         return Description(

@@ -55,6 +55,22 @@ class EffectLabels:
         """The levels that the others are listed against."""
         return [column.names[0] for column in self._inputs if column.levels is not None]
 
+    def effects(self, standardized: Floats) -> tuple[Floats, Floats]:
+        """Coefficients and intercepts in the user's units, from ``(..., p + 1)`` effects.
+
+        No rows can tell what a category's levels have in common from the intercept. It goes into
+        the intercept, so each level's coefficient is its difference from the rows' average.
+        """
+        coef, intercept = self.units.effects(standardized)
+        if self.kernel_map is not None or self.units.coefficients is not None:
+            return coef, intercept
+        for column, cells in zip(self.schema.inputs, self.schema.cells.values(), strict=True):
+            if column.shares is not None:
+                common = coef[..., cells] @ column.shares
+                coef[..., cells] -= common[..., None]
+                intercept = intercept + common
+        return coef, intercept
+
     @property
     def _meanings(self) -> tuple[Floats, Floats]:
         """Row ``j`` of each is what standardised effect ``j`` adds to the user's own."""

@@ -258,7 +258,8 @@ class LinearPreset(NamedTuple):
         sets_weights = self.noise_sets_weights
         spare_rows = (1 - sizes.saturation) * problem.rows.weight.sum() / problem.num_tasks
         if sets_weights is None and spare_rows <= _FEW_SPARE_ROWS:
-            sets_weights = False
+            # With no rows to judge the noises by, the targets' own spreads must decide.
+            sets_weights = problem.has_unlike_outputs()
         known_variance = problem.rows.known_variance
         is_negligible = problem.rows.noise_is_known(problem.num_tasks)
         if self.stated is not None:

@@ -15,6 +15,11 @@ from mthol.rows import Rows
 from mthol.tables.scaling import Scaling, target_scaling
 from mthol.tables.wild import tamed
 
+# A few tasks of so many rows, whose spreads differ by this factor, are outputs of different kinds.
+_FEW_TASKS = 10
+_MANY_ROWS = 10
+_UNLIKE_SPREADS = 10.0
+
 
 class Units(NamedTuple):
     """How the rows were standardised. A latent value is ``origin + scale * standardised``."""
@@ -148,6 +153,16 @@ class Problem:
     def per_task(self, values: Floats | float) -> Floats:
         """Each task's weighted sum of one value a row."""
         return np.bincount(self.rows.task, self.rows.weight * values, self.num_tasks).astype(float)
+
+    def has_unlike_outputs(self, spreads: Floats | None = None) -> bool:
+        """Whether the tasks are of different kinds: by these noises, or else by their targets."""
+        if self.num_tasks > _FEW_TASKS or self.rows.weight.sum() < _MANY_ROWS * self.num_tasks:
+            return False
+        if spreads is None:
+            weights = self.per_task(1.0)
+            deviations = self.rows.y - (self.per_task(self.rows.y) / weights)[self.rows.task]
+            spreads = np.sqrt(self.per_task(deviations**2) / weights)
+        return bool(spreads.max() > _UNLIKE_SPREADS * spreads.min() > 0)
 
     def changes_within(self, level: Integers) -> Mask:
         """The inputs that are not constant in every level, given each row's."""

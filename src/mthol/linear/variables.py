@@ -60,7 +60,7 @@ class LinearVariables(NamedTuple):
             with_task_terms(sites["effects"], sites.get("level_effect"), self.terms, numbers)
             for sites in by_function
         ]
-        coef, intercept = self.labels.units.effects(joined(effects, -2))
+        coef, intercept = self.labels.effects(joined(effects, -2))
         variables = {
             "W": (coef[:, :-1] - coef[:, -1:]).swapaxes(1, -1),
             "coef": coef[:, :-1],

@@ -12,7 +12,7 @@ from mthol.estimators.splits import standard_error
 from mthol.estimators.validation import Entries, error_terms
 from mthol.report import evidence
 from mthol.report.evidence import FOLDS, OURS, Check, Evidence
-from mthol.report.words import label, number, prose, sentence
+from mthol.report.words import give_or_take, label, number, prose, sentence
 
 _QUESTIONS = {
     "rows": "How well does it predict further rows of the same tasks? Each row was predicted by a "
@@ -162,8 +162,8 @@ class Accuracy(NamedTuple):
         if name == OURS:
             return [name, self._error(name), ""]
         excess, margin = (100 * x if self._is_of_classes else x for x in self._excess(name))
-        difference = f"{number(excess, 2, '+')} ± {number(margin, 2)}"
-        return [_RIVALS[name], self._error(name), difference]
+        ours = (100 if self._is_of_classes else 1) * error_terms(self.scores[OURS]).mean()
+        return [_RIVALS[name], self._error(name), give_or_take(excess, margin, ours)]
 
     def table(self) -> Table:
         headings = "typical error", "more than this model"

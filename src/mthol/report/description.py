@@ -8,6 +8,7 @@ from markupsafe import Markup
 from mthol.estimators import summary
 from mthol.fitted.bayesian import BayesianFit
 from mthol.likelihoods import Classes
+from mthol.linear.fit import LinearFit
 from mthol.report.accuracy import Table
 from mthol.report.measure import target_of
 from mthol.report.words import counted, label, number, prose, sentence, series
@@ -52,8 +53,13 @@ def what_was_fitted(fit: BayesianFit) -> Iterator[Markup]:
 def method(fit: BayesianFit) -> Iterator[Markup]:
     """The lines of the summary's head."""
     yield from map(prose, summary.method(fit).strip().splitlines())
+    if fit.run.chains is None:
+        yield Markup("MAP is a search for the most probable values of the model's variances.")
+    else:
+        yield Markup("NUTS draws samples of all that is unknown, and the page averages over them.")
     if fit.uses_prior:
-        yield prose(summary.degree_meaning(fit.run.mean_degree))
+        meaning = summary.degree_meaning(fit.run.mean_degree)
+        yield prose(f"The degree is the power in the prior on how the tasks differ. {meaning}")
 
 
 def _as_table(title: str, frame: pd.DataFrame) -> Table:
@@ -73,5 +79,8 @@ def _as_table(title: str, frame: pd.DataFrame) -> Table:
 def tables(fit: BayesianFit) -> tuple[list[Markup], list[Table]]:
     """The engine's notes, and its tables."""
     description = fit.describe()
+    if isinstance(fit, LinearFit) and fit.schema.outputs is not None:
+        # Those would average over columns in different units.
+        return [], []
     titled = [_as_table(*entry) for entry in description.tables.items() if len(entry[1])]
     return list(map(prose, description.note.splitlines())), titled

@@ -18,8 +18,10 @@ _MOST_INPUTS = 20
 _MOST_BARS = 60
 # An effect is a slope if no value leaves the line by more than this share of the whole change.
 _BEND = 0.03
-# The tasks are compared in at most so many effects, which vary by this share of the largest.
-_MOST_VARYING, _LEAST_VARIATION = 2, 0.02
+# The tasks are compared in the effect that varies most, and up to so many in the next one too.
+_FEW_TASKS = 200
+# It must vary by this share of the largest effect.
+_LEAST_VARIATION = 0.02
 
 
 def _scaled(measure: Measure, changes: Floats, share: float) -> Floats:
@@ -180,7 +182,7 @@ def find_effects(answers: Answers, tasks: Sequence[object], skipped: Sequence[Ha
     by_variation = sorted(effects, key=lambda effect: -variation[effect.steps.name])
     varying = [
         _task_step(effect, rough[effect.steps.name])
-        for effect in by_variation[:_MOST_VARYING]
+        for effect in by_variation[: 2 if len(tasks) <= _FEW_TASKS else 1]
         if variation[effect.steps.name] > least
     ]
     return Effects(answers.measure, effects, varying, notes + _notes_on_levels(answers, effects))

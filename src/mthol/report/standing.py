@@ -72,7 +72,7 @@ class Standing(NamedTuple):
         ends = self._value(ranking[-1], part), self._value(ranking[0], part)
         grouping = label(self.comparison.grouping)
         if self.phrase is None:
-            return sentence("By {}, {} is estimated at {} to {}.", grouping, name, *ends)
+            return sentence("By {}, {} runs from {} to {}.", grouping, name, *ends)
         unit = self.measure.unit_of_change
         relation = "" if self.measure.changes_in == "ratios" else " in"
         form = "By {}, {} goes with an estimated {} to {}{}{} {}."

@@ -80,6 +80,14 @@ def with_ends(estimate: Floats, sign: str = "-", is_positive: bool = False) -> l
     ]
 
 
+def give_or_take(difference: float, margin: float, beside: float) -> str:
+    """To the margin's second digit, or to the third of a number that it stands ``beside``."""
+    place = (
+        max(_magnitude(margin) - 1, _magnitude(beside) - 2) if margin else _magnitude(beside) - 2
+    )
+    return f"{_rounded(difference, place, '+')} ± {_rounded(margin, place)}"
+
+
 def input_value(column: Input, value: float) -> str:
     """An encoded number as it was given. Four digits have no comma, since they may be a year."""
     if column.clock is None:

@@ -19,10 +19,6 @@ from mthol.linear.terms import TaskNoise
 
 # In standard errors. An estimate that is off by so much still has a 90% interval that covers 89%.
 _HARMLESS_MOVE = 0.25
-# A few tasks of so many rows, whose noises differ by this factor, are outputs of different kinds.
-_FEW_TASKS = 10
-_MANY_ROWS = 10
-_UNLIKE_NOISE = 10.0
 _NOISE_STEPS = 50
 
 
@@ -41,12 +37,6 @@ def _moves_a_mean(problem: Problem, weighted: Hierarchy, equal: Hierarchy) -> bo
     return bool((np.abs(moves) > _HARMLESS_MOVE * errors).any())
 
 
-def _are_of_different_kinds(problem: Problem, noise: Floats) -> bool:
-    tasks = problem.num_tasks
-    few_and_large = tasks <= _FEW_TASKS and problem.rows.weight.sum() >= _MANY_ROWS * tasks
-    return bool(few_and_large and noise.max() > _UNLIKE_NOISE * noise.min())
-
-
 def noise_sets_weights(problem: Problem, term: TaskNoise | None, weighted: Solved) -> bool:
     """Whether it may, given the fit in which it does."""
     if term is None or problem.num_tasks == 1:
@@ -55,7 +45,7 @@ def noise_sets_weights(problem: Problem, term: TaskNoise | None, weighted: Solve
         return term.sets_weights
     noise = weighted.scales.noise
     # A robust family's centre is no mean, and it weighs each row by its residual.
-    if _are_of_different_kinds(problem, noise) or not problem.likelihood.is_conjugate:
+    if problem.has_unlike_outputs(noise) or not problem.likelihood.is_conjugate:
         return True
     pooled = np.sqrt(np.average(noise**2, weights=problem.per_task(1.0)))
     precision = problem.rows.weight / problem.sizes(np.full_like(noise, pooled)) ** 2

@@ -311,11 +311,11 @@ class GPPosterior(Posterior):
         own_spread = (rows.task < 0) * self.new_mean_spread
         half = max(count // (2 * len(points)), 1)
         draws, variances = np.empty((2, len(points) * self._num_functions, 2 * half, n))
-        for number, (conditional, query, loc) in enumerate(
-            self.queries(rows.plus(twins), points, joint=True)
-        ):
+        # Rows in which nothing is new are their own twins.
+        both = rows.plus(twins) if (rows.task < 0).any() or (rows.levels < 0).any() else rows
+        for number, (conditional, query, loc) in enumerate(self.queries(both, points, joint=True)):
             covariance = np.asarray(conditional.covariance_at(query))
-            shared = covariance[:n, n:]
+            shared = covariance[:n, -n:]
             variances[number] = (covariance.diagonal()[:n] - shared.diagonal()).clip(0)
             # The centre of the new tasks' means is that of a sample.
             shared = shared + np.outer(own_spread, own_spread) / self.terms.num_tasks
