@@ -109,4 +109,5 @@ def steps_of(schema: Schema, column: Input, X: Floats | None) -> Steps | None:
     if column.clock is not None and column.clock.origin is not None:
         return _of_dates(column, *column.clock.times(ends))
     are_whole = cells is not None and bool(np.mean(np.abs(cells - cells.round()) < 1e-6) > 0.5)
-    return _of_numbers(column, *ends, are_whole and ends[1] - ends[0] >= 1)
+    low, high = ends
+    return _of_numbers(column, low, high, are_whole and high - low >= 1)
