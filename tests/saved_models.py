@@ -11,6 +11,7 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import scipy.sparse
 from sklearn.base import is_classifier
@@ -28,12 +29,31 @@ class Bump(kernels.Kernel):
         return 1 / (1 + (jnp.square(X[:, None] - Z) / self.width).sum(-1))
 
 
+def series(start):
+    """Three shops' sales, which grow and have a weekly season. They follow on from ``start``."""
+    day = np.arange(start // 4, start // 4 + 28).repeat(3)
+    X = pd.DataFrame({"shop": ["007", "NA", "é"] * 28, "day": pd.Timestamp("2024-03-01")})
+    X["day"] += pd.to_timedelta(day, "D")
+    logs = day / 40 + np.sin(2 * np.pi * day / 7) / 3 + np.cos(7.0 * X.index**2) / 20
+    return X, pd.Series(np.exp(logs) * np.tile([10, 100, 1000], 28), name="sales")
+
+
 def table(form, start=0):
+    if form == "series":
+        return series(start)
     i = np.arange(start, start + 18)
     X = pd.DataFrame(
         {"shop": np.array(["007", "NA", "é"])[i % 3], "x": np.sin(i), "k": list("ab") * 9}
     )
     y = X.x * (1 + i % 3) + np.cos(7 * i) / 3
+    if form == "small tasks":
+        return X.assign(shop=(i % 9).astype(str)), y
+    if form == "many inputs":
+        return X.assign(**{f"x{k}": np.cos(k * i**2) for k in range(1, 17)}), y
+    if form == "amounts":
+        return X, np.exp(y / 2) / 6
+    if form == "trials":
+        return X.assign(won=i % 4, lost=1 + i % 3), pd.Series(i % 4)
     if form in ("panel", "counts", "grades"):
         day = pd.Timestamp("2024-03-01", tz="Europe/Paris") + pd.to_timedelta(
             5 * (i - start / 2), "D"
@@ -95,6 +115,50 @@ MODELS |= {
     "gp-terms": (GP("shop", kernel=TERMS, fixed={"noise": 0.1}), "panel"),
     "gp-counts": (GP("shop", kernel="rbf", likelihood="poisson", exposure_column="size"), "counts"),
     "gp-softmax": (mthol.MultiTaskGPClassifier("shop", kernel="rbf"), "grades"),
+}
+Formula = mthol.FormulaRegressor
+PRIORS = {"k=b": dist.Normal(0, 2), "degree": dist.Gamma(2, 1), "sd(noise)": dist.HalfNormal(3)}
+MODELS |= {
+    "formula": (
+        Formula("y ~ s(x) + k + (x | shop) + (1 | till)", weights="size", priors=PRIORS),
+        "panel",
+    ),
+    "formula-nuts": (Formula("y ~ poly(x, 2) + (x || shop)", noise_by="shop", **NUTS), "real"),
+    "formula-variances": (
+        Formula("y ~ bs(x, 4) + scale(day) + (1 | shop:till)", known_variance="size"),
+        "panel",
+    ),
+    "formula-zeros": (
+        Formula("y ~ x + offset(log(size)) + (1 | shop)", likelihood="zero_inflated_poisson"),
+        "counts",
+    ),
+    "formula-trials": (
+        Formula("cbind(won, lost) ~ ns(x, 2) + (1 | shop)", likelihood="beta_binomial"),
+        "trials",
+    ),
+    "formula-grades": (
+        mthol.FormulaClassifier("y ~ x * factor(till) + (1 | shop)", ordered=True),
+        "grades",
+    ),
+    "linear-slopes": (
+        Linear(
+            "shop",
+            group_columns=["till"],
+            group_slopes={"till": "x"},
+            likelihood="zero_inflated_negative_binomial",
+        ),
+        "counts",
+    ),
+    "linear-shrunk": (
+        Linear("shop", shared_columns=[f"x{k}" for k in range(1, 17)]),
+        "many inputs",
+    ),
+    **{
+        f"linear-{family}": (Linear("shop", likelihood=family), "amounts")
+        for family in ("gamma", "lognormal", "beta")
+    },
+    "gp-lines": (GP("shop", priors={"sd(noise)": dist.LogNormal(-1, 1)}), "small tasks"),
+    "gp-seasons": (GP("shop", time_column="day", seasons=7, target_scaling="log"), "series"),
 }
 
 

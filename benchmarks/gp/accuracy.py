@@ -30,7 +30,6 @@ def jura():
 # The label, the figure, the data set and the training share.
 STUDIES = {
     "sarcos-10": ("SARCOS, 2,000 rows, 10%", "nMSE per torque", "sarcos", 0.1),
-    "sarcos-20": ("SARCOS, 2,000 rows, 20%", "nMSE per torque", "sarcos", 0.2),
     "jura": ("Jura, cadmium from the coordinates", "mean absolute error", "jura", None),
     "sentiment": ("sentiment, TF-IDF, 10%", "error rate", "sentiment", 0.1),
     "letters": ("letters, 10%", "error rate", "letters", 0.1),
@@ -39,13 +38,13 @@ STUDIES = {
 }
 
 
-def study_figure(settings, study, seed=0, *, separate=False, linear=False, **options):
+def study_figure(settings, study, *, separate=False, linear=False, **options):
     """The figure on one split. With ``separate``, the estimator is fitted to each task alone."""
     _, _, name, share = STUDIES[study]
     if name == "jura":
         train, test = jura()
     else:
-        train, test = published.split(name, seed, settings.pick(share, quick=0.005))
+        train, test = published.split(name, 0, settings.pick(share, quick=0.005))
     kind = "Classifier" if name != "jura" and published.has_classes(name) else "Regressor"
     estimator = getattr(mthol, f"MultiTask{kind}" if linear else f"MultiTaskGP{kind}")
     model = estimator(train.task_column, progress=False, **options)
@@ -87,19 +86,6 @@ def gp_accuracy(settings):
         for label, options in RIVALS[study].items():
             yield *cells, label, study_figure(settings, study, **options)
             cells = None, None, None
-
-
-@table("data", "figure", "`approximation`", Column("separate", ".4f"), Column("multi-task", ".4f"))
-def gp_sharing(settings):
-    """The multi-task GP beside the same GP fitted to each task alone, over 10 splits."""
-    for study in settings.cases(["sarcos-10", "sarcos-20", "jura", "sentiment", "letters"]):
-        seeds = settings.seeds(1 if study == "jura" else 10)
-        approximations = ["auto", "laplace", "least_squares"] if study == "letters" else [None]
-        for approximation in approximations:
-            options = {"kernel": "rbf", "approximation": approximation} if approximation else {}
-            alone = [study_figure(settings, study, i, separate=True, **options) for i in seeds]
-            joint = [study_figure(settings, study, i, **options) for i in seeds]
-            yield *STUDIES[study][:2], approximation, np.mean(alone), np.mean(joint)
 
 
 def data_folder(name):

@@ -2,10 +2,9 @@
 
 import numpy as np
 from numpyro.diagnostics import effective_sample_size
-from scipy import stats
 
 import mthol
-from benchmarks.harness.measures import nuts_diagnostics, rmse
+from benchmarks.harness.measures import nuts_diagnostics
 from benchmarks.harness.table import Column, table
 
 
@@ -60,20 +59,3 @@ def gp_nuts(settings):
     gaps = np.abs(pcg_means - exact_means) / np.hypot(pcg_errors, exact_errors)
     yield "`PCG`", *pcg_figures, gaps.max()
     yield "`Cholesky`", *exact_figures, None
-
-
-@table("solver", Column("RMSE", ".2f"), Column("test log density", ".2f"), Column("converged"))
-def gp_inducing(settings):
-    """Inducing points beside the default solver on Protein, split as Cutajar et al. do."""
-    data = mthol.datasets.load_uci("Protein")
-    order = np.random.default_rng(0).permutation(len(data.y))[: settings.pick(None, quick=100)]
-    root_n = round(len(order) ** 0.5)
-    train = data.take(order[root_n:])
-    test = data.take(order[:root_n])
-    for name in settings.cases(["VAR", "FITC", "PITC", "Auto"]):
-        options = {} if name == "Auto" else {"num_inducing": root_n}
-        solver = getattr(mthol.solvers, name)(**options)
-        model = mthol.MultiTaskGPRegressor(kernel="rbf", solver=solver).fit(train.X, train.y)
-        mean, std = model.predict(test.X, return_std=True)
-        density = stats.norm.logpdf(test.y, mean, std).mean()
-        yield f"`{name}`", rmse(mean, test.y), density, model.converged_

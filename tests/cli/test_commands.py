@@ -57,9 +57,9 @@ def test_the_report_is_one_page_in_which_labels_are_text(mthol_command, data):
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.feed(page)
     assert not {"script", "link"} & {tag for tag, _ in tags}
-    assert [a["src"][:14] for tag, a in tags if tag == "img"] == ["data:image/png"] * 10
+    assert not [attributes for _, attributes in tags if {"src", "href"} & set(attributes)]
     assert "=&lt;script&gt;" in page
-    assert "the 80 test rows" in page
+    assert "the rows of the test file" in page
 
 
 def test_a_grouping_takes_slopes(mthol_command, data):
@@ -99,7 +99,7 @@ def test_nuts_warns_aloud_and_its_models_are_compared(mthol_command, data):
     status, out, err = mthol_command(f"{FIT} {options} --keep-rows --report r --hold-out none")
     assert (status, "DID NOT CONVERGE" in out) == (0, True)
     assert "mthol: warning: NUTS may not have converged" in err
-    assert "<h2>The degree" in Path("r").read_text()
+    assert "did not converge, so do not trust it" in Path("r").read_text()
     shutil.copy("m", "again")
     assert table(mthol_command("compare m again")[1]).elpd_diff.tolist() == [0, 0]
 

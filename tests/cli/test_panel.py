@@ -1,6 +1,5 @@
 """From a spreadsheet with dates and gaps to a report and a forecast."""
 
-import html
 import io
 import re
 import shlex
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
 import mthol
 from mthol.cli import advice, arguments
@@ -33,18 +33,18 @@ def visits(tmp_path):
 def test_the_whole_job(mthol_command, visits):
     status, _, err = mthol_command(f"{FIT} --time date --model linear --report r.html")
     assert (status, err.count("warning"), "9 of 'dose'" in err) == (0, 1, True)
-    page = Path("r.html").read_text()
+    page = Path("r.html").read_text("utf-8")
     assert "<p3>" not in page
-    words = html.unescape(page.partition("<img")[0])
+    words = " ".join(BeautifulSoup(page, "html.parser").get_text().split())
     for line in (
-        "predicts weight from date, dose, shoe",
+        "predicts weight from date, dose and shoe",
         "9 of 'dose'",
         "How well does it forecast",
-        r"this model</th>\s*<td>0\.[3-9](.|\n)*pooled</th>\s*<td>[5-9]\.",
-        r"unit of dose goes with \+(1\.9|2)",
-        "No clear effect in an average task: shoe",
-        "highest for id <p3>",
-        "Curves over time",
+        r"error in weight is 0\.[3-9].*only in their level \([5-9]\.",
+        r"1 more of dose \(.{,30}\) goes with a change of \+(1\.9|2\.0)",
+        "No clear effect: .*shoe",
+        "above the middle one: <p3>",
+        "forecast after 2024-05-13",
     ):
         assert re.search(line, words), line
 
@@ -82,7 +82,7 @@ def test_options_reach_the_estimator_and_the_comparison(mthol_command, visits):
 def test_a_check_that_cannot_be_made_loses_no_report(mthol_command, visits):
     line = "fit visits.xlsx --target weight --inputs shoe --out m --report r --hold-out tasks"
     assert mthol_command(line)[0] == 0
-    assert "could not be made. --hold-out tasks needs a --task" in Path("r").read_text()
+    assert "could not be made. --hold-out tasks needs a --task" in Path("r").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,21 @@ def test_opposite_tasks_are_found_and_the_other_terms_shrink_away():
     assert "related tasks" in model.summary()
 
 
+def test_a_populations_shares_are_of_the_targets_own_variance():
+    """Levels of standard deviation 2, a shared slope worth 1, and noise of 1 in all."""
+    rng, task = np.random.default_rng(0), np.arange(10).repeat(12)
+    X, levels = (
+        pd.DataFrame({"task": task, "x": np.tile(np.linspace(-1, 1, 12), 10)}),
+        np.arange(10),
+    )
+    noise = rng.normal(size=120) * np.where(task % 2, 0.2, 1.4)
+    y = 2 * (levels / levels.std())[task] + X.x / X.x.std() + noise
+    model = MultiTaskGPRegressor("task", kernel={"shared": "linear"}).fit(X, y)
+    shares = model.variance_shares()
+    np.testing.assert_allclose(np.sort(shares), np.array([1, 1, 4]) / 6, atol=0.06)
+    assert "shares of the variance of the target\n" in model.summary()
+
+
 def test_a_new_task_is_expected_to_resemble_two_that_agree():
     X, y, new, truth = pair(lambda x: np.sin(9 * x), lambda x: np.sin(9 * x), 20, 0.1)
     assert judged(MultiTaskGPRegressor("task").fit(X, y), new.assign(task="c"), truth)[0] < 0.15

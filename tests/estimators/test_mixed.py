@@ -196,6 +196,7 @@ def test_a_classifier_uses_its_groupings():
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.long
+@pytest.mark.usefixtures("optimized")
 def test_nuts_agrees_with_map_on_groupings(model):
     X, y, _ = schools()
     sampled = nested(inference="nuts", num_chains=1, num_warmup=300, num_samples=1200).fit(X, y)

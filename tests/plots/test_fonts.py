@@ -1,8 +1,8 @@
 import warnings
-from html.parser import HTMLParser
 
 import pytest
 import simulate
+from bs4 import BeautifulSoup
 from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from matplotlib import font_manager
@@ -10,7 +10,7 @@ from matplotlib import font_manager
 import mthol
 from mthol import plots
 from mthol.plots import fonts
-from mthol.plots.canvas import new_figure
+from mthol.plots.canvas import literals, new_figure
 from mthol.report.page import page
 
 NAMES = ["北京", "とうきょう", "서울", "<script>店$1$"]
@@ -51,14 +51,18 @@ def write_font(path, letters):
 
 
 def test_the_report_leaves_such_labels_to_the_browser_as_text(model, installed):
-    tags, texts, parser = [], [], HTMLParser()
-    parser.handle_starttag = lambda tag, _: tags.append(tag)
-    parser.handle_data = lambda data: texts.append(data) if tags[-1:] == ["text"] else None
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", UserWarning)
-        parser.feed(page(model))
-    assert set(NAMES) <= set(texts)
-    assert (tags.count("svg"), tags.count("img"), tags.count("script")) == (4, 3, 0)
+    soup = BeautifulSoup(page(model), "html.parser")
+    assert set(NAMES) == {name.get_text() for name in soup.select("h3 > bdi")}
+    assert not soup.select("script, img")
+
+
+def test_long_labels_that_differ_stay_different():
+    form = "Great Northern Teaching Hospital, ward {}, on the second floor of the east wing"
+    labels = [*map(form.format, ["7", "17", "$1"]), "North", "North", form.format(7) + " annexe"]
+    shown = literals(labels)
+    assert (len(set(shown)), shown[3]) == (5, "North")
+    assert max(map(len, shown)) < 30
+    assert shown[1] == "Great No…ward 17, on …"
 
 
 @pytest.mark.parametrize("draw", [plots.task_correlation, plots.task_graph, plots.shrinkage])

@@ -33,12 +33,13 @@ NAMES = [
 # Each piece of text that is shown, with its size and its box.
 TEXTS = """() => {
   const walker = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), texts = [];
+  const axes = [...document.querySelectorAll(".ticks.across")];
   while (walker.nextNode()) {
     const range = document.createRange(), node = walker.currentNode;
     range.selectNode(node);
     const { left, right, top, width } = range.getBoundingClientRect();
     const size = parseFloat(getComputedStyle(node.parentElement).fontSize);
-    const axis = [...document.querySelectorAll(".ticks.across")].indexOf(node.parentElement.parentElement);
+    const axis = axes.indexOf(node.parentElement.parentElement);
     if (width && node.data.trim()) texts.push({ text: node.data, size, left, right, top, axis });
   }
   return texts;

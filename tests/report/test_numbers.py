@@ -78,15 +78,22 @@ def means_by_predict(model, target, tables):
 
 
 def assert_agrees(bar, expected):
-    """Within a tenth of the interval, since the page's numbers are from draws."""
+    """To a sixth of the interval: the page has a median of as few as 32 draws under a log link."""
     _, lower, upper = bar.written
-    assert bar.written[0] == pytest.approx(expected, abs=(upper - lower) / 10)
+    assert bar.written[0] == pytest.approx(expected, abs=(upper - lower) / 6)
     np.testing.assert_allclose(bar.drawn, bar.written, atol=(upper - lower) / 20)
 
 
-@pytest.mark.parametrize("inference", ["map", pytest.param("nuts", marks=pytest.mark.long)])
-@pytest.mark.parametrize("family", ["MultiTask", "MultiTaskGP"])
-@pytest.mark.parametrize("target", FOLLOWED)
+# Each target meets both models and both methods, and each model meets both methods.
+CASES = [
+    *((target, "MultiTask", "map") for target in ("real", "binary", "wide")),
+    *((target, "MultiTaskGP", "nuts") for target in ("real", "binary", "wide")),
+    *((target, "MultiTask", "nuts") for target in ("count", "ordered", "classes")),
+    *((target, "MultiTaskGP", "map") for target in ("count", "ordered", "classes")),
+]
+
+
+@pytest.mark.parametrize(("target", "family", "inference"), CASES)
 def test_the_page_gives_the_numbers_of_predict(target, family, inference):
     model, X, y = fitted(target, family, inference)
     soup, (name, _) = report(model, X, y), FOLLOWED[target]

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import pickle
+import re
 import signal
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from hypothesis import strategies as st
 from sklearn.exceptions import NotFittedError
 
 import mthol
+from mthol.estimators.base import fit_of
 from mthol.storage.codec import Decoder, Encoder
 
 HERE = Path(__file__).parent
@@ -36,7 +38,7 @@ def in_a_new_process(code, *arguments):
 
 
 def test_a_loaded_model_predicts_exactly_as_it_did_in_a_new_process(tmp_path):
-    names = ["linear", "logistic", "gp", "gp-sparse", "gp-least-squares", "separate", "mtgp"]
+    names = ["linear", "logistic", "gp", "gp-sparse", "separate", "mtgp"]
     expected = saved_models.write(tmp_path, names)
     code = "from saved_models import *; print(json.dumps(reopen(sys.argv[1], sys.argv[2:])))"
     done = in_a_new_process(code, tmp_path, *names)
@@ -49,13 +51,27 @@ def test_a_model_from_a_release_opens_whole_and_saves_again(path, tmp_path):
     found = saved_models.outputs(path.stem, model)
     expected = json.loads(path.with_name("predictions.json").read_text())[path.stem]
     # The first row is a new task. Its count's mean and spread were too high, up to 657 ± 2e7.
-    corrected = [0, 18] * path.stem.endswith("-counts")
+    corrected = [0, 18] * (path.stem.endswith("-counts") and "format_2" in path.parts)
     assert all(1 < found[k] < min(expected[k], 10) for k in corrected)
     kept = np.delete([found, expected], corrected, axis=1)
     np.testing.assert_allclose(*kept, atol=5e-3 if "pcg" in path.stem else 1e-6)
-    assert not hasattr(model, "summary") or "18 rows" in model.summary().replace("36", "18")
+    assert not hasattr(model, "summary") or re.search(r"\b(18|36|84) rows", model.summary())
     model.save(tmp_path / path.name)
     assert saved_models.reopen(tmp_path, [path.stem])[path.stem] == found
+
+
+def test_samples_of_format_3_keep_what_predictions_do_not_show():
+    folder = HERE / "format_3/python3.11"
+    model = mthol.load(folder / "formula.mthol")
+    assert model.get_params()["priors"]["k=b"].scale == 2
+    assert {"k", "s(x)"} & set(model.anova().index)
+    assert "sd(x | shop)" in model.variance_components().index
+    model = mthol.load(folder / "gp-seasons.mthol")
+    assert (model.seasons_, fit_of(model).schema.target) == ((7,), "sales")
+    assert "Forecasts were checked" in model.summary()
+    X, y = saved_models.series(4 * 28)
+    forecast = model.forecast(steps=7).loc["é", "mean"]
+    np.testing.assert_allclose(forecast, y[X.shop == "é"][:7], rtol=0.15)
 
 
 def test_a_loaded_model_exports_and_takes_in_rows():
