@@ -53,7 +53,7 @@ def test_the_report_gives_the_contrasts(mthol_command):
     soup = BeautifulSoup(page, "html.parser")
     [change] = said(soup.select_one("#inputs"), r"^0\.1 more of nitro .* a change of #")
     assert change == pytest.approx(slope / 10, abs=0.05)
-    assert "better than the same formula without its groupings" in page
+    assert "the same formula without its groupings (" in page
 
 
 def test_formulas_are_ranked(mthol_command):

@@ -95,10 +95,8 @@ def variance_shares(problem: GPProblem, posterior: GPPosterior) -> pd.Series:
     scale = np.ones(rows.num_rows)
     if _are_a_population(problem):
         # In a new task's scale, since the square of the user's unit could overflow.
-        offset, scale = (x / problem.units.scale[-1] for x in problem.units.of(rows.task))
+        scale = problem.units.scale[rows.task] / problem.units.scale[-1]
         means = {title: (scale * values.T).T for title, values in means.items()}
-        if levels is not None:
-            means[levels] = (offset + means[levels].T).T
     else:
         means = {x: _within_tasks(values, rows.task) for x, values in means.items() if x != levels}
     variances = {title: values.var(0).mean() for title, values in means.items()}
