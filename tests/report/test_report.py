@@ -17,7 +17,7 @@ import mthol
 from mthol.estimators.scoring import Scores
 from mthol.estimators.validation import Entries
 from mthol.report import evidence, words
-from mthol.report.accuracy import Accuracy
+from mthol.report.accuracy import HeldOutScores
 from mthol.report.page import page
 from mthol.tables.files.frames import Training
 
@@ -33,7 +33,7 @@ def accuracy(ours, theirs, covered=0.9, bias=0.0):
     for name, size in ((evidence.OURS, ours), (evidence.POOLED, theirs)):
         excess = bias + size * rng.normal(size=400)
         scores[name] = Scores(0 * row, excess**2, 1.0 * (rng.random(400) < covered), excess)
-    return Accuracy(scores, Entries(row, row % 20), "y", is_forecast=True, is_whole=False)
+    return HeldOutScores(scores, Entries(row, row % 20), "y", is_forecast=True, is_whole=False)
 
 
 def verdict(*arguments, **options):

@@ -19,8 +19,6 @@ from mthol.tables.targets import sorted_positions
 
 #: The most draws that a mixture has, unless it is only summed.
 MIXTURE_DRAWS = 1000
-#: How the error for a prediction that is no finite number starts.
-OVERFLOWS = "The prediction overflows"
 # Up to this many values, compiling takes longer than computing.
 _FEW_VALUES = 2000
 _IMPUTATION_DRAWS = 100
@@ -45,9 +43,9 @@ def refuse_overflow(overflowed: Mask) -> None:
     rows = np.unique(np.nonzero(overflowed)[1])
     if len(rows):
         raise ValueError(
-            f"{OVERFLOWS} for {len(rows):,} of {overflowed.shape[1]:,} rows; the first is number "
-            f"{rows[0] + 1:,}. An input or a time is too far from those that were fitted. Check "
-            "its value and its units, or forecast less far ahead."
+            f"The prediction overflows for {len(rows):,} of {overflowed.shape[1]:,} rows; the "
+            f"first is number {rows[0] + 1:,}. An input or a time is too far from those that were "
+            "fitted. Check its value and its units, or forecast less far ahead."
         )
 
 

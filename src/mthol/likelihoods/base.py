@@ -101,6 +101,11 @@ class Likelihood(Node):
         return self.has_noise and not self.has_log_link
 
     @property
+    def is_in_logs(self) -> bool:
+        """Whether a target's logarithm is its latent value plus noise."""
+        return self.has_noise and self.has_log_link
+
+    @property
     def is_discrete(self) -> bool:
         """Whether `log_prob` is of a probability, and not of a density."""
         f, size = jnp.zeros((1, *self.shape)), jnp.ones(1)

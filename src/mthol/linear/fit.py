@@ -18,17 +18,17 @@ from mthol.fitted.posterior import without_lone_function
 from mthol.fitted.unseen import UnseenEffects
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood
-from mthol.likelihoods.mixtures import Latent, spaced
+from mthol.likelihoods.mixtures import Latent
+from mthol.linear.components import component_draws, matrix_draws
 from mthol.linear.export import LinearExport
 from mthol.linear.joint_tests import MOST_TESTED_INPUTS, JointTests
 from mthol.linear.kernel_map import KernelMap
 from mthol.linear.labels import EffectLabels, labels_of
 from mthol.linear.levels import numbered_through
-from mthol.linear.model import EffectsPrior, sites_by_function
+from mthol.linear.model import EffectsPrior
 from mthol.linear.named_priors import has_degree
 from mthol.linear.posterior import EffectsPosterior, LinearPosterior
 from mthol.linear.predictor import with_task_terms
-from mthol.linear.priors import typical_size
 from mthol.linear.problem import Problem, Units
 from mthol.linear.terms import LinearTerms
 from mthol.linear.unshrunk import Unshrunk
@@ -301,28 +301,13 @@ class LinearFit(BayesianFit):
                 variance[..., unseen.function] += unseen.variances(points)
         return points, Latent(f, without_lone_function(variance), np.ones(f.shape[:2]))
 
-    def _component_draws(self, function: EffectsPosterior) -> SiteValues:
-        variation = function.variation(self.terms, self.task_weights)
-        if variation is None:
-            raise ValueError("This model was saved without its scales' posterior. Fit it again.")
-        draws: SiteValues = {}
-        for number, (term, name) in enumerate(
-            zip(self.terms.all_groupings, self.schema.grouping_names, strict=True)
-        ):
-            # One task shows nothing of how tasks differ.
-            if term.num_levels > 1 and not term.is_idle:
-                covariances = variation.groupings[number]
-                contrasts = self.labels.of_grouping(self.terms, number)
-                draws |= effect_tables.grouping_components(covariances, contrasts, name)
-        if self.likelihood.has_noise and not self.schema.noise_is_known:
-            draws["sd(noise)"] = self.units.scale * variation.noise
-        return draws
-
     def variance_components(self, tails: Floats) -> pd.DataFrame:
         draws = {
             name + suffix: values
             for suffix, function in zip(self._class_suffixes, self.functions, strict=True)
-            for name, values in self._component_draws(function).items()
+            for name, values in component_draws(
+                function, self.terms, self.labels, self.task_weights, self.likelihood.has_noise
+            ).items()
         }
         return effect_tables.interval_table(draws, tails)
 
@@ -363,22 +348,8 @@ class LinearFit(BayesianFit):
         return relations.stack(map(factor, draws), len(draws))
 
     def matrix_draws(self, count: int, repeat: bool) -> SiteValues:
-        """Posterior draws of what ``Ω`` depends on. Several latent functions take turns."""
-        if self.run.chains is None:
-            raise ValueError("Ω needs posterior draws of W. Fit with inference='nuts'.")
-        by_function = sites_by_function(self.run.chains.draws, len(self.functions))
-        if "W" not in by_function[0] or not len(self.terms.tasks.inputs):
-            raise ValueError("No coefficient differs between the tasks, so this model has no Ω.")
-        for sites in by_function:
-            W = sites["W"]
-            degree = sites.setdefault("degree", np.full(W.shape[:2], self.run.mean_degree))
-            d, m = W.shape[2:]
-            sites.setdefault("scale", typical_size(d, m, 1.0) ** (-1 / degree))
-        chosen = spaced(len(by_function) * self.num_draws, count, repeat)
-        return {
-            name: np.concatenate([chain for sites in by_function for chain in sites[name]])[chosen]
-            for name in ("W", "degree", "scale")
-        }
+        """Posterior draws of what ``Ω`` depends on."""
+        return matrix_draws(self.run, self.terms, len(self.functions), count, repeat)
 
     # The export and the summary.
 

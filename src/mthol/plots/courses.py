@@ -19,7 +19,7 @@ from mthol.tables.gaps import Imputed
 from mthol.tables.inputs import Input
 from mthol.tables.schema import FILLED, NewRows, Schema
 
-PANELS = 6
+_PANELS = 6
 _COLUMNS = 2
 # The moments at which each curve is drawn.
 _POINTS = 48
@@ -29,8 +29,8 @@ def _spread_by_level(labels: np.ndarray, truth: np.ndarray) -> list[Hashable]:
     """Among the tasks with at least the median number of rows, from the lowest to the highest."""
     by_task = pd.Series(truth).groupby(labels, sort=False).agg(["count", "mean"])
     counts = by_task["count"]
-    by_task = by_task[counts >= counts.nlargest(PANELS).min().clip(max=counts.median())]
-    ranks = np.unique(np.linspace(0, len(by_task) - 1, PANELS).round().astype(int))
+    by_task = by_task[counts >= counts.nlargest(_PANELS).min().clip(max=counts.median())]
+    ranks = np.unique(np.linspace(0, len(by_task) - 1, _PANELS).round().astype(int))
     return list(by_task.sort_values("mean", kind="stable").index[ranks])
 
 
@@ -48,7 +48,7 @@ def _course(
     return new, ahead.curved
 
 
-def figure_size(tasks: int) -> tuple[float, float]:
+def _figure_size(tasks: int) -> tuple[float, float]:
     return 7.5, 0.4 + 2.3 * -(-tasks // _COLUMNS)
 
 
@@ -103,7 +103,7 @@ def curves(
     if figure is None:
         import matplotlib.pyplot as plt
 
-        figure = plt.figure(figsize=figure_size(len(tasks)), layout="constrained")
+        figure = plt.figure(figsize=_figure_size(len(tasks)), layout="constrained")
     titles = literals(tasks)
     for k, (task, rows) in enumerate(zip(tasks, chosen, strict=True), 1):
         ax = figure.add_subplot(-(-len(tasks) // _COLUMNS), min(_COLUMNS, len(tasks)), k)

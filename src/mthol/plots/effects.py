@@ -44,7 +44,7 @@ def _per(fit: LinearFit, name: Hashable) -> str:
     return f"{literal(name)}, per day" if timed else literal(name)
 
 
-def can_fit_alone(fit: LinearFit) -> bool:
+def _can_fit_alone(fit: LinearFit) -> bool:
     return fit.problem.rows.num_rows > 0 and type(fit.likelihood) in (Gaussian, Bernoulli)
 
 
@@ -130,7 +130,7 @@ def shrinkage(model: LinearEstimator, input: Hashable = None, ax: Axes | None = 
     fit = _linear(model)
     j = _position(fit, input)
     fit.problem.require_rows("plots.shrinkage")
-    if not can_fit_alone(fit):
+    if not _can_fit_alone(fit):
         raise ValueError(
             f"No baseline fits each task alone under {type(fit.likelihood).__name__}. Use "
             "plots.coefficients, with an input."

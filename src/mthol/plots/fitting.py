@@ -11,20 +11,14 @@ from mthol.interrupts import interruptible
 from mthol.plots.canvas import BLUE, GREEN, GREY, ORANGE, PURPLE, axes
 
 
-def knows_degree(model: BayesianEstimator) -> bool:
-    """Whether the fit learned the degree, or chose it."""
-    run = bayesian_fit(model).run
-    return run.scores is not None or run.degree_posterior is not None
-
-
 def degree(model: BayesianEstimator, ax: Axes | None = None) -> Axes:
     """The degree's prior and posterior; or each degree's score, if cross-validation chose it."""
-    if not knows_degree(model):
+    run = bayesian_fit(model).run
+    if run.scores is None and run.degree_posterior is None:
         raise ValueError(
             "This fit learned no degree. Fit several tasks with slopes, and degree='auto'."
         )
     ax = axes(ax)
-    run = bayesian_fit(model).run
     asked = run.degree
     ax.set(xlabel="degree", title="The degree of the prior")
     if run.scores is not None:

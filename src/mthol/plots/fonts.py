@@ -10,10 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.ft2font import FT2Font
 from matplotlib.text import Text
 
-NO_FONT = "No installed font has"
 
-
-def lacking(picture: Artist) -> dict[Text, set[str]]:
+def _lacking(picture: Artist) -> dict[Text, set[str]]:
     """The texts with letters that their first font does not have, and those letters."""
     absent_by_text = {}
     for text in picture.findobj(Text):
@@ -63,14 +61,15 @@ def _covering(letters: frozenset[str]) -> tuple[list[str], frozenset[str]]:
 
 def legible(ax: Axes) -> Axes:
     """Let each text on the axes fall back on installed fonts that have its letters."""
-    if texts := lacking(ax):
+    if texts := _lacking(ax):
         families, absent = _covering(frozenset().union(*texts.values()))
         for text in texts:
             text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *families])))
         if absent:
             warnings.warn(
-                f"{NO_FONT} the letters {''.join(sorted(absent)[:10])} of these labels. Install "
-                "one that does, such as Noto Sans CJK for Chinese, Japanese and Korean.",
+                f"No installed font has the letters {''.join(sorted(absent)[:10])} of these "
+                "labels. Install one that does, such as Noto Sans CJK for Chinese, Japanese and "
+                "Korean.",
                 stacklevel=3,
             )
     return ax

@@ -53,7 +53,7 @@ def introduction(evidence: Evidence | None) -> list[str]:
     return [_QUESTIONS[evidence.hold_out], *evidence.notes]
 
 
-class Accuracy(NamedTuple):
+class HeldOutScores(NamedTuple):
     """That for one target: a long table's, or one column of a wide one."""
 
     scores: dict[str, Scores]

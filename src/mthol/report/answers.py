@@ -12,7 +12,7 @@ from mthol.fitted.averages import Averages, Reference
 from mthol.fitted.bayesian import BayesianFit
 from mthol.fitted.questions import CellDraws, Question
 from mthol.likelihoods.mixtures import spaced
-from mthol.report.measure import LEVEL, Measure, offset_exposure
+from mthol.report.measure import LEVEL, Measure
 from mthol.report.steps import Steps
 from mthol.tables.cells import Settable, combinations
 from mthol.tables.schema import Schema
@@ -86,8 +86,8 @@ class Answers(NamedTuple):
         return self.reference.thinned(max(_MOST_PREDICTIONS // num_levels, _LEAST_ROWS))
 
     def _question(self, at: dict[Hashable, object], num_levels: int = 1) -> Question:
-        if (exposure := offset_exposure(self.fit.schema)) is not None:
-            at = at | {exposure: 1.0} if exposure == self.measure.exposure else at
+        if (exposure := self.measure.exposure) is not None:
+            at = at | {exposure: 1.0}
         return Question(self.fit, at, self.rows_for(num_levels), _TAILS)
 
     def _in_parts(self, cells: CellDraws) -> CellDraws:

@@ -10,10 +10,10 @@ from mthol.estimators.bayesian import bayesian_fit
 from mthol.fitted.bayesian import BayesianFit
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.report import task_rows
-from mthol.report.accuracy import Accuracy, Table
+from mthol.report.accuracy import HeldOutScores, Table
 from mthol.report.answers import Answers
 from mthol.report.charts import Forest, Plot
-from mthol.report.effects import Effects, find_effects
+from mthol.report.effects import InputEffects, find_effects
 from mthol.report.evidence import Evidence
 from mthol.report.likeness import Likeness
 from mthol.report.measure import Measure
@@ -45,7 +45,9 @@ class Contents(NamedTuple):
     panels: Panels
 
 
-def _accuracy_of(fit: BayesianFit, evidence: Evidence | None, output: object) -> Accuracy | None:
+def _accuracy_of(
+    fit: BayesianFit, evidence: Evidence | None, output: object
+) -> HeldOutScores | None:
     """``output`` is None for a long table."""
     if evidence is None or evidence.check is None:
         return None
@@ -53,7 +55,7 @@ def _accuracy_of(fit: BayesianFit, evidence: Evidence | None, output: object) ->
     column = None if outputs is None else list(outputs).index(output)
     target = Measure.of(fit).target if outputs is None else output
     is_forecast = evidence.hold_out == "later"
-    return Accuracy.of(evidence.check, column, target, is_forecast, fit.likelihood.is_discrete)
+    return HeldOutScores.of(evidence.check, column, target, is_forecast, fit.likelihood.is_discrete)
 
 
 def _accuracy(fit: BayesianFit, measure: Measure, evidence: Evidence | None) -> Section:
@@ -73,7 +75,7 @@ def _accuracy(fit: BayesianFit, measure: Measure, evidence: Evidence | None) -> 
     return Section(accuracy.sentences(), accuracy.table(), plot)
 
 
-def _accuracy_by_column(accuracies: dict[int, Accuracy]) -> Section:
+def _accuracy_by_column(accuracies: dict[int, HeldOutScores]) -> Section:
     if not accuracies:
         return Section([])
     better = [label(x.target) for x in accuracies.values() if x.beats_the_guess]
@@ -101,7 +103,7 @@ def _seasons(fit: BayesianFit) -> dict[Hashable, Markup]:
     }
 
 
-def _inputs(answers: Answers, effects: Effects, seasons: list[Markup]) -> Section:
+def _inputs(answers: Answers, effects: InputEffects, seasons: list[Markup]) -> Section:
     schema = answers.fit.schema
     if not effects.effects:
         return Section(
@@ -172,50 +174,6 @@ def _with_rows(panels: Panels, evidence: Evidence | None) -> tuple[Panels, list[
     return panels, [*notes, Markup(note)]
 
 
-def contents(fit: BayesianFit, evidence: Evidence | None) -> Contents:
-    schema, answers = fit.schema, Answers.of(fit)
-    is_wide = schema.outputs is not None
-    measure = Measure.of(fit) if answers is None else answers.measure
-    overall: list[Markup] = []
-    of_tasks: list[Standing] = []
-    standings: list[Standing] = []
-    effects = None
-    inputs = Section([Markup("The model mixes its inputs, so none has an effect of its own.")])
-    if answers is not None:
-        tasks, seasons = _tasks_with_effects(answers), _seasons(fit)
-        effects = find_effects(answers, tasks, list(seasons))
-        inputs = _inputs(answers, effects, list(seasons.values()))
-        if not is_wide:
-            overall = _overall(answers)
-            if tasks:
-                of_tasks = [Standing(measure, answers.by_level(answers.columns.task))]
-                of_tasks += [Standing.in_effect(answers, step) for step in effects.varying]
-            standings = [*of_tasks, *_further_standings(answers)]
-    by_column = {k: _accuracy_of(fit, evidence, x) for k, x in enumerate(schema.tasks) if is_wide}
-    accuracies = {k: accuracy for k, accuracy in by_column.items() if accuracy is not None}
-    likeness = Likeness.of(fit) if len(schema.tasks) > 1 and not fit.unrelatable else None
-    panels = Panels(
-        fit=fit,
-        measure=measure,
-        row_counts=fit.task_rows.tolist(),
-        standings=of_tasks,
-        likeness=likeness,
-        accuracies=accuracies,
-        effects=effects if is_wide else None,
-    )
-    panels, panel_notes = _with_rows(panels, evidence)
-    return Contents(
-        overall=overall,
-        accuracy=_accuracy_by_column(accuracies) if is_wide else _accuracy(fit, measure, evidence),
-        inputs=inputs,
-        standing_notes=[] if answers is None else _standing_notes(answers, standings),
-        standings=standings,
-        likeness=likeness,
-        panel_notes=panel_notes,
-        panels=panels,
-    )
-
-
 def _overall(answers: Answers) -> list[Markup]:
     measure, estimates = answers.measure, answers.overall()
     where = "Over all the rows" if answers.is_over_rows else "At average inputs"
@@ -226,3 +184,52 @@ def _overall(answers: Answers) -> list[Markup]:
         for part in range(measure.num_parts)
     ]
     return [sentence("{}, {}.", where, series(parts, 5))]
+
+
+def _task_standings(answers: Answers, effects: InputEffects) -> list[Standing]:
+    if not _tasks_with_effects(answers):
+        return []
+    in_means = Standing(answers.measure, answers.by_level(answers.columns.task))
+    return [in_means, *(Standing.in_effect(answers, step) for step in effects.varying)]
+
+
+def _of_a_long_table(contents: Contents, answers: Answers, effects: InputEffects) -> Contents:
+    of_tasks = _task_standings(answers, effects)
+    standings = [*of_tasks, *_further_standings(answers)]
+    return contents._replace(
+        overall=_overall(answers),
+        standing_notes=_standing_notes(answers, standings),
+        standings=standings,
+        panels=contents.panels._replace(standings=of_tasks),
+    )
+
+
+def _with_answers(contents: Contents, answers: Answers) -> Contents:
+    seasons = _seasons(answers.fit)
+    effects = find_effects(answers, _tasks_with_effects(answers), list(seasons))
+    contents = contents._replace(inputs=_inputs(answers, effects, list(seasons.values())))
+    if answers.fit.schema.outputs is None:
+        return _of_a_long_table(contents, answers, effects)
+    return contents._replace(panels=contents.panels._replace(effects=effects))
+
+
+def contents(fit: BayesianFit, evidence: Evidence | None) -> Contents:
+    schema, answers = fit.schema, Answers.of(fit)
+    is_wide = schema.outputs is not None
+    measure = Measure.of(fit) if answers is None else answers.measure
+    by_column = {k: _accuracy_of(fit, evidence, x) for k, x in enumerate(schema.tasks) if is_wide}
+    accuracies = {k: accuracy for k, accuracy in by_column.items() if accuracy is not None}
+    likeness = Likeness.of(fit) if len(schema.tasks) > 1 and not fit.unrelatable else None
+    panels = Panels(fit, measure, fit.task_rows.tolist(), likeness, accuracies)
+    panels, panel_notes = _with_rows(panels, evidence)
+    without_answers = Contents(
+        overall=[],
+        accuracy=_accuracy_by_column(accuracies) if is_wide else _accuracy(fit, measure, evidence),
+        inputs=Section([Markup("The model mixes its inputs, so none has an effect of its own.")]),
+        standing_notes=[],
+        standings=[],
+        likeness=likeness,
+        panel_notes=panel_notes,
+        panels=panels,
+    )
+    return without_answers if answers is None else _with_answers(without_answers, answers)

@@ -79,7 +79,7 @@ class TaskStep(NamedTuple):
         return _scaled(measure, changes, self.share)
 
 
-class Effects(NamedTuple):
+class InputEffects(NamedTuple):
     measure: Measure
     effects: list[Effect]
     varying: list[TaskStep]
@@ -157,7 +157,9 @@ def _notes_on_levels(answers: Answers, effects: list[Effect]) -> list[Markup]:
     return [sentence(form, MOST_LEVELS, n, label(x)) for x, n in counts.items() if n > MOST_LEVELS]
 
 
-def find_effects(answers: Answers, tasks: Sequence[object], skipped: Sequence[Hashable]) -> Effects:
+def find_effects(
+    answers: Answers, tasks: Sequence[object], skipped: Sequence[Hashable]
+) -> InputEffects:
     """Of the inputs that move the predictions most. ``tasks`` are those that have effects."""
     schema = answers.fit.schema
     inputs = answers.fit.training_inputs()
@@ -185,4 +187,6 @@ def find_effects(answers: Answers, tasks: Sequence[object], skipped: Sequence[Ha
         for effect in by_variation[: 2 if len(tasks) <= _FEW_TASKS else 1]
         if variation[effect.steps.name] > least
     ]
-    return Effects(answers.measure, effects, varying, notes + _notes_on_levels(answers, effects))
+    return InputEffects(
+        answers.measure, effects, varying, notes + _notes_on_levels(answers, effects)
+    )

@@ -13,18 +13,18 @@ from sklearn.preprocessing import FunctionTransformer
 
 from mthol.arrays import Floats, Integers
 from mthol.baselines import SeparateClassifier, SeparateRegressor
-from mthol.estimators.base import fit_of
-from mthol.estimators.bayesian import BayesianEstimator
+from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
 from mthol.estimators.formula import FormulaEstimator
 from mthol.estimators.linear import LinearEstimator, MultiTaskClassifier, MultiTaskRegressor
 from mthol.estimators.scoring import Scores, held_out
 from mthol.estimators.validation import Entries, Validated, make_splits, task_codes, validate
+from mthol.fitted.bayesian import BayesianFit
 from mthol.formulas.terms import expand
 from mthol.report.guesses import AverageGuess, CommonestGuess, LastValueGuess
-from mthol.report.measure import offset_exposure
+from mthol.report.measure import Measure
 from mthol.tables.files.frames import Training
 from mthol.tables.inputs import Input
-from mthol.tables.schema import Schema, row_sizes
+from mthol.tables.schema import row_sizes
 
 OURS, POOLED, SEPARATE = "this model", "pooled", "separate"
 UNGROUPED = "no groupings"
@@ -71,10 +71,11 @@ def with_shared_effects(model: BaseEstimator, data: Training) -> BaseEstimator:
     return pooled.set_params(shared_columns=data.inputs, progress=False)
 
 
-def _guesses(schema: Schema, data: Training, hold_out: str) -> dict[str, BaseEstimator]:
+def _guesses(fit: BayesianFit, data: Training, hold_out: str) -> dict[str, BaseEstimator]:
+    schema = fit.schema
     if schema.classes is not None:
         return {COMMONEST: CommonestGuess()}
-    exposure = offset_exposure(schema)
+    exposure = Measure.of(fit).exposure
 
     def sizes(X: pd.DataFrame) -> Floats:
         size = schema.size if exposure is None else ("exposure", exposure)
@@ -159,7 +160,7 @@ def _check(
     if not ours.converged:
         notes.append("A fit that was made for the check did not converge.")
     scores = {OURS: ours.scores}
-    rivals = _guesses(fit_of(model).schema, data, hold_out) | _rivals(model, data)
+    rivals = _guesses(bayesian_fit(model), data, hold_out) | _rivals(model, data)
     for name, rival in rivals.items():
         try:
             scores[name] = judge(rival).scores

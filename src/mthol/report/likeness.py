@@ -15,7 +15,7 @@ _MOST_SHOWN = 12
 _NEIGHBOURS = 3
 
 
-class Grid(NamedTuple):
+class CorrelationGrid(NamedTuple):
     labels: list[Markup]
     correlations: Floats
     num_tasks: int
@@ -37,12 +37,12 @@ class Likeness(NamedTuple):
             fit.schema.tasks, factors, relations.mean_correlation(factors) if are_few else None
         )
 
-    def grid(self) -> Grid:
+    def grid(self) -> CorrelationGrid:
         shown = relations.most_varied(self.factors, _MOST_SHOWN)
         correlations = relations.mean_correlation(self.factors[:, shown])
         order = relations.alike_together(correlations)
         labels = list(map(label, self.tasks[shown[order]]))
-        return Grid(labels, correlations[np.ix_(order, order)], len(self.tasks))
+        return CorrelationGrid(labels, correlations[np.ix_(order, order)], len(self.tasks))
 
     def on_task(self, task: int) -> list[Markup]:
         """The grid says it all, where it holds every task."""

@@ -22,7 +22,7 @@ def target_of(schema: Schema) -> str:
     return schema.target or "the target"
 
 
-def offset_exposure(schema: Schema) -> Hashable | None:
+def _offset_exposure(schema: Schema) -> Hashable | None:
     """The column ``x`` of a formula's ``offset(log(x))``, if it is in nothing else."""
     if not isinstance(schema, FormulaSchema) or len(schema.design.formula.offsets) != 1:
         return None
@@ -54,7 +54,7 @@ class Measure(NamedTuple):
             return cls(schema, "points", None, 100.0, 1 if is_split else None)
         if not family.has_log_link:
             return cls(schema, "units", None)
-        return cls(schema, "ratios", schema.size[1] if schema.size else offset_exposure(schema))
+        return cls(schema, "ratios", schema.size[1] if schema.size else _offset_exposure(schema))
 
     def suited_to(self, overall: Floats) -> Self:
         """Given the model's overall mean, or each class's chance.

@@ -15,8 +15,9 @@ import numpy as np
 from mthol.estimators.bayesian import BayesianEstimator, bayesian_fit
 from mthol.report import accuracy, description
 from mthol.report.charts import SIDE
-from mthol.report.contents import Contents, contents
+from mthol.report.contents import contents
 from mthol.report.evidence import Evidence
+from mthol.report.panels import Panels
 from mthol.report.words import label, prose, series
 from mthol.tables.columns import listing, plain
 from mthol.tables.schema import FILLED
@@ -43,13 +44,12 @@ def _packed(texts: list[str]) -> str:
     return base64.b64encode(gzip.compress(json.dumps(texts).encode(), mtime=0)).decode()
 
 
-def _finder(page_contents: Contents) -> dict[str, object] | None:
+def _finder(panels: Panels) -> dict[str, object] | None:
     """Every task's label and panel, from the highest task to the lowest."""
-    panels = page_contents.panels
     tasks = panels.fit.schema.tasks
     if len(tasks) <= _FEW_TASKS:
         return None
-    order = panels.standings[0].ranking(0) if panels.standings else np.arange(len(tasks))
+    order = panels.order
     draw = vars(_templates().get_template("parts.html").make_module({"side": SIDE}))["panel"]
     return {
         "labels": _packed([str(plain(tasks[task])) for task in order]),
@@ -61,11 +61,10 @@ def _finder(page_contents: Contents) -> dict[str, object] | None:
     }
 
 
-def _shown_tasks(page_contents: Contents) -> list[int]:
+def _shown_tasks(panels: Panels) -> list[int]:
     """All of a few; or those that the text names; or failing those, three that span them all."""
-    panels = page_contents.panels
     count = len(panels.fit.schema.tasks)
-    order = panels.standings[0].ranking(0) if panels.standings else np.arange(count)
+    order = panels.order
     if count <= _FEW_TASKS:
         return order.tolist()
     named = [task for standing in panels.standings for task in standing.named]
@@ -102,8 +101,8 @@ def page(
             cautions=[prose(wording(line)) for line in cautions],
             check=[prose(wording(line)) for line in accuracy.introduction(evidence)],
             contents=page_contents,
-            panels=list(map(page_contents.panels.of, _shown_tasks(page_contents))),
-            finder=_finder(page_contents),
+            panels=list(map(page_contents.panels.of, _shown_tasks(page_contents.panels))),
+            finder=_finder(page_contents.panels),
             holds_rows=evidence is not None,
             method=[*description.method(fit), *notes],
             latent_name=None if fit.likelihood.is_additive else fit.likelihood.latent_name,

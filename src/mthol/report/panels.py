@@ -1,15 +1,16 @@
 """All that the page says of one task, or of one column of a wide table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from markupsafe import Markup
 
+from mthol.arrays import Integers
 from mthol.fitted.bayesian import BayesianFit
-from mthol.report.accuracy import Accuracy, Table
+from mthol.report.accuracy import HeldOutScores, Table
 from mthol.report.charts import Forest, Plot
-from mthol.report.effects import Effects
+from mthol.report.effects import InputEffects
 from mthol.report.likeness import Likeness
 from mthol.report.measure import LEVEL, Measure
 from mthol.report.row_plots import against_predictions, over_time
@@ -37,14 +38,19 @@ class Panels(NamedTuple):
     fit: BayesianFit
     measure: Measure
     row_counts: list[int]
-    standings: list[Standing]
     likeness: Likeness | None
     #: Only a wide table's columns have these of their own.
-    accuracies: dict[int, Accuracy]
-    effects: Effects | None
+    accuracies: dict[int, HeldOutScores]
+    effects: InputEffects | None = None
+    standings: Sequence[Standing] = ()
     time: Input | None = None
     rows: list[Predictions] | None = None
     forecasts: list[Predictions] | None = None
+
+    @property
+    def order(self) -> Integers:
+        """From the highest task to the lowest, where they are compared."""
+        return self.standings[0].ranking(0) if self.standings else np.arange(len(self.row_counts))
 
     def _output(self, task: int) -> object:
         return None if self.fit.schema.outputs is None else self.fit.schema.tasks[task]

@@ -144,6 +144,21 @@ def _are_dependent(covariance: Floats, freedom: float) -> Mask:
     return chance < _FALSE_FOLLOWING / len(variances)
 
 
+class NumberSummary(NamedTuple):
+    """Of the values that a numeric input had in training, without its gaps."""
+
+    mean: float
+    std: float
+    lowest: float
+    highest: float
+
+    @property
+    def has_two_values(self) -> bool:
+        """Only then does the variance reach Bhatia and Davis's bound."""
+        below, above = (self.mean - self.lowest) / self.std, (self.highest - self.mean) / self.std
+        return bool(abs(below * above - 1) < 1e-9)
+
+
 class Filler(NamedTuple):
     """The two-level model of some ``columns`` of the encoded inputs, once standardised."""
 

@@ -13,7 +13,7 @@ from mthol.arrays import Floats, Inputs, Integers, Labels, Mask
 from mthol.rows import Rows
 from mthol.tables import columns
 from mthol.tables.columns import Table, as_frame, listing, locate, not_found, plain
-from mthol.tables.gaps import Filler, Imputed, fill
+from mthol.tables.gaps import Filler, Imputed, NumberSummary, fill
 from mthol.tables.groups import Grouping, as_labels
 from mthol.tables.inputs import MISSING, Input
 from mthol.tables.pairs import only_in_pairs
@@ -53,21 +53,6 @@ class NewRows(NamedTuple):
     def with_rows(self, **fields: Floats | Integers) -> "NewRows":
         """With other values in these fields of the rows."""
         return self._replace(rows=self.rows._replace(**fields))  # type: ignore[arg-type]
-
-
-class NumberSummary(NamedTuple):
-    """Of the values that a numeric input had in training, without its gaps."""
-
-    mean: float
-    std: float
-    lowest: float
-    highest: float
-
-    @property
-    def has_two_values(self) -> bool:
-        """Only then does the variance reach Bhatia and Davis's bound."""
-        below, above = (self.mean - self.lowest) / self.std, (self.highest - self.mean) / self.std
-        return bool(abs(below * above - 1) < 1e-9)
 
 
 def split_table(

@@ -20,7 +20,6 @@ from mthol.gp.model.terms.named_kernels import KernelChoice
 from mthol.gp.model.terms.noise import noise_term
 from mthol.gp.model.terms.related import RelatedTerm
 from mthol.gp.model.terms.sizes import TableSize
-from mthol.likelihoods import LogGaussian
 from mthol.rules import Rules
 
 #: The keys of a ``kernel`` dict that name no grouping.
@@ -68,7 +67,7 @@ class GPPreset(NamedTuple):
         size = TableSize.of(rows.X, rows.task)
         is_dense = not scipy.sparse.issparse(rows.X)
         can_be_a_sum = in_time or (solver_suits_sums and is_dense and size.affords_a_sum)
-        in_logs = isinstance(problem.likelihood, LogGaussian)
+        in_logs = problem.likelihood.is_in_logs
         preset = cls(None, size, frozenset(), rules, timeline=problem.timeline, in_logs=in_logs)
         if kernel is not None or not can_be_a_sum:
             choices = kernel if isinstance(kernel, Mapping) else {"related": kernel}

@@ -12,7 +12,7 @@ from mthol.gp.model.data import GPData
 from mthol.gp.model.pilot.timeline import Timeline
 from mthol.gp.model.units import TargetUnits
 from mthol.gp.solvers.base import MEMORY_BUDGET
-from mthol.likelihoods import Likelihood, LogGaussian
+from mthol.likelihoods import Likelihood
 from mthol.likelihoods.mixtures import Latent
 from mthol.linalg.sparse import sparse_rows
 from mthol.rows import Rows
@@ -157,7 +157,7 @@ class GPProblem(NamedTuple):
     def task_scales(self) -> Floats:
         """Each task's unit in those of ``y``. In logarithms, that is at its typical level."""
         scale, offset = self.units.scale[:-1], self.units.offset[:-1]
-        return scale * np.exp(offset) if isinstance(self.likelihood, LogGaussian) else scale
+        return scale * np.exp(offset) if self.likelihood.is_in_logs else scale
 
     def _by_row(self, values: Floats) -> Floats:
         return values.reshape(-1, *(1 for _ in self.likelihood.shape))

@@ -2,7 +2,6 @@
 
 from mthol.gp.model.fitted.backtest import Backtest
 from mthol.gp.model.problem import GPProblem
-from mthol.likelihoods import LogGaussian
 
 
 def _reach(problem: GPProblem, backtest: Backtest) -> str:
@@ -17,7 +16,7 @@ def summary_lines(problem: GPProblem, backtest: Backtest | None) -> list[str]:
     if (timeline := problem.timeline) is None:
         return []
     lines = [f"Seasons: {' and '.join(map(timeline.season_name, timeline.periods)) or 'none'}."]
-    if isinstance(problem.likelihood, LogGaussian):
+    if problem.likelihood.is_in_logs:
         lines.append(
             "The targets vary in proportion to their level, so the terms are of their logarithms. "
             "A task's signal and noise are at its typical level."

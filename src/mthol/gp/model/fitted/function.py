@@ -11,7 +11,6 @@ from jax.typing import ArrayLike
 from mthol.gp.distribution.conditional import Conditional, Query
 from mthol.gp.model.fitted.posterior import GPPosterior
 from mthol.gp.model.problem import GPProblem
-from mthol.likelihoods import LogGaussian
 from mthol.linalg.low_rank import nugget_cholesky
 from mthol.linalg.precision import full_precision
 from mthol.rows import Rows
@@ -63,7 +62,7 @@ class PosteriorFunction(Node):
             spread=jnp.asarray(problem.input_spreads),
             scale=jnp.asarray(scale),
             offset=jnp.asarray(problem.origin + offset),
-            in_logs=isinstance(problem.likelihood, LogGaussian),
+            in_logs=problem.likelihood.is_in_logs,
         )
 
     def _query(self, query: Query, X: ArrayLike) -> Query:
