@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from mthol.arrays import Floats, Integers
-from mthol.fitted.bayesian import AVERAGE_DRAWS, BayesianFit
+from mthol.fitted.bayesian import BayesianFit, affordable_draws
 from mthol.fitted.fit import refuse_overflow
 from mthol.inference.numerics import numerics
 from mthol.likelihoods import Likelihood, predictive
@@ -144,7 +144,9 @@ class Averages:
         few = self.reference.thinned(most)
         by_setting = [fit.stand_ins(self._rows(few, x), self.on_link) for x in self.settings]
         cells = count * by_setting[0].num_rows * fit.likelihood.num_functions
-        require_bytes(16.0 * AVERAGE_DRAWS * cells, "This table of means", "Ask for fewer cells.")
+        require_bytes(
+            16.0 * affordable_draws(cells) * cells, "This table of means", "Ask for fewer cells."
+        )
         rows = fit.with_labels(*self._in_all_cells(by_setting))
         family, latent = fit.population_draws_at(rows, np.random.default_rng(0))
         with np.errstate(over="ignore", invalid="ignore"):

@@ -28,6 +28,12 @@ _BLOCK_ROWS = 4096
 _PROGRESS = "Predicting [{elapsed}{postfix}]"
 #: The most draws behind the intervals of means and contrasts.
 AVERAGE_DRAWS = 4000
+# Draws take at most the first number of cells, if that leaves the second.
+_MOST_DRAWN_CELLS, _LEAST_DRAWS = 20_000_000, 200
+
+
+def affordable_draws(cells_each: int, most: int = AVERAGE_DRAWS) -> int:
+    return min(most, max(_LEAST_DRAWS, _MOST_DRAWN_CELLS // cells_each))
 
 
 class Description(NamedTuple):
@@ -51,6 +57,8 @@ class BayesianFit(Fit):
     run: Run
     #: The step of a slope's difference, in standard deviations of its input.
     slope_step: ClassVar[float] = 1e-5
+    #: About how many rows are best drawn together, where there is a choice.
+    joint_rows: ClassVar[int]
 
     # What an engine provides.
 

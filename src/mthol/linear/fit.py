@@ -12,7 +12,7 @@ import pandas as pd
 
 from mthol.arrays import Floats, Integers, SiteValues, joined, with_intercept
 from mthol.fitted import categories, effect_tables, relations
-from mthol.fitted.bayesian import AVERAGE_DRAWS, BayesianFit, Description
+from mthol.fitted.bayesian import BayesianFit, Description, affordable_draws
 from mthol.fitted.fit import MIXTURE_DRAWS
 from mthol.fitted.posterior import without_lone_function
 from mthol.fitted.unseen import UnseenEffects
@@ -38,9 +38,6 @@ from mthol.tables.columns import listing
 from mthol.tables.schema import NewRows
 from mthol.terms import Term
 
-# Draws of all the effects take at most the first number of cells, if that leaves the second.
-_MOST_DRAWN_CELLS = 20_000_000
-_LEAST_DRAWS = 200
 _CATEGORY_DRAWS = 64
 _STAND_INS = 400
 _SUMMARY_TAILS = np.array([0.05, 0.95])
@@ -66,6 +63,8 @@ class LinearFit(BayesianFit):
     #: The training rows' encoded inputs, if a formula or a kernel made the model's own from them.
     table_inputs: Floats | None = None
     tests: JointTests | None = None
+    # Each draw is of all the tasks' effects, however few rows it is for.
+    joint_rows = 60_000
 
     # The training rows.
 
@@ -163,7 +162,7 @@ class LinearFit(BayesianFit):
         return with_task_terms(effects, level_effects, self.terms, self.schema.task_terms)
 
     def effect_draws(self, most: int) -> Floats:
-        count = min(most, max(_LEAST_DRAWS, _MOST_DRAWN_CELLS // self.effects.size))
+        count = affordable_draws(self.effects.size, most)
         with numerics(self.problem.num_inputs):
             draws = [x.effect_draws(count, seed) for seed, x in enumerate(self.functions)]
         return joined([self._with_task_terms(*x) for x in draws], -2)
@@ -261,16 +260,19 @@ class LinearFit(BayesianFit):
 
     def _population_values(self, rows: Rows) -> tuple[Integers, Floats]:
         """From the effects that the tables give."""
-        estimate, effects = self.quoted_population(AVERAGE_DRAWS)
+        count = affordable_draws(rows.num_rows)
+        estimate, effects = self.quoted_population(count)
         effects = effects - effects.mean(0) + estimate
-        points = self.functions[0].draw_points(AVERAGE_DRAWS)
+        points = self.functions[0].draw_points(count)
         points = np.resize(points, len(effects))
         return points, np.moveaxis(effects @ with_intercept(rows.X).T, -1, 1)
 
     def _known_values(self, rows: Rows, rng: np.random.Generator) -> tuple[Integers, Floats]:
         """Of rows in known tasks or levels."""
         posterior = self.posterior
-        points = np.resize(posterior.points(MIXTURE_DRAWS), MIXTURE_DRAWS)
+        cells = max(rows.num_rows * len(self.functions), self.effects.size)
+        count = affordable_draws(cells, MIXTURE_DRAWS)
+        points = np.resize(posterior.points(count), count)
         f = posterior.joint_draws(rows, points, rng)
         if self.run.chains is None:
             sharpness = np.reshape(posterior.sharpness(rows.task), (-1, 1))

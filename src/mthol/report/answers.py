@@ -18,9 +18,8 @@ from mthol.tables.cells import Settable, combinations
 from mthol.tables.schema import Schema
 
 _TAILS = settings.tails(LEVEL)
-# So many cells are drawn together: where one row stands for all, and otherwise.
-_LINEAR_CELLS, _OTHER_CELLS = 2000, 40
-# Otherwise the levels' means take about the first number of predictions, and each the second.
+# Unless one row stands for all, the levels' means take about the first number of predictions, and
+# each at least the second.
 _MOST_PREDICTIONS, _LEAST_ROWS = 50_000, 10
 # A rough look at an input is over so many tasks.
 _ROUGH_TASKS = 30
@@ -101,7 +100,8 @@ class Answers(NamedTuple):
         return self._in_parts(question.contrast_draws(steps.name, None, scale, False))
 
     def _batches(self, levels: list[object], cells_each: int) -> Iterator[list[object]]:
-        size = max((_LINEAR_CELLS if self._is_linear else _OTHER_CELLS) // cells_each, 4)
+        rows_each = cells_each * (1 if self._is_linear else _LEAST_ROWS)
+        size = max(self.fit.joint_rows // rows_each, 4)
         for positions in np.array_split(range(len(levels)), -(-len(levels) // size)):
             yield [levels[k] for k in positions]
 

@@ -65,6 +65,8 @@ class GPFit(BayesianFit):
     backtest: Backtest | None = None
     # A rough kernel has no slope at a point, and PCG's solves would not resolve a tiny step.
     slope_step = 0.05
+    # The work grows with the cube of their number.
+    joint_rows = _STAND_INS
 
     # The posteriors, which are large and are not pickled.
 
