@@ -64,7 +64,7 @@ class LinearFit(BayesianFit):
     table_inputs: Floats | None = None
     tests: JointTests | None = None
     # Each draw is of all the tasks' effects, however few rows it is for.
-    joint_rows = 60_000
+    joint_rows = 20_000
 
     # The training rows.
 
