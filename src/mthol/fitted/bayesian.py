@@ -29,7 +29,7 @@ _PROGRESS = "Predicting [{elapsed}{postfix}]"
 #: The most draws behind the intervals of means and contrasts.
 AVERAGE_DRAWS = 4000
 # Draws take at most the first number of cells, if that leaves the second.
-_MOST_DRAWN_CELLS, _LEAST_DRAWS = 5_000_000, 200
+_MOST_DRAWN_CELLS, _LEAST_DRAWS = 20_000_000, 200
 
 
 def affordable_draws(cells_each: int, most: int = AVERAGE_DRAWS) -> int:

@@ -7,7 +7,7 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from mthol.arrays import Floats, Integers, SiteValues
+from mthol.arrays import Floats, Integers, SiteValues, chunks
 from mthol.fitted.effect_tables import Covariances, Variation
 from mthol.linear.gaussian.factors import mean_scales
 from mthol.linear.gaussian.hierarchy import Hierarchy
@@ -24,6 +24,8 @@ from mthol.rows import Rows
 
 # The points' Gaussians are kept between calls if they have no more numbers than this.
 _MOST_KEPT_CELLS = 30_000_000
+# Drawing the effects holds several arrays of this many numbers.
+_CELLS_AT_ONCE = 4_000_000
 _LEAST_BLOCK_ROWS = 65_536
 # Each unknown of the scales adds about as much to the rows' variances as one effect does (Kass and
 # Steffey, 1989). With so many effects for each, leaving that out moves a spread by 2% at most.
@@ -115,11 +117,12 @@ class GaussianMixture(EffectsPosterior):
     def draws(self, rows: Rows, points: Integers, rng: np.random.Generator) -> Floats:
         f = np.empty((len(points), rows.num_rows))
         mixture_mean = np.zeros(rows.num_rows)
+        most_at_once = max(_CELLS_AT_ONCE // self.effects.size, 1)
         for numbers, gaussian in self._gaussians_for_rows():
-            at_points = np.flatnonzero(np.isin(points, numbers))
             mean = gaussian.means(rows)
-            deviations = gaussian.draws(len(at_points), rng)
-            f[at_points] = mean + linear_predictor(rows, *deviations, self.layout)
+            for some in chunks(np.flatnonzero(np.isin(points, numbers)), most_at_once):
+                deviations = gaussian.draws(len(some), rng)
+                f[some] = mean + linear_predictor(rows, *deviations, self.layout)
             mixture_mean += mean * len(numbers) / self.num_points
         # The log odds that a normal predicts are nearly in proportion to its mean.
         sharpness = np.where(rows.task < 0, 1.0, self.sharpness)
