@@ -50,6 +50,9 @@ def table(form, start=0):
         return X.assign(shop=(i % 9).astype(str)), y
     if form == "many inputs":
         return X.assign(**{f"x{k}": np.cos(k * i**2) for k in range(1, 17)}), y
+    if form == "outputs":
+        inputs = pd.DataFrame({f"x{k}": np.cos(k * i**2) for k in range(1, 12)})
+        return inputs, pd.DataFrame({"u": y, "v": -y + i / 50})
     if form == "amounts":
         return X, np.exp(y / 2) / 6
     if form == "trials":
@@ -157,6 +160,7 @@ MODELS |= {
         f"linear-{family}": (Linear("shop", likelihood=family), "amounts")
         for family in ("gamma", "lognormal", "beta")
     },
+    "linear-outputs": (Linear(), "outputs"),
     "gp-lines": (GP("shop", priors={"sd(noise)": dist.LogNormal(-1, 1)}), "small tasks"),
     "gp-seasons": (GP("shop", time_column="day", seasons=7, target_scaling="log"), "series"),
 }
@@ -165,7 +169,7 @@ MODELS |= {
 def outputs(name, model):
     form = MODELS[name][1]
     X = table(form, 100)[0]
-    if form not in ("wide", "sparse"):
+    if form not in ("wide", "sparse", "outputs"):
         X.loc[0, "shop"] = "new"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Missing inputs")
@@ -186,7 +190,8 @@ def write(folder, names):
         model, form = MODELS[name]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "NUTS may not have converged|Missing inputs")
-            model.fit(*table(form)).save(Path(folder, f"{name}.mthol"))
+            options = {"keep_rows": True} if name == "formula" else {}
+            model.fit(*table(form)).save(Path(folder, f"{name}.mthol"), **options)
         expected[name] = outputs(name, model)
     Path(folder, "predictions.json").write_text(json.dumps(expected) + "\n")
     return expected

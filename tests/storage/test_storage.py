@@ -66,6 +66,7 @@ def test_samples_of_format_3_keep_what_predictions_do_not_show():
     assert model.get_params()["priors"]["k=b"].scale == 2
     assert {"k", "s(x)"} & set(model.anova().index)
     assert "sd(x | shop)" in model.variance_components().index
+    assert len(model.means("k")) == 3
     model = mthol.load(folder / "gp-seasons.mthol")
     assert (model.seasons_, fit_of(model).schema.target) == ((7,), "sales")
     assert "Forecasts were checked" in model.summary()
