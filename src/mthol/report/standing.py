@@ -65,7 +65,9 @@ class Standing(NamedTuple):
         return (self.measure.values if self.phrase is None else self.measure.changes)(estimate)
 
     def _value(self, level: int, part: int) -> str:
-        return self._texts(self.comparison.estimates[:, level, part])[0]
+        """To three digits of the levels' range, so that those in one sentence look alike."""
+        values = self.comparison.estimates[0, :, part]
+        return self._texts(values[level] + np.ptp(values) * np.array([0, 0, 0.1]))[0]
 
     def _range(self, part: int) -> Markup:
         ranking, name = self.ranking(part), self.measure.name(part)
