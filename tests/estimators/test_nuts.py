@@ -117,7 +117,8 @@ def test_the_log_prior_has_scipys_density_of_each_top_level_parameter(model, dat
 
 
 def test_arviz_finds_that_the_prior_moves_the_degree_more_than_a_slope(data):
-    sensitivity = az.psens(data, var_names=["degree", "coef"])
+    power_scaling = az.psense if hasattr(az, "psense") else az.psens
+    sensitivity = power_scaling(data, var_names=["degree", "coef"])
     assert float(sensitivity["degree"]) > 2 * float(sensitivity["coef"].max())
 
 
