@@ -89,6 +89,28 @@ def test_each_column_of_a_wide_table_has_its_own_error_and_effects():
     assert not re.search(r"\de[+-]\d", soup.body.get_text())
 
 
+def test_of_many_inputs_that_of_a_column_in_small_units_is_kept():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.normal(size=(90, 22))).add_prefix("x")
+    Y = pd.DataFrame({"grams": 1000 * X.iloc[:, 1:].sum(axis=1), "mm": X.x0})
+    Y += rng.normal(0, [300, 0.3], (90, 2))
+    soup = report(mthol.MultiTaskRegressor().fit(X, Y), X, Y)
+    assert said(panels(soup)["mm"], "^1 more of x0 .* change of #")[0] == pytest.approx(1, abs=0.1)
+    assert said(soup, "Left out, as they move the predictions least: # inputs") == [2]
+
+
+def test_means_that_cannot_be_worked_out_lose_no_other_section(monkeypatch):
+    def overflow(_):
+        raise ValueError("It overflows.")
+
+    monkeypatch.setattr("mthol.fitted.averages.refuse_overflow", overflow)
+    X, y = simulate.small()
+    with pytest.warns(UserWarning, match="could not be worked out. It overflows"):
+        soup = report(mthol.MultiTaskRegressor("task").fit(X, y), X, pd.Series(y))
+    assert "It overflows" in soup.select_one("#inputs").get_text()
+    assert len(soup.select("article .plot")) == 4
+
+
 def test_a_forecast_is_judged_beside_the_last_value():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"shop": np.arange(8).repeat(10), "week": np.tile(np.arange(10.0), 8)})

@@ -1,5 +1,6 @@
 """Work out all that the page says, section by section."""
 
+import warnings
 from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
@@ -114,7 +115,7 @@ def _inputs(answers: Answers, effects: InputEffects, seasons: list[Markup]) -> S
         basis = "at average inputs, since the model was saved without its rows"
     caution = sentence(
         "Each changes one input with the others held still, {}. They are associations, and need "
-        "not be causes. About one in ten inputs that do nothing will look clear by chance.",
+        "not be causes. Where an input does nothing, one comparison in ten looks clear by chance.",
         basis,
     )
     if schema.outputs is not None:
@@ -213,16 +214,15 @@ def _with_answers(contents: Contents, answers: Answers) -> Contents:
     return contents._replace(panels=contents.panels._replace(effects=effects))
 
 
-def contents(fit: BayesianFit, evidence: Evidence | None) -> Contents:
-    schema, answers = fit.schema, Answers.of(fit)
+def _without_answers(fit: BayesianFit, measure: Measure, evidence: Evidence | None) -> Contents:
+    schema = fit.schema
     is_wide = schema.outputs is not None
-    measure = Measure.of(fit) if answers is None else answers.measure
     by_column = {k: _accuracy_of(fit, evidence, x) for k, x in enumerate(schema.tasks) if is_wide}
     accuracies = {k: accuracy for k, accuracy in by_column.items() if accuracy is not None}
     likeness = Likeness.of(fit) if len(schema.tasks) > 1 and not fit.unrelatable else None
     panels = Panels(fit, measure, fit.task_rows.tolist(), likeness, accuracies)
     panels, panel_notes = _with_rows(panels, evidence)
-    without_answers = Contents(
+    return Contents(
         overall=[],
         accuracy=_accuracy_by_column(accuracies) if is_wide else _accuracy(fit, measure, evidence),
         inputs=Section([Markup("The model mixes its inputs, so none has an effect of its own.")]),
@@ -232,4 +232,16 @@ def contents(fit: BayesianFit, evidence: Evidence | None) -> Contents:
         panel_notes=panel_notes,
         panels=panels,
     )
-    return without_answers if answers is None else _with_answers(without_answers, answers)
+
+
+def contents(fit: BayesianFit, evidence: Evidence | None) -> Contents:
+    """A mean that cannot be worked out, such as one that overflows, loses no other section."""
+    try:
+        if (answers := Answers.of(fit)) is None:
+            return _without_answers(fit, Measure.of(fit), evidence)
+        return _with_answers(_without_answers(fit, answers.measure, evidence), answers)
+    except (ValueError, MemoryError) as error:
+        message = f"The effects and the tasks' means could not be worked out. {error}"
+        partial_contents = _without_answers(fit, Measure.of(fit), evidence)
+        warnings.warn(message, stacklevel=2)
+        return partial_contents._replace(inputs=Section([prose(message)]))

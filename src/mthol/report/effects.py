@@ -28,11 +28,9 @@ def _scaled(measure: Measure, changes: Floats, share: float) -> Floats:
     return changes**share if measure.changes_in == "ratios" else changes * share
 
 
-def _is_straight(steps: Steps, sizes: Floats) -> bool:
+def _is_straight(distances: Floats, sizes: Floats) -> bool:
     """``sizes`` are ``(columns, steps, parts)``."""
-    if steps.distances is None:
-        return False
-    line = sizes[:, -1:] * (steps.distances[1:] / steps.distances[-1])[:, None]
+    line = sizes[:, -1:] * (distances[1:] / distances[-1])[:, None]
     return bool((np.abs(sizes - line).max((1, 2)) <= _BEND * np.abs(sizes).max((1, 2))).all())
 
 
@@ -49,12 +47,10 @@ class Effect(NamedTuple):
     @classmethod
     def of(cls, answers: Answers, steps: Steps) -> Self:
         contrasts = answers.contrasts(steps)
-        if steps.distances is None or not _is_straight(
-            steps, answers.measure.change_sizes(contrasts[0])
-        ):
-            return cls(
-                steps, contrasts, contrasts, list(map(steps.phrase, range(len(steps.values) - 1)))
-            )
+        sizes = answers.measure.change_sizes(contrasts[0])
+        if steps.distances is None or not _is_straight(steps.distances, sizes):
+            phrases = [steps.phrase(step) for step in range(len(steps.values) - 1)]
+            return cls(steps, contrasts, contrasts, phrases)
         share = 1 / steps.distances[-1]
         slope = _scaled(answers.measure, contrasts[:, :, -1:], share)
         return cls(steps, contrasts, slope, [steps.slope_phrase], share)
@@ -151,6 +147,15 @@ def _task_step(effect: Effect, rough: Floats) -> TaskStep:
     return TaskStep(steps.only(step), steps.phrase(step))
 
 
+def _sizes(rough: dict[Hashable, Floats], is_wide: bool) -> dict[Hashable, float]:
+    """How far each input moves the predictions. A wide table's columns count in their own units."""
+    if not is_wide or not rough:
+        return {name: np.sqrt((changes**2).mean(0)).max() for name, changes in rough.items()}
+    by_column = {name: np.abs(changes).max(1) for name, changes in rough.items()}
+    largest = np.max(list(by_column.values()), axis=0).clip(np.finfo(float).tiny)
+    return {name: (sizes / largest).max() for name, sizes in by_column.items()}
+
+
 def _notes_on_levels(answers: Answers, effects: list[Effect]) -> list[Markup]:
     form = "Only {} of the {:,} categories of {} are compared."
     counts = {x.steps.name: len(answers.columns.levels(x.steps.name) or ()) for x in effects}
@@ -166,14 +171,15 @@ def find_effects(
     X = None if inputs is None else inputs[0]
     columns = [x for x in schema.inputs if x.name not in (*skipped, answers.measure.exposure)]
     candidates = [steps for x in columns if (steps := steps_of(schema, x, X)) is not None]
-    notes, rough = [], {}
+    notes: list[Markup] = []
+    rough: dict[Hashable, Floats] = {}
     for steps in candidates:
         try:
             rough[steps.name] = answers.rough_changes(steps, tasks)
         except ValueError as error:
             form = "The effect of {} could not be worked out. {}"
             notes.append(sentence(form, label(steps.name), prose(str(error))))
-    sizes = {name: np.sqrt((changes**2).mean(0)).max() for name, changes in rough.items()}
+    sizes = _sizes(rough, schema.outputs is not None)
     ranked = sorted((x for x in candidates if x.name in sizes), key=lambda x: -sizes[x.name])
     effects = [Effect.of(answers, steps) for steps in ranked[:_MOST_INPUTS]]
     if others := [label(steps.name) for steps in ranked[_MOST_INPUTS:]]:
