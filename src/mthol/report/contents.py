@@ -25,6 +25,8 @@ from mthol.report.task_rows import Predictions
 from mthol.report.words import counted, label, prose, sentence, series
 
 _MOST_PLOTTED_ROWS = 1000
+# Fewer tasks say too little of their population for its mean to be worth quoting.
+_LEAST_POPULATION = 8
 
 
 class Section(NamedTuple):
@@ -176,6 +178,8 @@ def _with_rows(panels: Panels, evidence: Evidence | None) -> tuple[Panels, list[
 
 
 def _overall(answers: Answers) -> list[Markup]:
+    if 0 < len(_tasks_with_effects(answers)) < _LEAST_POPULATION:
+        return []
     measure, estimates = answers.measure, answers.overall()
     where = "Over all the rows" if answers.is_over_rows else "At average inputs"
     if _tasks_with_effects(answers):

@@ -62,17 +62,17 @@ def method(fit: BayesianFit) -> Iterator[Markup]:
         yield prose(f"The degree is the power in the prior on how the tasks differ. {meaning}")
 
 
+def _as_text(column: pd.Series) -> pd.Series:
+    if str(column.name).startswith("share"):
+        return column.map("{:.1%}".format)
+    return column.map("{:,.0f}".format if (column % 1 == 0).all() else number)
+
+
 def _as_table(title: str, frame: pd.DataFrame) -> Table:
     if len(frame) > _MOST_ROWS:
         title += f": the first {_MOST_ROWS} of {len(frame):,} rows"
-    is_whole = (frame % 1 == 0).all().tolist()
-    rows: list[list[Markup | str]] = [
-        [
-            label(name),
-            *(f"{x:,.0f}" if whole else number(x) for x, whole in zip(row, is_whole, strict=True)),
-        ]
-        for name, *row in frame[:_MOST_ROWS].itertuples()
-    ]
+    texts = frame[:_MOST_ROWS].apply(_as_text)
+    rows = [[label(name), *cells] for name, *cells in texts.itertuples()]
     return Table([Markup(), *map(label, frame.columns)], rows, prose(title))
 
 
