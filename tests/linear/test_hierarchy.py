@@ -119,9 +119,9 @@ def test_tiny_noise_under_flat_priors_leaves_the_fit_within_that_noise(related, 
     f = design @ (rng.normal(size=design.shape[1]) / np.abs(design).max(0).clip(1))
     problem = model.problem.with_rows(y=rng.normal(f, noise), weight=np.full(80, noise**-2))
     solution = solved(model._replace(problem=problem))
-    assert np.abs(solution.hierarchy.means(problem.rows) - f).max() < 4 * noise
-    # Beyond independent tasks, a variance is a difference of numbers of the prior's size.
+    # Beyond independent tasks, a moment is a difference of numbers of the prior's size.
     rounding = 1e-12 if related or further else 0.0
+    assert np.abs(solution.hierarchy.means(problem.rows) - f).max() < 4 * noise + rounding**0.5
     assert solution.hierarchy.row_variances(problem.rows).max() < 1.5 * noise**2 + rounding
     for posterior in solution.groupings:
         resolved = np.linalg.eigvalsh(posterior.resolved_effects) / len(posterior.mean)
