@@ -6,7 +6,7 @@ import sys
 
 from mthol.cli.cache import reuse_compiled_code
 
-__all__ = ["counted", "reuse_compiled_code", "say", "show"]
+__all__ = ["reuse_compiled_code", "say", "show"]
 
 
 def _printable(text: str) -> str:
@@ -17,11 +17,6 @@ def _printable(text: str) -> str:
 def say(message: str, verbatim: str = "") -> None:
     """One line on standard error, and then any text whose spaces matter."""
     print(_printable(" ".join(message.split()) + verbatim), file=sys.stderr)
-
-
-def counted(count: int, noun: str) -> str:
-    """Such as "1 row" or "2,000 rows"."""
-    return f"{count:,} {noun}s" if count != 1 else f"{count:,} {noun}"
 
 
 def show(text: str) -> None:

@@ -12,9 +12,9 @@ import mthol
 from mthol.arrays import Labels
 from mthol.cli import advice, formulas
 from mthol.cli.arguments import OUR_MODELS
-from mthol.cli.console import counted, reuse_compiled_code, say, show
+from mthol.cli.console import reuse_compiled_code, say, show
 from mthol.cli.using import require_outputs, show_summary, source, write_report
-from mthol.tables.columns import listing
+from mthol.tables.columns import counted, listing
 from mthol.tables.files.frames import Roles, Training, read_new, read_training
 from mthol.tables.files.writing import csv_text
 from mthol.tables.inputs import read_times

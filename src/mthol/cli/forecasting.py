@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from mthol.arrays import Floats, Integers
-from mthol.cli.console import counted, say
+from mthol.cli.console import say
 from mthol.cli.using import open_model, show_predictions, source
-from mthol.tables.columns import listing
+from mthol.tables.columns import counted, listing
 from mthol.tables.files.dates import parse_times
 from mthol.tables.files.frames import read_new
 from mthol.tables.files.table import key

@@ -8,11 +8,12 @@ from scipy.special import ndtri
 
 from mthol.arrays import Floats, Integers
 from mthol.estimators import settings
+from mthol.estimators.scoring import LEVEL
 from mthol.fitted.averages import Averages, Reference
 from mthol.fitted.bayesian import BayesianFit
 from mthol.fitted.questions import CellDraws, Question
 from mthol.likelihoods.mixtures import spaced
-from mthol.report.measure import LEVEL, Measure
+from mthol.report.measure import Measure
 from mthol.report.steps import Steps
 from mthol.tables.cells import Settable, combinations
 from mthol.tables.schema import Schema

@@ -22,7 +22,8 @@ from mthol.report.panels import Panels
 from mthol.report.row_plots import against_predictions
 from mthol.report.standing import Standing
 from mthol.report.task_rows import Predictions
-from mthol.report.words import counted, label, prose, sentence, series
+from mthol.report.words import label, prose, sentence, series
+from mthol.tables.columns import counted
 
 _MOST_PLOTTED_ROWS = 1000
 # Fewer tasks say too little of their population for its mean to be worth quoting.

@@ -11,7 +11,8 @@ from mthol.likelihoods import Classes
 from mthol.linear.fit import LinearFit
 from mthol.report.accuracy import Table
 from mthol.report.measure import target_of
-from mthol.report.words import counted, label, number, prose, sentence, series
+from mthol.report.words import label, number, prose, sentence, series
+from mthol.tables.columns import counted
 
 _MOST_ROWS = 60
 

@@ -8,11 +8,13 @@ import numpy as np
 from markupsafe import Markup
 
 from mthol.arrays import Floats, Mask
+from mthol.estimators.scoring import LEVEL
 from mthol.report.answers import Answers
 from mthol.report.charts import Axis, Bar, Forest
-from mthol.report.measure import LEVEL, Measure
+from mthol.report.measure import Measure
 from mthol.report.steps import MOST_LEVELS, Steps, steps_of
-from mthol.report.words import counted, label, prose, sentence, series
+from mthol.report.words import label, prose, sentence, series
+from mthol.tables.columns import counted
 
 _MOST_INPUTS = 20
 _MOST_BARS = 60

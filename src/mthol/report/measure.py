@@ -8,13 +8,13 @@ from markupsafe import Markup
 from scipy.special import logit
 
 from mthol.arrays import Floats
+from mthol.estimators.scoring import LEVEL
 from mthol.fitted.bayesian import BayesianFit
 from mthol.formulas.schema import FormulaSchema
 from mthol.likelihoods import Classes
 from mthol.report.words import exact, label, sentence, with_ends
 from mthol.tables.schema import Schema
 
-LEVEL = 0.9
 _LEAST_CHANCE = 1e-12
 
 

@@ -7,16 +7,18 @@ import numpy as np
 from markupsafe import Markup
 
 from mthol.arrays import Integers
+from mthol.estimators.scoring import LEVEL
 from mthol.fitted.bayesian import BayesianFit
 from mthol.report.accuracy import HeldOutScores, Table
 from mthol.report.charts import Forest, Plot
 from mthol.report.effects import InputEffects
 from mthol.report.likeness import Likeness
-from mthol.report.measure import LEVEL, Measure
+from mthol.report.measure import Measure
 from mthol.report.row_plots import against_predictions, over_time
 from mthol.report.standing import Standing
 from mthol.report.task_rows import Predictions
-from mthol.report.words import counted, input_value, label, number, sentence, series, with_ends
+from mthol.report.words import input_value, label, number, sentence, series, with_ends
+from mthol.tables.columns import counted
 from mthol.tables.inputs import Input
 
 _MOST_CLASSES = 6

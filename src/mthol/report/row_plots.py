@@ -4,8 +4,9 @@ import numpy as np
 from markupsafe import Markup
 
 from mthol.arrays import Floats
+from mthol.estimators.scoring import LEVEL
 from mthol.report.charts import Axis, Plot
-from mthol.report.measure import LEVEL, Measure
+from mthol.report.measure import Measure
 from mthol.report.task_rows import Predictions
 from mthol.report.words import input_value, label, sentence
 from mthol.tables.inputs import Input

@@ -8,10 +8,11 @@ import numpy as np
 from markupsafe import Markup
 
 from mthol.arrays import Floats, Integers
+from mthol.estimators.scoring import LEVEL
 from mthol.report.answers import Answers, Comparison
 from mthol.report.charts import Axis, Bar, Forest
 from mthol.report.effects import TaskStep, change_axis
-from mthol.report.measure import LEVEL, Measure
+from mthol.report.measure import Measure
 from mthol.report.words import label, sentence, series
 
 # Up to this many levels are all drawn.

@@ -8,9 +8,10 @@ import pandas as pd
 
 from mthol.arrays import Floats, Integers, rows_by_task
 from mthol.estimators import settings
+from mthol.estimators.scoring import LEVEL
 from mthol.fitted.bayesian import BayesianFit
 from mthol.plots.predictive import observed, predicted
-from mthol.report.measure import LEVEL, Measure
+from mthol.report.measure import Measure
 from mthol.tables.cells import Settable
 from mthol.tables.files.frames import Training
 from mthol.tables.forecast import at_times

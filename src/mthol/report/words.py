@@ -37,10 +37,6 @@ def series(items: Iterable[object], most: int = 12) -> Markup:
     return sentence("{} and {}", Markup(", ").join(others), last) if others else last
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _magnitude(x: float) -> int:
     return math.floor(math.log10(abs(x))) if x else 0
 

@@ -32,6 +32,11 @@ def listing(values: Sequence[object] | Labels, most: int = 12) -> str:
     return shown + (f" and {len(values) - most} more" if len(values) > most else "")
 
 
+def counted(count: int, noun: str) -> str:
+    """Such as "1 row" or "2,000 rows"."""
+    return f"{count:,} {noun}s" if count != 1 else f"{count:,} {noun}"
+
+
 def row_name(index: pd.Index, row: int) -> str:
     """A row, counted from 0, with its label; or as an editor numbers it, if it is from a file."""
     label = plain(index[row])
