@@ -57,3 +57,7 @@ class Rules(NamedTuple):
     open_noise_spread: bool = True
     #: The loadings of many small tasks count by their credibility. Off, they count in full.
     credibility: bool = True
+    #: The noise gives up a degree of freedom for each task's loadings, as in REML.
+    loadings_freedom: bool = True
+    #: The prior discounts lengthscales so short that a curve would only be more noise.
+    resolved_curves: bool = True

@@ -10,7 +10,7 @@ from mthol.approximate.latent import of_copies
 from mthol.gp.covariance.matrix import Covariance
 from mthol.gp.distribution.marginal import estimate_by
 from mthol.gp.model.data import GPData
-from mthol.gp.model.roughness import discount_roughness
+from mthol.gp.model.roughness import discount_roughness, discount_white_curves
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.model.terms.log_normals import Hyperparameters
 from mthol.gp.solvers.base import Solver
@@ -61,6 +61,7 @@ def gp_model(data: GPData, terms: GPTerms, solver: Solver) -> tuple[dict[str, Ar
         targets = data.targets(sites, sites.get("noise"))
         evidence, record["memory"] = process.log_evidence(targets, jnp.asarray(record["memory"]))
         restrain(data, terms, sites, covariance)
+    discount_white_curves(data, terms, sites)
     record["standard_error"] = evidence.standard_error
     record["status"] = numpyro.deterministic("solver_status", evidence.status.astype(int))
     numpyro.factor("y", evidence.value)

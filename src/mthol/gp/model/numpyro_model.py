@@ -17,6 +17,7 @@ from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.nuts import nuts_start
 from mthol.gp.model.problem import GPProblem
+from mthol.gp.model.roughness import discount_white_curves
 from mthol.gp.model.term_list import GPTerms
 from mthol.inference.degree import Degree
 from mthol.inference.nuts import Chains
@@ -36,6 +37,7 @@ def _latent_values(problem: GPProblem, data: GPData, terms: GPTerms) -> LatentVa
     covariance = as_dtype(covariance, float)
     if not family.is_conjugate:
         restrain(data, terms, sites, covariance)
+    discount_white_curves(data, terms, sites)
     root = nugget_cholesky(covariance.entries(covariance.rows, covariance.rows))
     normals = dist.Normal().expand((rows.num_rows, *family.shape)).to_event()
     f = sites["mean"][rows.task] + root @ numpyro.sample("f_standard", normals)

@@ -142,6 +142,9 @@ def _default_terms(context: TermContext) -> tuple[RelatedTerm, list[KernelTerm]]
     if context.problem.num_tasks > 1:
         line_terms.append(lines.own_lines(context))
     related_term = related.default_related_term(context, _FEW_ANCHORS if in_blocks else None)
+    if context.problem.likelihood.has_noise and context.rules.resolved_curves:
+        related_term = related_term._replace(needs_neighbors=True)
+        shared, own = (curve._replace(needs_neighbors=True) for curve in (shared, own))
     return related_term, [shared, *line_terms, own]
 
 

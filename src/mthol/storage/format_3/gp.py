@@ -25,7 +25,9 @@ _PRIOR = Stored(
     credibility="credibility",
 )
 _OF_A_TERM = fields(**OF_EVERY_TERM, priors=("priors", DictOf(_PRIOR)))
-_WITH_KERNEL = fields(**_OF_A_TERM, kernel="kernel", tries_shorter="tries_shorter")
+_WITH_KERNEL = fields(
+    **_OF_A_TERM, kernel="kernel", tries_shorter="tries_shorter", needs_neighbors="needs_neighbors"
+)
 
 _RELATED = Stored(
     RelatedTerm,

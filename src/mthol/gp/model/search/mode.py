@@ -6,7 +6,12 @@ from mthol.gp.distribution.marginal import fix_solver
 from mthol.gp.model.fitted.posterior import GPPosterior
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.search.objective import hyperparameters_at
-from mthol.gp.model.search.spreads import learned_spreads, learning_spreads, with_known_spreads
+from mthol.gp.model.search.spreads import (
+    charging_noise,
+    learned_spreads,
+    learning_spreads,
+    with_known_spreads,
+)
 from mthol.gp.model.search.stages import StagedSearch
 from mthol.gp.model.search.start import nominal_covariance
 from mthol.gp.model.term_list import GPTerms
@@ -49,6 +54,8 @@ class GPMode(NamedTuple):
         if working.is_direct:
             terms = terms.with_integrated_means()
         searched = learning_spreads(terms, problem.units)
+        if settings.rules.loadings_freedom:
+            searched = charging_noise(searched)
         search = StagedSearch(data, searched, working, settings.search, stage, settings.rules)
         result, working = search.run(solver.is_automatic)
 

@@ -19,6 +19,9 @@ from mthol.gp.model.units import TargetUnits
 _NOISE_INFORMATION = 2.0
 # A row's precision, in the terms of standardised targets of which noise is a half.
 _NOMINAL_PRECISION = 2.0
+# A task gives up at most one degree of freedom in so many rows. Where its loadings were not needed,
+# that raises its noise by about 3%.
+_ROWS_A_FREEDOM = 16
 
 
 def learning_spreads(terms: GPTerms, units: TargetUnits) -> GPTerms:
@@ -33,6 +36,14 @@ def learning_spreads(terms: GPTerms, units: TargetUnits) -> GPTerms:
     is_held = "W" in terms.held or "scale" in terms.held
     is_penalized = terms.related is not None and terms.related.penalty_weight > 0
     return terms.with_related(learns_spread=has_low_rank and is_penalized and not is_held)
+
+
+def charging_noise(terms: GPTerms) -> GPTerms:
+    """The search charges a noise for ``W``, if it learns them both."""
+    learns_noise = terms.noise is not None and "noise" not in terms.held
+    learns_matrix = terms.rank > 0 and "W" not in terms.held
+    is_penalized = terms.related is not None and terms.related.penalty_weight > 0
+    return terms.with_related(charges_noise=learns_noise and learns_matrix and is_penalized)
 
 
 def learned_spreads(terms: GPTerms) -> dict[str, LogNormals]:
@@ -100,4 +111,11 @@ def occam_factor(
         if terms.related.credibility is not None:
             weight *= terms.related.credibility
         log_factor -= weight * penalty / 2
+    if terms.related is not None and terms.related.charges_noise:
+        # A task's loading on the leading function is a regression coefficient, whose posterior is
+        # as wide as the task's noise. The function's size takes up one of them. This is REML.
+        freedom = jnp.minimum(1, counts / _ROWS_A_FREEDOM) * (1 - 1 / num_tasks)
+        if terms.related.credibility is not None:
+            freedom *= terms.related.credibility
+        log_factor += freedom @ jnp.log(sites["noise"])
     return log_factor

@@ -30,6 +30,8 @@ class TermWithKernel(Term):
     priors: dict[str, LogNormals]
     #: Whether the search also starts from shorter values of its lengthscale.
     tries_shorter: bool = static(default=True)
+    #: Whether the prior discounts a lengthscale at which the rows have no neighbours.
+    needs_neighbors: bool = static(default=False)
 
     @property
     def prefix(self) -> str:

@@ -61,6 +61,8 @@ class RelatedTerm(TermWithKernel):
     #: Whether the search for the mode learns a ``loading_scale``, and the weight of its penalty.
     learns_spread: bool = static(default=False)
     penalty_weight: float = 1.0
+    #: Whether that search charges the noise for the loadings' degrees of freedom.
+    charges_noise: bool = static(default=False)
 
     @property
     def prefix(self) -> str:
