@@ -4,7 +4,7 @@ from benchmarks.both import families, mixed_models, panels, releases
 from benchmarks.costs import crossed, files, gp_fits, grouped, sampling
 from benchmarks.formulas import questions, smooths, textbook
 from benchmarks.gp import accuracy as gp_accuracy
-from benchmarks.gp import forecasts, likelihood, sizes, solvers
+from benchmarks.gp import forecasts, likelihood, noise, sizes, solvers
 from benchmarks.gp import rules as gp_rules
 from benchmarks.linear import (
     accuracy,
@@ -46,6 +46,7 @@ _FUNCTIONS = [
     gp_accuracy.gp_emulator,
     gp_rules.gp_rules,
     gp_rules.gp_rules_elsewhere,
+    noise.gp_noise,
     gp_rules.gp_traits,
     forecasts.forecast_panels,
     forecasts.forecast_third_set,

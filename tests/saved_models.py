@@ -48,8 +48,9 @@ def table(form, start=0):
     y = X.x * (1 + i % 3) + np.cos(7 * i) / 3
     if form == "small tasks":
         return X.assign(shop=(i % 9).astype(str)), y
-    if form == "many inputs":
-        return X.assign(**{f"x{k}": np.cos(k * i**2) for k in range(1, 17)}), y
+    if form in ("some inputs", "many inputs"):
+        count = 7 if form == "some inputs" else 16
+        return X.assign(**{f"x{k}": np.cos(k * i**2) for k in range(1, count + 1)}), y
     if form == "outputs":
         inputs = pd.DataFrame({f"x{k}": np.cos(k * i**2) for k in range(1, 12)})
         return inputs, pd.DataFrame({"u": y, "v": -y + i / 50})
@@ -160,6 +161,7 @@ MODELS |= {
         f"linear-{family}": (Linear("shop", likelihood=family), "amounts")
         for family in ("gamma", "lognormal", "beta")
     },
+    "linear-unshrunk": (Linear("shop"), "some inputs"),
     "linear-outputs": (Linear(), "outputs"),
     "gp-lines": (GP("shop", priors={"sd(noise)": dist.LogNormal(-1, 1)}), "small tasks"),
     "gp-seasons": (GP("shop", time_column="day", seasons=7, target_scaling="log"), "series"),

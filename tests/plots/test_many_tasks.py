@@ -16,7 +16,7 @@ from mthol import memory, plots
 from mthol.estimators import summary
 from mthol.estimators.base import fit_of
 from mthol.fitted import relations
-from mthol.gp.model.fitted.relations import task_covariance
+from mthol.gp.model.fitted.relations import task_covariances
 from mthol.plots.canvas import new_figure
 
 SAVED = Path(__file__).parent.parent / "storage/format_1/python3.11"
@@ -100,7 +100,7 @@ def test_a_gp_s_thin_factor_gives_the_correlations_of_its_dense_covariance(order
     data = SimpleNamespace(rows=SimpleNamespace(X=np.zeros((1, 1))), num_rows=1)
     with jax.enable_x64(True):
         fitted = SimpleNamespace(data=data, terms=related_terms(mthol.kernels.RBF(), 8))
-        root, own = task_covariance(fitted, sites, None, deviations)
+        [(root, own)] = task_covariances(fitted, [sites], None, deviations)
     found = relations.mean_correlation(relations.correlation_factor(root, order, own)[None])
     expected = power / np.sqrt(np.outer(np.diag(power), np.diag(power)))
     np.testing.assert_allclose(found, expected, atol=1e-10)

@@ -67,6 +67,10 @@ def test_samples_of_format_3_keep_what_predictions_do_not_show():
     assert {"k", "s(x)"} & set(model.anova().index)
     assert "sd(x | shop)" in model.variance_components().index
     assert len(model.means("k")) == 3
+    model = mthol.load(folder / "linear-unshrunk.mthol")
+    assert model.population_effects()["mean"]["x"] > model.coef_[:, 0].mean()
+    assert fit_of(model).unshrunk is not None
+    assert fit_of(mthol.load(folder / "gp-lines.mthol")).terms.related.needs_neighbors
     model = mthol.load(folder / "gp-seasons.mthol")
     assert (model.seasons_, fit_of(model).schema.target) == ((7,), "sales")
     assert "Forecasts were checked" in model.summary()

@@ -11,7 +11,7 @@ from mthol.fitted.fit import Fit
 from mthol.fitted.relations import require_matrices
 from mthol.gp.model.degrees import at_degree, with_degree_prior
 from mthol.gp.model.fitted.posterior import GPPosterior
-from mthol.gp.model.fitted.relations import task_covariance
+from mthol.gp.model.fitted.relations import task_covariances
 from mthol.gp.model.fitted.shares import flat_slopes
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
@@ -52,7 +52,7 @@ class GPExport(Export):
             )
         require_matrices(3 * num_draws, num_tasks, "to_arviz", "Use summary().")
         each_draw = ({name: x[i] for name, x in draws.items()} for i in range(num_draws))
-        B = np.array([task_covariance(self.at_draws, sites, slopes).dense() for sites in each_draw])
+        B = np.array([x.dense() for x in task_covariances(self.at_draws, each_draw, slopes)])
         variables = draws | {"task_covariance": B * np.outer(scale, scale)}
         if not terms.relates_tasks:
             variables["W"] = np.zeros((num_draws, 1, num_tasks))

@@ -22,7 +22,7 @@ from mthol.gp.model.fitted.backtest import Backtest
 from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.function import PosteriorFunction
 from mthol.gp.model.fitted.posterior import GPPosterior
-from mthol.gp.model.fitted.relations import TaskCovariance, task_covariance
+from mthol.gp.model.fitted.relations import TaskCovariance, task_covariances
 from mthol.gp.model.problem import GPProblem
 from mthol.gp.model.term_list import GPTerms
 from mthol.gp.solvers.base import Solver
@@ -275,9 +275,8 @@ class GPFit(BayesianFit):
         return spaced(self.at_draws.num_points, _MOST_MATRIX_DRAWS)
 
     def _task_covariances(self, deviations: bool = False) -> Iterator[TaskCovariance]:
-        for draw in self._matrix_draws:
-            sites = self.at_draws.sites(draw)
-            yield task_covariance(self.at_draws, sites, self._flat_slopes, deviations)
+        points = map(self.at_draws.sites, self._matrix_draws)
+        yield from task_covariances(self.at_draws, points, self._flat_slopes, deviations)
 
     def correlation_factors(self, order: float, deviations: bool, spread: bool) -> Floats:
         if spread and self.run.chains is None:

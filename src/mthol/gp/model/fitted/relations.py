@@ -4,6 +4,7 @@ Each term's ``B`` counts by how much its kernel varies over the rows. Means and 
 shift a task's function without changing its shape, and so do not count.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -73,17 +74,23 @@ def _root_and_diagonal(
     return jnp.hstack(columns), diagonal
 
 
-def task_covariance(
-    posterior: GPPosterior, sites: SiteValues, flat_slopes: Floats | None, deviations: bool = False
-) -> TaskCovariance:
-    """At these hyperparameters. With ``deviations``, without what all the tasks share.
+def task_covariances(
+    posterior: GPPosterior,
+    points: Iterable[SiteValues],
+    flat_slopes: Floats | None,
+    deviations: bool = False,
+) -> Iterator[TaskCovariance]:
+    """At each point of the hyperparameters. With ``deviations``, without what all the tasks share.
 
     A line with a flat prior counts by its fitted ``flat_slopes``, if they are given. Of very many
     tasks, each is given the mean of their independent variances.
     """
     X = posterior.data.rows.X[spaced(posterior.data.num_rows, _ROWS)]
     arguments = Arguments.of((posterior.terms, X))
-    root, diagonal = jax.device_get(_root_and_diagonal(arguments, sites, flat_slopes, deviations))
-    if len(diagonal) > MANY_TASKS or np.ptp(diagonal) == 0:
-        return TaskCovariance(root, float(diagonal.mean() ** 0.5))
-    return TaskCovariance(np.hstack([root, np.diag(diagonal**0.5)]), 0.0)
+    for sites in points:
+        parts = _root_and_diagonal(arguments, sites, flat_slopes, deviations)
+        root, diagonal = jax.device_get(parts)
+        if len(diagonal) > MANY_TASKS or np.ptp(diagonal) == 0:
+            yield TaskCovariance(root, float(diagonal.mean() ** 0.5))
+        else:
+            yield TaskCovariance(np.hstack([root, np.diag(diagonal**0.5)]), 0.0)
