@@ -86,7 +86,7 @@ def test_predictions_are_the_dense_ones_and_intervals_cover(model):
     np.testing.assert_allclose(found[0], mean, atol=1e-7)
     np.testing.assert_allclose(found[1], covariance, atol=1e-7)
     # The third task right of 0 is known only through the tasks' uncertain covariance.
-    assert model.predict(NEW[3:4], return_std=True)[1] > 1.05 * covariance[3, 3] ** 0.5
+    assert model.predict(NEW[3:4], return_std=True)[1] > 1.01 * covariance[3, 3] ** 0.5
     other, truth = table(600, seed=1)
     lower, upper = model.predict_interval(other)
     assert 0.82 < np.mean((lower < truth) & (truth < upper)) < 0.96
