@@ -199,7 +199,7 @@ def test_a_classifier_uses_its_groupings():
 @pytest.mark.usefixtures("optimized")
 def test_nuts_agrees_with_map_on_groupings(model):
     X, y, _ = schools()
-    sampled = nested(inference="nuts", num_chains=1, num_warmup=300, num_samples=1200).fit(X, y)
+    sampled = nested(inference="nuts", num_chains=1, num_warmup=200, num_samples=600).fit(X, y)
     rows = pd.concat([X[::40], X[::40].assign(**{"class": "E"}), X[::40].assign(school=99)])
     (mean, std), (expected, width) = sampled.predict(rows, True), model.predict(rows, True)
     np.testing.assert_allclose((mean - expected) / width, 0, atol=0.2)

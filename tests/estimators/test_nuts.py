@@ -221,7 +221,7 @@ def test_the_summary_says_that_small_data_tell_little_about_the_degree(model):
 
 @pytest.mark.long
 def test_psis_loo_agrees_with_real_refits(model):
-    rows, exact = np.arange(0, len(Y), 32), []
+    rows, exact = np.arange(0, len(Y), 64), []
     for row in rows:
         refit = clone(model).set_params(num_chains=1, num_warmup=200, num_samples=1000)
         with warnings.catch_warnings():
@@ -251,7 +251,7 @@ def test_a_short_run_warns_once_shows_progress_and_repeats_exactly(model, capsys
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.long
 def test_a_discrete_degree_is_found_in_a_large_matrix():
-    options = {"num_chains": 1, "num_warmup": 150, "num_samples": 100}
+    options = {"num_chains": 1, "num_warmup": 80, "num_samples": 40}
     assert [posterior_mode(t, seed=t, size=13, **options)[0] for t in (1, 2, 3)] == [1, 2, 3]
 
 

@@ -74,9 +74,11 @@ def test_a_slopes_test_is_the_t_test_of_the_tasks_own_slopes():
     assert test["den df"] == pytest.approx(17, abs=0.3)
 
 
-def trial(kind, rows=6, tasks=40):
+def trial(kind, rows=6):
     """Arms within tasks, an input of many values, and a target of this kind."""
     rng = np.random.default_rng(0)
+    # Each row of many classes takes an integral over all of them.
+    tasks = 16 if kind == "classes" else 40
     X = pd.DataFrame(itertools.product(range(tasks), range(rows)), columns=["task", "arm"])
     X = X.assign(arm=np.where(X.arm % 2, "new", "control"), x=rng.normal(size=len(X)))
     f = rng.normal(0, 0.8, tasks)[X.task] + 0.8 * (X.arm == "new") + 0.6 * X.x

@@ -24,6 +24,10 @@ _NOMINAL_PRECISION = 2.0
 _ROWS_A_FREEDOM = 16
 
 
+def _is_penalized(terms: GPTerms) -> bool:
+    return terms.related is not None and terms.related.penalty_weight > 0
+
+
 def learning_spreads(terms: GPTerms, units: TargetUnits) -> GPTerms:
     """With enough tasks, the search learns how far their noises, means and loadings spread."""
     if terms.num_tasks < LEAST_POPULATION:
@@ -34,16 +38,14 @@ def learning_spreads(terms: GPTerms, units: TargetUnits) -> GPTerms:
         terms = terms._replace(means=terms.means._replace(learns_spread=True))
     has_low_rank = 0 < terms.rank < terms.num_tasks - 1
     is_held = "W" in terms.held or "scale" in terms.held
-    is_penalized = terms.related is not None and terms.related.penalty_weight > 0
-    return terms.with_related(learns_spread=has_low_rank and is_penalized and not is_held)
+    return terms.with_related(learns_spread=has_low_rank and _is_penalized(terms) and not is_held)
 
 
 def charging_noise(terms: GPTerms) -> GPTerms:
     """The search charges a noise for ``W``, if it learns them both."""
     learns_noise = terms.noise is not None and "noise" not in terms.held
     learns_matrix = terms.rank > 0 and "W" not in terms.held
-    is_penalized = terms.related is not None and terms.related.penalty_weight > 0
-    return terms.with_related(charges_noise=learns_noise and learns_matrix and is_penalized)
+    return terms.with_related(charges_noise=learns_noise and learns_matrix and _is_penalized(terms))
 
 
 def learned_spreads(terms: GPTerms) -> dict[str, LogNormals]:
