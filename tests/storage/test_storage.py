@@ -68,8 +68,11 @@ def test_samples_of_format_3_keep_what_predictions_do_not_show():
     assert "sd(x | shop)" in model.variance_components().index
     assert len(model.means("k")) == 3
     model = mthol.load(folder / "linear-unshrunk.mthol")
-    assert model.population_effects()["mean"]["x"] > model.coef_[:, 0].mean()
-    assert fit_of(model).unshrunk is not None
+    X, y = saved_models.table("some inputs")
+    inputs = pd.get_dummies(X.drop(columns="shop"), dtype=float)
+    least_squares = np.linalg.lstsq(inputs, y, rcond=None)[0][0]
+    unshrunk, shrunk = model.population_effects()["mean"]["x"], model.coef_[:, 0].mean()
+    assert abs(unshrunk - least_squares) < abs(shrunk - least_squares) / 2
     assert fit_of(mthol.load(folder / "gp-lines.mthol")).terms.related.needs_neighbors
     model = mthol.load(folder / "gp-seasons.mthol")
     assert (model.seasons_, fit_of(model).schema.target) == ((7,), "sales")
