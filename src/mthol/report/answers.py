@@ -52,8 +52,8 @@ class Answers(NamedTuple):
     measure: Measure
     #: The rows that the answers are over.
     reference: Reference
-    #: Whether those are the training rows. Otherwise they are one row, of average inputs.
-    is_over_rows: bool
+    #: The encoded inputs of the training rows. Without them, the reference is an average row.
+    X: Floats | None
 
     @classmethod
     def of(cls, fit: BayesianFit) -> Self | None:
@@ -64,12 +64,16 @@ class Answers(NamedTuple):
         reference = _average_row(fit.schema) if inputs is None else Reference(*inputs).merged()
         if reference is None:
             return None
-        answers = cls(fit, Measure.of(fit), reference, inputs is not None)
+        answers = cls(fit, Measure.of(fit), reference, None if inputs is None else inputs[0])
         if answers.measure.lowest_class is None and answers.measure.exposure is None:
             return answers
         by_class = answers._question({}).mean_draws(None).estimates(_TAILS)[0]
         overall = by_class if fit.schema.outputs is None else by_class.mean(0)
         return answers._replace(measure=answers.measure.suited_to(np.asarray(overall)))
+
+    @property
+    def is_over_rows(self) -> bool:
+        return self.X is not None
 
     @property
     def columns(self) -> Settable:

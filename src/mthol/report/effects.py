@@ -168,9 +168,7 @@ def find_effects(
     answers: Answers, tasks: Sequence[object], skipped: Sequence[Hashable]
 ) -> InputEffects:
     """Of the inputs that move the predictions most. ``tasks`` are those that have effects."""
-    schema = answers.fit.schema
-    inputs = answers.fit.training_inputs()
-    X = None if inputs is None else inputs[0]
+    schema, X = answers.fit.schema, answers.X
     columns = [x for x in schema.inputs if x.name not in (*skipped, answers.measure.exposure)]
     candidates = [steps for x in columns if (steps := steps_of(schema, x, X)) is not None]
     notes: list[Markup] = []

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from mthol.arrays import Floats
 from mthol.report.charts import round_values
 from mthol.report.words import exact, input_value, label, sentence
+from mthol.tables.cells import as_given
 from mthol.tables.inputs import Input
 from mthol.tables.schema import Schema
 
@@ -85,9 +86,7 @@ def _of_dates(column: Input, first: pd.Timestamp, last: pd.Timestamp) -> Steps:
 def _usual_range(schema: Schema, column: Input, cells: Floats | None) -> Floats | None:
     """That of most of the ``cells``, or failing those, of most of a normal like them."""
     if cells is not None:
-        # Inputs that were standardised and brought back are off by their rounding.
-        ends = np.quantile(cells, [*_TAILS, 0, 1], method="nearest")
-        ends = np.array([f"{x:.12g}" for x in ends], float) * (np.abs(ends) > 1e-12 * np.ptp(ends))
+        ends = as_given(np.quantile(cells, [*_TAILS, 0, 1], method="nearest"))
         return ends[:2] if ends[0] < ends[1] else ends[2:]
     if (summary := schema.summary_of(column.name)) is None:
         return None

@@ -28,6 +28,12 @@ def listed(columns: object) -> list[Hashable]:
     return list(columns) if isinstance(columns, list | tuple | pd.Index) else [columns]
 
 
+def as_given(values: Floats) -> Floats:
+    """An input's values, less the rounding that came of standardising them and undoing that."""
+    rounded = np.array([f"{x:.12g}" for x in values], float)
+    return np.where(np.abs(rounded) < 1e-12 * np.abs(rounded).max(), 0.0, rounded)
+
+
 def is_several(values: object) -> bool:
     return isinstance(values, list | tuple | range | np.ndarray | pd.Index | pd.Series)
 
@@ -71,9 +77,7 @@ class Settable(NamedTuple):
         if column is None or X is None:
             raise ValueError(f"Give the values of {name!r} too, as in at={{{name!r}: [1, 2]}}.")
         cells = X[:, self.schema.cells[name].start]
-        # Inputs that were standardised and brought back are off by their rounding.
-        values = np.unique(np.array([f"{x:.12g}" for x in np.unique(cells)], float))
-        values[np.abs(values) < 1e-12 * np.abs(values).max()] = 0.0
+        values = np.unique(as_given(np.unique(cells)))
         if len(values) > _FEW_VALUES:
             values = np.unique(np.quantile(values, np.linspace(0, 1, _QUANTILES), method="nearest"))
         return list(values.tolist() if column.clock is None else column.clock.times(values))

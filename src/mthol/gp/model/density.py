@@ -34,7 +34,11 @@ def _latent_variance(data: GPData, terms: GPTerms, covariance: Covariance) -> Ar
 
 
 def restrain(data: GPData, terms: GPTerms, sites: Hyperparameters, covariance: Covariance) -> None:
-    """Half-normal factors on the latent size and roughness, or separation would make them grow."""
+    """Add the factors of the prior that depend on the rows' inputs."""
+    discount_white_curves(data, terms, sites)
+    if data.likelihood.is_conjugate:
+        return
+    # Without these half-normals, separation would make the latent size and roughness grow.
     variance = _latent_variance(data, terms, covariance)
     numpyro.factor("size", -variance / (2 * data.likelihood.latent_scale**2))
     discount_roughness(data, terms, sites)
@@ -60,8 +64,7 @@ def gp_model(data: GPData, terms: GPTerms, solver: Solver) -> tuple[dict[str, Ar
         process = data.latent_process(solver, covariance, sites["mean"])
         targets = data.targets(sites, sites.get("noise"))
         evidence, record["memory"] = process.log_evidence(targets, jnp.asarray(record["memory"]))
-        restrain(data, terms, sites, covariance)
-    discount_white_curves(data, terms, sites)
+    restrain(data, terms, sites, covariance)
     record["standard_error"] = evidence.standard_error
     record["status"] = numpyro.deterministic("solver_status", evidence.status.astype(int))
     numpyro.factor("y", evidence.value)

@@ -17,7 +17,6 @@ from mthol.gp.model.fitted.export import GPExport
 from mthol.gp.model.fitted.fit import GPFit
 from mthol.gp.model.nuts import nuts_start
 from mthol.gp.model.problem import GPProblem
-from mthol.gp.model.roughness import discount_white_curves
 from mthol.gp.model.term_list import GPTerms
 from mthol.inference.degree import Degree
 from mthol.inference.nuts import Chains
@@ -35,9 +34,7 @@ def _latent_values(problem: GPProblem, data: GPData, terms: GPTerms) -> LatentVa
     sites = terms.sample(family.at_free(family.start()))
     covariance = data.covariance(terms.covariances(sites), terms.noise_variances(sites))
     covariance = as_dtype(covariance, float)
-    if not family.is_conjugate:
-        restrain(data, terms, sites, covariance)
-    discount_white_curves(data, terms, sites)
+    restrain(data, terms, sites, covariance)
     root = nugget_cholesky(covariance.entries(covariance.rows, covariance.rows))
     normals = dist.Normal().expand((rows.num_rows, *family.shape)).to_event()
     f = sites["mean"][rows.task] + root @ numpyro.sample("f_standard", normals)

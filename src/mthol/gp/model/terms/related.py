@@ -212,28 +212,39 @@ def users_related_term(context: TermContext, choice: KernelChoice) -> RelatedTer
     return term.with_prior("own_scale", LogNormals(np.asarray(_OWN_SCALE)))
 
 
-def default_related_term(context: TermContext, num_anchors: int | None) -> RelatedTerm:
-    """The tasks' own terms fill its rank. With ``num_anchors``, it is spanned by that many rows."""
+def _default_kernel(context: TermContext, num_anchors: int | None) -> Kernel:
     in_time, length = context.time is not None, typical_length(context.X)
     if in_time:
         kernel = context.in_time(kernels.Matern12, WANDERING_LENGTH)
     else:
         kernel = kernels.Matern52(length * context.within_task_factors(context.X))
-    credibility = context.size.loadings_credibility(in_time) if context.rules.credibility else 1.0
-    if num_anchors is not None and credibility:
+    if num_anchors is not None:
         kernel = context.spanned(kernel, num_anchors, in_time)
-    if not in_time:
-        kernel += kernels.Linear(MINOR_TERM * length)
+    return kernel if in_time else kernel + kernels.Linear(MINOR_TERM * length)
+
+
+def _most_rank(context: TermContext, is_spanned: bool) -> int:
+    """Of the default ``W``: as many rows as the table can show, and its solver afford."""
+    size, in_time = context.size, context.time is not None
+    rank = context.problem.num_tasks - 1
+    if in_time:
+        rank = min(rank, max(1, int(size.points_a_task / _TIMES_A_ROW)))
+    if in_time or is_spanned or size.num_tasks > MOST_FULL_RANK:
+        rank = min(rank, max(_LOW_RANK, _MOST_LOADINGS // size.num_tasks))
+    return rank
+
+
+def default_related_term(context: TermContext, num_anchors: int | None) -> RelatedTerm:
+    """The tasks' own terms fill its rank. With ``num_anchors``, it is spanned by that many rows."""
+    in_time, is_spanned = context.time is not None, num_anchors is not None
+    credibility = context.size.loadings_credibility(in_time) if context.rules.credibility else 1.0
+    kernel = _default_kernel(context, num_anchors if credibility else None)
     full_rank = context.problem.num_tasks - 1
     if not full_rank:
         return _related_term(context, kernel, rank=0, has_common=True)
-    rank = full_rank if credibility else 0
-    if in_time:
-        rank = min(rank, max(1, int(context.size.points_a_task / _TIMES_A_ROW)))
-    if in_time or num_anchors is not None or context.size.num_tasks > MOST_FULL_RANK:
-        rank = min(rank, max(_LOW_RANK, _MOST_LOADINGS // context.size.num_tasks))
+    rank = _most_rank(context, is_spanned) if credibility else 0
     term = _related_term(context, kernel, rank, has_common=False)
-    term = term._replace(is_factored=in_time or rank < full_rank or num_anchors is not None)
+    term = term._replace(is_factored=in_time or rank < full_rank or is_spanned)
     if in_time or not credibility:
         term = term.with_prior("own_scale", LogNormals(np.asarray(OWN_SCALE)))
     if not credibility:
