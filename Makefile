@@ -8,8 +8,9 @@ LOWEST := $(VENV)-lowest
 demo: $(VENV)/.ready
 	$(BIN)/mthol demo
 
+# With LONG=1 the long tests run too, and share the others' fits and compiled programs.
 test: $(VENV)/.ready
-	$(BIN)/pytest -n 2 --dist loadgroup -m "not long"
+	$(BIN)/pytest -n 2 --dist loadgroup $(if $(LONG),,-m "not long")
 
 test-long: $(VENV)/.ready
 	$(BIN)/pytest -n 2 --dist loadgroup -m long

@@ -29,6 +29,9 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# JAX would take most of a GPU's memory for the first process, and leave none for the others.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 # One run's workers and child processes compile each program once between them.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="mthol-compiled-")
@@ -50,6 +53,17 @@ settings.load_profile("seeded")
 gc.freeze()
 gc.set_threshold(50_000, 20, 20)
 _TESTS, _MAPS = itertools.count(), Path("/proc/self/maps")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker takes all of a file, and so traces its programs and builds its fixtures once.
+
+    The examples each have a process of their own. They go singly, and even out the workers' ends.
+    """
+    for item in items:
+        if item.path.name != "test_examples.py":
+            item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
 
 
 @pytest.fixture(autouse=True)

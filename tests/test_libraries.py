@@ -15,9 +15,6 @@ def model():
     return mthol.MultiTaskRegressor("task").fit(X, Y)
 
 
-pytestmark = pytest.mark.xdist_group("libraries")
-
-
 def test_a_saved_model(model, tmp_path):
     model.save(tmp_path / "m")
     np.testing.assert_array_equal(mthol.load(tmp_path / "m").predict(X), model.predict(X))

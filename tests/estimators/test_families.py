@@ -24,13 +24,7 @@ NEW = pd.DataFrame({"task": [0, 99], "x": [0.5, -0.5], "size": [7.0, 7.0]})
 
 
 def pairs(chosen):
-    """One worker takes all of a family's tests, and so fits its models once."""
-    each = []
-    for pair in chosen:
-        marks = [pytest.mark.xdist_group(pair[0])]
-        if pair in LONG:
-            marks.append(pytest.mark.long)
-        each.append(pytest.param(*pair, marks=marks))
+    each = [pytest.param(*pair, marks=pytest.mark.long if pair in LONG else ()) for pair in chosen]
     return pytest.mark.parametrize(("name", "model"), each)
 
 

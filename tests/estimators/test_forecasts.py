@@ -11,7 +11,6 @@ import pytest
 import mthol
 from mthol import MultiTaskGPRegressor
 
-pytestmark = pytest.mark.xdist_group("forecasts")
 MONTHS = pd.date_range("2020", periods=60, freq="MS")
 SIZES = pd.Series({"mall": 900.0, "high street": 200.0, "kiosk": 30.0, "new": 100.0, "newest": 60})
 PATTERN = np.array([0.8, 0.7, 0.9, 1, 1, 1.1, 1.2, 1.1, 0.9, 1, 1.2, 1.9])

@@ -43,7 +43,6 @@ def regressor(**options):
 
 X, Y = table()
 NEW = pd.DataFrame({"task": list("abcczzyb"), "x": [0.5, -1, -2, 2, 1, 1.1, 1, 2], "idle": 0.0})
-pytestmark = pytest.mark.xdist_group("gp")
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,6 @@ import pytest
 import mthol
 from mthol import MultiTaskGPRegressor
 
-pytestmark = pytest.mark.xdist_group("gp effects")
 TASK, VISIT = np.divmod(np.arange(160), 4)
 ARM = TASK % 2
 

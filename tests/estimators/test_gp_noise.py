@@ -12,8 +12,6 @@ from mthol import MultiTaskGPRegressor
 from mthol.estimators.base import fit_of
 from mthol.gp.model.roughness import discount_white_curves
 
-pytestmark = pytest.mark.xdist_group("gp_noise")
-
 
 def test_the_loadings_of_flexible_functions_leave_the_noise():
     design = noise.own_curves, 5, 20, 105

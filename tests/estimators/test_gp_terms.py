@@ -16,8 +16,6 @@ from mthol import MultiTaskGPRegressor, kernels, plots, solvers
 from mthol.gp.model.terms import sizes
 from mthol.gp.solvers import auto
 
-pytestmark = pytest.mark.xdist_group("terms")
-
 
 def judged(model, new, truth):
     lower, upper = model.predict_interval(new, include_noise=False)

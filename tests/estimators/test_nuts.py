@@ -18,7 +18,7 @@ from mthol.estimators.base import fit_of
 from mthol.fitted.arviz import leave_one_out
 from mthol.linear.priors import degree_prior
 
-pytestmark = [pytest.mark.xdist_group("nuts"), pytest.mark.usefixtures("optimized")]
+pytestmark = pytest.mark.usefixtures("optimized")
 TASKS = 8
 COEF = simulate.related(TASKS)
 X, Y = simulate.table(COEF, 20, intercept=np.resize([1.0, 2.0, 0.0, -1.0], TASKS), seed=1)

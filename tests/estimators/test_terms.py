@@ -12,8 +12,6 @@ from mthol.estimators import validation
 from mthol.estimators.ablation import without
 from mthol.estimators.base import fit_of
 
-pytestmark = pytest.mark.xdist_group("term lists")
-
 
 def names(model):
     return re.findall(r"^(\w+): ", model.term_summary(), re.MULTILINE)

@@ -15,7 +15,7 @@ from scipy import stats
 from mthol import MultiTaskGPRegressor, solvers
 from mthol.estimators.ablation import without
 
-pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.xdist_group("mesh")]
+pytestmark = pytest.mark.usefixtures("x64")
 
 
 def run(job, folder, processes):

@@ -14,10 +14,7 @@ import mthol
 CHROMIUM = next(
     filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None
 )
-pytestmark = [
-    pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed"),
-    pytest.mark.xdist_group("browser"),
-]
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not installed")
 LONG = "St_Bartholomew's_Teaching_Hospital_ward_{}_of_the_north_wing_second_floor"
 HOSTILE = "</script><img src=x onerror=document.title=1>"
 # The highest four come last, so that the text names them.

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -55,7 +55,9 @@ def test_a_steady_column_stays_steady_in_a_task_that_never_has_it():
     assert np.ptp(filled(X, task)[0][:3, 0]) == 0
 
 
-@given(st.integers(0, 1000), st.sampled_from([33, 70, 150]))
+@pytest.mark.parametrize("count", [33, 70, 150])
+@settings(max_examples=2)
+@given(seed=st.integers(0, 1000))
 def test_a_near_twin_fills_a_gap_in_any_order_of_many_columns(seed, count):
     rng, task = np.random.default_rng(seed), np.arange(400) % 4
     X = rng.normal(size=(400, count))
